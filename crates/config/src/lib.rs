@@ -1,0 +1,1 @@
+//! Threadkeep's settings, project instructions and skills.

@@ -1,0 +1,1 @@
+//! The Threadkeep daemon: thread tasks, connections and method handlers.

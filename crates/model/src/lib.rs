@@ -1,0 +1,1 @@
+//! Clients for the Responses and Chat Completions APIs.

@@ -1,0 +1,1 @@
+//! Starts a confined process tree, and ends it.

@@ -1,0 +1,1 @@
+//! A scripted model endpoint for tests, demos and frontend authors.

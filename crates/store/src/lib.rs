@@ -1,0 +1,1 @@
+//! Threadkeep's SQLite store: logs, indexes and blobs.

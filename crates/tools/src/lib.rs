@@ -1,0 +1,1 @@
+//! What the model can do: commands, patches, images, MCP and checkpoints.

@@ -1,0 +1,1 @@
+//! The wire types and method table of Threadkeep.
