@@ -1,0 +1,328 @@
+//! What a command or a file tool may read and write.
+//!
+//! A policy is a list of rules on real paths, of which the deepest one that covers a path decides.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::OFlags;
+
+/// Folders that configure git or an agent, and so are read-only wherever they are.
+pub(crate) const PROTECTED_NAMES: [&str; 4] = [".git", ".agents", ".codex", ".threadkeep"];
+
+/// The usual credential stores, relative to the user's home.
+const CREDENTIALS: &[&str] = &[
+    ".aws",
+    ".azure",
+    ".cache/huggingface/stored_tokens",
+    ".cache/huggingface/token",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".claude/.credentials.json",
+    ".codex/auth.json",
+    ".config/gcloud",
+    ".config/gh",
+    ".config/git/credentials",
+    ".config/glab-cli",
+    ".config/op",
+    ".config/rclone",
+    ".docker/config.json",
+    ".gem/credentials",
+    ".git-credentials",
+    ".gnupg",
+    ".kube",
+    ".local/share/keyrings",
+    ".netrc",
+    ".npmrc",
+    ".password-store",
+    ".pgpass",
+    ".pypirc",
+    ".ssh",
+    ".terraform.d/credentials.tfrc.json",
+    ".vault-token",
+];
+
+/// Files in Codex's home that hold keys. Its settings do, for providers and MCP servers.
+const CODEX_CREDENTIALS: [&str; 3] = ["auth.json", ".credentials.json", "config.toml"];
+
+/// Folders of the agent's home that the model is told to read.
+const AGENT_READABLE: [&str; 2] = ["skills", "outputs"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    ReadOnly,
+    #[default]
+    WorkspaceWrite,
+    FullAccess,
+}
+
+/// What a [`Policy`] is made from. Paths are absolute, and need neither exist nor be resolved.
+#[derive(Clone, Debug, Default)]
+pub struct PolicySpec {
+    pub mode: Mode,
+    pub cwd: PathBuf,
+    /// Writable besides `cwd`.
+    pub writable_roots: Vec<PathBuf>,
+    pub network: bool,
+    pub temp_dirs: Vec<PathBuf>,
+    pub user_home: Option<PathBuf>,
+    pub agent_home: PathBuf,
+    pub codex_home: Option<PathBuf>,
+    /// Unreadable besides the built-in credential stores.
+    pub hide: Vec<PathBuf>,
+    /// Readable though they are, or lie in, a credential store.
+    pub reveal: Vec<PathBuf>,
+}
+
+/// Why a path may not be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    #[error("the sandbox is read-only, so {} cannot be written", .0.display())]
+    ReadOnly(PathBuf),
+    #[error("{} is outside the folders that the sandbox may write", .0.display())]
+    Outside(PathBuf),
+    #[error("{} belongs to git or to the agent's configuration, which the sandbox keeps read-only", .0.display())]
+    Protected(PathBuf),
+    #[error("{} may hold credentials or the agent's own data, so the sandbox hides it", .0.display())]
+    Hidden(PathBuf),
+}
+
+impl From<Denied> for io::Error {
+    fn from(denied: Denied) -> Self {
+        io::Error::new(io::ErrorKind::PermissionDenied, denied)
+    }
+}
+
+/// Ordered so that of two rules on one path the greater wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    Read,
+    Write,
+    Protected,
+    Hidden,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rule {
+    pub path: PathBuf,
+    pub access: Access,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy(Arc<Resolved>);
+
+#[derive(Debug)]
+struct Resolved {
+    mode: Mode,
+    network: bool,
+    cwd: PathBuf,
+    /// The workspace's roots, then the temporary folders.
+    roots: Vec<PathBuf>,
+    workspace_roots: usize,
+    /// Sorted, so a folder comes before what it holds.
+    rules: Vec<Rule>,
+}
+
+impl Policy {
+    pub fn new(spec: PolicySpec) -> Self {
+        let cwd = real(&spec.cwd);
+        let user_home = spec.user_home.as_deref().map(real);
+        let agent_home = real(&spec.agent_home);
+        let codex_home = spec.codex_home.as_deref().map(real);
+
+        let mut hidden: Vec<PathBuf> = spec.hide.iter().map(|path| real(path)).collect();
+        if let Some(home) = &user_home {
+            hidden.extend(CREDENTIALS.iter().map(|name| real_child(home, name)));
+        }
+        if let Some(home) = &codex_home {
+            hidden.extend(CODEX_CREDENTIALS.iter().map(|name| real_child(home, name)));
+        }
+        let mut revealed: Vec<PathBuf> = spec.reveal.iter().map(|path| real(path)).collect();
+        revealed.retain(|path| !path.starts_with(&agent_home));
+        hidden.retain(|path| !revealed.iter().any(|shown| path.starts_with(shown)));
+        hidden.push(agent_home.clone());
+        revealed.retain(|path| hidden.iter().any(|store| path.starts_with(store)));
+
+        let mut protected: Vec<PathBuf> =
+            AGENT_READABLE.iter().map(|name| real_child(&agent_home, name)).collect();
+        protected.extend(codex_home.clone());
+
+        let mut roots = Vec::new();
+        let mut add_root = |root: PathBuf| {
+            let is_agents = codex_home
+                .as_ref()
+                .is_some_and(|home| root.starts_with(home) && !root.starts_with(home.join("worktrees")));
+            let is_hidden = hidden.iter().any(|store| root.starts_with(store));
+            if !(is_agents || is_hidden || has_protected_name(&root) || roots.contains(&root)) {
+                roots.push(root);
+            }
+            roots.len()
+        };
+        let mut workspace_roots = 0;
+        if spec.mode != Mode::ReadOnly {
+            // The user may name such a folder as a root, but does not mean that by starting there.
+            let is_broad = |dir: &Path| {
+                spec.mode == Mode::WorkspaceWrite
+                    && (dir.parent().is_none()
+                        || user_home.as_ref().is_some_and(|home| home.starts_with(dir)))
+            };
+            if !is_broad(&cwd) {
+                workspace_roots = add_root(cwd.clone());
+            }
+            for root in &spec.writable_roots {
+                workspace_roots = add_root(real(root));
+            }
+            for dir in spec.temp_dirs.iter().filter_map(|dir| dir.canonicalize().ok()) {
+                if dir.parent().is_some() && Some(&dir) != user_home.as_ref() {
+                    add_root(dir);
+                }
+            }
+        }
+        for root in &roots[..workspace_roots] {
+            protected.extend(PROTECTED_NAMES.iter().map(|name| real_child(root, name)));
+            protected.extend(git_dirs(root));
+        }
+        // A home inside a temporary folder is still a home.
+        let read =
+            user_home.filter(|home| !roots[..workspace_roots].iter().any(|root| home.starts_with(root)));
+        revealed.extend(read);
+
+        let mut rules: Vec<Rule> = [
+            (Access::Hidden, hidden),
+            (Access::Protected, protected),
+            (Access::Write, roots.clone()),
+            (Access::Read, revealed),
+        ]
+        .into_iter()
+        .flat_map(|(access, paths)| paths.into_iter().map(move |path| Rule { path, access }))
+        .filter(|rule| rule.path.is_absolute())
+        .collect();
+        rules.sort_by(|a, b| a.path.cmp(&b.path).then(b.access.cmp(&a.access)));
+        rules.dedup_by(|a, b| a.path == b.path);
+
+        let network = spec.network || spec.mode == Mode::FullAccess;
+        Self(Arc::new(Resolved { mode: spec.mode, network, cwd, roots, workspace_roots, rules }))
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.0.mode
+    }
+
+    pub fn network(&self) -> bool {
+        self.0.network
+    }
+
+    pub fn cwd(&self) -> &Path {
+        &self.0.cwd
+    }
+
+    /// The real paths of the folders that may be written. With full access, others may be too.
+    pub fn writable_roots(&self) -> &[PathBuf] {
+        &self.0.roots
+    }
+
+    /// The writable roots without the temporary folders.
+    pub fn workspace_roots(&self) -> &[PathBuf] {
+        &self.0.roots[..self.0.workspace_roots]
+    }
+
+    /// Judges a resolved absolute path, without I/O.
+    pub fn check_read(&self, path: &Path) -> Result<(), Denied> {
+        // A file tool runs in the daemon, whose environment and memory are under /proc.
+        let hidden = self.access(path) == Access::Hidden || path.starts_with("/proc");
+        if hidden && self.mode() != Mode::FullAccess { Err(Denied::Hidden(path.into())) } else { Ok(()) }
+    }
+
+    /// Judges a resolved absolute path, without I/O.
+    pub fn check_write(&self, path: &Path) -> Result<(), Denied> {
+        let denied = match (self.mode(), self.access(path)) {
+            (Mode::FullAccess, _) => return Ok(()),
+            (Mode::ReadOnly, _) => Denied::ReadOnly,
+            (_, Access::Hidden) => Denied::Hidden,
+            (_, Access::Protected) => Denied::Protected,
+            _ if has_protected_name(path) => Denied::Protected,
+            (_, Access::Read) => Denied::Outside,
+            (_, Access::Write) => return Ok(()),
+        };
+        Err(denied(path.into()))
+    }
+
+    /// Opens a regular file if its real path may be read. A relative path starts at [`Self::cwd`].
+    pub fn open_read(&self, path: &Path) -> io::Result<File> {
+        let path = self.cwd().join(path).canonicalize()?;
+        self.check_read(&path)?;
+        open_regular(&path)
+    }
+
+    pub(crate) fn access(&self, path: &Path) -> Access {
+        self.0
+            .rules
+            .iter()
+            .rfind(|rule| path.starts_with(&rule.path))
+            .map_or(Access::Read, |rule| rule.access)
+    }
+}
+
+/// Opens a regular file by its real path. It follows no link, so one swapped in meanwhile is an error.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    #[cfg(target_os = "linux")]
+    const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+    #[cfg(not(target_os = "linux"))]
+    const FOLDER: OFlags = OFlags::DIRECTORY;
+
+    let not_regular =
+        || io::Error::new(io::ErrorKind::InvalidInput, format!("{} is not a regular file", path.display()));
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Err(not_regular()) };
+    let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut dir = rustix::fs::open("/", flags | FOLDER, rustix::fs::Mode::empty())?;
+    for part in parent.iter().skip(1) {
+        dir = rustix::fs::openat(&dir, part, flags | FOLDER, rustix::fs::Mode::empty())?;
+    }
+    // Without NONBLOCK, opening a named pipe waits for a writer.
+    let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file = File::from(rustix::fs::openat(&dir, name, flags, rustix::fs::Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(not_regular()) }
+}
+
+fn has_protected_name(path: &Path) -> bool {
+    let next = path.iter().skip(1).map(Some).chain([None]);
+    path.iter().zip(next).any(|(name, next)| {
+        // Codex's desktop app keeps ordinary checkouts in its home.
+        let is_checkout = name == ".codex" && next == Some(OsStr::new("worktrees"));
+        !is_checkout && PROTECTED_NAMES.iter().any(|protected| name.eq_ignore_ascii_case(protected))
+    })
+}
+
+/// Resolves as much of a path as exists.
+pub(crate) fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => real(parent).join(name),
+        _ => path.into(),
+    })
+}
+
+/// Like [`real`] below a resolved folder, at one system call where the child is absent.
+fn real_child(dir: &Path, name: &str) -> PathBuf {
+    let path = dir.join(name);
+    if fs::symlink_metadata(&path).is_ok() { real(&path) } else { path }
+}
+
+/// The git directories of the repository that holds `dir`: its own, and a linked worktree's shared one.
+fn git_dirs(dir: &Path) -> Vec<PathBuf> {
+    let Some(top) = dir.ancestors().find(|top| top.join(".git").exists()) else { return Vec::new() };
+    let dot_git = real_child(top, ".git");
+    let own = pointer(&dot_git, "gitdir:").unwrap_or(dot_git.clone());
+    let shared = pointer(&own.join("commondir"), "");
+    [dot_git, own].into_iter().chain(shared).collect()
+}
+
+/// Follows one of git's files that hold a path.
+pub(crate) fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    fs::metadata(file).ok().filter(fs::Metadata::is_file)?;
+    let mut text = String::new();
+    open_regular(file).ok()?.take(8192).read_to_string(&mut text).ok()?;
+    file.parent()?.join(text.strip_prefix(prefix)?.trim()).canonicalize().ok()
+}
