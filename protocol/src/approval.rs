@@ -1,0 +1,119 @@
+//! Requests from the server to a client, and their answers.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::{CommandAction, DynamicToolCallOutputContentItem, null_as_default};
+
+objects! {
+    #[derive(Default)]
+    pub struct CommandExecutionRequestApprovalParams {
+        pub thread_id: String,
+        pub turn_id: String,
+        pub item_id: String,
+        pub started_at_ms: i64,
+        pub command: Option<String>,
+        pub cwd: Option<PathBuf>,
+        pub command_actions: Option<Vec<CommandAction>>,
+        pub reason: Option<String>,
+        /// A prefix of words that the user could allow from now on.
+        pub proposed_execpolicy_amendment: Option<Vec<String>>,
+        pub available_decisions: Option<Vec<CommandExecutionApprovalDecision>>,
+    }
+
+    pub struct CommandExecutionRequestApprovalResponse {
+        pub decision: CommandExecutionApprovalDecision,
+    }
+
+    /// The changes are in the item, which has already started.
+    #[derive(Default)]
+    pub struct FileChangeRequestApprovalParams {
+        pub thread_id: String,
+        pub turn_id: String,
+        pub item_id: String,
+        pub started_at_ms: i64,
+        pub reason: Option<String>,
+    }
+
+    pub struct FileChangeRequestApprovalResponse {
+        pub decision: FileChangeApprovalDecision,
+    }
+
+    #[derive(Default)]
+    pub struct DynamicToolCallParams {
+        pub thread_id: String,
+        pub turn_id: String,
+        pub call_id: String,
+        pub namespace: Option<String>,
+        pub tool: String,
+        pub arguments: Value,
+    }
+
+    #[derive(Default)]
+    pub struct DynamicToolCallResponse {
+        #[serde(default, deserialize_with = "null_as_default")]
+        pub content_items: Vec<DynamicToolCallOutputContentItem>,
+        pub structured_content: Option<Value>,
+        pub success: bool,
+    }
+
+    /// Asks for approval of an MCP tool call, as a form with no fields.
+    #[derive(Default)]
+    pub struct McpServerElicitationRequestParams {
+        pub thread_id: String,
+        pub turn_id: Option<String>,
+        pub server_name: String,
+        pub mode: McpElicitationMode,
+        pub message: String,
+        pub requested_schema: Value,
+        #[serde(rename = "_meta")]
+        pub meta: Option<Value>,
+    }
+
+    pub struct McpServerElicitationRequestResponse {
+        pub action: McpServerElicitationAction,
+        pub content: Option<Value>,
+        /// `{"persist": "session"}` accepts later calls of the tool too.
+        #[serde(rename = "_meta")]
+        pub meta: Option<Value>,
+    }
+}
+
+unions! {
+    #[serde(rename_all = "camelCase")]
+    pub enum CommandExecutionApprovalDecision {
+        Accept,
+        AcceptForSession,
+        /// Accepts, and allows commands that start with these words.
+        AcceptWithExecpolicyAmendment { execpolicy_amendment: Vec<String> },
+        /// The turn goes on without the command.
+        Decline,
+        /// Declines, and interrupts the turn.
+        Cancel,
+    }
+}
+
+words! {
+    #[serde(rename_all = "camelCase")]
+    pub enum FileChangeApprovalDecision {
+        Accept,
+        AcceptForSession,
+        Decline,
+        Cancel,
+    }
+
+    #[derive(Default)]
+    #[serde(rename_all = "camelCase")]
+    pub enum McpElicitationMode {
+        #[default]
+        Form,
+    }
+
+    #[serde(rename_all = "camelCase")]
+    pub enum McpServerElicitationAction {
+        Accept,
+        Decline,
+        Cancel,
+    }
+}

@@ -1,0 +1,206 @@
+//! Listing, searching and paging through threads, and taking turns back.
+
+use std::path::PathBuf;
+
+use crate::{Thread, ThreadItem, Turn, TurnItemsView};
+
+objects! {
+    #[derive(Default)]
+    pub struct ThreadListParams {
+        pub cursor: Option<String>,
+        pub limit: Option<u32>,
+        pub sort_key: Option<ThreadSortKey>,
+        pub sort_direction: Option<SortDirection>,
+        /// Lists the archived threads in place of the others.
+        pub archived: Option<bool>,
+        pub cwd: Option<ThreadListCwdFilter>,
+        pub model_providers: Option<Vec<String>>,
+        /// Values of a thread's `source`.
+        pub source_kinds: Option<Vec<String>>,
+        /// Part of a thread's name or preview.
+        pub search_term: Option<String>,
+        /// Threadkeep's own: the start of a thread's id.
+        pub id_prefix: Option<String>,
+        /// Asks for sub-agents' threads, of which there are none.
+        pub parent_thread_id: Option<String>,
+        /// As `parentThreadId`.
+        pub ancestor_thread_id: Option<String>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadListResponse {
+        pub data: Vec<Thread>,
+        pub next_cursor: Option<String>,
+        pub backwards_cursor: Option<String>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadLoadedListParams {
+        pub cursor: Option<String>,
+        pub limit: Option<u32>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadLoadedListResponse {
+        /// The ids of the threads in memory.
+        pub data: Vec<String>,
+        pub next_cursor: Option<String>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadSearchParams {
+        /// Any text. It has no query syntax.
+        pub search_term: String,
+        pub cursor: Option<String>,
+        pub limit: Option<u32>,
+        pub sort_key: Option<ThreadSortKey>,
+        pub sort_direction: Option<SortDirection>,
+        pub archived: Option<bool>,
+        pub source_kinds: Option<Vec<String>>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadSearchResponse {
+        pub data: Vec<ThreadSearchResult>,
+        pub next_cursor: Option<String>,
+        pub backwards_cursor: Option<String>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadSearchResult {
+        pub thread: Thread,
+        pub snippet: String,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadTurnsListParams {
+        pub thread_id: String,
+        pub cursor: Option<String>,
+        pub limit: Option<u32>,
+        /// Newest first unless given.
+        pub sort_direction: Option<SortDirection>,
+        /// `summary` unless given.
+        pub items_view: Option<TurnItemsView>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadTurnsListResponse {
+        pub data: Vec<Turn>,
+        pub next_cursor: Option<String>,
+        pub backwards_cursor: Option<String>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadItemsListParams {
+        pub thread_id: String,
+        pub turn_id: Option<String>,
+        pub cursor: Option<ThreadItemsListCursor>,
+        pub limit: Option<u32>,
+        /// Oldest first unless given.
+        pub sort_direction: Option<SortDirection>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadItemsListResponse {
+        pub data: Vec<ThreadItemEntry>,
+        pub next_cursor: Option<String>,
+        pub backwards_cursor: Option<String>,
+    }
+
+    pub struct ThreadItemEntry {
+        pub turn_id: String,
+        pub item: ThreadItem,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadRevertParams {
+        pub thread_id: String,
+        /// This turn and all later ones are taken back.
+        pub before_turn_id: String,
+        /// Threadkeep's own: also takes back what those turns did to files.
+        pub restore_files: Option<bool>,
+        /// Threadkeep's own: reports what would happen, and changes nothing.
+        pub dry_run: Option<bool>,
+    }
+
+    /// Takes back the latest revert.
+    #[derive(Default)]
+    pub struct ThreadRevertUndoParams {
+        pub thread_id: String,
+        pub dry_run: Option<bool>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadRevertResponse {
+        pub thread: Thread,
+        pub turns_backwards_cursor: Option<String>,
+        pub items_backwards_cursor: Option<String>,
+        pub files: Vec<RevertedFile>,
+        /// What the revert does to files, as a unified diff.
+        pub diff: String,
+        /// Files that somebody else changed in the same place. If there are any, nothing is changed.
+        pub conflicts: Vec<PathProblem>,
+        /// Files that cannot be restored, and stay as they are.
+        pub skipped: Vec<PathProblem>,
+    }
+
+    pub struct RevertedFile {
+        pub path: PathBuf,
+        pub action: RevertAction,
+    }
+
+    #[derive(Default)]
+    pub struct PathProblem {
+        pub path: PathBuf,
+        pub reason: String,
+    }
+}
+
+unions! {
+    #[serde(untagged)]
+    pub enum ThreadListCwdFilter {
+        One(PathBuf),
+        Many(Vec<PathBuf>),
+    }
+
+    #[serde(untagged, rename_all_fields = "camelCase")]
+    pub enum ThreadItemsListCursor {
+        Cursor(String),
+        /// Goes on after this item.
+        Item { item_id: String },
+    }
+}
+
+words! {
+    #[serde(rename_all = "camelCase")]
+    pub enum SortDirection {
+        Asc,
+        Desc,
+    }
+
+    #[derive(Default)]
+    #[serde(rename_all = "snake_case")]
+    pub enum ThreadSortKey {
+        #[default]
+        CreatedAt,
+        #[serde(alias = "recency_at")]
+        UpdatedAt,
+    }
+
+    /// What a revert does to a file.
+    #[serde(rename_all = "camelCase")]
+    pub enum RevertAction {
+        Create,
+        Modify,
+        Delete,
+    }
+}
+
+impl ThreadListCwdFilter {
+    pub fn paths(&self) -> &[PathBuf] {
+        match self {
+            Self::One(path) => std::slice::from_ref(path),
+            Self::Many(paths) => paths,
+        }
+    }
+}

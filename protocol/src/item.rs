@@ -1,0 +1,267 @@
+//! Items: the pieces of a turn that a client shows.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::null_as_default;
+
+unions! {
+    #[serde(tag = "type", rename_all = "camelCase")]
+    pub enum ThreadItem {
+        UserMessage(UserMessageItem),
+        AgentMessage(AgentMessageItem),
+        Reasoning(ReasoningItem),
+        CommandExecution(CommandExecutionItem),
+        FileChange(FileChangeItem),
+        McpToolCall(McpToolCallItem),
+        DynamicToolCall(DynamicToolCallItem),
+        WebSearch(WebSearchItem),
+        ImageView(ImageViewItem),
+        ContextCompaction(ContextCompactionItem),
+        EnteredReviewMode(ReviewModeItem),
+        ExitedReviewMode(ReviewModeItem),
+    }
+
+    /// One part of a user's message.
+    #[serde(tag = "type", rename_all = "camelCase")]
+    pub enum UserInput {
+        Text {
+            text: String,
+            /// Spans that the sender's editor marked. They come back unchanged.
+            #[serde(default, deserialize_with = "null_as_default")]
+            #[ts(as = "Option<Vec<TextElement>>", optional)]
+            text_elements: Vec<TextElement>,
+        },
+        Image { url: String },
+        LocalImage { path: PathBuf },
+        Skill { name: String, path: PathBuf },
+        Mention { name: String, path: PathBuf },
+    }
+
+    /// What one command of a script does, as far as parsing tells.
+    #[serde(tag = "type", rename_all = "camelCase")]
+    pub enum CommandAction {
+        Read { command: String, name: String, path: PathBuf },
+        ListFiles { command: String, path: Option<String> },
+        Search { command: String, query: Option<String>, path: Option<String> },
+        Unknown { command: String },
+    }
+
+    #[serde(tag = "type", rename_all = "camelCase")]
+    pub enum PatchChangeKind {
+        Add,
+        Delete,
+        Update { move_path: Option<PathBuf> },
+    }
+
+    #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+    pub enum DynamicToolCallOutputContentItem {
+        InputText { text: String },
+        InputImage { image_url: String },
+    }
+
+    #[serde(tag = "type", rename_all = "camelCase")]
+    pub enum WebSearchAction {
+        Search { query: Option<String>, queries: Option<Vec<String>> },
+        OpenPage { url: Option<String> },
+        FindInPage { url: Option<String>, pattern: Option<String> },
+        Other,
+    }
+}
+
+words! {
+    #[serde(rename_all = "snake_case")]
+    pub enum MessagePhase {
+        Commentary,
+        FinalAnswer,
+    }
+
+    #[derive(Default)]
+    #[serde(rename_all = "camelCase")]
+    pub enum CommandExecutionSource {
+        #[default]
+        Agent,
+        /// From `thread/shellCommand`.
+        UserShell,
+        /// Starts a background job.
+        UnifiedExecStartup,
+        /// Writes to, or waits for, a background job.
+        UnifiedExecInteraction,
+    }
+
+    /// The state of an action that may need approval.
+    #[derive(Default)]
+    #[serde(rename_all = "camelCase")]
+    pub enum CommandExecutionStatus {
+        #[default]
+        InProgress,
+        Completed,
+        Failed,
+        Declined,
+    }
+
+    /// The state of a call to another program's tool. One that was declined has failed.
+    #[derive(Default)]
+    #[serde(rename_all = "camelCase")]
+    pub enum McpToolCallStatus {
+        #[default]
+        InProgress,
+        Completed,
+        Failed,
+    }
+}
+
+pub type PatchApplyStatus = CommandExecutionStatus;
+pub type DynamicToolCallStatus = McpToolCallStatus;
+
+objects! {
+    #[derive(Default)]
+    pub struct UserMessageItem {
+        pub id: String,
+        /// The `clientUserMessageId` that it was sent with.
+        pub client_id: Option<String>,
+        pub content: Vec<UserInput>,
+    }
+
+    pub struct TextElement {
+        pub byte_range: ByteRange,
+        pub placeholder: Option<String>,
+    }
+
+    pub struct ByteRange {
+        pub start: usize,
+        pub end: usize,
+    }
+
+    #[derive(Default)]
+    pub struct AgentMessageItem {
+        pub id: String,
+        pub text: String,
+        pub phase: Option<MessagePhase>,
+    }
+
+    #[derive(Default)]
+    pub struct ReasoningItem {
+        pub id: String,
+        pub summary: Vec<String>,
+        /// The reasoning itself, from models that show it.
+        pub content: Vec<String>,
+    }
+
+    #[derive(Default)]
+    pub struct CommandExecutionItem {
+        pub id: String,
+        pub command: String,
+        pub cwd: PathBuf,
+        /// Names the background job, if it is one.
+        pub process_id: Option<String>,
+        pub source: CommandExecutionSource,
+        pub status: CommandExecutionStatus,
+        pub command_actions: Vec<CommandAction>,
+        /// Standard output and standard error, as they were interleaved.
+        pub aggregated_output: Option<String>,
+        pub exit_code: Option<i32>,
+        pub duration_ms: Option<i64>,
+    }
+
+    #[derive(Default)]
+    pub struct FileChangeItem {
+        pub id: String,
+        pub changes: Vec<FileUpdateChange>,
+        pub status: PatchApplyStatus,
+    }
+
+    pub struct FileUpdateChange {
+        pub path: PathBuf,
+        pub kind: PatchChangeKind,
+        /// Unified hunks for an update; the file's text for an addition or a deletion.
+        pub diff: String,
+    }
+
+    #[derive(Default)]
+    pub struct McpToolCallItem {
+        pub id: String,
+        pub server: String,
+        pub tool: String,
+        pub status: McpToolCallStatus,
+        pub arguments: Value,
+        pub result: Option<McpToolCallResult>,
+        pub error: Option<McpToolCallError>,
+        pub duration_ms: Option<i64>,
+    }
+
+    #[derive(Default)]
+    pub struct McpToolCallResult {
+        /// MCP content blocks.
+        pub content: Vec<Value>,
+        pub structured_content: Option<Value>,
+    }
+
+    #[derive(Default)]
+    pub struct McpToolCallError {
+        pub message: String,
+    }
+
+    /// A call to a tool that a client supplied.
+    #[derive(Default)]
+    pub struct DynamicToolCallItem {
+        pub id: String,
+        pub namespace: Option<String>,
+        pub tool: String,
+        pub arguments: Value,
+        pub status: DynamicToolCallStatus,
+        pub content_items: Option<Vec<DynamicToolCallOutputContentItem>>,
+        pub success: Option<bool>,
+        pub duration_ms: Option<i64>,
+    }
+
+    #[derive(Default)]
+    pub struct WebSearchItem {
+        pub id: String,
+        pub query: String,
+        pub action: Option<WebSearchAction>,
+    }
+
+    #[derive(Default)]
+    pub struct ImageViewItem {
+        pub id: String,
+        pub path: PathBuf,
+    }
+
+    #[derive(Default)]
+    pub struct ContextCompactionItem {
+        pub id: String,
+    }
+
+    #[derive(Default)]
+    pub struct ReviewModeItem {
+        pub id: String,
+        /// On entering, what is under review; on leaving, the findings.
+        pub review: String,
+    }
+}
+
+impl ThreadItem {
+    pub fn id(&self) -> &str {
+        match self {
+            Self::UserMessage(item) => &item.id,
+            Self::AgentMessage(item) => &item.id,
+            Self::Reasoning(item) => &item.id,
+            Self::CommandExecution(item) => &item.id,
+            Self::FileChange(item) => &item.id,
+            Self::McpToolCall(item) => &item.id,
+            Self::DynamicToolCall(item) => &item.id,
+            Self::WebSearch(item) => &item.id,
+            Self::ImageView(item) => &item.id,
+            Self::ContextCompaction(item) => &item.id,
+            Self::EnteredReviewMode(item) | Self::ExitedReviewMode(item) => &item.id,
+        }
+    }
+}
+
+impl UserInput {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text { text: text.into(), text_elements: Vec::new() }
+    }
+}

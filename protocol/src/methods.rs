@@ -1,0 +1,200 @@
+//! The method table: every message's name and types, stated once.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use ts_rs::TS;
+
+use crate::*;
+
+/// The parameters of a request, which determine its method and its response.
+pub trait Request: Serialize + DeserializeOwned {
+    const METHOD: &'static str;
+    type Response: Serialize + DeserializeOwned;
+}
+
+/// A row of the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Method {
+    pub name: &'static str,
+    pub origin: Origin,
+}
+
+/// Whose protocol a method belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Codex,
+    Threadkeep,
+}
+
+macro_rules! messages {
+    ($(#[$doc:meta])* $name:ident { $($origin:ident $method:literal $variant:ident($params:ty),)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, TS)]
+        #[serde(tag = "method", content = "params")]
+        pub enum $name {
+            $(#[serde(rename = $method)] $variant($params),)*
+        }
+
+        impl $name {
+            pub const METHODS: &[Method] = &[$(Method { name: $method, origin: Origin::$origin },)*];
+
+            pub fn method(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => $method,)*
+                }
+            }
+        }
+
+        $(impl From<$params> for $name {
+            fn from(params: $params) -> Self {
+                Self::$variant(params)
+            }
+        })*
+    };
+}
+
+macro_rules! requests {
+    ($(#[$doc:meta])* $name:ident { $($origin:ident $method:literal $variant:ident($params:ty) -> $response:ty,)* }) => {
+        messages! { $(#[$doc])* $name { $($origin $method $variant($params),)* } }
+
+        $(impl Request for $params {
+            const METHOD: &'static str = $method;
+            type Response = $response;
+        })*
+    };
+}
+
+requests! {
+    /// A request from a client, without its `id`.
+    ClientRequest {
+        Codex "initialize" Initialize(InitializeParams) -> InitializeResponse,
+        Codex "thread/start" ThreadStart(ThreadStartParams) -> ThreadStartResponse,
+        Codex "thread/resume" ThreadResume(ThreadResumeParams) -> ThreadResumeResponse,
+        Codex "thread/fork" ThreadFork(ThreadForkParams) -> ThreadForkResponse,
+        Codex "thread/read" ThreadRead(ThreadReadParams) -> ThreadReadResponse,
+        Codex "thread/list" ThreadList(ThreadListParams) -> ThreadListResponse,
+        Codex "thread/loaded/list" ThreadLoadedList(ThreadLoadedListParams) -> ThreadLoadedListResponse,
+        Codex "thread/search" ThreadSearch(ThreadSearchParams) -> ThreadSearchResponse,
+        Codex "thread/turns/list" ThreadTurnsList(ThreadTurnsListParams) -> ThreadTurnsListResponse,
+        Codex "thread/items/list" ThreadItemsList(ThreadItemsListParams) -> ThreadItemsListResponse,
+        Codex "thread/name/set" ThreadSetName(ThreadSetNameParams) -> EmptyResponse,
+        Codex "thread/archive" ThreadArchive(ThreadArchiveParams) -> EmptyResponse,
+        Codex "thread/unarchive" ThreadUnarchive(ThreadUnarchiveParams) -> ThreadUnarchiveResponse,
+        Codex "thread/delete" ThreadDelete(ThreadDeleteParams) -> EmptyResponse,
+        Codex "thread/unsubscribe" ThreadUnsubscribe(ThreadUnsubscribeParams) -> ThreadUnsubscribeResponse,
+        Codex "thread/compact/start" ThreadCompactStart(ThreadCompactStartParams) -> EmptyResponse,
+        Codex "thread/shellCommand" ThreadShellCommand(ThreadShellCommandParams) -> EmptyResponse,
+        Codex "thread/revert" ThreadRevert(ThreadRevertParams) -> ThreadRevertResponse,
+        Threadkeep "thread/revert/undo" ThreadRevertUndo(ThreadRevertUndoParams) -> ThreadRevertResponse,
+        Codex "thread/backgroundTerminals/list" ThreadBackgroundTerminalsList(ThreadBackgroundTerminalsListParams) -> ThreadBackgroundTerminalsListResponse,
+        Codex "thread/backgroundTerminals/terminate" ThreadBackgroundTerminalsTerminate(ThreadBackgroundTerminalsTerminateParams) -> ThreadBackgroundTerminalsTerminateResponse,
+        Codex "thread/backgroundTerminals/clean" ThreadBackgroundTerminalsClean(ThreadBackgroundTerminalsCleanParams) -> EmptyResponse,
+        Codex "turn/start" TurnStart(TurnStartParams) -> TurnStartResponse,
+        Codex "turn/steer" TurnSteer(TurnSteerParams) -> TurnSteerResponse,
+        Codex "turn/interrupt" TurnInterrupt(TurnInterruptParams) -> EmptyResponse,
+        Threadkeep "turn/continue" TurnContinue(TurnContinueParams) -> TurnStartResponse,
+        Codex "review/start" ReviewStart(ReviewStartParams) -> ReviewStartResponse,
+        Codex "skills/list" SkillsList(SkillsListParams) -> SkillsListResponse,
+        Codex "model/list" ModelList(ModelListParams) -> ModelListResponse,
+        Codex "account/read" GetAccount(GetAccountParams) -> GetAccountResponse,
+        Codex "account/rateLimits/read" GetAccountRateLimits(GetAccountRateLimitsParams) -> GetAccountRateLimitsResponse,
+        Codex "config/read" ConfigRead(ConfigReadParams) -> ConfigReadResponse,
+        Codex "config/value/write" ConfigValueWrite(ConfigValueWriteParams) -> ConfigWriteResponse,
+        Codex "config/batchWrite" ConfigBatchWrite(ConfigBatchWriteParams) -> ConfigWriteResponse,
+        Codex "config/mcpServer/reload" McpServerRefresh(McpServerRefreshParams) -> EmptyResponse,
+        Codex "configRequirements/read" ConfigRequirementsRead(ConfigRequirementsReadParams) -> ConfigRequirementsReadResponse,
+        Codex "permissionProfile/list" PermissionProfileList(PermissionProfileListParams) -> PermissionProfileListResponse,
+        Codex "mcpServerStatus/list" ListMcpServerStatus(ListMcpServerStatusParams) -> ListMcpServerStatusResponse,
+        Codex "command/exec" CommandExec(CommandExecParams) -> CommandExecResponse,
+        Codex "fuzzyFileSearch" FuzzyFileSearch(FuzzyFileSearchParams) -> FuzzyFileSearchResponse,
+        Codex "fs/readFile" FsReadFile(FsReadFileParams) -> FsReadFileResponse,
+        Threadkeep "usage/read" UsageRead(UsageReadParams) -> UsageReadResponse,
+        Threadkeep "daemon/status" DaemonStatus(DaemonStatusParams) -> DaemonStatusResponse,
+        Threadkeep "daemon/stop" DaemonStop(DaemonStopParams) -> EmptyResponse,
+        Threadkeep "daemon/doctor" DaemonDoctor(DaemonDoctorParams) -> DaemonDoctorResponse,
+    }
+}
+
+requests! {
+    /// A request from the server, without its `id`.
+    ServerRequest {
+        Codex "item/commandExecution/requestApproval" CommandExecutionRequestApproval(CommandExecutionRequestApprovalParams) -> CommandExecutionRequestApprovalResponse,
+        Codex "item/fileChange/requestApproval" FileChangeRequestApproval(FileChangeRequestApprovalParams) -> FileChangeRequestApprovalResponse,
+        Codex "item/tool/call" DynamicToolCall(DynamicToolCallParams) -> DynamicToolCallResponse,
+        Codex "mcpServer/elicitation/request" McpServerElicitationRequest(McpServerElicitationRequestParams) -> McpServerElicitationRequestResponse,
+    }
+}
+
+messages! {
+    /// A message from the server that has no answer.
+    ServerNotification {
+        Codex "error" Error(ErrorNotification),
+        Codex "warning" Warning(WarningNotification),
+        Codex "configWarning" ConfigWarning(ConfigWarningNotification),
+        Codex "serverRequest/resolved" ServerRequestResolved(ServerRequestResolvedNotification),
+        Codex "thread/started" ThreadStarted(ThreadStartedNotification),
+        Codex "thread/status/changed" ThreadStatusChanged(ThreadStatusChangedNotification),
+        Codex "thread/name/updated" ThreadNameUpdated(ThreadNameUpdatedNotification),
+        Codex "thread/archived" ThreadArchived(ThreadArchivedNotification),
+        Codex "thread/unarchived" ThreadUnarchived(ThreadUnarchivedNotification),
+        Codex "thread/deleted" ThreadDeleted(ThreadDeletedNotification),
+        Codex "thread/closed" ThreadClosed(ThreadClosedNotification),
+        Codex "thread/reverted" ThreadReverted(ThreadRevertedNotification),
+        Codex "thread/tokenUsage/updated" ThreadTokenUsageUpdated(ThreadTokenUsageUpdatedNotification),
+        Codex "turn/started" TurnStarted(TurnStartedNotification),
+        Codex "turn/completed" TurnCompleted(TurnCompletedNotification),
+        Codex "turn/diff/updated" TurnDiffUpdated(TurnDiffUpdatedNotification),
+        Codex "turn/plan/updated" TurnPlanUpdated(TurnPlanUpdatedNotification),
+        Codex "item/started" ItemStarted(ItemStartedNotification),
+        Codex "item/completed" ItemCompleted(ItemCompletedNotification),
+        Codex "item/agentMessage/delta" AgentMessageDelta(AgentMessageDeltaNotification),
+        Codex "item/reasoning/summaryPartAdded" ReasoningSummaryPartAdded(ReasoningSummaryPartAddedNotification),
+        Codex "item/reasoning/summaryTextDelta" ReasoningSummaryTextDelta(ReasoningSummaryTextDeltaNotification),
+        Codex "item/reasoning/textDelta" ReasoningTextDelta(ReasoningTextDeltaNotification),
+        Codex "item/commandExecution/outputDelta" CommandExecutionOutputDelta(CommandExecutionOutputDeltaNotification),
+    }
+}
+
+impl ServerRequest {
+    pub fn thread_id(&self) -> &str {
+        match self {
+            Self::CommandExecutionRequestApproval(request) => &request.thread_id,
+            Self::FileChangeRequestApproval(request) => &request.thread_id,
+            Self::DynamicToolCall(request) => &request.thread_id,
+            Self::McpServerElicitationRequest(request) => &request.thread_id,
+        }
+    }
+}
+
+impl ServerNotification {
+    /// The thread that this is about, if it is about one.
+    pub fn thread_id(&self) -> Option<&str> {
+        Some(match self {
+            Self::ConfigWarning(_) => return None,
+            Self::Warning(event) => event.thread_id.as_ref()?,
+            Self::ThreadStarted(event) => &event.thread.id,
+            Self::Error(event) => &event.thread_id,
+            Self::ServerRequestResolved(event) => &event.thread_id,
+            Self::ThreadStatusChanged(event) => &event.thread_id,
+            Self::ThreadNameUpdated(event) => &event.thread_id,
+            Self::ThreadArchived(event) => &event.thread_id,
+            Self::ThreadUnarchived(event) => &event.thread_id,
+            Self::ThreadDeleted(event) => &event.thread_id,
+            Self::ThreadClosed(event) => &event.thread_id,
+            Self::ThreadReverted(event) => &event.thread_id,
+            Self::ThreadTokenUsageUpdated(event) => &event.thread_id,
+            Self::TurnStarted(event) => &event.thread_id,
+            Self::TurnCompleted(event) => &event.thread_id,
+            Self::TurnDiffUpdated(event) => &event.thread_id,
+            Self::TurnPlanUpdated(event) => &event.thread_id,
+            Self::ItemStarted(event) => &event.thread_id,
+            Self::ItemCompleted(event) => &event.thread_id,
+            Self::AgentMessageDelta(event) => &event.thread_id,
+            Self::ReasoningSummaryPartAdded(event) => &event.thread_id,
+            Self::ReasoningSummaryTextDelta(event) => &event.thread_id,
+            Self::ReasoningTextDelta(event) => &event.thread_id,
+            Self::CommandExecutionOutputDelta(event) => &event.thread_id,
+        })
+    }
+}

@@ -1,0 +1,257 @@
+//! Threads: starting, joining, naming and removing them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::{
+    ActivePermissionProfile, ApprovalsReviewer, AskForApproval, ReasoningEffort, SandboxMode, SandboxPolicy,
+    SortDirection, ThreadTurnsListResponse, Turn, TurnItemsView,
+};
+
+objects! {
+    #[derive(Default)]
+    pub struct Thread {
+        pub id: String,
+        pub session_id: String,
+        pub forked_from_id: Option<String>,
+        /// Always null. Clients require the field.
+        pub project_id: Option<String>,
+        pub name: Option<String>,
+        /// The start of the first message.
+        pub preview: String,
+        /// An ephemeral thread is never stored.
+        pub ephemeral: bool,
+        pub history_mode: ThreadHistoryMode,
+        pub model: Option<String>,
+        pub model_provider: String,
+        /// Unix seconds.
+        pub created_at: i64,
+        /// Unix seconds.
+        pub updated_at: i64,
+        pub status: ThreadStatus,
+        pub cwd: PathBuf,
+        pub cli_version: String,
+        pub source: SessionSource,
+        pub thread_source: Option<String>,
+        /// Empty unless the request asked for turns.
+        pub turns: Vec<Turn>,
+    }
+
+    /// The settings that starting, resuming or forking a thread can name.
+    #[derive(Default)]
+    pub struct ThreadOverrides {
+        pub model: Option<String>,
+        pub model_provider: Option<String>,
+        pub cwd: Option<PathBuf>,
+        pub approval_policy: Option<AskForApproval>,
+        pub approvals_reviewer: Option<ApprovalsReviewer>,
+        pub sandbox: Option<SandboxMode>,
+        /// An id from `permissionProfile/list`, in place of `sandbox`.
+        pub permissions: Option<String>,
+        /// The folders that make up the workspace.
+        pub runtime_workspace_roots: Option<Vec<PathBuf>>,
+        /// Settings by their dotted keys, as with `-c`.
+        pub config: Option<BTreeMap<String, Value>>,
+        /// Replaces the built-in instructions.
+        pub base_instructions: Option<String>,
+        pub developer_instructions: Option<String>,
+    }
+
+    /// Where commands run. An empty list of these means nowhere.
+    #[derive(Default)]
+    pub struct TurnEnvironmentParams {
+        pub environment_id: String,
+        pub cwd: PathBuf,
+        pub runtime_workspace_roots: Option<Vec<PathBuf>>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadStartParams {
+        #[serde(flatten)]
+        pub overrides: ThreadOverrides,
+        pub ephemeral: Option<bool>,
+        /// Tools that the client runs itself, on `item/tool/call`.
+        pub dynamic_tools: Option<Vec<DynamicToolSpec>>,
+        pub environments: Option<Vec<TurnEnvironmentParams>>,
+        pub thread_source: Option<String>,
+    }
+
+    /// A thread and the settings in force.
+    #[derive(Default)]
+    pub struct ThreadStartResponse {
+        pub thread: Thread,
+        pub model: String,
+        pub model_provider: String,
+        pub cwd: PathBuf,
+        pub approval_policy: AskForApproval,
+        pub approvals_reviewer: ApprovalsReviewer,
+        pub sandbox: SandboxPolicy,
+        pub active_permission_profile: Option<ActivePermissionProfile>,
+        pub runtime_workspace_roots: Vec<PathBuf>,
+        pub reasoning_effort: Option<ReasoningEffort>,
+        /// The AGENTS.md files that the model was given.
+        pub instruction_sources: Vec<PathBuf>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadResumeParams {
+        pub thread_id: String,
+        #[serde(flatten)]
+        pub overrides: ThreadOverrides,
+        /// Leaves `thread.turns` empty, for a client that pages through them.
+        pub exclude_turns: Option<bool>,
+        pub initial_turns_page: Option<ThreadResumeInitialTurnsPageParams>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadResumeInitialTurnsPageParams {
+        pub limit: Option<u32>,
+        pub sort_direction: Option<SortDirection>,
+        pub items_view: Option<TurnItemsView>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadResumeResponse {
+        #[serde(flatten)]
+        pub session: ThreadStartResponse,
+        pub initial_turns_page: Option<ThreadTurnsListResponse>,
+        /// Where a descending `thread/turns/list` starts, the newest turn included.
+        pub turns_backwards_cursor: Option<String>,
+        /// The same for `thread/items/list`.
+        pub items_backwards_cursor: Option<String>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadForkParams {
+        pub thread_id: String,
+        #[serde(flatten)]
+        pub overrides: ThreadOverrides,
+        /// The last turn that the fork keeps.
+        pub last_turn_id: Option<String>,
+        /// The first turn that the fork leaves out.
+        pub before_turn_id: Option<String>,
+        pub ephemeral: Option<bool>,
+        pub exclude_turns: Option<bool>,
+        pub thread_source: Option<String>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadReadParams {
+        pub thread_id: String,
+        pub include_turns: Option<bool>,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadReadResponse {
+        pub thread: Thread,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadSetNameParams {
+        pub thread_id: String,
+        pub name: String,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadArchiveParams {
+        pub thread_id: String,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadUnarchiveParams {
+        pub thread_id: String,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadDeleteParams {
+        pub thread_id: String,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadCompactStartParams {
+        pub thread_id: String,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadUnsubscribeParams {
+        pub thread_id: String,
+    }
+
+    pub struct ThreadUnsubscribeResponse {
+        pub status: ThreadUnsubscribeStatus,
+    }
+
+    #[derive(Default)]
+    pub struct DynamicToolFunction {
+        pub name: String,
+        pub description: String,
+        pub input_schema: Value,
+    }
+
+    #[derive(Default)]
+    pub struct DynamicToolNamespace {
+        pub name: String,
+        pub description: String,
+        pub tools: Vec<DynamicToolFunction>,
+    }
+}
+
+pub type ThreadForkResponse = ThreadStartResponse;
+pub type ThreadUnarchiveResponse = ThreadReadResponse;
+
+unions! {
+    #[derive(Default)]
+    #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+    pub enum ThreadStatus {
+        #[default]
+        NotLoaded,
+        Idle,
+        SystemError,
+        Active { active_flags: Vec<ThreadActiveFlag> },
+    }
+
+    /// Told apart by shape, because older clients send no `type`.
+    #[serde(untagged)]
+    pub enum DynamicToolSpec {
+        Function(DynamicToolFunction),
+        Namespace(DynamicToolNamespace),
+    }
+}
+
+words! {
+    #[serde(rename_all = "camelCase")]
+    pub enum ThreadActiveFlag {
+        WaitingOnApproval,
+        WaitingOnUserInput,
+    }
+
+    /// The kind of client that started a thread.
+    #[derive(Default)]
+    #[serde(rename_all = "camelCase")]
+    pub enum SessionSource {
+        Cli,
+        Vscode,
+        Exec,
+        #[default]
+        AppServer,
+        Unknown,
+    }
+
+    /// `paginated` tells a client that it can page through turns and items.
+    #[derive(Default)]
+    #[serde(rename_all = "camelCase")]
+    pub enum ThreadHistoryMode {
+        Legacy,
+        #[default]
+        Paginated,
+    }
+
+    #[serde(rename_all = "camelCase")]
+    pub enum ThreadUnsubscribeStatus {
+        NotLoaded,
+        NotSubscribed,
+        Unsubscribed,
+    }
+}

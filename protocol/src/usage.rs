@@ -1,0 +1,75 @@
+//! What tokens were spent on.
+
+words! {
+    #[derive(Default)]
+    #[serde(rename_all = "camelCase")]
+    pub enum UsageGroupBy {
+        #[default]
+        Day,
+        Thread,
+        Model,
+        Turn,
+        Step,
+    }
+}
+
+objects! {
+    #[derive(Copy, Default)]
+    pub struct TokenUsageBreakdown {
+        pub total_tokens: i64,
+        /// Includes the cached tokens.
+        pub input_tokens: i64,
+        pub cached_input_tokens: i64,
+        pub cache_write_input_tokens: i64,
+        /// Includes the reasoning tokens.
+        pub output_tokens: i64,
+        pub reasoning_output_tokens: i64,
+    }
+
+    #[derive(Default)]
+    pub struct ThreadTokenUsage {
+        /// The whole thread.
+        pub total: TokenUsageBreakdown,
+        /// The latest request.
+        pub last: TokenUsageBreakdown,
+        pub model_context_window: Option<i64>,
+    }
+
+    #[derive(Default)]
+    pub struct UsageReadParams {
+        pub thread_id: Option<String>,
+        /// Unix seconds.
+        pub since: Option<i64>,
+        pub group_by: UsageGroupBy,
+        /// Decides where a day begins.
+        pub utc_offset_seconds: Option<i32>,
+    }
+
+    #[derive(Default)]
+    pub struct UsageReadResponse {
+        pub rows: Vec<UsageRow>,
+        pub prefix_breaks: Vec<PrefixBreak>,
+    }
+
+    #[derive(Default)]
+    pub struct UsageRow {
+        /// The day, thread, model, turn or step.
+        pub key: String,
+        pub requests: i64,
+        /// Includes the cached tokens.
+        pub input_tokens: i64,
+        pub cached_input_tokens: i64,
+        pub output_tokens: i64,
+        /// In the currency of the configured prices, if there are any.
+        pub cost: Option<f64>,
+    }
+
+    /// A request that could not extend the one before, and so missed the cache.
+    #[derive(Default)]
+    pub struct PrefixBreak {
+        pub thread_id: String,
+        /// Unix seconds.
+        pub at: i64,
+        pub cause: String,
+    }
+}
