@@ -1,5 +1,26 @@
 //! Starts a confined process tree, and ends it.
+//!
+//! A [`Policy`] says what may be read and written, a [`Session`] starts commands under one, and
+//! [`level`] tells how much of it this machine can enforce.
 
+mod caches;
+mod level;
+mod limits;
+#[cfg(target_os = "linux")]
+mod linux;
 mod policy;
+#[cfg(any(test, not(target_os = "linux")))]
+mod portable;
+mod process;
+mod streams;
 
+#[cfg(target_os = "linux")]
+use linux as platform;
+#[cfg(not(target_os = "linux"))]
+use portable as platform;
+
+pub use level::{LEVEL_VARIABLES, Level, level, level_reason};
+pub use limits::raise_file_limit;
 pub use policy::{Denied, Mode, Policy, PolicySpec};
+pub use process::{Child, Command, Confinement, Exit, Session};
+pub use streams::Streams;

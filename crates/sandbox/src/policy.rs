@@ -111,6 +111,15 @@ pub(crate) struct Rule {
     pub access: Access,
 }
 
+/// A rule on a path that exists, which differs from the one around it.
+#[derive(Debug)]
+pub(crate) struct LiveRule<'a> {
+    pub path: &'a Path,
+    pub access: Access,
+    pub around: Access,
+    pub is_dir: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Policy(Arc<Resolved>);
 
@@ -182,8 +191,9 @@ impl Policy {
             }
         }
         for root in &roots[..workspace_roots] {
-            protected.extend(PROTECTED_NAMES.iter().map(|name| real_child(root, name)));
-            protected.extend(git_dirs(root));
+            // These follow the repository's links, which must not uncover part of a hidden folder.
+            let paths = PROTECTED_NAMES.iter().map(|name| real_child(root, name)).chain(git_dirs(root));
+            protected.extend(paths.filter(|path| !hidden.iter().any(|store| path.starts_with(store))));
         }
         // A home inside a temporary folder is still a home.
         let read =
@@ -255,6 +265,41 @@ impl Policy {
         let path = self.cwd().join(path).canonicalize()?;
         self.check_read(&path)?;
         open_regular(&path)
+    }
+
+    /// What the kernel has to enforce at this moment, outermost first.
+    pub(crate) fn live_rules(&self) -> Vec<LiveRule<'_>> {
+        self.live_rules_where(|_| true)
+    }
+
+    /// Like [`Self::live_rules`], without the read-only parts of the workspace: Landlock could keep
+    /// those only by forbidding new files beside them.
+    pub(crate) fn landlock_rules(&self) -> Vec<LiveRule<'_>> {
+        self.live_rules_where(|rule| {
+            let in_workspace = self.workspace_roots().iter().any(|root| rule.path.starts_with(root));
+            !(in_workspace && rule.access == Access::Protected && rule.around == Access::Write)
+        })
+    }
+
+    fn live_rules_where(&self, keep: impl Fn(&LiveRule) -> bool) -> Vec<LiveRule<'_>> {
+        let mut live: Vec<LiveRule> = Vec::new();
+        for Rule { path, access } in &self.0.rules {
+            let around =
+                live.iter().rfind(|rule| path.starts_with(rule.path)).map_or(Access::Read, |it| it.access);
+            let changes_nothing = match access {
+                Access::Read | Access::Protected => matches!(around, Access::Read | Access::Protected),
+                Access::Hidden => around == Access::Hidden,
+                Access::Write => false,
+            };
+            if !changes_nothing
+                && let Ok(metadata) = fs::symlink_metadata(path)
+                && !metadata.is_symlink()
+            {
+                let rule = LiveRule { path, access: *access, around, is_dir: metadata.is_dir() };
+                live.extend(Some(rule).filter(&keep));
+            }
+        }
+        live
     }
 
     pub(crate) fn access(&self, path: &Path) -> Access {

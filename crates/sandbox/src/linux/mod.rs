@@ -1,0 +1,155 @@
+//! Running a command on Linux.
+//!
+//! ```text
+//! the command's thread    prepares a plan, then waits
+//! └─ supervisor           PID 1 of the new namespaces, or else a subreaper; mounts; ends the tree
+//!    └─ command           gives up privileges, takes on Landlock and seccomp, executes the program
+//! ```
+//!
+//! Both processes are cloned with `CLONE_VM`, so starting one costs the same however large the daemon
+//! is. See [`clone`] for what that asks of their code.
+#![allow(unsafe_code)]
+
+mod clone;
+mod exec;
+mod mounts;
+mod namespaces;
+mod probe;
+mod ruleset;
+mod seccomp;
+mod signals;
+mod supervisor;
+
+use std::ffi::CStr;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use self::exec::{Program, Restrictions};
+use self::mounts::Mounts;
+pub use self::namespaces::Shared;
+use self::probe::Support;
+use self::supervisor::Plan;
+use crate::process::{Launch, Progress, cannot_enter, cannot_run};
+use crate::{Exit, Level, Policy};
+
+/// Devices that every command may read and write.
+const DEVICES: [&CStr; 6] =
+    [c"/dev/null", c"/dev/zero", c"/dev/full", c"/dev/random", c"/dev/urandom", c"/dev/tty"];
+
+pub fn level() -> (Level, Option<&'static str>) {
+    let support = probe::support();
+    (support.level, support.reason.as_deref())
+}
+
+pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
+    let Launch { command, policy, shared, streams, near, far } = launch;
+    let program = Program::new(&command)?;
+    let terminal = streams.is_terminal.then(|| streams.stdout.try_clone()).transpose()?;
+    let mut plan = Plan::new(Some(program), streams, far);
+    let mut join = None;
+    if let Some(policy) = &policy {
+        let support = probe::support();
+        if let Some(user) = &support.user_namespace {
+            join = Some(shared.namespaces(user.as_fd(), policy.network())?);
+        }
+        confine(&mut plan, support, policy, terminal.as_ref().map(AsFd::as_fd))?;
+    }
+    drop(terminal);
+    supervise(plan, join, &near, |event| match event {
+        Event::Started => progress.report_start(Ok(())),
+        Event::Exited(exit) => progress.report_exit(exit),
+    })
+    .map_err(|failure| match failure {
+        Failure::Directory(errno) => cannot_enter(&command.cwd, &errno.into()),
+        Failure::Program(errno) => cannot_run(&command, &errno.into()),
+        Failure::Setup(..) => failure.into(),
+    })
+}
+
+fn confine(
+    plan: &mut Plan,
+    support: &Support,
+    policy: &Policy,
+    terminal: Option<BorrowedFd>,
+) -> io::Result<()> {
+    let ruleset = ruleset::build(policy, support, terminal).map_err(io::Error::other)?;
+    plan.restrictions = Some(Restrictions { ruleset, filter: seccomp::Filter::new(policy, support) });
+    if support.level == Level::Namespaces {
+        plan.mounts = Some(Mounts::new(policy)?);
+    }
+    Ok(())
+}
+
+enum Event {
+    Started,
+    Exited(Exit),
+}
+
+/// Runs a plan to its end, on a thread that does nothing else meanwhile.
+fn supervise(
+    plan: Plan,
+    join: Option<namespaces::Join>,
+    mut lifeline: &UnixStream,
+    mut report: impl FnMut(Event),
+) -> Result<(), Failure> {
+    clone::block_signals();
+    let body = || supervisor::main(&plan);
+    let supervisor = match join {
+        Some(join) => join.start(&body)?,
+        None => clone::Process::start(0, &body).step("starting a process")?,
+    };
+    plan.close_handed_over();
+    // The supervisor writes a byte when the program runs, and another when the tree is gone. Waiting
+    // for its exit instead would add the time that the kernel takes to remove its mounts.
+    if lifeline.read_exact(&mut [0]).is_ok() {
+        report(Event::Started);
+        let _ = lifeline.read_exact(&mut [0]);
+        report(Event::Exited(plan.exit.get().copied().unwrap_or(Exit::KILLED)));
+    }
+    drop(supervisor);
+    plan.failure.get().map_or(Ok(()), |failure| Err(*failure))
+}
+
+/// Why a program did not start. A cloned process can make one, as it needs no allocation.
+#[derive(Clone, Copy, Debug)]
+enum Failure {
+    Directory(Errno),
+    Program(Errno),
+    Setup(&'static str, Errno),
+}
+
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Directory(errno) | Failure::Program(errno) => errno.into(),
+            Failure::Setup(step, errno) => io::Error::other(format!("the sandbox failed at {step}: {errno}")),
+        }
+    }
+}
+
+trait Step<T> {
+    fn step(self, name: &'static str) -> Result<T, Failure>;
+}
+
+impl<T> Step<T> for Result<T, Errno> {
+    fn step(self, name: &'static str) -> Result<T, Failure> {
+        self.map_err(|errno| Failure::Setup(name, errno))
+    }
+}
+
+/// The result of a call through libc.
+fn checked(result: impl Into<i64>) -> Result<i64, Errno> {
+    match result.into() {
+        -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        value => Ok(value),
+    }
+}
+
+/// Opens a resolved path. A link in it was planted since, and would turn a rule on another place.
+fn open_path(path: impl rustix::path::Arg) -> Result<OwnedFd, Errno> {
+    rustix::fs::openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}

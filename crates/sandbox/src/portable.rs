@@ -1,0 +1,86 @@
+//! Other Unix systems: no confinement, and a tree is its process group.
+#![cfg_attr(target_os = "linux", allow(dead_code))] // There it is built only to be tested.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use crate::process::{Launch, Progress, cannot_run};
+use crate::{Exit, Level, limits};
+
+/// Waits for the lifeline to close, then ends the group `$0`.
+const WATCHDOG: &str = r#"read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s KILL -- "-$0""#;
+
+#[derive(Default)]
+pub struct Shared;
+
+pub fn level() -> (Level, Option<&'static str>) {
+    (Level::None, Some("the sandbox needs Linux"))
+}
+
+#[allow(unsafe_code)]
+pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
+    let Launch { command, streams, near, far, policy: _, shared: _shared } = launch;
+    let mut builder = Command::new(&command.argv[0]);
+    builder.args(&command.argv[1..]).current_dir(&command.cwd).env_clear().envs(&command.env);
+    builder.stdin(streams.stdin.map_or_else(Stdio::null, Stdio::from));
+    builder.stdout(streams.stdout).stderr(streams.stderr);
+    let is_terminal = streams.is_terminal;
+    // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
+    unsafe {
+        builder.pre_exec(move || {
+            rustix::process::setsid()?;
+            if is_terminal {
+                rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            }
+            Ok(limits::restore_file_limit()?)
+        })
+    };
+    let mut child = builder.spawn().map_err(|error| cannot_run(&command, &error))?;
+    drop(builder);
+
+    let watchdog = Command::new("/bin/sh")
+        .args(["-c", WATCHDOG, &child.id().to_string()])
+        .stdin(OwnedFd::from(far))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn();
+    match watchdog {
+        Ok(_) => progress.report_start(Ok(())),
+        Err(_) => child.kill()?,
+    }
+    let status = child.wait()?;
+    let _ = near.shutdown(Shutdown::Write);
+    watchdog?.wait()?;
+    progress.report_exit(Exit::new(status, false));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+    use crate::{Command, Confinement, Session, Streams};
+
+    #[tokio::test]
+    async fn stopping_ends_a_group_that_ignores_sigterm() {
+        let command = Command {
+            argv: ["/bin/sh", "-c", "trap '' TERM; sleep 600 & echo ready; wait"].map(Into::into).into(),
+            cwd: "/".into(),
+            env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
+            streams: Streams::Merged { stdin: false },
+        };
+        let mut child =
+            Session::new().spawn_with(super::run, command, &Confinement::Escalated).await.unwrap();
+        let (mut output, mut text) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+        output.read_line(&mut text).await.unwrap();
+        child.stop();
+        assert_eq!(child.wait().await.code, 137);
+        // The pipe closes only when `sleep` has gone too.
+        output.read_to_string(&mut text).await.unwrap();
+        assert_eq!(text, "ready\n");
+    }
+}

@@ -1,0 +1,199 @@
+//! Starting a command and waiting for it.
+//!
+//! Each command has a thread here, which does whatever may block, and a lifeline: a socket whose
+//! closing, by [`Child::stop`] or by this process's death, ends the command and all its descendants.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::{oneshot, watch};
+
+use crate::streams::{Streams, TheirEnds};
+use crate::{Level, Mode, Policy, caches, level, level_reason, platform};
+
+const THREAD_STACK: usize = 256 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    /// The program is looked up in `env`'s `PATH`.
+    pub argv: Vec<OsString>,
+    pub cwd: PathBuf,
+    /// The whole environment. The sandbox only adds where package managers keep their caches.
+    pub env: BTreeMap<OsString, OsString>,
+    pub streams: Streams,
+}
+
+#[derive(Clone, Debug)]
+pub enum Confinement {
+    Policy(Policy),
+    /// Outside the sandbox, with the user's approval.
+    Escalated,
+}
+
+impl Confinement {
+    /// The policy to enforce, unless the command has full access.
+    pub fn enforced(&self) -> Option<&Policy> {
+        match self {
+            Self::Policy(policy) if policy.mode() != Mode::FullAccess => Some(policy),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exit {
+    /// As a shell reports it: 128 plus the number, for a signal.
+    pub code: i32,
+    /// The command left processes running, which were ended.
+    pub ended_leftovers: bool,
+}
+
+impl Exit {
+    /// For a command whose supervisor was killed, or that would not die.
+    pub(crate) const KILLED: Self = Self { code: 128 + 9, ended_leftovers: false };
+
+    pub(crate) fn new(status: ExitStatus, ended_leftovers: bool) -> Self {
+        Self { code: status.code().unwrap_or(128 + status.signal().unwrap_or(0)), ended_leftovers }
+    }
+}
+
+/// What the commands of one thread share: a private loopback, made when the first one needs it.
+#[derive(Clone, Default)]
+pub struct Session(Arc<platform::Shared>);
+
+impl Session {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Returns once the program runs. Dropping the future or the child ends it.
+    pub async fn spawn(&self, command: Command, confinement: &Confinement) -> io::Result<Child> {
+        self.spawn_with(platform::run, command, confinement).await
+    }
+
+    pub(crate) async fn spawn_with(
+        &self,
+        run: fn(Launch, &mut Progress) -> io::Result<()>,
+        command: Command,
+        confinement: &Confinement,
+    ) -> io::Result<Child> {
+        let (ours, streams) = command.streams.open()?;
+        let (near, far) = UnixStream::pair()?;
+        let near = Arc::new(near);
+        let (started, has_started) = oneshot::channel();
+        let (exited, exit) = watch::channel(None);
+        let child = Child {
+            stdin: ours.stdin,
+            stdout: ours.stdout,
+            stderr: ours.stderr,
+            lifeline: near.clone(),
+            exit,
+        };
+        let policy = confinement.enforced().cloned();
+        let mut launch = Launch { command, policy, shared: self.0.clone(), streams, near, far };
+        std::thread::Builder::new().name("command".into()).stack_size(THREAD_STACK).spawn(move || {
+            let mut progress = Progress { started: Some(started), exited };
+            if let Err(error) = launch.prepare().and_then(|()| run(launch, &mut progress)) {
+                progress.report_start(Err(error));
+            }
+        })?;
+        has_started.await.map_err(|_| io::Error::other("the command was killed as it started"))??;
+        Ok(child)
+    }
+}
+
+/// A running command with all its descendants. Dropping it ends them.
+pub struct Child {
+    pub stdin: Option<Sender>,
+    pub stdout: Option<Receiver>,
+    pub stderr: Option<Receiver>,
+    lifeline: Arc<UnixStream>,
+    exit: watch::Receiver<Option<Exit>>,
+}
+
+impl Child {
+    /// Waits until the command has exited and no descendant is left. Safe to cancel and to repeat.
+    pub async fn wait(&mut self) -> Exit {
+        self.exit.wait_for(Option::is_some).await.ok().and_then(|exit| *exit).unwrap_or(Exit::KILLED)
+    }
+
+    /// Has the whole tree sent SIGTERM, and SIGKILL a moment later.
+    pub fn stop(&self) {
+        // This fails only when the other end has gone already.
+        let _ = self.lifeline.shutdown(Shutdown::Write);
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// What a platform needs to run a command.
+pub(crate) struct Launch {
+    pub command: Command,
+    pub policy: Option<Policy>,
+    pub shared: Arc<platform::Shared>,
+    pub streams: TheirEnds,
+    /// Our end of the lifeline.
+    pub near: Arc<UnixStream>,
+    /// The end for whoever ends the tree.
+    pub far: UnixStream,
+}
+
+impl Launch {
+    fn prepare(&mut self) -> io::Result<()> {
+        if self.command.argv.is_empty() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "the command is empty"));
+        }
+        let Some(policy) = &self.policy else { return Ok(()) };
+        if level() == Level::None {
+            let reason = level_reason().unwrap_or_default();
+            let message = format!("no sandbox is available ({reason}), so a command runs only with approval");
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
+        let cwd = &self.command.cwd;
+        policy.check_read(&cwd.canonicalize().map_err(|error| cannot_enter(cwd, &error))?)?;
+        caches::redirect(policy, &mut self.command.env);
+        Ok(())
+    }
+}
+
+pub(crate) fn cannot_enter(cwd: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot enter {}: {error}", cwd.display()))
+}
+
+pub(crate) fn cannot_run(command: &Command, error: &io::Error) -> io::Error {
+    let remedy = match error.kind() {
+        io::ErrorKind::ArgumentListTooLong => "; put the text in a file instead",
+        _ => "",
+    };
+    io::Error::new(error.kind(), format!("cannot run {}: {error}{remedy}", command.argv[0].display()))
+}
+
+/// Carries news from a command's thread to its [`Child`], which may have been dropped.
+pub(crate) struct Progress {
+    started: Option<oneshot::Sender<io::Result<()>>>,
+    exited: watch::Sender<Option<Exit>>,
+}
+
+impl Progress {
+    pub fn report_start(&mut self, result: io::Result<()>) {
+        if let Some(started) = self.started.take() {
+            let _ = started.send(result);
+        }
+    }
+
+    pub fn report_exit(&self, exit: Exit) {
+        self.exited.send_replace(Some(exit));
+    }
+}
