@@ -1,0 +1,71 @@
+use std::io;
+use std::path::PathBuf;
+
+use rusqlite::ffi;
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the disk is full or over its quota, so nothing was saved; free some space and try again ({0})")]
+    Full(String),
+    #[error(
+        "{} has format {found} and this version of Threadkeep reads up to {supported}; upgrade Threadkeep",
+        path.display()
+    )]
+    Newer { path: PathBuf, found: i64, supported: i64 },
+    #[error("cannot open the store {}: {source}", path.display())]
+    Open { path: PathBuf, source: Box<StoreError> },
+    #[error("no thread has the id {0}")]
+    NoThread(String),
+    #[error("the log of thread {thread} goes on at entry {expected}, not at {given}")]
+    OutOfOrder { thread: String, expected: u64, given: u64 },
+    #[error("cannot fork at entry {shared} of thread {thread}, which has {length}")]
+    ForkPastEnd { thread: String, shared: u64, length: u64 },
+    #[error("the store holds no blob {0}")]
+    NoBlob(String),
+    #[error("the stored blob {0} is damaged")]
+    DamagedBlob(String),
+    #[error("{what} is over the limit of {limit}")]
+    TooLarge { what: &'static str, limit: usize },
+    #[error("the cursor is not one that a listing returned; start again without it")]
+    BadCursor,
+    #[error("the store's writer failed unexpectedly; see the daemon's log")]
+    WriterFailed,
+    #[error("the store failed: {0}")]
+    Sqlite(rusqlite::Error),
+    #[error("the store failed: {0}")]
+    Io(io::Error),
+}
+
+impl StoreError {
+    /// Whether the write failed for want of room. The same write succeeds once there is some.
+    pub fn is_full(&self) -> bool {
+        match self {
+            Self::Open { source, .. } => source.is_full(),
+            other => matches!(other, Self::Full(_)),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        // SQLite says FULL only for ENOSPC in a write. A quota or a file size limit is a failed write,
+        // and no room for the WAL's index has its own code.
+        match error.sqlite_error().map(|error| error.extended_code.get()) {
+            Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_WRITE | ffi::SQLITE_IOERR_SHMSIZE) => {
+                Self::Full(error.to_string())
+            }
+            _ => Self::Sqlite(error),
+        }
+    }
+}
+
+impl From<io::Error> for StoreError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full(error.to_string()),
+            _ => Self::Io(error),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What `threadkeep doctor` reports of the store.
+
+use crate::database::{Database, wal_path};
+use crate::{Result, Store};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sizes {
+    pub file_bytes: u64,
+    pub wal_bytes: u64,
+    pub threads: u64,
+    pub entries: u64,
+    pub blobs: u64,
+    /// After compression.
+    pub blob_bytes: u64,
+}
+
+impl Store {
+    /// SQLite's own check of every page and index. Returns the problems, so none means sound.
+    pub fn integrity_check(&self) -> Result<Vec<String>> {
+        self.db.read(|db| {
+            let mut check = db.prepare("PRAGMA integrity_check")?;
+            let lines = check.query_map([], |row| row.get::<_, String>(0))?;
+            let lines = lines.map(|line| line.unwrap_or_else(|error| error.to_string()));
+            Ok(lines.filter(|line| line != "ok").collect())
+        })
+    }
+
+    pub fn sizes(&self) -> Result<Sizes> {
+        let wal_bytes = match &*self.db {
+            Database::File { path, .. } => wal_path(path).metadata()?.len(),
+            Database::Memory(_) => 0,
+        };
+        self.db.read(|db| {
+            let count = |sql| db.query_row(sql, [], |row| row.get::<_, i64>(0)).map(|count| count as u64);
+            Ok(Sizes {
+                file_bytes: count("PRAGMA page_count")? * count("PRAGMA page_size")?,
+                wal_bytes,
+                threads: count("SELECT count(*) FROM threads")?,
+                entries: count("SELECT count(*) FROM entries")?,
+                blobs: count("SELECT count(*) FROM blobs")?,
+                blob_bytes: count("SELECT coalesce(sum(length(data)), 0) FROM chunks")?,
+            })
+        })
+    }
+}
