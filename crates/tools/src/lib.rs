@@ -1,1 +1,5 @@
 //! What the model can do: commands, patches, images, MCP and checkpoints.
+
+pub mod file_search;
+pub mod image;
+pub mod patch;

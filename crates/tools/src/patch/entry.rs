@@ -1,0 +1,124 @@
+//! File operations on a real path that follow no symbolic link, in any component.
+//!
+//! The policy judges real paths. If a running command swaps a folder for a link after that, the
+//! operation fails instead of landing somewhere else.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+const MAX_FILE_BYTES: u64 = 32 << 20;
+
+/// Passing through a folder needs no permission to list it, where the system can say so.
+#[cfg(target_os = "linux")]
+const TRAVERSE: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const TRAVERSE: OFlags = OFlags::RDONLY;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Content {
+    /// For a symbolic link, its target.
+    pub bytes: Vec<u8>,
+    pub is_link: bool,
+}
+
+/// A name in an open folder.
+pub(super) struct Entry<'a> {
+    folder: OwnedFd,
+    name: &'a OsStr,
+}
+
+impl<'a> Entry<'a> {
+    pub fn at(path: &'a Path) -> io::Result<Self> {
+        let flags = TRAVERSE | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let mut folder = fs::open("/", flags, Mode::empty())?;
+        for name in path.parent().into_iter().flatten().skip(1) {
+            folder = fs::openat(&folder, name, flags, Mode::empty())?;
+        }
+        Ok(Self { folder, name: path.file_name().unwrap_or(OsStr::new(".")) })
+    }
+
+    pub fn stat(&self) -> io::Result<fs::Stat> {
+        Ok(fs::statat(&self.folder, self.name, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    pub fn read(&self) -> io::Result<Content> {
+        match FileType::from_raw_mode(self.stat()?.st_mode) {
+            FileType::Symlink => Ok(Content {
+                bytes: fs::readlinkat(&self.folder, self.name, [])?.into_bytes(),
+                is_link: true,
+            }),
+            FileType::RegularFile => {
+                let mut bytes = Vec::new();
+                self.open(OFlags::RDONLY)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+                if bytes.len() as u64 > MAX_FILE_BYTES {
+                    let limit = MAX_FILE_BYTES >> 20;
+                    return Err(io::Error::other(format!("the file is over {limit} MiB; use a command")));
+                }
+                Ok(Content { bytes, is_link: false })
+            }
+            _ => Err(not_a_file()),
+        }
+    }
+
+    pub fn open(&self, access: OFlags) -> io::Result<File> {
+        // It may have become a pipe since it was looked at, and opening one must not block.
+        let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = File::from(fs::openat(&self.folder, self.name, flags, Mode::empty())?);
+        if file.metadata()?.is_file() { Ok(file) } else { Err(not_a_file()) }
+    }
+
+    pub fn create(&self, mode: Mode) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(fs::openat(&self.folder, self.name, flags, mode)?.into())
+    }
+
+    pub fn create_link(&self, target: &[u8]) -> io::Result<()> {
+        Ok(fs::symlinkat(target, &self.folder, self.name)?)
+    }
+
+    pub fn create_folder(&self) -> io::Result<()> {
+        Ok(fs::mkdirat(&self.folder, self.name, Mode::from_raw_mode(0o777))?)
+    }
+
+    pub fn remove(&self, flags: AtFlags) -> io::Result<()> {
+        Ok(fs::unlinkat(&self.folder, self.name, flags)?)
+    }
+
+    /// Fails if `to` exists.
+    pub fn rename(&self, to: &Entry) -> io::Result<()> {
+        match fs::renameat_with(&self.folder, self.name, &to.folder, to.name, RenameFlags::NOREPLACE) {
+            Err(errno) if lacks_rename_flags(errno) => match to.stat() {
+                Ok(_) => Err(Errno::EXIST.into()),
+                Err(_) => Ok(fs::renameat(&self.folder, self.name, &to.folder, to.name)?),
+            },
+            result => Ok(result?),
+        }
+    }
+
+    /// Trades places with `other` in one step. False if the file system cannot.
+    pub fn exchange(&self, other: &Entry) -> io::Result<bool> {
+        match fs::renameat_with(&self.folder, self.name, &other.folder, other.name, RenameFlags::EXCHANGE) {
+            Err(errno) if lacks_rename_flags(errno) => Ok(false),
+            result => Ok(result.map(|()| true)?),
+        }
+    }
+
+    pub fn sync_folder(&self) -> io::Result<()> {
+        Ok(fs::fsync(fs::openat(&self.folder, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)?)
+    }
+}
+
+/// NFS and many FUSE file systems have only the plain rename.
+fn lacks_rename_flags(errno: Errno) -> bool {
+    [Errno::INVAL, Errno::NOSYS, Errno::NOTSUP].contains(&errno)
+}
+
+fn not_a_file() -> io::Error {
+    io::Error::other("not a regular file")
+}
