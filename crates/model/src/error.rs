@@ -1,0 +1,49 @@
+//! Why a request failed.
+
+/// A failure, in words fit for the user: it holds the server's reason, and no key or query string.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    pub kind: ErrorKind,
+    pub message: String,
+    /// The HTTP status, if the server refused the request with one.
+    pub status: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The input does not fit. `window` is the size in tokens, where the server gave it.
+    Overflow {
+        window: Option<u64>,
+    },
+    /// The server cannot read an opaque item of the input.
+    ReasoningRejected,
+    /// The server refuses an image of the input.
+    ImageRejected,
+    Unauthorized,
+    /// Credit or a plan's allowance has run out, so waiting a little will not help.
+    Quota,
+    RetriesExhausted,
+    BadRequest,
+    Other,
+}
+
+impl ModelError {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), status: None }
+    }
+
+    pub(crate) fn other(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Other, message)
+    }
+}
+
+/// The innermost cause. Unlike reqwest's own text, it says what went wrong and has no URL.
+pub(crate) fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(inner) = cause.source() {
+        cause = inner;
+    }
+    cause.to_string()
+}

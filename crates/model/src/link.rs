@@ -1,0 +1,225 @@
+//! One provider's address and credentials: sends single requests, and words their failures.
+
+use std::time::Duration;
+
+use reqwest::header::LOCATION;
+use reqwest::{Client, Method, RequestBuilder, Response, Url};
+use serde_json::Value;
+use threadkeep_config::{Env, Provider, ProviderKind};
+
+use crate::credentials::{Credentials, names_a_secret};
+use crate::error::{ErrorKind, ModelError, root_cause};
+use crate::http::Clients;
+use crate::rejection::Rejection;
+
+const MAX_ERROR_BODY: usize = 64 << 10;
+const MAX_DOCUMENT: usize = 64 << 20;
+const MAX_REASON_CHARS: usize = 1000;
+/// Shorter values, such as the placeholder keys that local servers are given, would blot out ordinary words.
+const MIN_SECRET: usize = 8;
+/// For questions that a server answers without running a model.
+pub(crate) const QUICK: Duration = Duration::from_secs(10);
+
+pub(crate) struct Link {
+    pub provider: Provider,
+    pub base: Url,
+    client: Client,
+    credentials: Credentials,
+}
+
+/// How one attempt went wrong.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// No reply began.
+    Unreachable(String),
+    Rejected(Box<Rejection>),
+    /// A reply began and did not end properly.
+    Broken(String),
+    /// Another attempt would end the same way.
+    Final(ModelError),
+}
+
+impl From<Rejection> for Failure {
+    fn from(rejection: Rejection) -> Self {
+        Self::Rejected(Box::new(rejection))
+    }
+}
+
+impl Link {
+    pub async fn new(clients: &Clients, provider: &Provider, env: &Env) -> Result<Self, ModelError> {
+        let base = Url::parse(&provider.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut base = base.ok_or_else(|| {
+            ModelError::other(format!(
+                "The base URL of {} is not an http:// or https:// address.",
+                provider.name
+            ))
+        })?;
+        if !provider.query_params.is_empty() {
+            base.query_pairs_mut().extend_pairs(&provider.query_params);
+        }
+        let mut credentials = Credentials::read(provider, env)?;
+        let in_query = base.query_pairs().filter(|(name, _)| names_a_secret(name));
+        let in_query: Vec<_> = in_query.map(|(_, value)| value.into_owned()).collect();
+        // The whole query goes first, while it is still in one piece.
+        credentials.secrets.splice(0..0, base.query().map(str::to_owned));
+        credentials.secrets.extend(in_query.into_iter().chain(base.password().map(str::to_owned)));
+        credentials.secrets.retain(|secret| secret.len() >= MIN_SECRET);
+        Ok(Self { provider: provider.clone(), client: clients.get(env, &base).await?, base, credentials })
+    }
+
+    /// The base URL, without anything that may be secret.
+    pub fn address(&self) -> String {
+        format!("{}{}", self.base.origin().ascii_serialization(), self.base.path().trim_end_matches('/'))
+    }
+
+    /// A request for `route` under the base URL.
+    pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.request_at(method, self.base.path().trim_end_matches('/'), route)
+    }
+
+    /// A request to a local server's own API, which lies beside `/v1`.
+    pub fn native(&self, method: Method, route: &str) -> RequestBuilder {
+        self.request_at(method, self.base.path().trim_end_matches('/').trim_end_matches("/v1"), route)
+    }
+
+    fn request_at(&self, method: Method, root: &str, route: &str) -> RequestBuilder {
+        let mut url = self.base.clone();
+        let (route, query) =
+            route.split_once('?').map_or((route, None), |(route, query)| (route, Some(query)));
+        url.set_path(&format!("{root}/{route}"));
+        if let Some((name, value)) = query.and_then(|query| query.split_once('=')) {
+            url.query_pairs_mut().append_pair(name, value);
+        }
+        self.client.request(method, url).headers(self.credentials.headers.clone())
+    }
+
+    /// Sends `request` and waits for the head of a successful reply.
+    pub async fn send(&self, request: RequestBuilder, patience: Duration) -> Result<Response, Failure> {
+        let response = tokio::time::timeout(patience, request.send())
+            .await
+            .map_err(|_| Failure::Unreachable(format!("no answer in {patience:?}")))?
+            .map_err(|error| Failure::Unreachable(root_cause(error)))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let headers = response.headers().clone();
+        let mut body = Vec::new();
+        // However the body ends, the status and what was read of it are the best account there is.
+        let _ = read_into(&mut body, response, MAX_ERROR_BODY, patience.min(QUICK)).await;
+        let mut rejection = Rejection::from_reply(status.as_u16(), &headers, &body);
+        if let Some(target) = headers.get(LOCATION).and_then(|target| target.to_str().ok()) {
+            let target = target.split('?').next().unwrap_or_default();
+            rejection.message =
+                format!("it redirects to {target}. If you trust that address, change base_url.");
+        } else if rejection.message.trim().is_empty() {
+            rejection.message = status.canonical_reason().unwrap_or("no reason given").to_owned();
+        }
+        Err(rejection.into())
+    }
+
+    /// Sends `request` and reads its reply as JSON.
+    pub async fn fetch(&self, request: RequestBuilder, patience: Duration) -> Result<Value, Failure> {
+        read_json(self.send(request, patience).await?, patience).await
+    }
+
+    /// The error for a request that is tried only once.
+    pub fn give_up(&self, failure: &Failure) -> ModelError {
+        let kind = match failure {
+            Failure::Rejected(rejection) => rejection.verdict(false),
+            _ => None,
+        };
+        self.error(kind.unwrap_or(ErrorKind::Other), failure)
+    }
+
+    pub fn error(&self, kind: ErrorKind, failure: &Failure) -> ModelError {
+        let name = &self.provider.name;
+        let (lead, reason, status) = match failure {
+            Failure::Final(error) => return error.clone(),
+            Failure::Unreachable(why) => (format!("Cannot reach {name} at {}", self.address()), why, None),
+            Failure::Broken(why) => (format!("The reply from {name} broke off"), why, None),
+            Failure::Rejected(rejection) => match rejection.status {
+                Some(code) => (format!("{name} answered {code}"), &rejection.message, Some(code)),
+                None => (format!("{name} failed"), &rejection.message, None),
+            },
+        };
+        let mut message = format!("{lead}: {}", self.presentable(reason));
+        if let Some(remedy) = self.remedy(kind, failure) {
+            message = format!("{message} {remedy}");
+        }
+        ModelError { kind, message, status }
+    }
+
+    fn remedy(&self, kind: ErrorKind, failure: &Failure) -> Option<String> {
+        let remedy = match (kind, failure, self.provider.kind) {
+            (ErrorKind::Unauthorized, ..) => &self.credentials.remedy,
+            (ErrorKind::Quota, Failure::Rejected(rejection), _) => {
+                return Some(format!("It resets in {} minutes.", rejection.wait?.as_secs().div_ceil(60)));
+            }
+            (_, Failure::Unreachable(_), ProviderKind::Ollama) => "Start it with `ollama serve`.",
+            (_, Failure::Unreachable(_), ProviderKind::LmStudio) => "Start it with `lms server start`.",
+            (_, Failure::Unreachable(_), ProviderKind::LlamaCpp) => {
+                "Start it with `llama-server -m MODEL.gguf`."
+            }
+            (_, Failure::Rejected(rejection), kind) if rejection.status == Some(404) => match kind {
+                ProviderKind::Ollama if rejection.message.contains("model") => "Get it with `ollama pull`.",
+                ProviderKind::Ollama => "Threadkeep needs Ollama 0.13.4 or later.",
+                ProviderKind::Unknown => {
+                    "Check model and base_url; a server with only Chat Completions needs wire_api = \"chat\"."
+                }
+                _ => return None,
+            },
+            _ => return None,
+        };
+        Some(remedy.to_owned())
+    }
+
+    /// A server's words as one sentence of bounded length, with no secret and nothing a terminal would obey.
+    pub fn presentable(&self, words: &str) -> String {
+        let secrets = self.credentials.secrets.iter();
+        let words = secrets.fold(words.to_owned(), |words, secret| words.replace(secret, "[hidden]"));
+        let words =
+            words.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+        let mut text: String =
+            words.flat_map(|word| word.chars().chain([' '])).take(MAX_REASON_CHARS).collect();
+        text.truncate(text.trim_end().len());
+        if !text.ends_with(['.', '!', '?']) {
+            text.push('.');
+        }
+        text
+    }
+}
+
+pub(crate) async fn read_json(response: Response, patience: Duration) -> Result<Value, Failure> {
+    let mut body = Vec::new();
+    read_into(&mut body, response, MAX_DOCUMENT, patience).await?;
+    serde_json::from_slice(&body).map_err(|_| not_an_api())
+}
+
+pub(crate) fn not_an_api() -> Failure {
+    Failure::Final(ModelError::other("The server's answer is not that of a model API. Check base_url."))
+}
+
+pub(crate) fn too_large(what: &str, limit: usize) -> Failure {
+    Failure::Final(ModelError::other(format!("The server sent {what} of more than {} MiB.", limit >> 20)))
+}
+
+async fn read_into(
+    body: &mut Vec<u8>,
+    mut response: Response,
+    limit: usize,
+    patience: Duration,
+) -> Result<(), Failure> {
+    let read = async {
+        while let Some(chunk) = response.chunk().await.map_err(|error| Failure::Broken(root_cause(error)))? {
+            body.extend_from_slice(&chunk);
+            if body.len() > limit {
+                return Err(too_large("a reply", limit));
+            }
+        }
+        Ok(())
+    };
+    tokio::time::timeout(patience, read)
+        .await
+        .map_err(|_| Failure::Broken(format!("no end in {patience:?}")))?
+}

@@ -1,0 +1,117 @@
+//! Ollama's own API, for what its OpenAI-style one does not say.
+//!
+//! Ollama answers input that is too long by dropping its oldest messages, with no sign of having done so.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role};
+
+use crate::body::{Request, chat_tools};
+use crate::link::{Failure, Link, QUICK};
+use crate::rope::Rope;
+use crate::transcript::{legal_name, object_or_wrapped};
+
+/// Ollama's smallest default, assumed when it will not tell.
+const DEFAULT_WINDOW: u64 = 4096;
+const MAX_CANDIDATES: usize = 32;
+/// More than any template adds of its own.
+const TEMPLATE_TOKENS: usize = 512;
+/// The oldest message of a trial prompt, and so the first to be dropped.
+const CANARY: &str = "threadkeep-canary-7f3a9c";
+
+pub(crate) fn same_model(a: &str, b: &str) -> bool {
+    a.trim_end_matches(":latest").eq_ignore_ascii_case(b.trim_end_matches(":latest"))
+}
+
+fn runs_remotely(model: &str) -> bool {
+    model.ends_with(":cloud") || model.ends_with("-cloud")
+}
+
+/// A local model that can call tools: a loaded one, else the newest.
+pub(crate) async fn choose_model(link: &Link, mut names: Vec<String>) -> Option<String> {
+    let loaded = loaded_models(link).await;
+    names.retain(|name| !runs_remotely(name));
+    names.sort_by_key(|name| !loaded.iter().any(|model| model["name"] == **name));
+    for name in names.into_iter().take(MAX_CANDIDATES) {
+        let shown = post(link, "api/show", object(&json!({ "model": name }))).await.unwrap_or_default();
+        if shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!("tools"))) {
+            return Some(name);
+        }
+    }
+    None
+}
+
+/// The window that our requests will get.
+pub(crate) async fn window(link: &Link, model: &str) -> Option<u64> {
+    if runs_remotely(model) {
+        return None;
+    }
+    // A request with no prompt loads the model. It is sent even if the model is loaded, because another
+    // client may have loaded it with a window that ours would replace. The turn reports any failure.
+    let _ = post(link, "api/generate", object(&json!({ "model": model, "stream": false }))).await;
+    let loaded = loaded_models(link).await;
+    let ours = loaded.iter().find(|entry| entry["name"].as_str().is_some_and(|name| same_model(name, model)));
+    Some(ours.and_then(|entry| entry["context_length"].as_u64()).unwrap_or(DEFAULT_WINDOW))
+}
+
+/// Whether Ollama would drop part of `request`. No estimate can tell, since a token may be one byte or
+/// ten, so Ollama is asked to render the prompt without running the model.
+pub(crate) async fn would_truncate(link: &Link, model: &str, window: u64, request: &Request<'_>) -> bool {
+    let mut body = Rope::default();
+    body.raw(r#"{"_debug_render_only":true,"stream":false,"options":{"num_predict":1}"#);
+    body.field("model", &model);
+    if !request.forbid_tools {
+        body.field("tools", &chat_tools(request.tools));
+    }
+    body.raw(r#","messages":["#);
+    body.json(&json!({ "role": "system", "content": request.instructions }));
+    body.raw(",");
+    body.json(&json!({ "role": "user", "content": CANARY }));
+    body.append(request.input.for_ollama());
+    body.raw("]}");
+    if (body.len() + TEMPLATE_TOKENS) as u64 <= window {
+        return false;
+    }
+    let reply = post(link, "api/chat", body).await.unwrap_or_default();
+    reply["_debug_info"]["rendered_template"].as_str().is_some_and(|prompt| !prompt.contains(CANARY))
+}
+
+/// `item` as a message of `/api/chat`, which takes about as many tokens as it will in the real request.
+pub(crate) fn trial_message(item: &PromptItem, images: Vec<&str>) -> Option<Value> {
+    let texts =
+        item.parts().iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
+    let content = texts.collect::<Vec<_>>().join("\n");
+    Some(match item {
+        PromptItem::Message { role: Role::Assistant, .. } => {
+            json!({ "role": "assistant", "content": content })
+        }
+        PromptItem::Message { .. } => json!({ "role": "user", "content": content, "images": images }),
+        PromptItem::Output { .. } => json!({ "role": "tool", "content": content, "images": images }),
+        PromptItem::Call { name, arguments, .. } => {
+            let arguments: Value = serde_json::from_str(&object_or_wrapped(arguments)).ok()?;
+            let call = json!({ "function": { "name": legal_name(name), "arguments": arguments } });
+            json!({ "role": "assistant", "tool_calls": [call] })
+        }
+        PromptItem::Opaque { kind: OpaqueKind::Reasoning, json, .. } => {
+            let item: Value = serde_json::from_str(json).ok()?;
+            let thinking = item["encrypted_content"].as_str().or(item["reasoning"].as_str())?;
+            json!({ "role": "assistant", "thinking": thinking })
+        }
+        PromptItem::Opaque { .. } => return None,
+    })
+}
+
+async fn loaded_models(link: &Link) -> Vec<Value> {
+    let json = link.fetch(link.native(Method::GET, "api/ps"), QUICK).await.unwrap_or_default();
+    json["models"].as_array().cloned().unwrap_or_default()
+}
+
+async fn post(link: &Link, route: &str, body: Rope) -> Result<Value, Failure> {
+    link.fetch(body.attach(link.native(Method::POST, route)), link.provider.stream_idle_timeout).await
+}
+
+fn object(json: &Value) -> Rope {
+    let mut body = Rope::default();
+    body.json(json);
+    body
+}

@@ -1,0 +1,113 @@
+//! The chunks of the Chat Completions API.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Text;
+use super::draft::{Draft, Field, Item, Kind, Progress};
+use crate::items::{self, string};
+use crate::link::Failure;
+use crate::rejection::Rejection;
+
+#[derive(Deserialize)]
+struct Chunk<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Option<Value>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    #[serde(borrow)]
+    delta: Option<Delta<'a>>,
+    /// In place of `delta`, from a server that does not stream.
+    #[serde(borrow)]
+    message: Option<Delta<'a>>,
+    finish_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Delta<'a> {
+    #[serde(borrow)]
+    content: Option<Text<'a>>,
+    #[serde(borrow)]
+    refusal: Option<Text<'a>>,
+    #[serde(borrow)]
+    reasoning_content: Option<Text<'a>>,
+    #[serde(borrow)]
+    reasoning: Option<Text<'a>>,
+    tool_calls: Option<Vec<Value>>,
+}
+
+pub(super) fn event(draft: &mut Draft, data: &[u8]) -> Result<(), Failure> {
+    let Ok(chunk) = serde_json::from_slice::<Chunk>(data) else {
+        if data == b"[DONE]" {
+            draft.progress = Progress::Ended;
+        }
+        draft.damaged |= data.starts_with(b"{");
+        return Ok(());
+    };
+    if let Some(error) = &chunk.error {
+        return Err(Rejection::from_json(error).into());
+    }
+    draft.usage = chunk.usage.as_ref().and_then(items::usage).or(draft.usage);
+    let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
+    if let Some(delta) = choice.delta.or(choice.message) {
+        absorb(draft, delta)?;
+    }
+    match choice.finish_reason.as_deref() {
+        None | Some("") => return Ok(()),
+        Some("error") => return Err(Rejection::from_json(&"it gave no reason".into()).into()),
+        Some("length" | "content_filter") => draft.cut_short = choice.finish_reason,
+        Some(_) => {}
+    }
+    draft.progress = Progress::Finished;
+    Ok(())
+}
+
+fn absorb(draft: &mut Draft, delta: Delta) -> Result<(), Failure> {
+    // A server that fills both fields puts the same text in each.
+    let thoughts = [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)];
+    if let Some((name, text)) = thoughts.into_iter().find_map(|(name, text)| Some((name, filled(text)?))) {
+        let slot = only(draft, Kind::Reasoning)?;
+        draft.items[slot].chat_field = Some(name);
+        draft.append(slot, Field::Thought(0), &text.0)?;
+    }
+    for text in [delta.content, delta.refusal].into_iter().filter_map(filled) {
+        let slot = only(draft, Kind::Message)?;
+        draft.append(slot, Field::Text, &text.0)?;
+    }
+    delta.tool_calls.iter().flatten().try_for_each(|fragment| call(draft, fragment))
+}
+
+fn filled(text: Option<Text>) -> Option<Text> {
+    text.filter(|text| !text.0.is_empty())
+}
+
+fn only(draft: &mut Draft, kind: Kind) -> Result<usize, Failure> {
+    let slot = draft.items.iter().position(|item| item.kind == kind);
+    slot.map_or_else(|| draft.open(Item { kind, ..Item::default() }), Ok)
+}
+
+/// `index` should tell calls apart, but some servers omit it or always send 0. A new id and name do too.
+fn call(draft: &mut Draft, fragment: &Value) -> Result<(), Failure> {
+    let (index, id) = (fragment["index"].as_u64(), string(&fragment["id"]));
+    let name = string(&fragment["function"]["name"]);
+    let at_index = |item: &Item| item.kind == Kind::Call && (index.is_none() || item.index == index);
+    let same_id = draft.items.iter().rposition(|item| at_index(item) && id.is_some() && item.id == id);
+    let latest = draft.items.iter().rposition(at_index).filter(|slot| {
+        let is_another =
+            name.is_some() && !draft.items[*slot].name.is_empty() && (id.is_some() || index.is_none());
+        !is_another
+    });
+    let slot = match same_id.or(latest) {
+        Some(slot) => slot,
+        None => draft.open(Item { kind: Kind::Call, id, index, ..Item::default() })?,
+    };
+    if let Some(name) = name {
+        draft.charge(name.len())?;
+        draft.items[slot].name = name;
+    }
+    draft.append(slot, Field::Arguments, &items::arguments(&fragment["function"]))
+}

@@ -1,0 +1,223 @@
+//! A reply while it arrives, in either API.
+
+use std::collections::HashSet;
+
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
+use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
+
+use crate::error::ModelError;
+use crate::items;
+use crate::link::{Failure, too_large};
+use crate::reply::{Detail, Output, Reply, StreamEvent};
+
+const MAX_REPLY: usize = 32 << 20;
+pub(super) const MAX_OUTPUTS: usize = 2048;
+const MAX_PARTS: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Draft {
+    /// Indexed by slot.
+    pub items: Vec<Item>,
+    /// Events not yet handed over, with neighbouring deltas merged.
+    pub events: Vec<StreamEvent>,
+    pub progress: Progress,
+    pub usage: Option<Usage>,
+    pub cut_short: Option<String>,
+    /// Whether an event was unreadable, so that what was put together from deltas may have a hole.
+    pub damaged: bool,
+    bytes: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Progress {
+    #[default]
+    Streaming,
+    /// The outputs are complete, and the usage may follow.
+    Finished,
+    Ended,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Kind {
+    #[default]
+    Message,
+    Call,
+    Reasoning,
+    Search,
+}
+
+/// Where a delta goes.
+#[derive(Clone, Copy)]
+pub(super) enum Field {
+    Text,
+    Arguments,
+    Summary(usize),
+    Thought(usize),
+}
+
+#[derive(Default)]
+pub(super) struct Item {
+    pub kind: Kind,
+    pub id: Option<String>,
+    pub call_id: Option<String>,
+    /// The server's number for it.
+    pub index: Option<u64>,
+    /// Its place in the reply.
+    pub rank: usize,
+    /// Whether the server has sent it whole.
+    pub done: bool,
+    pub name: String,
+    /// A message's text, or a call's arguments.
+    pub text: String,
+    pub phase: Option<String>,
+    pub summary: Vec<String>,
+    pub thoughts: Vec<String>,
+    /// An opaque item as the server sent it.
+    pub raw: Map<String, Value>,
+    /// The field in which a Chat Completions server sends reasoning, and expects it back.
+    pub chat_field: Option<&'static str>,
+}
+
+impl Field {
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Text => Kind::Message,
+            Self::Arguments => Kind::Call,
+            Self::Summary(_) | Self::Thought(_) => Kind::Reasoning,
+        }
+    }
+}
+
+impl Draft {
+    /// Adds an item and gives its slot.
+    pub fn open(&mut self, item: Item) -> Result<usize, Failure> {
+        let slot = self.items.len();
+        if slot == MAX_OUTPUTS {
+            let message = format!("The server sent a reply of more than {MAX_OUTPUTS} items.");
+            return Err(Failure::Final(ModelError::other(message)));
+        }
+        self.charge(item.id.as_ref().map_or(0, String::len))?;
+        if item.kind == Kind::Search {
+            self.events.push(StreamEvent::WebSearch { slot });
+        }
+        self.items.push(Item { rank: slot, ..item });
+        Ok(slot)
+    }
+
+    /// Counts `bytes` that the reply keeps.
+    pub fn charge(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.bytes += bytes;
+        if self.bytes > MAX_REPLY { Err(too_large("a reply", MAX_REPLY)) } else { Ok(()) }
+    }
+
+    pub fn append(&mut self, slot: usize, field: Field, text: &str) -> Result<(), Failure> {
+        self.charge(text.len())?;
+        let item = &mut self.items[slot];
+        let (target, index) = match field {
+            _ if text.is_empty() => return Ok(()),
+            Field::Text | Field::Arguments => (&mut item.text, 0),
+            Field::Summary(index) => part(&mut item.summary, index),
+            Field::Thought(index) => part(&mut item.thoughts, index),
+        };
+        target.push_str(text);
+        match (field, self.events.last_mut()) {
+            (Field::Arguments, _) => {}
+            (Field::Text, Some(StreamEvent::Text { slot: last, delta })) if *last == slot => {
+                delta.push_str(text)
+            }
+            (Field::Summary(_), Some(StreamEvent::ReasoningSummary { slot: last, index: at, delta }))
+            | (Field::Thought(_), Some(StreamEvent::ReasoningText { slot: last, index: at, delta }))
+                if (*last, *at) == (slot, index) =>
+            {
+                delta.push_str(text);
+            }
+            (Field::Text, _) => self.events.push(StreamEvent::Text { slot, delta: text.into() }),
+            (Field::Summary(_), _) => {
+                self.events.push(StreamEvent::ReasoningSummary { slot, index, delta: text.into() });
+            }
+            (Field::Thought(_), _) => {
+                self.events.push(StreamEvent::ReasoningText { slot, index, delta: text.into() });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, provider: &str) -> Result<Reply, Failure> {
+        if self.progress == Progress::Streaming {
+            return Err(Failure::Broken("the stream ended early".into()));
+        }
+        if self.damaged && (self.items.is_empty() || self.items.iter().any(|item| !item.done)) {
+            return Err(Failure::Broken("an event was not valid JSON".into()));
+        }
+        let mut items: Vec<_> = self.items.into_iter().enumerate().collect();
+        items.sort_by_key(|(_, item)| item.rank);
+        if self.cut_short.is_some() {
+            // Cut before its first byte, a call would pass for one that takes no arguments.
+            items
+                .retain(|(_, i)| i.kind != Kind::Call || serde_json::from_str::<IgnoredAny>(&i.text).is_ok());
+        }
+        let mut call_ids = HashSet::new();
+        let outputs = items.into_iter().filter_map(|(slot, item)| item.output(slot, provider, &mut call_ids));
+        Ok(Reply { outputs: outputs.collect(), usage: self.usage, cut_short: self.cut_short })
+    }
+}
+
+impl Item {
+    fn output(mut self, slot: usize, provider: &str, call_ids: &mut HashSet<String>) -> Option<Output> {
+        let opaque = |kind, json: Value| PromptItem::Opaque {
+            kind,
+            provider: provider.to_owned(),
+            json: json.to_string(),
+        };
+        let (item, detail) = match self.kind {
+            Kind::Message if self.text.is_empty() => return None,
+            Kind::Message => {
+                let parts = vec![Part::Text(self.text)];
+                (PromptItem::Message { role: Role::Assistant, parts, phase: self.phase }, None)
+            }
+            Kind::Call => {
+                let given = self.call_id.or(self.id).filter(|id| call_ids.insert(id.clone()));
+                let call_id = given.unwrap_or_else(|| format!("call_{}", uuid::Uuid::now_v7().simple()));
+                (PromptItem::Call { call_id, name: self.name, arguments: self.text }, None)
+            }
+            Kind::Reasoning => {
+                let json = self.reasoning_json();
+                let detail = Detail::Reasoning { summary: self.summary, content: self.thoughts };
+                (opaque(OpaqueKind::Reasoning, json), Some(detail))
+            }
+            Kind::Search => {
+                let json = self.raw.into();
+                let detail = items::search_detail(&json);
+                (opaque(OpaqueKind::WebSearch, json), Some(detail))
+            }
+        };
+        Some(Output { slot, item, detail })
+    }
+
+    fn reasoning_json(&mut self) -> Value {
+        if let Some(field) = self.chat_field {
+            return json!({ field: self.thoughts.concat() });
+        }
+        let parts =
+            |kind: &str, texts: &[String]| texts.iter().map(|t| json!({ "type": kind, "text": t })).collect();
+        let mut json = std::mem::take(&mut self.raw);
+        // As input, OpenAI refuses a `status`, and requires a `summary` even if it is empty.
+        json.retain(|key, value| key != "status" && key != "content" && !value.is_null());
+        json.insert("type".into(), "reasoning".into());
+        json.insert("summary".into(), parts("summary_text", &self.summary));
+        if !self.thoughts.is_empty() {
+            json.insert("content".into(), parts("reasoning_text", &self.thoughts));
+        }
+        json.into()
+    }
+}
+
+/// The part that the server calls `index`, and our index for it: ours have no gaps.
+fn part(parts: &mut Vec<String>, index: usize) -> (&mut String, usize) {
+    let index = index.min(parts.len()).min(MAX_PARTS);
+    if index == parts.len() {
+        parts.push(String::new());
+    }
+    (&mut parts[index], index)
+}

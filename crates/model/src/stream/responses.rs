@@ -1,0 +1,262 @@
+//! The events of the Responses API.
+//!
+//! Servers leave out opening events, closing events, ids or indexes, and some change an item's id between
+//! events. So an event goes to the open item that it fits best, and the last event only fills gaps.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Text;
+use super::draft::{Draft, Field, Item, Kind, MAX_OUTPUTS, Progress};
+use crate::items::{self, string, texts};
+use crate::link::{Failure, not_an_api};
+use crate::rejection::Rejection;
+
+/// All that is needed of a delta, which nearly every event is.
+#[derive(Deserialize)]
+struct Head<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Option<Text<'a>>,
+    #[serde(borrow)]
+    delta: Option<Text<'a>>,
+    #[serde(borrow)]
+    item_id: Option<Text<'a>>,
+    output_index: Option<u64>,
+    summary_index: Option<usize>,
+    content_index: Option<usize>,
+}
+
+/// What an event says of the item that it is about.
+#[derive(Clone, Copy)]
+struct Key<'a> {
+    kind: Kind,
+    id: Option<&'a str>,
+    call_id: Option<&'a str>,
+    index: Option<u64>,
+}
+
+pub(super) fn event(draft: &mut Draft, name: &[u8], data: &[u8]) -> Result<(), Failure> {
+    if let Ok(head) = serde_json::from_slice::<Head>(data)
+        && let Some(Text(delta)) = &head.delta
+        && let Some(field) = field(head.kind.as_ref().map_or(name, |kind| kind.0.as_bytes()), &head)
+    {
+        let id = head.item_id.as_ref().map(|id| &*id.0).filter(|id| !id.is_empty());
+        let slot = locate(draft, Key { kind: field.kind(), id, call_id: None, index: head.output_index })?;
+        return draft.append(slot, field, delta);
+    }
+    let Ok(event) = serde_json::from_slice::<Value>(data) else {
+        if data == b"[DONE]" && !draft.items.is_empty() {
+            draft.progress = Progress::Ended;
+        } else if name == b"error" {
+            return Err(Rejection::from_json(&String::from_utf8_lossy(data).into()).into());
+        }
+        draft.damaged |= data.starts_with(b"{");
+        return Ok(());
+    };
+    let index = event["output_index"].as_u64();
+    match event["type"].as_str().map_or(name, str::as_bytes) {
+        b"response.output_item.added" => added(draft, &event["item"], index),
+        b"response.output_item.done" => done(draft, &event["item"], index),
+        b"response.output_text.done" => whole_text(draft, Kind::Message, &event, "text"),
+        b"response.function_call_arguments.done" => whole_text(draft, Kind::Call, &event, "arguments"),
+        b"response.completed" | b"response.done" => conclude(draft, &event["response"], "completed"),
+        b"response.incomplete" => conclude(draft, &event["response"], "incomplete"),
+        b"response.failed" => conclude(draft, &event["response"], "failed"),
+        b"error" | b"response.error" => Err(Rejection::from_json(&event).into()),
+        b"" if !event["error"].is_null() => Err(Rejection::from_json(&event).into()),
+        _ => Ok(()),
+    }
+}
+
+/// Takes the final `response` object. `implied` is the status that its event stands for, if it came in one.
+pub(super) fn conclude(draft: &mut Draft, response: &Value, implied: &str) -> Result<(), Failure> {
+    let is = |status| implied == status || response["status"] == status;
+    if !response["error"].is_null() {
+        return Err(Rejection::from_json(response).into());
+    } else if is("failed") || is("cancelled") {
+        return Err(Rejection::from_json(&"it gave no reason".into()).into());
+    } else if implied.is_empty() && response.get("output").is_none() {
+        return Err(not_an_api());
+    } else if is("incomplete") {
+        let reason = string(&response["incomplete_details"]["reason"]);
+        draft.cut_short = Some(reason.unwrap_or_else(|| "the server gave no reason".into()));
+    }
+    reconcile(draft, response["output"].as_array().map_or(&[], Vec::as_slice))?;
+    draft.usage = items::usage(&response["usage"]);
+    draft.progress = Progress::Ended;
+    Ok(())
+}
+
+fn field(kind: &[u8], head: &Head) -> Option<Field> {
+    Some(match kind {
+        b"response.output_text.delta" | b"response.refusal.delta" => Field::Text,
+        b"response.function_call_arguments.delta" => Field::Arguments,
+        b"response.reasoning_summary_text.delta" => Field::Summary(head.summary_index.unwrap_or(0)),
+        b"response.reasoning_text.delta" | b"response.reasoning.delta" => {
+            Field::Thought(head.content_index.unwrap_or(0))
+        }
+        _ => return None,
+    })
+}
+
+fn added(draft: &mut Draft, json: &Value, index: Option<u64>) -> Result<(), Failure> {
+    let Some(key) = Key::of(json, index) else { return Ok(()) };
+    let slot = draft.open(key.item())?;
+    absorb(draft, slot, json, false)
+}
+
+fn done(draft: &mut Draft, json: &Value, index: Option<u64>) -> Result<(), Failure> {
+    let Some(key) = Key::of(json, index) else { return Ok(()) };
+    let named = |item: &Item| key.names(item);
+    let is_repeat = draft.items.iter().any(|item| item.done && named(item) && says_the_same(item, json))
+        && !draft.items.iter().any(|item| !item.done && named(item));
+    if is_repeat {
+        return Ok(());
+    }
+    let slot = locate(draft, key)?;
+    absorb(draft, slot, json, true)
+}
+
+/// The end of one part. It matters only from a server that sends no deltas and no whole items.
+fn whole_text(draft: &mut Draft, kind: Kind, event: &Value, field: &str) -> Result<(), Failure> {
+    let key =
+        Key { kind, id: event["item_id"].as_str(), call_id: None, index: event["output_index"].as_u64() };
+    if let (Some(slot), Some(text)) = (find_open(draft, key), event[field].as_str())
+        && draft.items[slot].text.is_empty()
+    {
+        draft.charge(text.len())?;
+        draft.items[slot].text = text.to_owned();
+    }
+    Ok(())
+}
+
+/// Adds what only the final list has. A call that was streamed must not be added again, whatever its id now.
+fn reconcile(draft: &mut Draft, output: &[Value]) -> Result<(), Failure> {
+    let listed = output.iter().filter_map(|json| Some((Key::of(json, None)?, json)));
+    let listed: Vec<_> = listed.take(MAX_OUTPUTS + 1).collect();
+    let mut slots = vec![None; listed.len()];
+    let mut claimed = vec![false; draft.items.len()];
+    let tests: [fn(Key, &Value, &Item) -> bool; 3] = [
+        |key, _, item| key.names(item),
+        |_, json, item| says_the_same(item, json),
+        |key, _, item| key.kind != Kind::Call || !item.done,
+    ];
+    for test in tests {
+        for (&(key, json), slot) in listed.iter().zip(&mut slots).filter(|(_, slot)| slot.is_none()) {
+            let mut items = draft.items.iter().zip(&claimed);
+            *slot =
+                items.position(|(item, claimed)| !claimed && item.kind == key.kind && test(key, json, item));
+            if let Some(slot) = *slot {
+                claimed[slot] = true;
+            }
+        }
+    }
+    let lists_everything = claimed.iter().all(|claimed| *claimed);
+    for (rank, ((key, json), slot)) in listed.into_iter().zip(slots).enumerate() {
+        let slot = slot.map_or_else(|| draft.open(key.item()), Ok)?;
+        let item = &draft.items[slot];
+        let lacks_seal =
+            item.kind == Kind::Reasoning && item.raw.get("encrypted_content").and_then(string).is_none();
+        if !item.done || lacks_seal {
+            absorb(draft, slot, json, true)?;
+        }
+        if lists_everything {
+            draft.items[slot].rank = rank;
+        }
+    }
+    Ok(())
+}
+
+fn says_the_same(item: &Item, json: &Value) -> bool {
+    let parsed =
+        |arguments: &str| serde_json::from_str::<Value>(arguments).unwrap_or_else(|_| arguments.into());
+    match item.kind {
+        Kind::Call => json["name"] == item.name && parsed(&items::arguments(json)) == parsed(&item.text),
+        Kind::Message => texts(&json["content"]).concat() == item.text,
+        Kind::Reasoning | Kind::Search => json.as_object() == Some(&item.raw),
+    }
+}
+
+/// Copies what `json` says into an item. Its texts count only once it is `done`, as deltas repeat them.
+fn absorb(draft: &mut Draft, slot: usize, json: &Value, done: bool) -> Result<(), Failure> {
+    draft.charge(json.to_string().len())?;
+    let item = &mut draft.items[slot];
+    item.done = done;
+    item.call_id = string(&json["call_id"]).or(item.call_id.take());
+    item.phase = string(&json["phase"]).or(item.phase.take());
+    if let Some(name) = string(&json["name"]) {
+        item.name = name;
+    }
+    if matches!(item.kind, Kind::Reasoning | Kind::Search) {
+        item.raw = json.as_object().cloned().unwrap_or_default();
+    }
+    match item.kind {
+        _ if !done => {}
+        Kind::Message => replace_unless_empty(&mut item.text, texts(&json["content"]).concat()),
+        Kind::Call => replace_unless_empty(&mut item.text, items::arguments(json)),
+        Kind::Reasoning => {
+            replace_unless_empty(&mut item.summary, texts(&json["summary"]));
+            replace_unless_empty(&mut item.thoughts, texts(&json["content"]));
+        }
+        Kind::Search => {}
+    }
+    Ok(())
+}
+
+fn replace_unless_empty<T: Default + PartialEq>(streamed: &mut T, whole: T) {
+    if whole != T::default() {
+        *streamed = whole;
+    }
+}
+
+fn locate(draft: &mut Draft, key: Key) -> Result<usize, Failure> {
+    find_open(draft, key).map_or_else(|| draft.open(key.item()), Ok)
+}
+
+fn find_open(draft: &Draft, key: Key) -> Option<usize> {
+    let last = |test: &dyn Fn(&Item) -> bool| {
+        draft.items.iter().rposition(|item| !item.done && item.kind == key.kind && test(item))
+    };
+    let same_index = |item: &Item| key.index.is_some() && key.index == item.index;
+    let other_call = |item: &Item| differ(key.call_id, item.call_id.as_deref());
+    last(&|item| key.names(item) && !differ(key.index, item.index))
+        .or_else(|| last(&|item| key.names(item)))
+        .or_else(|| last(&|item| same_index(item) && !other_call(item)))
+        .or_else(|| {
+            last(&|item| {
+                !differ(key.id, item.id.as_deref()) && !differ(key.index, item.index) && !other_call(item)
+            })
+        })
+}
+
+fn differ<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
+    a.zip(b).is_some_and(|(a, b)| a != b)
+}
+
+impl<'a> Key<'a> {
+    /// `None` for an item of an unknown type.
+    fn of(item: &'a Value, index: Option<u64>) -> Option<Self> {
+        let kind = match item["type"].as_str()? {
+            "message" => Kind::Message,
+            "function_call" | "custom_tool_call" => Kind::Call,
+            "reasoning" => Kind::Reasoning,
+            "web_search_call" => Kind::Search,
+            _ => return None,
+        };
+        let text = |name| item[name].as_str().filter(|text| !text.is_empty());
+        Some(Self { kind, id: text("id"), call_id: text("call_id"), index })
+    }
+
+    fn item(self) -> Item {
+        Item { kind: self.kind, id: self.id.map(str::to_owned), index: self.index, ..Item::default() }
+    }
+
+    /// Whether the ids say that this is `item`. llama.cpp's calls have no id, and its deltas give the call id.
+    fn names(self, item: &Item) -> bool {
+        let (ours, theirs) = (self.id.or(self.call_id), item.id.as_deref().or(item.call_id.as_deref()));
+        let same_call = self.call_id.is_some() && self.call_id == item.call_id.as_deref();
+        self.kind == item.kind
+            && !differ(self.call_id, item.call_id.as_deref())
+            && (ours.is_some() && ours == theirs || same_call && !differ(self.id, item.id.as_deref()))
+    }
+}
