@@ -1,9 +1,44 @@
 //! Threadkeep's settings, project instructions and skills.
+//!
+//! Nothing is cached: everything here is read again at the start of each turn, and is cheap enough to be.
 
+mod command_env;
+mod describe;
+mod edit;
 mod env;
+pub mod instructions;
+mod keys;
+mod layers;
+mod load;
+mod mcp;
 mod models;
 mod provider;
+mod restrictions;
+mod settings;
+pub mod skills;
+#[cfg(test)]
+mod testing;
+mod text;
 
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+pub use command_env::{EnvFilter, Inherit, ShellEnvironmentPolicy};
+pub use describe::Setting;
+pub use edit::{EditError, edit};
 pub use env::Env;
+pub use layers::Origin;
+pub use load::Sources;
+pub use mcp::{McpLaunch, McpServer};
 pub use models::{ModelInfo, ModelTable, Price};
 pub use provider::{Provider, ProviderKind, WireApi};
+pub use settings::{Checkpoints, Config, Daemon, SandboxPaths, SandboxWorkspaceWrite, Tools, WebSearch};
+
+/// Opens a file that a repository controls, and refuses one that the sandbox hides.
+pub type Open<'a> = &'a dyn Fn(&Path) -> io::Result<File>;
+
+/// Why the settings cannot be used, with the place and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);

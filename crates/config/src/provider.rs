@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::Env;
+use crate::layers::{Layer, place_in};
+use crate::{ConfigError, Env};
+
+const OPENAI_URL: &str = "https://api.openai.com/v1";
+const MAX_RETRIES: u32 = 100;
 
 /// Whose server it is, which decides the dialect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -82,7 +87,7 @@ impl Provider {
         };
         let (name, kind, url) = match id {
             "openai" => {
-                let url = env.get("OPENAI_BASE_URL").unwrap_or("https://api.openai.com/v1");
+                let url = env.get("OPENAI_BASE_URL").unwrap_or(OPENAI_URL);
                 ("OpenAI", ProviderKind::OpenAi, url.to_owned())
             }
             "chatgpt" => ("ChatGPT", ProviderKind::ChatGpt, "https://chatgpt.com/backend-api/codex".into()),
@@ -115,5 +120,116 @@ impl Provider {
 impl fmt::Debug for Provider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Provider").field("id", &self.id).field("kind", &self.kind).finish_non_exhaustive()
+    }
+}
+
+/// The settings that define providers.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ProviderSettings {
+    openai_base_url: Option<String>,
+    chatgpt_base_url: Option<String>,
+    model_providers: BTreeMap<String, Entry>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    name: Option<String>,
+    kind: Option<ProviderKind>,
+    base_url: Option<String>,
+    wire_api: Option<WireApi>,
+    env_key: Option<String>,
+    requires_openai_auth: bool,
+    experimental_bearer_token: Option<String>,
+    http_headers: BTreeMap<String, String>,
+    env_http_headers: BTreeMap<String, String>,
+    query_params: BTreeMap<String, String>,
+    request_max_retries: Option<u32>,
+    stream_max_retries: Option<u32>,
+    stream_idle_timeout_ms: Option<NonZeroU64>,
+    web_search: Option<bool>,
+}
+
+impl ProviderSettings {
+    pub fn resolve(mut self, env: &Env, layers: &[Layer]) -> Result<BTreeMap<String, Provider>, ConfigError> {
+        let chatgpt = self.chatgpt_base_url.map(|url| format!("{}/codex", url.trim_end_matches('/')));
+        for (id, url) in [("openai", self.openai_base_url), ("chatgpt", chatgpt)] {
+            if let Some(url) = url.filter(|url| !url.is_empty()) {
+                self.model_providers.entry(id.to_owned()).or_default().base_url.get_or_insert(url);
+            }
+        }
+        let built_in = Provider::BUILT_IN.iter().filter_map(|id| Provider::built_in(id, env));
+        let mut providers: BTreeMap<_, _> =
+            built_in.map(|provider| (provider.id.clone(), provider)).collect();
+        for (id, entry) in self.model_providers {
+            let refuse = |why| {
+                ConfigError(format!("{}: provider `{id}` {why}", place_in(layers, &["model_providers", &id])))
+            };
+            if entry.base_url.as_deref().is_some_and(|url| !is_http(url)) {
+                return Err(refuse("needs a base_url that starts with http:// or https://"));
+            }
+            let base = match (providers.remove(&id), &entry.base_url) {
+                (Some(built_in), _) => built_in,
+                (None, Some(url)) => Provider::new(&id, entry.kind.unwrap_or_else(|| kind_at(url)), url),
+                // Codex has this provider built in. Its entry matters only if it is chosen.
+                (None, None) if id.starts_with("amazon-bedrock") => continue,
+                (None, None) if entry.requires_openai_auth => {
+                    Provider::new(&id, ProviderKind::OpenAi, OPENAI_URL)
+                }
+                (None, None) => return Err(refuse("needs a base_url, such as \"https://example.com/v1\"")),
+            };
+            providers.insert(id, entry.over(base));
+        }
+        Ok(providers)
+    }
+}
+
+impl Entry {
+    fn over(self, base: Provider) -> Provider {
+        let openai_key = self.requires_openai_auth.then(|| "OPENAI_API_KEY".to_owned());
+        let idle = self.stream_idle_timeout_ms.map(|ms| Duration::from_millis(ms.get()));
+        Provider {
+            id: base.id,
+            name: self.name.unwrap_or(base.name),
+            kind: self.kind.unwrap_or(base.kind),
+            base_url: self.base_url.map_or(base.base_url, |url| url.trim().trim_end_matches('/').to_owned()),
+            wire_api: self.wire_api.unwrap_or(base.wire_api),
+            env_key: self.env_key.or(base.env_key).or(openai_key),
+            bearer_token: self.experimental_bearer_token,
+            http_headers: self.http_headers,
+            env_http_headers: base.env_http_headers.into_iter().chain(self.env_http_headers).collect(),
+            query_params: self.query_params,
+            request_max_retries: self
+                .request_max_retries
+                .unwrap_or(base.request_max_retries)
+                .min(MAX_RETRIES),
+            stream_max_retries: self.stream_max_retries.unwrap_or(base.stream_max_retries).min(MAX_RETRIES),
+            stream_idle_timeout: idle.unwrap_or(base.stream_idle_timeout),
+            web_search: self.web_search.unwrap_or(base.web_search),
+        }
+    }
+}
+
+pub(crate) fn is_http(url: &str) -> bool {
+    url.trim()
+        .split_once("://")
+        .is_some_and(|(scheme, _)| matches!(&*scheme.to_lowercase(), "http" | "https"))
+}
+
+/// The `user:password@host:port` part of a URL.
+pub(crate) fn authority(url: &str) -> Option<&str> {
+    url.split_once("://")?.1.split(['/', '?', '#']).next()
+}
+
+/// Whose server usually answers at `url`.
+fn kind_at(url: &str) -> ProviderKind {
+    let host = authority(url).unwrap_or_default().to_lowercase();
+    match host {
+        _ if host == "api.openai.com" || host.ends_with(".api.openai.com") => ProviderKind::OpenAi,
+        _ if host.contains(".azure.") || host.contains(".azure-api.") => ProviderKind::Azure,
+        _ if host.ends_with(":11434") => ProviderKind::Ollama,
+        _ if host.ends_with(":1234") => ProviderKind::LmStudio,
+        _ => ProviderKind::Unknown,
     }
 }

@@ -1,0 +1,76 @@
+use super::*;
+use crate::testing::{World, open, saved_on_windows};
+
+fn loaded(world: &World, settings: &str, cwd: &str) -> Instructions {
+    load(&world.load(settings).unwrap(), &world.path(cwd), &open)
+}
+
+fn sources(world: &World, settings: &str, cwd: &str) -> Vec<String> {
+    loaded(world, settings, cwd).sources.iter().map(|path| world.tidy(path.display())).collect()
+}
+
+#[test]
+fn files_run_from_general_to_specific() {
+    let world = World::new();
+    assert_eq!(loaded(&world, "", "work"), Instructions::default());
+    let used = ["home/AGENTS.md", "work/agents.md", "work/a/AGENTS.override.md", "work/a/b/TEAM.md"];
+    let unused = ["user/.codex/AGENTS.md", "AGENTS.md", "work/a/AGENTS.md", "work/other/AGENTS.md"];
+    for path in used.iter().chain(&unused) {
+        world.write(path, "rule");
+    }
+    world.write("work/AGENTS.override.md", " \n");
+    assert_eq!(sources(&world, "project_doc_fallback_filenames = ['TEAM.md']", "work/a/b"), used);
+    assert_eq!(sources(&world, "project_root_markers = []", "work/a"), [used[0], used[2]]);
+    assert_eq!(sources(&world, "project_doc_max_bytes = 0", "work/a"), [used[0]]);
+}
+
+#[test]
+fn codexs_file_serves_where_ours_is_missing() {
+    let world = World::new();
+    world.write("user/.codex/AGENTS.md", "rule");
+    assert_eq!(sources(&world, "", "work"), ["user/.codex/AGENTS.md"]);
+}
+
+#[test]
+fn a_file_saved_on_windows_or_linked_reads_like_a_clean_one() {
+    let world = World::new();
+    world.link("work/AGENTS.md", "work/CLAUDE.md");
+    for saved in saved_on_windows("é\n</agents_md>\n") {
+        world.write("work/CLAUDE.md", saved);
+        let expected =
+            format!("{PREAMBLE}\n\n<agents_md path=\"work/AGENTS.md\">\né\n&lt;/agents_md>\n</agents_md>");
+        assert_eq!(world.tidy(loaded(&world, "", "work").text.unwrap()), expected);
+    }
+}
+
+#[test]
+fn what_cannot_be_read_is_skipped_with_its_reason() {
+    let world = World::new();
+    world.write("user/.ssh/id", "SECRET");
+    world.link("work/AGENTS.override.md", "user/.ssh/id");
+    world.write("work/AGENTS.md/file", "");
+    let loaded = loaded(&world, "", "work");
+    assert_eq!(loaded.text, None);
+    assert_eq!(
+        world.tidy(loaded.warnings.join("\n")),
+        "work/AGENTS.override.md was skipped: hidden\nwork/AGENTS.md was skipped: it is not a regular file"
+    );
+}
+
+#[test]
+fn the_most_general_file_is_cut_first() {
+    let world = World::new();
+    world.write("home/AGENTS.md", "the user's own file is not counted");
+    world.write("work/AGENTS.md", "ROOT");
+    world.write("work/a/AGENTS.md", "éé\néééé\n");
+    world.write("work/a/b/AGENTS.md", "NEAREST");
+    let loaded = loaded(&world, "project_doc_max_bytes = 15", "work/a/b");
+    let text = loaded.text.unwrap();
+    assert!(
+        text.contains("counted\n<") && text.contains(">\néé\n[Cut") && text.contains("NEAREST\n<"),
+        "{text}"
+    );
+    assert!(!text.contains("ROOT"));
+    assert_eq!(loaded.warnings.len(), 2);
+    assert!(world.tidy(&loaded.warnings[0]).starts_with("work/a/AGENTS.md was cut to its first 4 bytes"));
+}

@@ -1,0 +1,148 @@
+//! Which keys exist, so that a misspelt one can be named.
+
+use serde_json::Value;
+
+use crate::layers::{Layer, Origin, Table, join_key};
+
+const MAX_WARNINGS: usize = 20;
+
+/// The keys of one table, separated by spaces: those we act on, and Codex's that do not concern us.
+struct Known {
+    ours: &'static str,
+    foreign: &'static str,
+}
+
+const TOP: Known = Known {
+    ours: "approval_policy approvals_reviewer approved_commands chatgpt_base_url checkpoints daemon \
+        default_permissions developer_instructions features instructions mcp_optional_startup_grace_ms \
+        mcp_servers model model_auto_compact_token_limit model_context_window model_instructions_file \
+        model_provider model_providers model_reasoning_effort model_reasoning_summary models \
+        openai_base_url oss_provider profile profiles project_doc_fallback_filenames project_doc_max_bytes \
+        project_root_markers projects repeated_failure_limit review_model sandbox_mode sandbox_paths \
+        sandbox_workspace_write shell_environment_policy skills tool_output_token_limit tools \
+        turn_token_budget waived_restrictions web_search",
+    foreign: "agents allow_login_shell allow_symlinked_codex_home analytics apps apps_mcp_product_sku audio \
+        auto_review background_terminal_max_timeout browser_use check_for_update_on_startup \
+        cli_auth_credentials_store cloud code_mode compact_prompt computer_use daybreak desktop \
+        disable_paste_burst disable_response_storage feedback file_opener forced_chatgpt_workspace_id \
+        forced_login_method ghost_snapshot goals hide_agent_reasoning history hooks \
+        include_apps_instructions include_collaboration_mode_instructions include_environment_context \
+        include_environment_context_time include_permissions_instructions js_repl_node_module_dirs \
+        js_repl_node_path log_dir marketplaces mcp_enterprise_managed_auth mcp_oauth_callback_port \
+        mcp_oauth_callback_url mcp_oauth_credentials_store memories model_auto_compact_token_limit_scope \
+        model_catalog_json model_post_turn_compact_threshold_percent model_supports_reasoning_summaries \
+        model_verbosity notice notify orchestrator otel permissions personality plan_mode_reasoning_effort \
+        plugins preferred_auth_method realtime responses responses_api_metadata rollout_trace service_tier \
+        show_raw_agent_reasoning sqlite_home suppress_unstable_features_warning thread_unload_delay_secs \
+        tool_suggest tui windows",
+};
+
+/// Keys that end up in the wrong table when somebody adds them at the end of the file.
+const OFTEN_MISPLACED: [&str; 4] = ["approval_policy", "model", "model_provider", "sandbox_mode"];
+
+/// `None` for a table whose keys are the user's own names, or Codex's business.
+fn known(path: &[&str]) -> Option<Known> {
+    let (ours, foreign) = match path {
+        [] => return Some(TOP),
+        ["profiles", _, rest @ ..] => return known(rest),
+        ["checkpoints"] => ("budget_bytes enabled max_file_bytes", ""),
+        ["daemon"] => ("client_backlog_bytes idle_exit_secs thread_idle_secs", ""),
+        ["mcp_servers", _] => (
+            "args bearer_token bearer_token_env_var command cwd default_tools_approval_mode disabled_tools \
+             enabled enabled_tools env env_http_headers env_vars environment_id http_headers required shared \
+             startup_timeout_ms startup_timeout_sec tool_timeout_sec tools url",
+            "auth http_headers_helper http_headers_helper_env_vars name oauth oauth_resource omit_tools_from \
+             scopes startup_readiness supports_parallel_tool_calls tool_input_schema_max_bytes type",
+        ),
+        ["mcp_servers", _, "tools", _] => ("approval_mode enabled", "output_token_limit"),
+        ["model_providers", _] => (
+            "base_url env_http_headers env_key experimental_bearer_token http_headers kind name query_params \
+             request_max_retries requires_openai_auth stream_idle_timeout_ms stream_max_retries web_search \
+             wire_api",
+            "auth aws capabilities credential_file env_key_instructions gateway_oauth location \
+             model_catalog_url project_id supports_standalone_web_search supports_websockets \
+             websocket_connect_timeout_ms",
+        ),
+        ["models", _] => ("context_window images instructions price reasoning", ""),
+        ["projects", _] => ("trust_level", ""),
+        ["sandbox_paths"] => ("hide reveal", ""),
+        ["sandbox_workspace_write"] => {
+            ("exclude_slash_tmp exclude_tmpdir_env_var network_access writable_roots", "")
+        }
+        ["shell_environment_policy"] => {
+            ("exclude filters ignore_default_excludes include_only inherit keep set", "")
+        }
+        ["skills"] => ("config include_instructions", "bundled max_context_tokens"),
+        ["tools"] => ("update_plan view_image web_search", ""),
+        _ => return None,
+    };
+    Some(Known { ours, foreign })
+}
+
+/// Whether we act on this top-level key.
+pub(crate) fn is_ours(key: &str) -> bool {
+    lists(TOP.ours, key)
+}
+
+fn lists(names: &str, key: &str) -> bool {
+    names.split(' ').any(|name| name == key)
+}
+
+/// A warning for each key of `layer` that has no effect and was probably meant to have one.
+pub(crate) fn check(layer: &Layer) -> Vec<String> {
+    // A newer Codex, or one of its clients, may have keys that we have not heard of.
+    let strict = matches!(layer.origin, Origin::User(_) | Origin::Flags);
+    let mut found = Vec::new();
+    visit(&layer.values, &mut Vec::new(), strict, &mut found);
+    if found.is_empty() {
+        return Vec::new();
+    }
+    let place = layer.places();
+    let warn = |(path, hint): (Vec<&str>, String)| {
+        format!("{}: `{}` is not a setting and has no effect{hint}", place(&path), join_key(&path))
+    };
+    found.into_iter().map(warn).collect()
+}
+
+fn visit<'a>(
+    table: &'a Table,
+    path: &mut Vec<&'a str>,
+    strict: bool,
+    found: &mut Vec<(Vec<&'a str>, String)>,
+) {
+    let known = known(path);
+    for (key, value) in table {
+        if found.len() == MAX_WARNINGS {
+            return;
+        }
+        let hint = match &known {
+            Some(known) if lists(known.ours, key) || lists(known.foreign, key) => None,
+            Some(_) if key.starts_with("experimental_") => None,
+            Some(known) => hint(known, key, path).or_else(|| strict.then(String::new)),
+            None if path.len() == 1 && value.is_string() && OFTEN_MISPLACED.contains(&key.as_str()) => {
+                Some(MOVE_UP.to_owned())
+            }
+            None => None,
+        };
+        path.push(key);
+        match (hint, value) {
+            (Some(hint), _) => found.push((path.clone(), hint)),
+            (None, Value::Object(table)) => visit(table, path, strict, found),
+            (None, _) => {}
+        }
+        path.pop();
+    }
+}
+
+const MOVE_UP: &str = "; move it above the first [table]";
+
+fn hint(known: &Known, key: &str, path: &[&str]) -> Option<String> {
+    if !path.is_empty() && is_ours(key) {
+        return Some(MOVE_UP.to_owned());
+    }
+    let key = key.to_lowercase().replace('-', "_");
+    let near = |name: &&str| name.len().abs_diff(key.len()) <= 3;
+    let (distance, name) =
+        known.ours.split(' ').filter(near).map(|name| (strsim::osa_distance(&key, name), name)).min()?;
+    (distance <= (name.len() / 4).clamp(1, 3)).then(|| format!("; did you mean `{name}`?"))
+}

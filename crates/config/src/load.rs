@@ -1,0 +1,191 @@
+//! Gathers the layers and turns them into a [`Config`].
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use crate::layers::{Layer, Origin, Table, join_key, merge, place_in};
+use crate::provider::ProviderSettings;
+use crate::{Config, ConfigError, Env, keys, mcp, restrictions};
+
+pub(crate) const FILE_NAME: &str = "config.toml";
+pub(crate) const SYSTEM_FOLDER: &str = "/etc/codex";
+
+/// What [`Config::load`] starts from.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub home: PathBuf,
+    pub env: Env,
+    /// What relative paths in `overrides` and `thread` are relative to.
+    pub cwd: PathBuf,
+    pub profile: Option<String>,
+    /// The `key=value` strings of `-c`.
+    pub overrides: Vec<String>,
+    /// The `config` of `thread/start`. Its keys may be dotted.
+    pub thread: Table,
+}
+
+impl Config {
+    /// Reads the layers, each overriding the last: defaults, Codex's files, ours, a profile, `-c`, the
+    /// thread's own. No file of a repository is among them.
+    pub fn load(sources: Sources) -> Result<Self, ConfigError> {
+        let ours = Layer::read(sources.home.join(FILE_NAME), Origin::User)?;
+        Self::load_with(&sources, ours, Path::new(SYSTEM_FOLDER))
+    }
+
+    pub(crate) fn load_with(
+        sources: &Sources,
+        ours: Option<Layer>,
+        system: &Path,
+    ) -> Result<Self, ConfigError> {
+        let user_home = sources.env.get_os("HOME").map(PathBuf::from);
+        let codex_home = match sources.env.get_os("CODEX_HOME") {
+            Some(folder) => Some(sources.cwd.join(folder)),
+            None => user_home.as_ref().map(|home| home.join(".codex")),
+        };
+        let mut layers = gather(sources, ours, codex_home.as_deref(), system)?;
+        let mut warnings = Vec::new();
+        let mut merged = Table::new();
+        for layer in &mut layers {
+            // A profile was checked with the file that holds it.
+            if !layer.is_part_of_a_file() {
+                warnings.extend(keys::check(layer));
+            }
+            layer.resolve_paths(&sources.cwd, user_home.as_deref());
+            restrictions::translate(&mut layer.values);
+            mcp::forget_replaced_servers(&mut merged, &layer.values);
+            merge(&mut merged, &layer.values);
+        }
+        let merged = Value::Object(merged);
+        let build = || {
+            let mut config: Self = deserialize(&merged, &layers)?;
+            config.providers =
+                deserialize::<ProviderSettings>(&merged, &layers)?.resolve(&sources.env, &layers)?;
+            config.validate(&layers)?;
+            Ok(config)
+        };
+        // A misspelt key is often why another is missing.
+        let mut config = build().map_err(|ConfigError(error)| {
+            ConfigError(warnings.iter().fold(error, |text, warning| text + "\n" + warning))
+        })?;
+        config.env = sources.env.clone();
+        config.home = sources.home.clone();
+        config.user_home = user_home;
+        config.codex_home = codex_home;
+        config.warnings = warnings;
+        config.layers = layers;
+        restrictions::apply(&mut config, &merged, system)?;
+        Ok(config)
+    }
+
+    fn validate(&self, layers: &[Layer]) -> Result<(), ConfigError> {
+        let refuse =
+            |path: &[&str], why: &str| Err(ConfigError(format!("{}: {why}", place_in(layers, path))));
+        for (key, id) in [("model_provider", &self.model_provider), ("oss_provider", &self.oss_provider)] {
+            if let Some(Err(ConfigError(why))) = id.as_deref().map(|id| self.provider(id)) {
+                return refuse(&[key], &why);
+            }
+        }
+        for (key, limit) in [
+            ("model_context_window", self.model_context_window),
+            ("model_auto_compact_token_limit", self.model_auto_compact_token_limit),
+            ("tool_output_token_limit", self.tool_output_token_limit),
+            ("turn_token_budget", self.turn_token_budget),
+        ] {
+            if limit == Some(0) {
+                return refuse(&[key], &format!("`{key}` cannot be 0; leave it out for the default"));
+            }
+        }
+        if self.approved_commands.iter().any(Vec::is_empty) {
+            return refuse(&["approved_commands"], "an empty prefix would approve every command; remove it");
+        }
+        for (name, server) in &self.mcp_servers {
+            if let Err(why) = server.validate() {
+                return refuse(&["mcp_servers", name], &format!("MCP server `{name}` {why}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn gather(
+    sources: &Sources,
+    ours: Option<Layer>,
+    codex_home: Option<&Path>,
+    system: &Path,
+) -> Result<Vec<Layer>, ConfigError> {
+    let codex_home = codex_home.filter(|home| *home != sources.home);
+    let mut layers = Vec::from_iter(Layer::read(system.join(FILE_NAME), Origin::System)?);
+    if let Some(file) = codex_home.map(|home| home.join(FILE_NAME))
+        && !same_file(&file, &sources.home.join(FILE_NAME))
+    {
+        layers.extend(Layer::read(file, Origin::Codex)?);
+    }
+    // Clients read the version of our file from its layer, before the file exists too.
+    layers.push(ours.map_or_else(|| Layer::parse(Origin::User(sources.home.join(FILE_NAME)), ""), Ok)?);
+    let session = [Layer::from_flags(&sources.overrides)?, Layer::from_thread(&sources.thread)?];
+
+    let named = |layer: &Layer| Some(layer.values.get("profile")?.as_str()?.to_owned());
+    let profile = (session.iter().rev().find_map(named))
+        .or_else(|| sources.profile.clone())
+        .or_else(|| layers.iter().rev().find_map(named));
+    if let Some(name) = profile {
+        let mut parts: Vec<_> =
+            layers.iter().chain(&session).filter_map(|layer| layer.profile(&name)).collect();
+        for home in codex_home.into_iter().chain([sources.home.as_path()]).filter(|_| !name.contains('/')) {
+            let file = home.join(format!("{name}.{FILE_NAME}"));
+            parts.extend(Layer::read(file, |file| Origin::Profile(file, name.clone()))?);
+        }
+        if parts.is_empty() {
+            let file = sources.home.join(FILE_NAME);
+            return Err(ConfigError(format!(
+                "there is no profile `{name}`; add [profiles.{name}] to {}",
+                file.display()
+            )));
+        }
+        layers.extend(parts);
+    }
+    layers.extend(session.into_iter().filter(|layer| !layer.values.is_empty()));
+    Ok(layers)
+}
+
+fn same_file(a: &Path, b: &Path) -> bool {
+    let id = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    id(a).is_some_and(|a| Some(a) == id(b))
+}
+
+fn deserialize<T: DeserializeOwned>(merged: &Value, layers: &[Layer]) -> Result<T, ConfigError> {
+    serde_path_to_error::deserialize(merged).map_err(|error| {
+        let keys = error.path().iter().map_while(|segment| match segment {
+            Segment::Map { key } => Some(key.as_str()),
+            _ => None,
+        });
+        let path: Vec<&str> = keys.collect();
+        let why = error.inner().to_string();
+        // This kind of message quotes the value, which may be a key.
+        let why = match why.rsplit_once(", expected ") {
+            Some((_, expected)) if why.starts_with("invalid type") => format!("expected {}", plain(expected)),
+            _ => why,
+        };
+        ConfigError(format!("{}: `{}` is not valid: {why}", place_in(layers, &path), join_key(&path)))
+    })
+}
+
+/// Serde's name for a type, in TOML's words.
+fn plain(expected: &str) -> &str {
+    match expected {
+        "u32" | "u64" | "usize" => "a whole number",
+        "f64" => "a number",
+        "a boolean" => "true or false",
+        "a sequence" => "a list in [brackets]",
+        _ if expected == "a map" || expected.starts_with("struct ") => "a table",
+        _ => expected,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,227 @@
+//! `[mcp_servers.*]`.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Env;
+use crate::layers::{Table, expand_home};
+use crate::provider::{authority, is_http};
+
+/// All that a stdio server inherits unless its settings ask for more.
+const INHERITED: [&str; 11] = [
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LOGNAME",
+    "PATH",
+    "SHELL",
+    "TERM",
+    "TMPDIR",
+    "TZ",
+    "USER",
+    "__CF_USER_TEXT_ENCODING",
+];
+const MAX_TIMEOUT_SECS: f64 = 86_400.0;
+
+#[derive(Clone, Deserialize)]
+#[serde(default)]
+pub struct McpServer {
+    pub enabled: bool,
+    /// Whether a turn fails rather than go on without it.
+    pub required: bool,
+    /// Whether threads may use the same process or session.
+    pub shared: bool,
+    command: Option<String>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    env_vars: Vec<Variable>,
+    cwd: Option<String>,
+    url: Option<String>,
+    bearer_token: Option<String>,
+    bearer_token_env_var: Option<String>,
+    http_headers: BTreeMap<String, String>,
+    env_http_headers: BTreeMap<String, String>,
+    startup_timeout_sec: Option<f64>,
+    startup_timeout_ms: Option<f64>,
+    tool_timeout_sec: f64,
+    enabled_tools: Option<Vec<String>>,
+    disabled_tools: Vec<String>,
+    default_tools_approval_mode: Approval,
+    tools: BTreeMap<String, ToolSettings>,
+}
+
+impl Default for McpServer {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            required: false,
+            shared: true,
+            command: None,
+            args: Vec::new(),
+            env: BTreeMap::new(),
+            env_vars: Vec::new(),
+            cwd: None,
+            url: None,
+            bearer_token: None,
+            bearer_token_env_var: None,
+            http_headers: BTreeMap::new(),
+            env_http_headers: BTreeMap::new(),
+            startup_timeout_sec: None,
+            startup_timeout_ms: None,
+            tool_timeout_sec: 300.0,
+            enabled_tools: None,
+            disabled_tools: Vec::new(),
+            default_tools_approval_mode: Approval::Writes,
+            tools: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "expected a variable's name")]
+enum Variable {
+    Name(String),
+    Table { name: String },
+}
+
+#[derive(Clone, Deserialize)]
+struct ToolSettings {
+    enabled: Option<bool>,
+    approval_mode: Option<Approval>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Approval {
+    Prompt,
+    #[serde(alias = "auto")]
+    Writes,
+    Approve,
+}
+
+/// Everything that goes into reaching a server, secrets included. Equal launches can share a connection.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum McpLaunch {
+    Stdio { program: PathBuf, args: Vec<String>, env: BTreeMap<OsString, OsString>, cwd: PathBuf },
+    Http { url: String, headers: BTreeMap<String, String> },
+}
+
+impl McpServer {
+    /// How to reach the server for a thread in `cwd` whose front has `env`.
+    pub fn launch(&self, env: &Env, cwd: &Path) -> Result<McpLaunch, String> {
+        if let Some(url) = &self.url {
+            let mut headers = self.http_headers.clone();
+            let from_env =
+                |(header, name): (&String, &String)| Some((header.clone(), env.get(name)?.to_owned()));
+            headers.extend(self.env_http_headers.iter().filter_map(from_env));
+            let token = match &self.bearer_token_env_var {
+                Some(name) => {
+                    Some(env.get(name).ok_or(format!("its bearer_token_env_var, {name}, is not set"))?)
+                }
+                None => self.bearer_token.as_deref(),
+            };
+            headers
+                .extend(token.map(|token| ("authorization".to_owned(), format!("Bearer {}", token.trim()))));
+            return Ok(McpLaunch::Http { url: url.trim().to_owned(), headers });
+        }
+        let home = env.get_os("HOME").map(Path::new);
+        let asked =
+            self.env_vars.iter().map(|(Variable::Name(name) | Variable::Table { name })| name.as_str());
+        let inherit = |name: &str| Some((name.into(), env.get_os(name)?.to_owned()));
+        let inherited = INHERITED.into_iter().chain(asked).filter_map(inherit);
+        Ok(McpLaunch::Stdio {
+            program: expand_home(self.command.as_deref().ok_or("it has no command")?, home),
+            args: self.args.clone(),
+            env: inherited.chain(self.env.iter().map(|(name, value)| (name.into(), value.into()))).collect(),
+            cwd: self
+                .cwd
+                .as_ref()
+                .map_or_else(|| cwd.to_owned(), |folder| cwd.join(expand_home(folder, home))),
+        })
+    }
+
+    /// The program or the host, without the arguments or the path, which may hold a key.
+    pub fn target(&self) -> String {
+        self.url.as_deref().map(origin).or_else(|| self.command.clone()).unwrap_or_default()
+    }
+
+    pub fn is_http(&self) -> bool {
+        self.url.is_some()
+    }
+
+    pub fn has_bearer_token(&self) -> bool {
+        self.bearer_token.is_some() || self.bearer_token_env_var.is_some()
+    }
+
+    pub fn startup_timeout(&self) -> Duration {
+        seconds(self.startup_timeout_sec.or(self.startup_timeout_ms.map(|ms| ms / 1000.0)).unwrap_or(30.0))
+    }
+
+    pub fn tool_timeout(&self) -> Duration {
+        seconds(self.tool_timeout_sec)
+    }
+
+    /// Whether `tool` may be offered and called.
+    pub fn offers(&self, tool: &str) -> bool {
+        let lists = |names: &Vec<String>| names.iter().any(|name| name == tool);
+        self.enabled
+            && self.enabled_tools.as_ref().is_none_or(lists)
+            && !lists(&self.disabled_tools)
+            && self.tools.get(tool).is_none_or(|settings| settings.enabled != Some(false))
+    }
+
+    /// Whether a call must be approved first. `read_only` is the server's own word on the tool.
+    pub fn needs_approval(&self, tool: &str, read_only: bool) -> bool {
+        let mode = self.tools.get(tool).and_then(|settings| settings.approval_mode);
+        match mode.unwrap_or(self.default_tools_approval_mode) {
+            Approval::Prompt => true,
+            Approval::Writes => !read_only,
+            Approval::Approve => false,
+        }
+    }
+
+    pub(crate) fn credential_variables(&self) -> impl Iterator<Item = &String> {
+        self.bearer_token_env_var.iter().chain(self.env_http_headers.values())
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), &'static str> {
+        let timeouts = [self.startup_timeout_sec, self.startup_timeout_ms, Some(self.tool_timeout_sec)];
+        match (self.command.as_deref(), self.url.as_deref()) {
+            _ if timeouts.into_iter().flatten().any(|time| time <= 0.0) => Err("needs timeouts above 0"),
+            (Some(_), Some(_)) => Err("has both a command and a url; keep one"),
+            (None | Some(""), None) if self.enabled => Err("needs a command or a url"),
+            (None, Some(url)) if !is_http(url) => Err("needs a url that starts with http:// or https://"),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn seconds(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds.min(MAX_TIMEOUT_SECS))
+}
+
+/// A URL's scheme, host and port.
+pub(crate) fn origin(url: &str) -> String {
+    let scheme = url.split_once("://").map_or("", |(scheme, _)| scheme);
+    format!("{scheme}://{}", authority(url).and_then(|host| host.rsplit('@').next()).unwrap_or_default())
+}
+
+/// A layer that gives a server the other transport replaces the old one, rather than add to it.
+pub(crate) fn forget_replaced_servers(merged: &mut Table, layer: &Table) {
+    let Some(Value::Object(servers)) = layer.get("mcp_servers") else { return };
+    for (name, new) in servers {
+        let Some(Value::Object(old)) = merged.get_mut("mcp_servers").and_then(|old| old.get_mut(name)) else {
+            continue;
+        };
+        for (given, replaced) in [("url", "command"), ("command", "url")] {
+            if new.get(given).is_some() {
+                old.remove(replaced);
+            }
+        }
+    }
+}

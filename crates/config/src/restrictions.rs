@@ -1,0 +1,168 @@
+//! Codex's ways of restricting an agent. Each is honoured, replaced by something stricter, or refused.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::layers::{MAX_FILE_BYTES, Table, get, join_key, place_in};
+use crate::load::FILE_NAME;
+use crate::{Config, ConfigError, Tools, WebSearch, text};
+
+/// The hooks that can stop what the agent is about to do.
+const BLOCKING_HOOKS: [&str; 3] = ["PreToolUse", "PermissionRequest", "PreModelRequest"];
+
+/// Rewrites a layer's other spellings of a setting, so that the latest layer wins however it is spelt.
+pub(crate) fn translate(layer: &mut Table) {
+    let mode = match layer.get("default_permissions").and_then(Value::as_str) {
+        Some(":read-only") => Some("read-only"),
+        Some(":workspace") => Some("workspace-write"),
+        Some(":danger-full-access") => Some("danger-full-access"),
+        _ => None,
+    };
+    if let Some(mode) = mode
+        && (mode == "read-only" || !layer.contains_key("sandbox_mode"))
+    {
+        layer.insert("sandbox_mode".into(), mode.into());
+    }
+    let switches = [["tools", "web_search"], ["features", "web_search"], ["features", "web_search_request"]];
+    if let Some(on) = switches.iter().filter_map(|path| get(layer, path)?.as_bool()).min() {
+        layer.entry("web_search").or_insert(if on { "live" } else { "disabled" }.into());
+    }
+}
+
+pub(crate) fn apply(config: &mut Config, merged: &Value, system: &Path) -> Result<(), ConfigError> {
+    let on = |table: &str, name: &str| switch(&merged[table][name]) != Some(false);
+    config.tools = Tools {
+        shell: on("features", "shell_tool"),
+        view_image: on("features", "view_image") && on("tools", "view_image"),
+        update_plan: on("tools", "update_plan"),
+    };
+    tighten(config, merged);
+
+    let setting = |path: &[&str]| format!("{}: `{}`", place_in(&config.layers, path), join_key(path));
+    let codex_folders = || config.codex_home.as_deref().into_iter().chain([system]);
+    let refuse = |name: &str, find: &dyn Fn() -> Option<String>, instead: &str| {
+        if config.waived_restrictions.iter().any(|waived| waived == name) {
+            return Ok(());
+        }
+        let Some(what) = find() else { return Ok(()) };
+        Err(ConfigError(format!(
+            "{what} restricts the agent in a way that Threadkeep cannot enforce. {instead} To go on without it, \
+             add \"{name}\" to waived_restrictions = [...] at the top of {}",
+            config.home.join(FILE_NAME).display()
+        )))
+    };
+    refuse(
+        "permissions",
+        &|| {
+            let name = merged["default_permissions"].as_str()?;
+            let built_in = matches!(name, ":read-only" | ":workspace" | ":danger-full-access");
+            (!built_in).then(|| setting(&["default_permissions"]))
+        },
+        "sandbox_mode, [sandbox_workspace_write] and [sandbox_paths] do the same job.",
+    )?;
+    refuse(
+        "hooks",
+        &|| {
+            let inline = blocking_hook(merged).map(|event| setting(&["hooks", event]));
+            let in_file = |folder: &Path| restricting(&folder.join("hooks.json"), has_blocking_hook);
+            on("features", "hooks").then(|| inline.or_else(|| codex_folders().find_map(in_file)))?
+        },
+        "It runs no hooks; approval_policy = \"untrusted\" makes it ask before it acts.",
+    )?;
+    refuse(
+        "rules",
+        &|| codex_folders().find_map(|folder| restricting_rules(&folder.join("rules"))),
+        "It has no rules that forbid or prompt; approval_policy = \"untrusted\" makes it ask before it acts.",
+    )?;
+    refuse(
+        "auto_review",
+        &|| merged["auto_review"]["policy"].is_string().then(|| setting(&["auto_review", "policy"])),
+        "Its reviewer takes no extra policy.",
+    )?;
+    refuse(
+        "rollout_budget",
+        &|| {
+            let budget = ["features", "rollout_budget"];
+            (switch(&merged[budget[0]][budget[1]]) == Some(true)).then(|| setting(&budget))
+        },
+        "turn_token_budget limits a turn.",
+    )?;
+    refuse(
+        "requirements",
+        &|| {
+            let managed = |name| restricting(&system.join(name), |text| code_lines(text).next().is_some());
+            ["requirements.toml", "managed_config.toml"].into_iter().find_map(managed)
+        },
+        "Ask this machine's administrator whether you may use it.",
+    )
+}
+
+/// Where Codex narrows an ability in a way that we cannot, the ability is turned off.
+fn tighten(config: &mut Config, merged: &Value) {
+    let mut warn = |path: &[&str], outcome: &str| {
+        let place = place_in(&config.layers, path);
+        config.warnings.push(format!("{place}: Threadkeep cannot apply `{}`, so {outcome}", join_key(path)));
+    };
+    if merged["tools"]["web_search"]["allowed_domains"].is_array() && config.web_search != WebSearch::Disabled
+    {
+        config.web_search = WebSearch::Disabled;
+        warn(&["tools", "web_search", "allowed_domains"], "web search is off");
+    }
+    if switch(&merged["features"]["network_proxy"]) == Some(true)
+        && config.sandbox_workspace_write.network_access
+    {
+        config.sandbox_workspace_write.network_access = false;
+        warn(&["features", "network_proxy"], "sandboxed commands have no network");
+    }
+    for (name, server) in config.mcp_servers.iter_mut().filter(|(_, server)| server.enabled) {
+        if merged["mcp_servers"][name]["environment_id"].as_str().is_some_and(|id| id != "local") {
+            server.enabled = false;
+            warn(&["mcp_servers", name, "environment_id"], "that server is off");
+        }
+    }
+}
+
+/// Codex writes a switch as a boolean, or as a table with `enabled`.
+fn switch(value: &Value) -> Option<bool> {
+    value.as_bool().or_else(|| value["enabled"].as_bool())
+}
+
+fn blocking_hook(settings: &Value) -> Option<&'static str> {
+    let has_handlers =
+        |event: &&str| settings["hooks"][event].as_array().is_some_and(|list| !list.is_empty());
+    BLOCKING_HOOKS.into_iter().find(has_handlers)
+}
+
+fn has_blocking_hook(json: &str) -> bool {
+    serde_json::from_str(json).is_ok_and(|settings| blocking_hook(&settings).is_some())
+}
+
+/// Names the file if `restricts` says so, or if it exists and cannot be read.
+fn restricting(path: &Path, restricts: impl Fn(&str) -> bool) -> Option<String> {
+    let bytes: io::Result<_> =
+        text::open_own(path).and_then(|file| text::read_whole(file, 8 * MAX_FILE_BYTES));
+    match bytes {
+        Ok(bytes) => restricts(&text::decode(&bytes)).then(|| path.display().to_string()),
+        Err(error) if text::is_absent(&error) => None,
+        Err(error) => Some(format!("{}, which cannot be read ({error}), perhaps", path.display())),
+    }
+}
+
+fn restricting_rules(folder: &Path) -> Option<String> {
+    let files = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path());
+    let rules = files.filter(|path| path.extension().is_some_and(|extension| extension == "rules"));
+    rules.filter_map(|path| restricting(&path, |text| code_lines(text).any(decides_other_than_allow))).min()
+}
+
+fn code_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+/// Rules are Starlark calls such as `prefix_rule(pattern = ["rm"], decision = "forbidden")`.
+fn decides_other_than_allow(line: &str) -> bool {
+    let mut values = line.split("decision").skip(1).filter_map(|rest| rest.trim_start().strip_prefix('='));
+    values.any(|value| !value.trim_start().trim_start_matches(['"', '\'']).starts_with("allow"))
+}

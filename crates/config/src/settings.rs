@@ -1,0 +1,313 @@
+//! The typed settings and their defaults.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use threadkeep_protocol::{
+    ApprovalsReviewer, AskForApproval, ReasoningEffort, ReasoningSummary, SandboxMode, SandboxPolicy,
+};
+
+use crate::layers::Layer;
+use crate::{ConfigError, Env, McpServer, ModelInfo, ModelTable, Provider, ShellEnvironmentPolicy, text};
+
+const MAX_MODEL_INSTRUCTIONS_BYTES: usize = 1 << 20;
+pub(crate) const DEFAULT_DOC_BYTES: usize = 32 * 1024;
+
+/// The settings in force, from [`Config::load`]. What is serialized holds no secret.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub model: Option<String>,
+    /// `None` leaves the choice to what is available: a key, or a local server.
+    pub model_provider: Option<String>,
+    /// The provider that `--oss` means.
+    pub oss_provider: Option<String>,
+    pub review_model: Option<String>,
+    pub model_reasoning_effort: Option<ReasoningEffort>,
+    pub model_reasoning_summary: Option<ReasoningSummary>,
+    pub model_context_window: Option<u64>,
+    pub model_auto_compact_token_limit: Option<u64>,
+    pub tool_output_token_limit: Option<u64>,
+    pub turn_token_budget: Option<u64>,
+    /// How many identical failing calls in a row stop a turn; 0 for no limit.
+    pub repeated_failure_limit: u32,
+    pub web_search: WebSearch,
+
+    pub model_instructions_file: Option<PathBuf>,
+    instructions: Option<String>,
+    pub developer_instructions: Option<String>,
+    pub project_doc_max_bytes: usize,
+    pub project_doc_fallback_filenames: Vec<String>,
+    pub project_root_markers: Vec<String>,
+
+    /// Read through [`Config::approval_policy`], since the default depends on the folder.
+    approval_policy: Option<AskForApproval>,
+    pub approvals_reviewer: ApprovalsReviewer,
+    /// Commands that start with one of these lists of words need no approval.
+    pub approved_commands: Vec<Vec<String>>,
+    pub sandbox_mode: SandboxMode,
+    pub sandbox_workspace_write: SandboxWorkspaceWrite,
+    pub sandbox_paths: SandboxPaths,
+    pub checkpoints: Checkpoints,
+    pub daemon: Daemon,
+    /// How long a new thread waits for an optional MCP server whose tools are not remembered.
+    pub mcp_optional_startup_grace_ms: u64,
+    pub(crate) waived_restrictions: Vec<String>,
+
+    #[serde(skip_serializing)]
+    pub shell_environment_policy: ShellEnvironmentPolicy,
+    #[serde(skip_serializing)]
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    #[serde(skip_serializing)]
+    models: ModelTable,
+    #[serde(skip_serializing)]
+    pub(crate) skills: SkillSettings,
+    #[serde(skip_serializing)]
+    projects: BTreeMap<PathBuf, Project>,
+
+    /// The built-in and the configured ones, by id.
+    #[serde(skip)]
+    pub providers: BTreeMap<String, Provider>,
+    #[serde(skip)]
+    pub tools: Tools,
+    #[serde(skip)]
+    pub env: Env,
+    #[serde(skip)]
+    pub home: PathBuf,
+    #[serde(skip)]
+    pub user_home: Option<PathBuf>,
+    #[serde(skip)]
+    pub codex_home: Option<PathBuf>,
+    /// For the user: settings that have no effect, or not the one they have in Codex.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub(crate) layers: Vec<Layer>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            model: None,
+            model_provider: None,
+            oss_provider: None,
+            review_model: None,
+            model_reasoning_effort: None,
+            model_reasoning_summary: None,
+            model_context_window: None,
+            model_auto_compact_token_limit: None,
+            tool_output_token_limit: None,
+            turn_token_budget: None,
+            repeated_failure_limit: 8,
+            web_search: WebSearch::Cached,
+            model_instructions_file: None,
+            instructions: None,
+            developer_instructions: None,
+            project_doc_max_bytes: DEFAULT_DOC_BYTES,
+            project_doc_fallback_filenames: Vec::new(),
+            project_root_markers: vec![".git".to_owned()],
+            approval_policy: None,
+            approvals_reviewer: ApprovalsReviewer::User,
+            approved_commands: Vec::new(),
+            sandbox_mode: SandboxMode::WorkspaceWrite,
+            sandbox_workspace_write: SandboxWorkspaceWrite::default(),
+            sandbox_paths: SandboxPaths::default(),
+            checkpoints: Checkpoints::default(),
+            daemon: Daemon::default(),
+            mcp_optional_startup_grace_ms: 1000,
+            waived_restrictions: Vec::new(),
+            shell_environment_policy: ShellEnvironmentPolicy::default(),
+            mcp_servers: BTreeMap::new(),
+            models: ModelTable::default(),
+            skills: SkillSettings::default(),
+            projects: BTreeMap::new(),
+            providers: BTreeMap::new(),
+            tools: Tools { shell: true, view_image: true, update_plan: true },
+            env: Env::default(),
+            home: PathBuf::new(),
+            user_home: None,
+            codex_home: None,
+            warnings: Vec::new(),
+            layers: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn provider(&self, id: &str) -> Result<&Provider, ConfigError> {
+        self.providers.get(id).ok_or_else(|| {
+            let ids = self.providers.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            ConfigError(format!(
+                "there is no model provider `{id}`; choose one of {ids}, or add [model_providers.{id}]"
+            ))
+        })
+    }
+
+    /// What the model table says of `model`, with `model_context_window` applied.
+    pub fn model_info(&self, model: &str) -> ModelInfo {
+        let info = self.models.get(model);
+        ModelInfo { context_window: self.model_context_window.or(info.context_window), ..info }
+    }
+
+    /// The text that replaces the built-in instructions, if the user has one.
+    pub fn model_instructions(&self) -> Result<Option<String>, ConfigError> {
+        let Some(path) = &self.model_instructions_file else {
+            return Ok(self.instructions.clone().filter(|text| !text.trim().is_empty()));
+        };
+        let refuse =
+            |why| ConfigError(format!("cannot use model_instructions_file {}: {why}", path.display()));
+        let bytes =
+            text::open_own(path).and_then(|file| text::read_whole(file, MAX_MODEL_INSTRUCTIONS_BYTES));
+        match text::decode(&bytes.map_err(|error| refuse(error.to_string()))?).trim() {
+            "" => Err(refuse("it is empty".to_owned())),
+            text => Ok(Some(text.to_owned())),
+        }
+    }
+
+    /// The policy for a new thread in `cwd`. Unless one is set, a project marked untrusted asks first.
+    pub fn approval_policy(&self, cwd: &Path) -> AskForApproval {
+        let untrusted = |project: &Project| project.trust_level == Some(Trust::Untrusted);
+        let in_untrusted_project = || {
+            let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+            let cwd = real(cwd);
+            let projects = self.projects.iter().map(|(path, project)| (real(path), untrusted(project)));
+            projects.filter(|(path, _)| cwd.starts_with(path)).max().is_some_and(|(_, untrusted)| untrusted)
+        };
+        match self.approval_policy {
+            Some(policy) => policy,
+            None if self.projects.values().any(untrusted) && in_untrusted_project() => {
+                AskForApproval::Untrusted
+            }
+            None => AskForApproval::OnRequest,
+        }
+    }
+
+    /// `mode`, with `[sandbox_workspace_write]` filled in.
+    pub fn sandbox_policy(&self, mode: SandboxMode) -> SandboxPolicy {
+        let write = &self.sandbox_workspace_write;
+        match mode {
+            SandboxMode::ReadOnly => SandboxPolicy::ReadOnly { network_access: false, access: None },
+            SandboxMode::WorkspaceWrite => SandboxPolicy::WorkspaceWrite {
+                writable_roots: write.writable_roots.clone(),
+                network_access: write.network_access,
+                exclude_tmpdir_env_var: write.exclude_tmpdir_env_var,
+                exclude_slash_tmp: write.exclude_slash_tmp,
+                read_only_access: None,
+            },
+            SandboxMode::DangerFullAccess => SandboxPolicy::DangerFullAccess,
+        }
+    }
+
+    /// The folders from the project's root down to `cwd`; only `cwd` outside a project.
+    pub(crate) fn project_folders<'a>(&self, cwd: &'a Path) -> Vec<&'a Path> {
+        let is_root = |folder: &Path| self.project_root_markers.iter().any(|name| folder.join(name).exists());
+        let depth = cwd.ancestors().position(is_root).unwrap_or(0);
+        let mut folders: Vec<_> = cwd.ancestors().take(depth + 1).collect();
+        folders.reverse();
+        folders
+    }
+
+    /// Our home, then Codex's if that is another folder.
+    pub(crate) fn homes(&self) -> impl Iterator<Item = &Path> {
+        std::iter::once(self.home.as_path())
+            .chain(self.codex_home.as_deref().filter(|home| *home != self.home))
+    }
+}
+
+/// Leaves out nearly everything: several settings may hold keys.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config").field("home", &self.home).field("model", &self.model).finish_non_exhaustive()
+    }
+}
+
+/// How the endpoint's own search tool may be used, where it has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WebSearch {
+    Disabled,
+    #[serde(alias = "indexed")]
+    Cached,
+    Live,
+}
+
+/// Which built-in tools may be offered. One that is off must be refused if the model calls it anyway.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tools {
+    pub shell: bool,
+    pub view_image: bool,
+    pub update_plan: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SandboxWorkspaceWrite {
+    pub writable_roots: Vec<PathBuf>,
+    pub network_access: bool,
+    pub exclude_tmpdir_env_var: bool,
+    pub exclude_slash_tmp: bool,
+}
+
+/// Changes to the sandbox's list of credential stores.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SandboxPaths {
+    pub hide: Vec<PathBuf>,
+    pub reveal: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Checkpoints {
+    pub enabled: bool,
+    pub max_file_bytes: u64,
+    pub budget_bytes: u64,
+}
+
+impl Default for Checkpoints {
+    fn default() -> Self {
+        Self { enabled: true, max_file_bytes: 10 << 20, budget_bytes: 2 << 30 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Daemon {
+    pub idle_exit_secs: u64,
+    pub thread_idle_secs: u64,
+    pub client_backlog_bytes: usize,
+}
+
+impl Default for Daemon {
+    fn default() -> Self {
+        Self { idle_exit_secs: 600, thread_idle_secs: 60, client_backlog_bytes: 64 << 20 }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct SkillSettings {
+    pub include_instructions: Option<bool>,
+    pub config: Vec<SkillSwitch>,
+}
+
+#[derive(Clone, Deserialize)]
+pub(crate) struct SkillSwitch {
+    pub name: Option<String>,
+    pub path: Option<PathBuf>,
+    pub enabled: bool,
+}
+
+#[derive(Clone, Deserialize)]
+struct Project {
+    trust_level: Option<Trust>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Trust {
+    Trusted,
+    Untrusted,
+}
