@@ -53,8 +53,10 @@ objects! {
     #[derive(Default)]
     pub struct DynamicToolCallResponse {
         #[serde(default, deserialize_with = "null_as_default")]
+        #[ts(as = "Option<Vec<DynamicToolCallOutputContentItem>>", optional)]
         pub content_items: Vec<DynamicToolCallOutputContentItem>,
         pub structured_content: Option<Value>,
+        pub error_message: Option<String>,
         pub success: bool,
     }
 

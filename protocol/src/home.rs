@@ -61,6 +61,11 @@ impl Home {
         self.0.join("daemon.lock")
     }
 
+    /// Held by the one client that is starting a daemon, so that the others only wait.
+    pub fn start_lock(&self) -> PathBuf {
+        self.0.join("start.lock")
+    }
+
     pub fn store(&self) -> PathBuf {
         self.0.join("threads.sqlite")
     }

@@ -40,6 +40,7 @@ mod methods;
 mod notification;
 mod policy;
 mod rpc;
+pub mod schema;
 mod thread;
 mod turn;
 mod usage;

@@ -55,19 +55,28 @@ macro_rules! messages {
 }
 
 macro_rules! requests {
-    ($(#[$doc:meta])* $name:ident { $($origin:ident $method:literal $variant:ident($params:ty) -> $response:ty,)* }) => {
+    ($(#[$doc:meta])* $name:ident -> $results:ident {
+        $($origin:ident $method:literal $variant:ident($params:ty) -> $response:ty,)*
+    }) => {
         messages! { $(#[$doc])* $name { $($origin $method $variant($params),)* } }
 
         $(impl Request for $params {
             const METHOD: &'static str = $method;
             type Response = $response;
         })*
+
+        /// The `result` of each method, by its name.
+        #[derive(JsonSchema, TS)]
+        #[expect(dead_code, non_snake_case, reason = "exists only to be described in the schemas")]
+        pub(crate) struct $results {
+            $(#[schemars(rename = $method)] #[ts(rename = $method)] $variant: $response,)*
+        }
     };
 }
 
 requests! {
     /// A request from a client, without its `id`.
-    ClientRequest {
+    ClientRequest -> ClientRequestResults {
         Codex "initialize" Initialize(InitializeParams) -> InitializeResponse,
         Codex "thread/start" ThreadStart(ThreadStartParams) -> ThreadStartResponse,
         Codex "thread/resume" ThreadResume(ThreadResumeParams) -> ThreadResumeResponse,
@@ -118,7 +127,7 @@ requests! {
 
 requests! {
     /// A request from the server, without its `id`.
-    ServerRequest {
+    ServerRequest -> ServerRequestResults {
         Codex "item/commandExecution/requestApproval" CommandExecutionRequestApproval(CommandExecutionRequestApprovalParams) -> CommandExecutionRequestApprovalResponse,
         Codex "item/fileChange/requestApproval" FileChangeRequestApproval(FileChangeRequestApprovalParams) -> FileChangeRequestApprovalResponse,
         Codex "item/tool/call" DynamicToolCall(DynamicToolCallParams) -> DynamicToolCallResponse,

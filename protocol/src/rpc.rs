@@ -45,8 +45,6 @@ objects! {
     pub struct InitializeCapabilities {
         /// Notifications that this connection does not want.
         pub opt_out_notification_methods: Option<Vec<String>>,
-        /// Restricts who may approve an action, so it is honoured or refused.
-        pub required_human_approval: Option<bool>,
     }
 
     #[derive(Default)]
