@@ -1,1 +1,80 @@
-fn main() {}
+//! The `threadkeep` binary: one module for each command.
+
+mod app_server;
+mod completions;
+mod daemon;
+mod settings;
+mod text;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::settings::Settings;
+
+/// A coding agent that runs as one local daemon and keeps every thread
+#[derive(Parser)]
+#[command(name = "threadkeep", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the app-server protocol to an editor or an SDK
+    AppServer(app_server::Args),
+    /// Run, inspect or stop the daemon
+    Daemon(daemon::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
+    match cli.command {
+        Command::AppServer(args) => app_server::run(args, settings),
+        Command::Daemon(args) => daemon::run(args, settings),
+        Command::Completions(args) => completions::run(args),
+    }
+}
+
+fn main() -> ExitCode {
+    let matches = command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    run(cli, Settings::from_matches(&matches)).unwrap_or_else(|error| {
+        // A reader such as `head` that has seen enough needs no message.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::from(128 + rustix::process::Signal::PIPE.as_raw() as u8);
+        }
+        report("error", format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn command() -> clap::Command {
+    Settings::add_flags(Cli::command())
+}
+
+/// Tells the user on standard error. Unlike `eprintln!`, it survives that being closed.
+fn report(label: &str, message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{label}: {}", text::printable(&message.to_string()));
+}
+
+/// Runs an asynchronous command on this thread.
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A blocked read of standard input must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_flags_collide() {
+        super::command().debug_assert();
+    }
+}

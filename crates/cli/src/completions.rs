@@ -1,0 +1,19 @@
+//! `threadkeep completions`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+#[derive(clap::Args)]
+pub struct Args {
+    shell: clap_complete::Shell,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    // Into memory first, because the generator panics when a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut crate::command(), "threadkeep", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}

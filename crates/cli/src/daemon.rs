@@ -1,0 +1,107 @@
+//! `threadkeep daemon`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use threadkeep_client::{Client, Connection, Connector, Error};
+use threadkeep_protocol::{DaemonStatusParams, DaemonStatusResponse, DaemonStopParams};
+
+use crate::settings::Settings;
+
+/// As with `systemctl status`.
+const NOT_RUNNING: u8 = 3;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Say whether the daemon is running and what it is doing
+    Status {
+        /// Print JSON: the answer to daemon/status, or null
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop the daemon and wait until it has gone
+    Stop {
+        /// Interrupt running turns
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    match args.command {
+        Command::Status { json } => crate::block_on(status(&settings.connector()?, json)),
+        Command::Stop { force } => crate::block_on(stop(&settings.connector()?, force)),
+    }
+}
+
+async fn status(connector: &Connector, json: bool) -> Result<ExitCode> {
+    let status = running(connector).await?.map(|(_, status)| status);
+    let text = match &status {
+        _ if json => serde_json::to_string_pretty(&status)?,
+        Some(status) => describe(status),
+        None => not_running(connector),
+    };
+    writeln!(io::stdout(), "{text}")?;
+    Ok(if status.is_some() { ExitCode::SUCCESS } else { NOT_RUNNING.into() })
+}
+
+async fn stop(connector: &Connector, force: bool) -> Result<ExitCode> {
+    let Some((client, status)) = running(connector).await? else {
+        writeln!(io::stdout(), "{}", not_running(connector))?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    match client.call(DaemonStopParams { force: Some(force) }).await {
+        Ok(_) | Err(Error::Disconnected { .. }) => connector.wait_until_stopped(status.pid)?,
+        Err(error) => return Err(error.into()),
+    }
+    writeln!(io::stdout(), "Stopped the daemon (pid {}).", status.pid)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn running(connector: &Connector) -> Result<Option<(Client, DaemonStatusResponse)>> {
+    let Some(connection) = Connection::to_running(&connector.home)? else { return Ok(None) };
+    let ask = async {
+        let (client, _) = Client::initialize(connection, "threadkeep_cli").await?;
+        let status = client.call(DaemonStatusParams {}).await?;
+        Ok((client, status))
+    };
+    let answer = tokio::time::timeout(PATIENCE, ask).await.ok().with_context(|| {
+        format!("the daemon does not answer; end the process that holds {}", connector.home.lock().display())
+    })?;
+    match answer {
+        Err(Error::Disconnected { reason: None }) => Ok(None),
+        answer => Ok(Some(answer?)),
+    }
+}
+
+fn not_running(connector: &Connector) -> String {
+    format!("No daemon is running for {}.", connector.home.path().display())
+}
+
+pub fn describe(status: &DaemonStatusResponse) -> String {
+    let DaemonStatusResponse { pid, version, clients, loaded_threads, running_turns, sandbox_level, .. } =
+        status;
+    let note = status.sandbox_note.as_ref().map_or(String::new(), |note| format!(" ({note})"));
+    format!(
+        "daemon   {version}, pid {pid}, running since {since}\n\
+         home     {home}\n\
+         work     clients: {clients}, loaded threads: {loaded_threads}, running turns: {running_turns}\n\
+         sandbox  {sandbox_level}{note}",
+        since = local_time(status.started_at),
+        home = status.home.display(),
+    )
+}
+
+pub fn local_time(unix_seconds: i64) -> String {
+    let time = jiff::Timestamp::from_second(unix_seconds).unwrap_or_default();
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}
