@@ -1,3 +1,24 @@
 //! A thread's log and its state machine, free of I/O.
+//!
+//! [`log`] is what is stored. [`State`] folds it into the model's input and the clients' items.
+//! [`Machine`] decides what is appended next, and what the daemon must do.
 
+pub mod approval;
+pub mod briefing;
+pub mod compaction;
 pub mod conversation;
+pub mod facts;
+pub mod log;
+pub mod machine;
+mod prompt;
+mod settings;
+#[cfg(test)]
+mod simulation;
+pub mod state;
+pub mod tokens;
+pub mod tools;
+
+pub use machine::Machine;
+pub use prompt::Prompt;
+pub use settings::Settings;
+pub use state::State;

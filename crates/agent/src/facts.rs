@@ -1,0 +1,65 @@
+//! What the search and usage indexes take from a log. They hold nothing else, so they can be rebuilt.
+
+use threadkeep_protocol::{ThreadItem, UserInput};
+
+use crate::State;
+use crate::conversation::Usage;
+use crate::log::Record;
+use crate::state::Change;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    /// Text by which a search finds the thread.
+    Text(String),
+    Spent {
+        turn: String,
+        model: String,
+        usage: Usage,
+    },
+    PrefixBroke(&'static str),
+}
+
+/// Every fact of a log with its entry's number and time. Reverted turns were paid for, so they count.
+pub fn of_log(records: impl IntoIterator<Item = (u64, Record)>) -> Vec<(u64, i64, Fact)> {
+    let (mut state, mut facts, mut changes) = (State::default(), Vec::new(), Vec::new());
+    for (seq, record) in records {
+        let at = record.at;
+        state.apply(record, &mut changes);
+        facts.extend(
+            changes.drain(..).filter_map(|change| of_change(&state, &change)).map(|fact| (seq, at, fact)),
+        );
+    }
+    facts
+}
+
+pub(crate) fn of_change(state: &State, change: &Change) -> Option<Fact> {
+    match *change {
+        Change::PrefixBroke { cause, .. } => Some(Fact::PrefixBroke(cause)),
+        Change::Spent(usage) => {
+            let model = state.prompt.head().map_or(&state.settings.model, |head| &head.model).clone();
+            Some(Fact::Spent { turn: state.turns.last()?.turn.id.clone(), model, usage })
+        }
+        Change::ItemCompleted(index) => {
+            searchable(state.turns.last()?.turn.items.get(index)?).map(Fact::Text)
+        }
+        _ => None,
+    }
+}
+
+fn searchable(item: &ThreadItem) -> Option<String> {
+    let lines: Vec<_> = match item {
+        ThreadItem::UserMessage(message) => {
+            let text = |input: &UserInput| {
+                if let UserInput::Text { text, .. } = input { Some(text.clone()) } else { None }
+            };
+            message.content.iter().filter_map(text).collect()
+        }
+        ThreadItem::AgentMessage(message) => vec![message.text.clone()],
+        ThreadItem::CommandExecution(command) => vec![command.command.clone()],
+        ThreadItem::FileChange(patch) => {
+            patch.changes.iter().map(|change| change.path.display().to_string()).collect()
+        }
+        _ => return None,
+    };
+    Some(lines.join("\n")).filter(|text| !text.is_empty())
+}

@@ -1,0 +1,234 @@
+//! The entries of a thread's log. Their JSON is the store's format: add variants and defaulted fields,
+//! and never change what an existing one means.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use threadkeep_protocol::{
+    McpToolCallResult, SessionSource, ThreadItem, TurnError, TurnPlanStep, TurnStatus, UserInput,
+};
+
+use crate::Settings;
+use crate::approval::{Approval, Grant};
+use crate::conversation::{Part, PromptItem, ToolSpec, Usage};
+use crate::tools::Route;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Unix milliseconds.
+    pub at: i64,
+    pub entry: Entry,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// The first entry of a thread, and the first of a fork's own.
+    Created(Origin),
+    Settings(Box<Settings>),
+    Named(String),
+    Archived(bool),
+
+    TurnStarted {
+        id: String,
+        kind: TurnKind,
+        auto_review: bool,
+    },
+    TurnEnded {
+        status: TurnStatus,
+        error: Option<TurnError>,
+    },
+
+    Head(Head),
+    /// Generated context. `notice` says how `text` relates to an earlier one of its kind.
+    Context {
+        kind: ContextKind,
+        notice: String,
+        text: String,
+    },
+    /// Waits for [`Entry::Delivered`], so that it follows its context and never parts a call from its result.
+    Message(Box<Message>),
+    /// Like a message, but no client shows it.
+    Task(String),
+    Delivered,
+    Reply {
+        outputs: Vec<Output>,
+        usage: Option<Usage>,
+    },
+    /// An item for clients alone, such as the text of a stream that broke.
+    Shown(Box<ThreadItem>),
+    /// Tokens used outside a step: by a compaction or an automatic review.
+    Spent(Usage),
+
+    /// The user's own command, as the only call of its turn.
+    UserCommand {
+        id: String,
+        arguments: String,
+    },
+    CallShown {
+        id: String,
+        item: Box<ThreadItem>,
+    },
+    CallAsked {
+        id: String,
+        approval: Box<Approval>,
+    },
+    /// Stored before the call has any effect, so it never runs twice.
+    CallStarted {
+        id: String,
+        grant: Option<Grant>,
+    },
+    CallFinished {
+        id: String,
+        outcome: Box<Outcome>,
+    },
+
+    /// What the daemon needs to find out, even after a crash, what the turn did to files.
+    Safeguarded(Value),
+    /// What it did, in the daemon's terms.
+    Settled {
+        files: Option<Value>,
+    },
+
+    /// The input becomes the context, `replacement`, the current request and the last `keep` items.
+    Compacted {
+        id: String,
+        replacement: Vec<PromptItem>,
+        keep: usize,
+    },
+    Repaired(Repair),
+    /// Hides the conversation from entry `to` up to this one. `undoes` marks the taking back of the latest
+    /// revert, and `files` is what was done to files.
+    Rewound {
+        to: u64,
+        undoes: bool,
+        files: Option<Value>,
+    },
+}
+
+impl Entry {
+    /// Whether the entry must survive a power cut, and not only a kill, before anybody hears of it.
+    pub fn needs_sync(&self) -> bool {
+        matches!(self, Self::Message(_) | Self::TurnEnded { .. } | Self::Rewound { .. })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub id: String,
+    pub source: SessionSource,
+    pub thread_source: Option<String>,
+    pub forked_from: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TurnKind {
+    Chat,
+    /// Picks up the turn before it.
+    Continuation,
+    Review,
+    Compaction,
+    UserCommand,
+}
+
+/// The part of a request that comes before its input. It is frozen, because changing it empties the cache.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub model: String,
+    pub provider: String,
+    pub instructions: String,
+    pub tools: Vec<ToolSpec>,
+    /// Where calls of the tools that are not built in go.
+    pub routes: Vec<Route>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ContextKind {
+    Permissions,
+    Developer,
+    Project,
+    Environment,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub id: String,
+    pub client_id: Option<String>,
+    pub input: Vec<UserInput>,
+    /// What the input's paths held when it was sent: images, skills and mentioned files.
+    pub attachments: Vec<Part>,
+    pub output_schema: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    /// The id of its item. Models' own ids may be missing or repeat.
+    pub id: String,
+    pub item: PromptItem,
+    /// How to show an opaque item.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown: Option<ThreadItem>,
+}
+
+/// How a call ended. The model reads `note` then `output`; clients see `output`, which is stored once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub status: CallStatus,
+    pub note: String,
+    pub output: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Part>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+    /// An MCP result that `output` alone does not express.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcp_result: Option<McpToolCallResult>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+}
+
+impl Outcome {
+    pub fn completed(note: impl Into<String>) -> Self {
+        Self { note: note.into(), ..Self::default() }
+    }
+
+    pub fn failed(note: impl Into<String>) -> Self {
+        Self { status: CallStatus::Failed, ..Self::completed(note) }
+    }
+
+    pub fn declined(note: impl Into<String>) -> Self {
+        Self { status: CallStatus::Declined, ..Self::completed(note) }
+    }
+
+    pub fn text(&self) -> String {
+        let gap = if self.note.is_empty() || self.output.is_empty() { "" } else { "\n" };
+        [&self.note, gap, &self.output].concat()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallStatus {
+    #[default]
+    Completed,
+    Failed,
+    Declined,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub explanation: Option<String>,
+    pub steps: Vec<TurnPlanStep>,
+}
+
+/// A kind of input that the endpoint rejected, and that is left out from here on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Repair {
+    Encrypted,
+    Images,
+}

@@ -1,0 +1,144 @@
+//! Notifications. They are read from the state after each entry, so live items equal replayed ones.
+
+use threadkeep_protocol::{
+    ErrorNotification, ItemCompletedNotification, ItemStartedNotification, ServerNotification,
+    ThreadActiveFlag, ThreadStatus, ThreadStatusChangedNotification, ThreadTokenUsage,
+    ThreadTokenUsageUpdatedNotification, TokenUsageBreakdown, Turn, TurnCompletedNotification, TurnItemsView,
+    TurnPlanUpdatedNotification, TurnStartedNotification, WarningNotification,
+};
+
+use super::{Effect, Machine};
+use crate::conversation::Usage;
+use crate::state::{Change, TurnRecord};
+use crate::{State, facts};
+
+impl Machine {
+    pub fn status(&self) -> ThreadStatus {
+        match (&self.state.active, self.awaits_person()) {
+            (None, _) => ThreadStatus::Idle,
+            (Some(_), true) => {
+                ThreadStatus::Active { active_flags: vec![ThreadActiveFlag::WaitingOnApproval] }
+            }
+            (Some(_), false) => ThreadStatus::Active { active_flags: Vec::new() },
+        }
+    }
+
+    pub fn awaits_person(&self) -> bool {
+        self.state.pending_approval().is_some() && !self.reviews_automatically()
+    }
+
+    /// The new status goes before `turn/completed`, after which many clients stop reading.
+    pub(super) fn announce_status(&mut self, before: ThreadStatus) {
+        let status = self.status();
+        if status != before {
+            let ends =
+                matches!(self.effects.last(), Some(Effect::Tell(ServerNotification::TurnCompleted(_))));
+            let changed = ThreadStatusChangedNotification { thread_id: self.state.origin.id.clone(), status };
+            self.effects.insert(self.effects.len() - usize::from(ends), Effect::Tell(changed.into()));
+        }
+    }
+
+    pub(super) fn warn(&mut self, message: &str) {
+        self.effects.push(Effect::Tell(warning(&self.state.origin.id, message)));
+    }
+
+    pub(super) fn announce(&mut self, change: Change) {
+        self.effects.extend(facts::of_change(&self.state, &change).map(Effect::Index));
+        let Some(record) = self.state.turns.last() else { return };
+        let (thread_id, turn_id) = (self.state.origin.id.clone(), record.turn.id.clone());
+        let notification = match change {
+            Change::TurnStarted => {
+                TurnStartedNotification { thread_id, turn: record.view(TurnItemsView::NotLoaded) }.into()
+            }
+            Change::TurnEnded => {
+                if let Some(error) = record.turn.error.clone() {
+                    let failed =
+                        ErrorNotification { thread_id: thread_id.clone(), turn_id, error, will_retry: false };
+                    self.effects.push(Effect::Tell(failed.into()));
+                }
+                TurnCompletedNotification { thread_id, turn: record.view(TurnItemsView::NotLoaded) }.into()
+            }
+            Change::ItemStarted(index) => ItemStartedNotification {
+                thread_id,
+                turn_id,
+                item: record.turn.items[index].clone(),
+                started_at_ms: self.now,
+            }
+            .into(),
+            Change::ItemCompleted(index) => {
+                let item = record.turn.items[index].clone();
+                ItemCompletedNotification { thread_id, turn_id, item, completed_at_ms: self.now }.into()
+            }
+            Change::Plan => {
+                let Some(plan) = self.state.plan.clone() else { return };
+                TurnPlanUpdatedNotification {
+                    thread_id,
+                    turn_id,
+                    explanation: plan.explanation,
+                    plan: plan.steps,
+                }
+                .into()
+            }
+            Change::Spent(_) => ThreadTokenUsageUpdatedNotification {
+                thread_id,
+                turn_id,
+                token_usage: token_usage(&self.state, self.window()),
+            }
+            .into(),
+            Change::Resolved(call) => return self.effects.push(Effect::Resolve(call)),
+            Change::PrefixBroke { cause, warn: true } => {
+                warning(&thread_id, &format!("The prompt cache starts anew, because {cause}."))
+            }
+            // The compaction's item, or the revert's notification, says why.
+            Change::PrefixBroke { warn: false, .. } => return,
+        };
+        self.effects.push(Effect::Tell(notification));
+    }
+}
+
+impl TurnRecord {
+    pub fn view(&self, items_view: TurnItemsView) -> Turn {
+        let Turn { ref id, ref items, status, ref error, started_at, completed_at, duration_ms, .. } =
+            self.turn;
+        let items = match items_view {
+            TurnItemsView::NotLoaded => Vec::new(),
+            TurnItemsView::Summary => {
+                let message =
+                    items.iter().find(|item| matches!(item, threadkeep_protocol::ThreadItem::UserMessage(_)));
+                message.into_iter().chain(self.last_answer()).cloned().collect()
+            }
+            TurnItemsView::Full => items.clone(),
+        };
+        Turn {
+            id: id.clone(),
+            items,
+            items_view,
+            status,
+            error: error.clone(),
+            started_at,
+            completed_at,
+            duration_ms,
+        }
+    }
+}
+
+pub fn warning(thread: &str, message: &str) -> ServerNotification {
+    WarningNotification { thread_id: Some(thread.to_owned()), message: message.to_owned() }.into()
+}
+
+pub fn token_usage(state: &State, window: Option<u64>) -> ThreadTokenUsage {
+    let number = |tokens: u64| i64::try_from(tokens).unwrap_or(i64::MAX);
+    let breakdown = |usage: Usage| TokenUsageBreakdown {
+        total_tokens: number(usage.input.saturating_add(usage.output)),
+        input_tokens: number(usage.input),
+        cached_input_tokens: number(usage.cached),
+        cache_write_input_tokens: 0,
+        output_tokens: number(usage.output),
+        reasoning_output_tokens: number(usage.reasoning),
+    };
+    ThreadTokenUsage {
+        total: breakdown(state.total_usage),
+        last: breakdown(state.last_usage),
+        model_context_window: window.map(number),
+    }
+}

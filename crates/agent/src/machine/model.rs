@@ -1,0 +1,179 @@
+//! Asking the model: context first, then room in the window, then the request.
+
+use threadkeep_protocol::{CodexErrorInfo, TurnError};
+
+use super::{Activity, Briefing, Effect, Failure, Machine, Remedy, Reply};
+use crate::compaction::{self, Job, Product};
+use crate::conversation::PromptItem;
+use crate::log::Entry;
+
+/// The second round keeps no exchanges, so a third could free nothing.
+const MOST_ROUNDS: u32 = 2;
+
+/// Why the history is to be compacted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Pressure {
+    Asked,
+    PastLimit,
+    Overflow,
+}
+
+fn error(kind: CodexErrorInfo, message: String) -> TurnError {
+    TurnError { message, codex_error_info: Some(kind), additional_details: None }
+}
+
+impl Machine {
+    /// Begins an activity, ends the turn, or drops a wish to compact.
+    pub(super) fn ask_model(&mut self) {
+        if !self.run.briefed {
+            return self.begin(Activity::Briefing(Box::new(self.state.settings.clone())), Effect::Brief);
+        }
+        if let Some(error) = self.runaway() {
+            return self.fail(error);
+        }
+        if self.state.prompt.has_waiting() {
+            self.append(Entry::Delivered);
+        }
+        let tokens = self.state.prompt.tokens();
+        let pressure = self.run.wants_compaction.take().or(match self.window() {
+            Some(window) if tokens >= window => Some(Pressure::Overflow),
+            _ if tokens >= self.compact_at() && self.run.rounds == 0 => Some(Pressure::PastLimit),
+            _ => None,
+        });
+        let Some(pressure) = pressure else { return self.begin(Activity::Requesting, Effect::Request) };
+        let keep_latest = self.run.rounds == 0 && self.run.fruitless_rounds == 0;
+        match (compaction::cut(&self.state.prompt, self.compact_at(), keep_latest), pressure) {
+            (Some(cut), _) if self.run.rounds < MOST_ROUNDS && self.run.fruitless_rounds <= MOST_ROUNDS => {
+                let overflowing = pressure == Pressure::Overflow;
+                let window = self.window().unwrap_or(if overflowing {
+                    tokens
+                } else {
+                    tokens.max(self.compact_at()) * 5 / 4
+                });
+                let job = Job { cut, window, overflowing };
+                self.begin(Activity::Compacting(job.clone(), pressure), Effect::Compact(job));
+            }
+            (None, Pressure::Asked) => self.warn("There is nothing to compact yet."),
+            (None, Pressure::PastLimit) => self.begin(Activity::Requesting, Effect::Request),
+            _ => self.fail(self.no_room(tokens)),
+        }
+    }
+
+    pub(super) fn window(&self) -> Option<u64> {
+        self.run.limits.window.into_iter().chain(self.learnt_window).min()
+    }
+
+    /// Leaves a fifth of a small window, and a tenth of a large one, for the answer.
+    fn compact_at(&self) -> u64 {
+        let within = |window: u64| window - (window / 10).max((window / 5).min(8_000));
+        self.window().map_or(u64::MAX, within).min(self.run.limits.compact_at)
+    }
+
+    fn no_room(&self, tokens: u64) -> TurnError {
+        let advice = self.run.limits.window_advice.as_deref().unwrap_or(
+            "Shorten the message or AGENTS.md, turn off MCP tools, raise model_auto_compact_token_limit, or use a model with a larger window.",
+        );
+        let message = format!(
+            "The instructions, tools and current request take about {tokens} tokens. That leaves no room in the context window, and compacting frees no more. {advice}"
+        );
+        error(CodexErrorInfo::ContextWindowExceeded, message)
+    }
+
+    fn runaway(&self) -> Option<TurnError> {
+        let (active, limits) = (self.state.active.as_ref()?, &self.run.limits);
+        let why = match (limits.turn_tokens, active.failing.1) {
+            (Some(budget), _) if active.tokens >= budget => {
+                format!("it used {} tokens of its budget of {budget} (turn_token_budget)", active.tokens)
+            }
+            (_, repeats) if limits.repeats > 0 && repeats >= limits.repeats => {
+                format!(
+                    "the model made the same failing call {repeats} times in a row (repeated_failure_limit)"
+                )
+            }
+            _ => return None,
+        };
+        let message =
+            format!("The turn was stopped because {why}. Continue it, or send a message, to go on.");
+        Some(error(CodexErrorInfo::SessionBudgetExceeded, message))
+    }
+
+    pub(super) fn briefed(&mut self, briefing: Result<Briefing, TurnError>) {
+        let Some(Activity::Briefing(settings)) = self.run.busy.take() else { return };
+        if self.run.ending.is_some() || *settings != self.state.settings {
+            return;
+        }
+        let Briefing { head, contexts, limits } = match briefing {
+            Ok(briefing) => briefing,
+            Err(error) => return self.fail(error),
+        };
+        (self.run.limits, self.run.briefed) = (limits, true);
+        if let Some(head) = head {
+            self.append(Entry::Head(head));
+        }
+        for (kind, text) in contexts {
+            let told = self.state.prompt.context(kind).unwrap_or_default();
+            if told != text {
+                let notice = if told.is_empty() { String::new() } else { kind.notice(&text) };
+                self.append(Entry::Context { kind, notice, text });
+            }
+        }
+    }
+
+    pub(super) fn replied(&mut self, reply: Result<Reply, Failure>) {
+        self.run.busy = None;
+        match reply {
+            Ok(Reply { outputs, usage, cut_short }) => {
+                self.run.rounds = 0;
+                let is_empty = outputs.iter().all(|output| matches!(output.item, PromptItem::Opaque { .. }));
+                self.append(Entry::Reply { outputs, usage });
+                if let Some(reason) = cut_short {
+                    self.fail(error(
+                        CodexErrorInfo::Other,
+                        format!("The model's answer was cut short: {reason}"),
+                    ));
+                } else if is_empty {
+                    let message = "The model's answer was empty, as happens when its output limit cuts a tool call off.";
+                    self.fail(error(CodexErrorInfo::Other, message.to_owned()));
+                }
+            }
+            Err(_) if self.run.ending.is_some() => {}
+            Err(Failure { remedy: Some(Remedy::Compact { window }), .. }) => {
+                self.learnt_window = window.or(self.learnt_window);
+                self.run.wants_compaction = Some(Pressure::Overflow);
+            }
+            Err(Failure { remedy: Some(Remedy::Repair(repair)), .. }) if self.state.prompt.needs(repair) => {
+                self.append(Entry::Repaired(repair));
+            }
+            Err(Failure { error, .. }) => self.fail(error),
+        }
+    }
+
+    pub(super) fn compacted(&mut self, product: Result<(String, Product), TurnError>) {
+        let Some(Activity::Compacting(job, pressure)) = self.run.busy.take() else { return };
+        self.run.rounds += 1;
+        match product {
+            Ok((id, product)) => {
+                let (replacement, keep) =
+                    compaction::replacement(&self.state.prompt, product, &job, self.state.plan.as_ref());
+                self.append(Entry::Compacted { id, replacement, keep });
+                let is_fruitless = self.state.prompt.tokens() >= self.compact_at();
+                self.run.fruitless_rounds = if is_fruitless { self.run.fruitless_rounds + 1 } else { 0 };
+                // The cache is lost anyway, so the tools and instructions may catch up.
+                self.run.briefed = false;
+            }
+            Err(_) if self.run.ending.is_some() => {}
+            Err(error) if pressure == Pressure::PastLimit && self.run.fruitless_rounds < MOST_ROUNDS => {
+                self.run.fruitless_rounds += 1;
+                self.warn(&format!(
+                    "The history could not be compacted, and stays as it was: {}",
+                    error.message
+                ));
+            }
+            Err(error) => {
+                let message =
+                    format!("The history could not be compacted, and stays as it was: {}", error.message);
+                self.fail(TurnError { message, ..error });
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The model's input, as a fold of the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::conversation::{OpaqueKind, Part, PromptItem, Usage};
+use crate::log::{ContextKind, Head, Repair};
+use crate::tokens;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Slot {
+    pub item: Arc<PromptItem>,
+    pub is_context: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Prompt {
+    head: Option<Arc<Head>>,
+    /// When the head was stored.
+    head_at: i64,
+    /// A compaction has emptied the cache since, so a new head costs nothing.
+    head_is_loose: bool,
+    pub(crate) input: Vec<Slot>,
+    /// The input as it would be without opaque compactions, for when their provider cannot read them.
+    readable: Vec<Slot>,
+    contexts: BTreeMap<ContextKind, (String, Arc<PromptItem>)>,
+    /// The user's messages in the latest turn that had any.
+    pub(crate) request: Vec<Arc<PromptItem>>,
+    waiting: Vec<Arc<PromptItem>>,
+    /// The endpoint's own count for the head and this many items.
+    measured: Option<(u64, usize)>,
+    prefix: u64,
+}
+
+impl Prompt {
+    pub fn head(&self) -> Option<&Arc<Head>> {
+        self.head.as_ref()
+    }
+
+    pub fn head_at(&self) -> i64 {
+        self.head_at
+    }
+
+    pub fn head_is_loose(&self) -> bool {
+        self.head_is_loose
+    }
+
+    pub fn items(&self) -> impl ExactSizeIterator<Item = &Arc<PromptItem>> {
+        self.input.iter().map(|slot| &slot.item)
+    }
+
+    /// Changes whenever the input does anything but grow.
+    pub fn prefix(&self) -> u64 {
+        self.prefix
+    }
+
+    /// The size of the next request: the endpoint's last count, and an estimate for what came since.
+    pub fn tokens(&self) -> u64 {
+        let (counted, items) = self.measured.unwrap_or_else(|| (self.head_tokens(), 0));
+        counted + self.items().skip(items).map(|item| tokens::of_item(item)).sum::<u64>()
+    }
+
+    pub(crate) fn head_tokens(&self) -> u64 {
+        let of = |head: &Arc<Head>| {
+            tokens::estimate(&head.instructions) + head.tools.iter().map(tokens::of_tool).sum::<u64>()
+        };
+        self.head.as_ref().map_or(0, of)
+    }
+
+    pub(crate) fn context(&self, kind: ContextKind) -> Option<&str> {
+        self.contexts.get(&kind).map(|(text, _)| text.as_str())
+    }
+
+    pub(crate) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub(crate) fn is_request(&self, item: &Arc<PromptItem>) -> bool {
+        self.request.iter().any(|message| Arc::ptr_eq(message, item))
+    }
+
+    /// Returns why the prefix broke, if it did.
+    pub(crate) fn set_head(&mut self, head: Head, at: i64) -> Option<&'static str> {
+        let cause = self.head.as_deref().and_then(|old| match () {
+            () if old.provider != head.provider => Some("the provider changed"),
+            () if old.model != head.model => Some("the model changed"),
+            () if old.instructions != head.instructions => Some("the instructions changed"),
+            () if old.tools != head.tools => Some("the tools changed"),
+            () => None,
+        });
+        let foreign = |slot: &Slot| matches!(&*slot.item, PromptItem::Opaque { kind: OpaqueKind::Compaction, provider, .. } if *provider != head.provider);
+        if self.input.iter().any(foreign) {
+            self.input = self.readable.clone();
+        }
+        if cause.is_some() {
+            self.break_prefix();
+        }
+        (self.head, self.head_at, self.head_is_loose) = (Some(Arc::new(head)), at, false);
+        cause
+    }
+
+    pub(crate) fn set_context(&mut self, kind: ContextKind, notice: &str, text: String) {
+        let item = Arc::new(PromptItem::text(kind.role(), [notice, &text].concat()));
+        self.push_slot(Slot { item: item.clone(), is_context: true });
+        self.contexts.insert(kind, (text, item));
+    }
+
+    pub(crate) fn push(&mut self, item: PromptItem) {
+        self.push_slot(Slot { item: Arc::new(item), is_context: false });
+    }
+
+    fn push_slot(&mut self, slot: Slot) {
+        self.readable.push(slot.clone());
+        self.input.push(slot);
+    }
+
+    pub(crate) fn queue(&mut self, item: PromptItem) -> Arc<PromptItem> {
+        let item = Arc::new(item);
+        self.waiting.push(item.clone());
+        item
+    }
+
+    pub(crate) fn deliver(&mut self) {
+        for item in std::mem::take(&mut self.waiting) {
+            self.push_slot(Slot { item, is_context: false });
+        }
+    }
+
+    pub(crate) fn answered(&mut self, usage: Option<Usage>) {
+        self.head_is_loose = false;
+        if let Some(usage) = usage.filter(|usage| usage.input > 0) {
+            self.measured = Some((usage.input.saturating_add(usage.output), self.input.len()));
+        }
+    }
+
+    pub(crate) fn compact(&mut self, replacement: Vec<PromptItem>, keep: usize) {
+        let is_opaque = replacement.iter().any(|item| matches!(item, PromptItem::Opaque { .. }));
+        let mut kept = self.input.split_off(self.input.len().saturating_sub(keep));
+        // `keep` can only reach into an exchange if an entry before it was damaged.
+        let mut calls = Vec::new();
+        kept.retain(|slot| match &*slot.item {
+            PromptItem::Call { call_id, .. } => {
+                calls.push(call_id.clone());
+                true
+            }
+            PromptItem::Output { call_id, .. } => calls.contains(call_id),
+            _ => !slot.is_context,
+        });
+        let contexts = self.contexts.values().filter(|(text, _)| !text.is_empty());
+        let is_placed = |item: &Arc<PromptItem>| {
+            kept.iter().map(|slot| &slot.item).chain(&self.waiting).any(|placed| Arc::ptr_eq(placed, item))
+        };
+        let request = self.request.iter().filter(|item| !is_placed(item)).cloned();
+        let others = replacement.into_iter().map(Arc::new).chain(request);
+        self.input = contexts.map(|(_, item)| Slot { item: item.clone(), is_context: true }).collect();
+        self.input.extend(others.map(|item| Slot { item, is_context: false }));
+        self.input.extend(kept);
+        if !is_opaque {
+            self.readable = self.input.clone();
+        }
+        self.head_is_loose = true;
+        self.break_prefix();
+    }
+
+    pub(crate) fn needs(&self, repair: Repair) -> bool {
+        self.items().any(|item| match repair {
+            Repair::Encrypted => is_opaque(item),
+            Repair::Images => item.parts().iter().any(is_image),
+        })
+    }
+
+    pub(crate) fn repair(&mut self, repair: Repair) {
+        match repair {
+            Repair::Encrypted => {
+                self.readable.retain(|slot| !is_opaque(&slot.item));
+                self.input = self.readable.clone();
+            }
+            Repair::Images => {
+                let slots = self.input.iter_mut().chain(&mut self.readable).map(|slot| &mut slot.item);
+                // One message is in several lists, and must stay one.
+                let mut repaired = BTreeMap::new();
+                for item in slots.chain(&mut self.request).filter(|item| item.parts().iter().any(is_image)) {
+                    let (_, new) = repaired
+                        .entry(Arc::as_ptr(item))
+                        .or_insert_with(|| (item.clone(), without_images(item)));
+                    *item = new.clone();
+                }
+            }
+        }
+        self.break_prefix();
+    }
+
+    fn break_prefix(&mut self) {
+        self.prefix += 1;
+        self.measured = None;
+    }
+}
+
+fn is_opaque(item: &PromptItem) -> bool {
+    matches!(item, PromptItem::Opaque { .. })
+}
+
+fn is_image(part: &Part) -> bool {
+    !matches!(part, Part::Text(_))
+}
+
+fn without_images(item: &PromptItem) -> Arc<PromptItem> {
+    let mut item = item.clone();
+    if let PromptItem::Message { parts, .. } | PromptItem::Output { parts, .. } = &mut item {
+        parts
+            .iter_mut()
+            .filter(|part| is_image(part))
+            .for_each(|part| *part = Part::Text("[image left out]".to_owned()));
+    }
+    Arc::new(item)
+}

@@ -1,0 +1,45 @@
+//! What is stored of a thread's settings: a fixed list, with no secret in it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use threadkeep_protocol::{
+    ApprovalsReviewer, AskForApproval, DynamicToolSpec, ReasoningEffort, ReasoningSummary, SandboxMode,
+    SandboxPolicy,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub cwd: PathBuf,
+    pub model: String,
+    pub provider: String,
+    pub sandbox: SandboxPolicy,
+    pub approvals: AskForApproval,
+    pub reviewer: ApprovalsReviewer,
+    /// Plan mode: nothing may change, whatever `sandbox` and `approvals` say.
+    pub planning: bool,
+    pub effort: Option<ReasoningEffort>,
+    pub summary: Option<ReasoningSummary>,
+    /// Named by a request. Those in config.toml are read at each turn.
+    pub base_instructions: Option<String>,
+    pub developer_instructions: Option<String>,
+    pub client_tools: Vec<DynamicToolSpec>,
+}
+
+impl Settings {
+    pub fn sandbox_in_force(&self) -> SandboxPolicy {
+        if self.planning { SandboxMode::ReadOnly.into() } else { self.sandbox.clone() }
+    }
+
+    pub fn approvals_in_force(&self) -> AskForApproval {
+        if self.planning { AskForApproval::Never } else { self.approvals.reported() }
+    }
+
+    pub fn has_full_access(&self) -> bool {
+        matches!(
+            self.sandbox_in_force(),
+            SandboxPolicy::DangerFullAccess | SandboxPolicy::ExternalSandbox { .. }
+        )
+    }
+}

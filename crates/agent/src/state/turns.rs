@@ -1,0 +1,211 @@
+//! How entries build turns, their items and the prompt.
+
+use threadkeep_protocol::{
+    AgentMessageItem, ContextCompactionItem, MessagePhase, ThreadItem, Turn, TurnError, TurnStatus,
+    UserInput, UserMessageItem,
+};
+
+use super::{Active, Call, Change, State, TurnRecord};
+use crate::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
+use crate::log::{Entry, Message, Output, Record, Repair, TurnKind};
+
+const PREVIEW_BYTES: usize = 200;
+
+impl State {
+    pub(super) fn apply_to_conversation(&mut self, Record { at, entry }: Record, changes: &mut Vec<Change>) {
+        if self.active.is_none() && matches!(entry, Entry::Message(_) | Entry::Reply { .. }) {
+            self.start_turn(format!("recovered-{}", self.next_seq), TurnKind::Chat, false, at, changes);
+        }
+        if matches!(
+            entry,
+            Entry::Context { .. } | Entry::Delivered | Entry::Reply { .. } | Entry::Compacted { .. }
+        ) {
+            self.abandon_calls(at, changes);
+        }
+        match entry {
+            // A fork of a running turn does not inherit the running.
+            Entry::Created(_) => self.end_turn(TurnStatus::Interrupted, None, at, changes),
+            Entry::Settings(_) | Entry::Named(_) | Entry::Archived(_) => {}
+            Entry::TurnStarted { id, kind, auto_review } => {
+                self.start_turn(id, kind, auto_review, at, changes)
+            }
+            Entry::TurnEnded { status, error } => self.end_turn(status, error, at, changes),
+            Entry::Head(head) => {
+                changes.extend(
+                    self.prompt.set_head(head, at).map(|cause| Change::PrefixBroke { cause, warn: true }),
+                );
+            }
+            Entry::Context { kind, notice, text } => self.prompt.set_context(kind, &notice, text),
+            Entry::Message(message) => self.add_message(*message, changes),
+            Entry::Task(text) => self.add_request(vec![Part::Text(text)]),
+            Entry::Delivered => self.prompt.deliver(),
+            Entry::Reply { outputs, usage } => self.add_reply(outputs, usage, changes),
+            Entry::Shown(item) => self.show_whole(*item, changes),
+            Entry::Spent(usage) => self.spend(usage, changes),
+            Entry::UserCommand { id, arguments } => self.open_call(Call::by_user(id, arguments)),
+            Entry::CallShown { id, item } => self.show_call(&id, *item, changes),
+            Entry::CallAsked { id, approval } => self.ask_for_call(&id, approval, at),
+            Entry::CallStarted { id, grant } => self.start_call(&id, grant, at, changes),
+            Entry::CallFinished { id, outcome } => self.finish_call(&id, *outcome, at, changes),
+            Entry::Safeguarded(safeguard) => {
+                if let Some(active) = &mut self.active {
+                    active.safeguard = Some(safeguard);
+                }
+            }
+            Entry::Settled { files } => {
+                if let (Some(active), Some(last)) = (&mut self.active, self.turns.last_mut()) {
+                    active.safeguard = None;
+                    last.files.extend(files);
+                }
+            }
+            Entry::Compacted { id, replacement, keep } => {
+                self.prompt.compact(replacement, keep);
+                self.show_whole(ThreadItem::ContextCompaction(ContextCompactionItem { id }), changes);
+                changes.push(Change::PrefixBroke { cause: "the history was compacted", warn: false });
+            }
+            Entry::Repaired(repair) => {
+                self.prompt.repair(repair);
+                let cause = match repair {
+                    Repair::Encrypted => "the endpoint rejected encrypted reasoning, which was dropped",
+                    Repair::Images => "the endpoint rejected an image, so images were dropped",
+                };
+                changes.push(Change::PrefixBroke { cause, warn: true });
+            }
+            Entry::Rewound { .. } => changes
+                .push(Change::PrefixBroke { cause: "turns were reverted or brought back", warn: false }),
+        }
+    }
+
+    fn start_turn(
+        &mut self,
+        id: String,
+        kind: TurnKind,
+        auto_review: bool,
+        at: i64,
+        changes: &mut Vec<Change>,
+    ) {
+        self.end_turn(TurnStatus::Interrupted, None, at, changes);
+        let continued = self.turns.last().filter(|_| kind == TurnKind::Continuation);
+        let output_schema = continued.and_then(|last| last.output_schema.clone());
+        let turn = Turn { id, started_at: Some(at / 1000), ..Turn::default() };
+        self.turns.push(TurnRecord {
+            turn,
+            kind,
+            seq: self.next_seq,
+            started_at: at,
+            output_schema,
+            files: Vec::new(),
+        });
+        let continues = kind == TurnKind::Continuation;
+        self.active = Some(Active {
+            auto_review,
+            wants_answer: continues,
+            has_message: continues,
+            ..Active::default()
+        });
+        changes.push(Change::TurnStarted);
+    }
+
+    fn end_turn(&mut self, status: TurnStatus, error: Option<TurnError>, at: i64, changes: &mut Vec<Change>) {
+        self.abandon_calls(at, changes);
+        if let (Some(_), Some(TurnRecord { turn, started_at, .. })) =
+            (self.active.take(), self.turns.last_mut())
+        {
+            (turn.status, turn.error) = (status, error);
+            (turn.completed_at, turn.duration_ms) = (Some(at / 1000), Some((at - *started_at).max(0)));
+            changes.push(Change::TurnEnded);
+        }
+    }
+
+    fn add_message(&mut self, message: Message, changes: &mut Vec<Change>) {
+        let Message { id, client_id, input, attachments, output_schema } = message;
+        let inline = input.iter().filter_map(|input| match input {
+            UserInput::Text { text, .. } => Some(Part::Text(text.clone())),
+            UserInput::Image { url } => Some(Part::ImageUrl(url.clone())),
+            UserInput::LocalImage { .. } | UserInput::Skill { .. } | UserInput::Mention { .. } => None,
+        });
+        let parts: Vec<_> = inline.chain(attachments).collect();
+        if let (true, Some(Part::Text(text))) = (self.preview.is_empty(), parts.first()) {
+            let text = text.trim();
+            text[..text.floor_char_boundary(PREVIEW_BYTES)].clone_into(&mut self.preview);
+        }
+        if let (Some(schema), Some(last)) = (output_schema, self.turns.last_mut()) {
+            last.output_schema = Some(schema);
+        }
+        self.add_request(parts);
+        self.show_whole(ThreadItem::UserMessage(UserMessageItem { id, client_id, content: input }), changes);
+    }
+
+    fn add_request(&mut self, parts: Vec<Part>) {
+        let Some(active) = &mut self.active else { return };
+        if !std::mem::replace(&mut active.has_message, true) {
+            self.prompt.request.clear();
+        }
+        active.wants_answer = true;
+        active.failing = Default::default();
+        let message = self.prompt.queue(PromptItem::Message { role: Role::User, parts, phase: None });
+        self.prompt.request.push(message);
+    }
+
+    fn add_reply(&mut self, outputs: Vec<Output>, usage: Option<Usage>, changes: &mut Vec<Change>) {
+        // OpenAI rejects reasoning that is sent back without the item that it led to.
+        let is_reasoning =
+            |output: &&Output| matches!(output.item, PromptItem::Opaque { kind: OpaqueKind::Reasoning, .. });
+        let sent_back = outputs.len() - outputs.iter().rev().take_while(is_reasoning).count();
+        for (index, Output { id, item, shown }) in outputs.into_iter().enumerate() {
+            match (&item, shown) {
+                (PromptItem::Call { call_id, name, arguments }, _) => {
+                    self.open_call(Call::by_model(id, call_id, name, arguments))
+                }
+                (PromptItem::Message { parts, phase, .. }, _) => {
+                    self.show_whole(agent_message(id, parts, phase.as_deref()), changes)
+                }
+                (_, Some(shown)) => self.show_whole(shown, changes),
+                (_, None) => {}
+            }
+            if index < sent_back {
+                self.prompt.push(item);
+            }
+        }
+        self.prompt.answered(usage);
+        if let Some(active) = &mut self.active {
+            active.wants_answer = !active.calls.is_empty() || self.prompt.has_waiting();
+        }
+        if let Some(usage) = usage {
+            self.last_usage = usage;
+            self.spend(usage, changes);
+        }
+    }
+
+    fn spend(&mut self, usage: Usage, changes: &mut Vec<Change>) {
+        if let Some(active) = &mut self.active {
+            active.tokens = active.tokens.saturating_add(usage.input).saturating_add(usage.output);
+        }
+        changes.push(Change::Spent(usage));
+    }
+
+    pub(super) fn show(&mut self, item: ThreadItem, changes: &mut Vec<Change>) -> Option<usize> {
+        let items = &mut self.turns.last_mut()?.turn.items;
+        items.push(item);
+        changes.push(Change::ItemStarted(items.len() - 1));
+        Some(items.len() - 1)
+    }
+
+    fn show_whole(&mut self, item: ThreadItem, changes: &mut Vec<Change>) {
+        let index = self.show(item, changes);
+        changes.extend(index.map(Change::ItemCompleted));
+    }
+}
+
+fn agent_message(id: String, parts: &[Part], phase: Option<&str>) -> ThreadItem {
+    let text = parts
+        .iter()
+        .filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })
+        .collect();
+    let phase = match phase {
+        Some("commentary") => Some(MessagePhase::Commentary),
+        Some("final_answer") => Some(MessagePhase::FinalAnswer),
+        _ => None,
+    };
+    ThreadItem::AgentMessage(AgentMessageItem { id, text, phase })
+}
