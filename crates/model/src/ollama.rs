@@ -15,7 +15,8 @@ use crate::transcript::{legal_name, object_or_wrapped};
 const DEFAULT_WINDOW: u64 = 4096;
 const MAX_CANDIDATES: usize = 32;
 /// More than any template adds of its own.
-const TEMPLATE_TOKENS: usize = 512;
+const TEMPLATE_TOKENS: u64 = 512;
+const USUAL_BYTES_PER_TOKEN: u64 = 4;
 /// The oldest message of a trial prompt, and so the first to be dropped.
 const CANARY: &str = "threadkeep-canary-7f3a9c";
 
@@ -69,11 +70,16 @@ pub(crate) async fn would_truncate(link: &Link, model: &str, window: u64, reques
     body.json(&json!({ "role": "user", "content": CANARY }));
     body.append(request.input.for_ollama());
     body.raw("]}");
-    if (body.len() + TEMPLATE_TOKENS) as u64 <= window {
+    let bytes = body.len() as u64;
+    if bytes + TEMPLATE_TOKENS <= window {
         return false;
     }
-    let reply = post(link, "api/chat", body).await.unwrap_or_default();
-    reply["_debug_info"]["rendered_template"].as_str().is_some_and(|prompt| !prompt.contains(CANARY))
+    match post(link, "api/chat", body).await.unwrap_or_default()["_debug_info"]["rendered_template"].as_str()
+    {
+        Some(prompt) => !prompt.contains(CANARY),
+        // Rendering is not a documented part of the API, and a proxy may pass on only `/v1`.
+        None => !request.input.has_images() && bytes / USUAL_BYTES_PER_TOKEN > window,
+    }
 }
 
 /// `item` as a message of `/api/chat`, which takes about as many tokens as it will in the real request.

@@ -162,3 +162,77 @@ fn window_in(words: &str) -> Option<u64> {
     let (_, rest) = WORDS_BEFORE_WINDOW.iter().find_map(|lead| words.split_once(lead))?;
     rest.split(' ').next()?.replace(',', "").parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn reply(status: u16, code: &str, message: &str) -> Rejection {
+        let body = json!({ "error": { "code": code, "message": message } });
+        Rejection::from_reply(status, &HeaderMap::new(), body.to_string().as_bytes())
+    }
+
+    #[test]
+    fn replies_get_their_verdicts() {
+        use ErrorKind::*;
+        let overflow = |window| Some(Overflow { window });
+        for (status, code, message, verdict) in [
+            (429, "rate_limit_exceeded", "Too many images or too much context length.", None),
+            (408, "", "", None),
+            (503, "", "Loading model", None),
+            (429, "insufficient_quota", "", Some(Quota)),
+            (401, "invalid_api_key", "", Some(Unauthorized)),
+            (403, "", "", Some(Unauthorized)),
+            (400, "context_length_exceeded", "", overflow(None)),
+            (400, "", "This model's maximum context length is 8192 tokens.", overflow(Some(8192))),
+            (400, "", "prompt is too long: 200100 tokens > 200000 maximum", overflow(Some(200_000))),
+            (413, "", "", overflow(None)),
+            (400, "invalid_encrypted_content", "", Some(ReasoningRejected)),
+            (404, "", "Item with id 'rs_1' not found.", Some(ReasoningRejected)),
+            (500, "", "image input is not supported", Some(ImageRejected)),
+            (404, "model_not_found", "", Some(BadRequest)),
+            (501, "", "", Some(Other)),
+        ] {
+            assert_eq!(reply(status, code, message).verdict(true), verdict, "{status} {code} {message}");
+        }
+        assert_eq!(reply(400, "", "no model gpt-image").verdict(false), Some(BadRequest));
+    }
+
+    #[test]
+    fn failures_inside_a_stream_are_retried_unless_they_would_repeat() {
+        let verdict =
+            |code: Value| Rejection::from_json(&json!({ "code": code, "message": "" })).verdict(false);
+        for passing in [json!("server_error"), json!("rate_limit_exceeded"), json!(null), json!(502)] {
+            assert_eq!(verdict(passing), None);
+        }
+        for lasting in [json!("invalid_prompt"), json!("bio_policy"), json!(400)] {
+            assert_eq!(verdict(lasting), Some(ErrorKind::BadRequest));
+        }
+    }
+
+    #[test]
+    fn stated_waits_are_read_from_headers_and_from_words() {
+        let header = |name: &'static str, value: &str| {
+            let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+            Rejection::from_reply(429, &headers, b"").wait
+        };
+        let ms = |ms| Some(Duration::from_millis(ms));
+        assert_eq!(header("retry-after", "1.5"), ms(1500));
+        assert_eq!(header("retry-after-ms", "250"), ms(250));
+        assert_eq!(header("retry-after", "1e400"), Some(Duration::MAX));
+        assert!(header("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT") > ms(1 << 30));
+        for useless in ["-1", "NaN", "soon", "Thu, 01 Jan 1970 00:00:00 GMT"] {
+            assert_eq!(header("retry-after", useless), None);
+        }
+        for (message, wait) in [
+            ("Please try again in 1m2.5s. Visit us.", ms(62_500)),
+            ("Please try again in 20ms.", ms(20)),
+            ("Please retry after 7 seconds. Go to Azure.", ms(7000)),
+            ("Try again in a moment.", None),
+        ] {
+            assert_eq!(reply(429, "", message).wait, wait, "{message}");
+        }
+    }
+}

@@ -56,3 +56,55 @@ impl<'de> Deserialize<'de> for Step {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::{Shutdown, TcpStream};
+
+    use super::*;
+    use crate::Scripted;
+
+    fn post(model: &Scripted) -> String {
+        let mut connection = TcpStream::connect(("127.0.0.1", model.port())).unwrap();
+        connection.write_all(b"POST /v1/responses HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}").unwrap();
+        connection.shutdown(Shutdown::Write).unwrap();
+        let mut reply = String::new();
+        connection.read_to_string(&mut reply).unwrap();
+        reply
+    }
+
+    #[test]
+    fn the_documented_script_plays_in_order() {
+        let page = include_str!("../../../docs/scripted-endpoint.md");
+        let script = page.split("```json").nth(1).unwrap().split("```").next().unwrap();
+        let model = Scripted::start();
+        model.load(Script::parse(script).unwrap());
+        for expected in [r#"{\"command\":\"ls\"}"#, "retry-after: 1", "*** Begin Patch", "I added hello.txt."]
+        {
+            let reply = post(&model);
+            assert!(reply.contains(expected), "{reply}");
+        }
+        assert!(post(&model).contains("The script has ended."));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (script, words) in [
+            (r#"{"steps": [{"reply": [{"txt": "a"}]}]}"#, "unknown variant `txt`"),
+            (r#"{"steps": [{"reply": [], "status": 500}]}"#, "either `reply`"),
+            (r#"{"step": []}"#, "unknown field `step`"),
+        ] {
+            let error = Script::parse(script).err().unwrap().to_string();
+            assert!(error.contains(words) && error.contains("line 1"), "{error}");
+        }
+    }
+
+    #[test]
+    #[should_panic(expected = "a step of the scripted model panicked")]
+    fn a_failed_assertion_in_a_step_fails_the_test() {
+        let model = Scripted::start();
+        model.script([Step::with(|request| Step::say(request.last_output()))]);
+        post(&model);
+    }
+}

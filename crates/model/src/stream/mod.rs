@@ -4,6 +4,8 @@ mod chat;
 mod draft;
 mod responses;
 mod sse;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::time::Duration;

@@ -1,0 +1,97 @@
+//! The clients against the scripted endpoint, over real sockets.
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod faults;
+mod local;
+mod requests;
+
+use serde_json::json;
+use threadkeep_agent::conversation::{Part, PromptItem, Role, ToolSpec};
+use threadkeep_config::{Env, ModelInfo, Provider, ProviderKind};
+use threadkeep_model::{Endpoint, ModelError, Models, Reply, Request, StreamEvent, Transcript};
+use threadkeep_scripted::{Scripted, Step};
+
+struct Rig {
+    server: Scripted,
+    models: Models,
+    provider: Provider,
+    env: Env,
+    info: ModelInfo,
+    tools: Vec<ToolSpec>,
+}
+
+impl Rig {
+    fn new(kind: ProviderKind) -> Self {
+        let server = Scripted::start();
+        let parameters = json!({ "type": "object" });
+        let shell = ToolSpec::Function { name: "shell".into(), description: "Runs it.".into(), parameters };
+        Self {
+            provider: Provider::new("p", kind, &server.base_url()),
+            server,
+            models: Models::new(),
+            env: Env::default(),
+            info: ModelInfo::built_in("m"),
+            tools: vec![shell, ToolSpec::WebSearch { live: false }],
+        }
+    }
+
+    async fn try_endpoint(&self) -> Result<Endpoint, ModelError> {
+        self.models.endpoint(&self.provider, &self.env, "m", &self.info).await
+    }
+
+    async fn endpoint(&self) -> Endpoint {
+        self.try_endpoint().await.unwrap()
+    }
+
+    fn request(&self, endpoint: &Endpoint, items: &[PromptItem]) -> Request<'_> {
+        let mut input = Transcript::new(endpoint);
+        for item in items {
+            input.push(item, |hash| (hash == "stored").then(|| b"png".to_vec()));
+        }
+        Request {
+            instructions: "Be brief.",
+            tools: &self.tools,
+            input,
+            cache_key: "key",
+            effort: None,
+            summary: None,
+            output_schema: None,
+            forbid_tools: false,
+        }
+    }
+
+    /// Sends `items` in a turn of their own, after `adjust` has had its say.
+    async fn ask_with<'a>(
+        &'a self,
+        items: &[PromptItem],
+        adjust: impl FnOnce(&mut Request<'a>),
+    ) -> (Result<Reply, ModelError>, Vec<StreamEvent>) {
+        let endpoint = self.endpoint().await;
+        let mut request = self.request(&endpoint, items);
+        adjust(&mut request);
+        let mut events = Vec::new();
+        (endpoint.respond(request, |event| events.push(event)).await, events)
+    }
+
+    async fn ask(&self, items: &[PromptItem]) -> Result<Reply, ModelError> {
+        self.ask_with(items, |_| {}).await.0
+    }
+}
+
+fn user(text: &str) -> PromptItem {
+    PromptItem::text(Role::User, text)
+}
+
+fn text_of(reply: &Reply) -> &str {
+    let Part::Text(text) = &reply.outputs.last().unwrap().item.parts()[0] else { panic!("{reply:?}") };
+    text
+}
+
+fn capture(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/captures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn captured(status: u16, name: &str) -> Step {
+    Step::http(status, capture(name))
+}
