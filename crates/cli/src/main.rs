@@ -1,5 +1,6 @@
 //! The `threadkeep` binary: one module for each command.
 
+mod acp;
 mod app_server;
 mod completions;
 mod daemon;
@@ -26,6 +27,8 @@ struct Cli {
 enum Command {
     /// Serve the app-server protocol to an editor or an SDK
     AppServer(app_server::Args),
+    /// Serve the Agent Client Protocol to Zed, JetBrains, Neovim or Emacs
+    Acp,
     /// Run, inspect or stop the daemon
     Daemon(daemon::Args),
     /// Print a shell's completion script
@@ -35,6 +38,7 @@ enum Command {
 fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
     match cli.command {
         Command::AppServer(args) => app_server::run(args, settings),
+        Command::Acp => acp::run(settings),
         Command::Daemon(args) => daemon::run(args, settings),
         Command::Completions(args) => completions::run(args),
     }
