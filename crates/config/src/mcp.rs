@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Env;
+use crate::describe::REDACTED;
 use crate::layers::{Table, expand_home};
 use crate::provider::{authority, is_http};
 
@@ -26,6 +27,7 @@ const INHERITED: [&str; 11] = [
     "USER",
     "__CF_USER_TEXT_ENCODING",
 ];
+const MIN_SECRET_BYTES: usize = 8;
 const MAX_TIMEOUT_SECS: f64 = 86_400.0;
 
 #[derive(Clone, Deserialize)]
@@ -111,6 +113,25 @@ pub enum McpLaunch {
     Http { url: String, headers: BTreeMap<String, String> },
 }
 
+impl McpLaunch {
+    /// `text` without the values that were given to the server, which its errors tend to repeat.
+    pub fn redact(&self, text: &str) -> String {
+        let (text, values): (String, Vec<&str>) = match self {
+            Self::Stdio { env, .. } => {
+                let given =
+                    env.iter().filter(|(name, _)| !INHERITED.iter().any(|inherited| name == inherited));
+                (text.to_owned(), given.filter_map(|(_, value)| value.to_str()).collect())
+            }
+            Self::Http { url, headers } => (
+                text.replace(url, &origin(url)),
+                headers.values().filter_map(|v| v.rsplit(' ').next()).collect(),
+            ),
+        };
+        let long = values.into_iter().filter(|value| value.len() >= MIN_SECRET_BYTES);
+        long.fold(text, |text, value| text.replace(value, REDACTED))
+    }
+}
+
 impl McpServer {
     /// How to reach the server for a thread in `cwd` whose front has `env`.
     pub fn launch(&self, env: &Env, cwd: &Path) -> Result<McpLaunch, String> {
@@ -148,6 +169,12 @@ impl McpServer {
     /// The program or the host, without the arguments or the path, which may hold a key.
     pub fn target(&self) -> String {
         self.url.as_deref().map(origin).or_else(|| self.command.clone()).unwrap_or_default()
+    }
+
+    /// Changes when the settings name another server. It is too short to give away a key among them.
+    pub fn fingerprint(&self) -> String {
+        let identity = serde_json::json!([self.command, self.args, self.env, self.cwd, self.url]);
+        blake3::hash(identity.to_string().as_bytes()).to_hex()[..8].to_owned()
     }
 
     pub fn is_http(&self) -> bool {

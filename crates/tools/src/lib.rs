@@ -2,4 +2,5 @@
 
 pub mod file_search;
 pub mod image;
+pub mod mcp;
 pub mod patch;
