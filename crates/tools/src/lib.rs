@@ -4,3 +4,4 @@ pub mod file_search;
 pub mod image;
 pub mod mcp;
 pub mod patch;
+pub mod shell;
