@@ -4,6 +4,7 @@ mod acp;
 mod app_server;
 mod completions;
 mod daemon;
+mod sandbox;
 mod settings;
 mod text;
 
@@ -31,6 +32,8 @@ enum Command {
     Acp,
     /// Run, inspect or stop the daemon
     Daemon(daemon::Args),
+    /// Run a command in the sandbox that the agent's commands get
+    Sandbox(sandbox::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -40,6 +43,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::AppServer(args) => app_server::run(args, settings),
         Command::Acp => acp::run(settings),
         Command::Daemon(args) => daemon::run(args, settings),
+        Command::Sandbox(args) => sandbox::run(args, settings),
         Command::Completions(args) => completions::run(args),
     }
 }

@@ -4,6 +4,9 @@
 //! [`level`] tells how much of it this machine can enforce.
 
 mod caches;
+mod files;
+mod git;
+mod guard;
 mod level;
 mod limits;
 #[cfg(target_os = "linux")]
@@ -19,6 +22,7 @@ use linux as platform;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
 
+pub use guard::{Guard, Planted, Restored};
 pub use level::{LEVEL_VARIABLES, Level, level, level_reason};
 pub use limits::raise_file_limit;
 pub use policy::{Denied, Mode, Policy, PolicySpec};

@@ -4,11 +4,12 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::OFlags;
+use crate::files::{open_regular, real, real_child, with_link_targets};
+use crate::{Planted, git};
 
 /// Folders that configure git or an agent, and so are read-only wherever they are.
 pub(crate) const PROTECTED_NAMES: [&str; 4] = [".git", ".agents", ".codex", ".threadkeep"];
@@ -42,6 +43,7 @@ const CREDENTIALS: &[&str] = &[
     ".pypirc",
     ".ssh",
     ".terraform.d/credentials.tfrc.json",
+    ".threadkeep",
     ".vault-token",
 ];
 
@@ -133,6 +135,8 @@ struct Resolved {
     workspace_roots: usize,
     /// Sorted, so a folder comes before what it holds.
     rules: Vec<Rule>,
+    agent_home: PathBuf,
+    linked_places: Vec<(PathBuf, Planted)>,
 }
 
 impl Policy {
@@ -190,10 +194,14 @@ impl Policy {
                 }
             }
         }
+        let mut linked_places = Vec::new();
         for root in &roots[..workspace_roots] {
+            let (git_dirs, places) = configuration(root);
+            let paths = PROTECTED_NAMES.iter().map(|name| real_child(root, name)).chain(git_dirs);
+            let paths = paths.chain(places.iter().map(|place| place.0.clone()));
             // These follow the repository's links, which must not uncover part of a hidden folder.
-            let paths = PROTECTED_NAMES.iter().map(|name| real_child(root, name)).chain(git_dirs(root));
             protected.extend(paths.filter(|path| !hidden.iter().any(|store| path.starts_with(store))));
+            linked_places.extend(places);
         }
         // A home inside a temporary folder is still a home.
         let read =
@@ -214,7 +222,16 @@ impl Policy {
         rules.dedup_by(|a, b| a.path == b.path);
 
         let network = spec.network || spec.mode == Mode::FullAccess;
-        Self(Arc::new(Resolved { mode: spec.mode, network, cwd, roots, workspace_roots, rules }))
+        Self(Arc::new(Resolved {
+            mode: spec.mode,
+            network,
+            cwd,
+            roots,
+            workspace_roots,
+            rules,
+            agent_home,
+            linked_places,
+        }))
     }
 
     pub fn mode(&self) -> Mode {
@@ -267,6 +284,15 @@ impl Policy {
         open_regular(&path)
     }
 
+    pub(crate) fn agent_home(&self) -> &Path {
+        &self.0.agent_home
+    }
+
+    /// The hooks, git settings and skills of the workspace's roots, by their real paths.
+    pub(crate) fn linked_places(&self) -> &[(PathBuf, Planted)] {
+        &self.0.linked_places
+    }
+
     /// What the kernel has to enforce at this moment, outermost first.
     pub(crate) fn live_rules(&self) -> Vec<LiveRule<'_>> {
         self.live_rules_where(|_| true)
@@ -311,27 +337,6 @@ impl Policy {
     }
 }
 
-/// Opens a regular file by its real path. It follows no link, so one swapped in meanwhile is an error.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    #[cfg(target_os = "linux")]
-    const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
-    #[cfg(not(target_os = "linux"))]
-    const FOLDER: OFlags = OFlags::DIRECTORY;
-
-    let not_regular =
-        || io::Error::new(io::ErrorKind::InvalidInput, format!("{} is not a regular file", path.display()));
-    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Err(not_regular()) };
-    let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut dir = rustix::fs::open("/", flags | FOLDER, rustix::fs::Mode::empty())?;
-    for part in parent.iter().skip(1) {
-        dir = rustix::fs::openat(&dir, part, flags | FOLDER, rustix::fs::Mode::empty())?;
-    }
-    // Without NONBLOCK, opening a named pipe waits for a writer.
-    let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY;
-    let file = File::from(rustix::fs::openat(&dir, name, flags, rustix::fs::Mode::empty())?);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(not_regular()) }
-}
-
 fn has_protected_name(path: &Path) -> bool {
     let next = path.iter().skip(1).map(Some).chain([None]);
     path.iter().zip(next).any(|(name, next)| {
@@ -341,33 +346,20 @@ fn has_protected_name(path: &Path) -> bool {
     })
 }
 
-/// Resolves as much of a path as exists.
-pub(crate) fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => real(parent).join(name),
-        _ => path.into(),
-    })
-}
-
-/// Like [`real`] below a resolved folder, at one system call where the child is absent.
-fn real_child(dir: &Path, name: &str) -> PathBuf {
-    let path = dir.join(name);
-    if fs::symlink_metadata(&path).is_ok() { real(&path) } else { path }
-}
-
-/// The git directories of the repository that holds `dir`: its own, and a linked worktree's shared one.
-fn git_dirs(dir: &Path) -> Vec<PathBuf> {
-    let Some(top) = dir.ancestors().find(|top| top.join(".git").exists()) else { return Vec::new() };
-    let dot_git = real_child(top, ".git");
-    let own = pointer(&dot_git, "gitdir:").unwrap_or(dot_git.clone());
-    let shared = pointer(&own.join("commondir"), "");
-    [dot_git, own].into_iter().chain(shared).collect()
-}
-
-/// Follows one of git's files that hold a path.
-pub(crate) fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
-    fs::metadata(file).ok().filter(fs::Metadata::is_file)?;
-    let mut text = String::new();
-    open_regular(file).ok()?.take(8192).read_to_string(&mut text).ok()?;
-    file.parent()?.join(text.strip_prefix(prefix)?.trim()).canonicalize().ok()
+/// The real git directories of the repository that holds `root`, and what else decides which programs
+/// git and the agent run there, wherever links and settings put it.
+fn configuration(root: &Path) -> (Vec<PathBuf>, Vec<(PathBuf, Planted)>) {
+    let (mut git_dirs, mut places) = (Vec::new(), Vec::new());
+    if let Some(top) = root.ancestors().find(|top| top.join(".git").exists()) {
+        git_dirs = git::directories(&top.join(".git"));
+        for sources in git_dirs.iter().map(|dir| git::sources(dir, top)) {
+            places.extend(sources.hooks.into_iter().map(|path| (path, Planted::GitHook)));
+            places.extend(sources.configs.into_iter().map(|path| (path, Planted::GitSetting)));
+        }
+    }
+    let skills = with_link_targets(real_child(root, ".agents/skills"));
+    places.extend(skills.into_iter().map(|path| (path, Planted::AgentFile)));
+    // Somebody who starts in a skill's own folder means to work on it.
+    places.retain(|(path, _)| !root.starts_with(path));
+    (git_dirs, places)
 }

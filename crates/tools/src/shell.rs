@@ -2,6 +2,7 @@
 
 mod jobs;
 mod output;
+mod policy;
 mod read_only;
 mod run;
 pub mod script;
@@ -16,6 +17,7 @@ use threadkeep_sandbox::{Child, Command, Confinement, Session, Streams};
 
 pub use self::jobs::{JobError, JobId, JobInfo, JobOutput, Jobs, Until};
 pub use self::output::OutputLimit;
+pub use self::policy::policy_for;
 pub use self::run::{Outcome, run};
 
 /// Nobody is there to page, edit or type a password, and the model cannot use colours.

@@ -1,0 +1,70 @@
+//! Paths in folders that a command controls, where any part may be a link or become one.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+#[cfg(target_os = "linux")]
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+#[cfg(not(target_os = "linux"))]
+const FOLDER: OFlags = OFlags::DIRECTORY;
+const EXACT: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+
+/// Resolves as much of a path as exists.
+pub fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => real(parent).join(name),
+        _ => path.into(),
+    })
+}
+
+/// Like [`real`] below a resolved folder, at one system call where the child is absent.
+pub fn real_child(dir: &Path, name: &str) -> PathBuf {
+    let path = dir.join(name);
+    match fs::symlink_metadata(&path) {
+        Ok(metadata) if metadata.is_symlink() || name.contains('/') => real(&path),
+        _ => path,
+    }
+}
+
+/// A resolved folder, and where the links in it lead.
+pub fn with_link_targets(dir: PathBuf) -> Vec<PathBuf> {
+    let links = fs::read_dir(&dir).into_iter().flatten().flatten();
+    let links = links.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.filter_map(|link| link.path().canonicalize().ok()).chain([dir]).collect()
+}
+
+/// Opens the folder of a real path. It follows no link, so one swapped in meanwhile is an error.
+pub fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or_else(|| not_regular(path))?;
+    let mut dir = rustix::fs::open("/", EXACT | FOLDER, Mode::empty())?;
+    for part in parent.iter().skip(1) {
+        dir = rustix::fs::openat(&dir, part, EXACT | FOLDER, Mode::empty())?;
+    }
+    Ok((dir, name))
+}
+
+/// Opens a regular file by its real path, following no link.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let (dir, name) = open_parent(path)?;
+    // Without NONBLOCK, opening a named pipe waits for a writer.
+    let file =
+        File::from(rustix::fs::openat(&dir, name, EXACT | OFlags::NONBLOCK | OFlags::NOCTTY, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(not_regular(path)) }
+}
+
+/// The contents of a regular file of at most `limit` bytes.
+pub fn read_small(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    let size = fs::symlink_metadata(path).ok().filter(|it| it.is_file() && it.len() <= limit)?.len();
+    let mut bytes = Vec::with_capacity(size as usize + 1);
+    open_regular(path).ok()?.take(limit + 1).read_to_end(&mut bytes).ok()?;
+    (bytes.len() as u64 <= limit).then_some(bytes)
+}
+
+fn not_regular(path: &Path) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, format!("{} is not a regular file", path.display()))
+}

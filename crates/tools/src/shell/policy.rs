@@ -1,0 +1,70 @@
+//! From the settings and a thread's sandbox policy to the rules that are enforced.
+
+use std::path::{Path, PathBuf};
+
+use threadkeep_config::Config;
+use threadkeep_protocol::SandboxPolicy;
+use threadkeep_sandbox::{Mode, Policy, PolicySpec};
+
+/// Variables that move a credential store, with the store's path below the variable's.
+const MOVED_CREDENTIALS: [(&str, &str); 13] = [
+    ("AWS_SHARED_CREDENTIALS_FILE", ""),
+    ("CARGO_HOME", "credentials.toml"),
+    ("CLOUDSDK_CONFIG", ""),
+    ("DOCKER_CONFIG", "config.json"),
+    ("GH_CONFIG_DIR", ""),
+    ("GNUPGHOME", ""),
+    ("GOOGLE_APPLICATION_CREDENTIALS", ""),
+    ("HF_HOME", "token"),
+    ("KUBECONFIG", ""),
+    ("NETRC", ""),
+    ("PASSWORD_STORE_DIR", ""),
+    ("XDG_CONFIG_HOME", "gh"),
+    ("XDG_CONFIG_HOME", "git/credentials"),
+];
+
+/// The policy for commands and file tools in `cwd`. It resolves paths, so build it once a turn.
+pub fn policy_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> Policy {
+    let paths = |name| {
+        let value = config.env.get_os(name).unwrap_or_default();
+        std::env::split_paths(value).filter(|path| path.is_absolute() && path != Path::new("/dev/null"))
+    };
+    let moved = MOVED_CREDENTIALS
+        .iter()
+        .flat_map(|(name, store)| paths(name).map(move |path| path.join(store).components().collect()));
+    let mut spec = PolicySpec {
+        cwd: cwd.into(),
+        // A front without HOME still runs as a user who has credentials.
+        user_home: config.user_home.clone().or_else(std::env::home_dir),
+        agent_home: config.home.clone(),
+        codex_home: config.codex_home.clone(),
+        hide: config.sandbox_paths.hide.iter().cloned().chain(moved).collect(),
+        reveal: config.sandbox_paths.reveal.clone(),
+        ..PolicySpec::default()
+    };
+    match sandbox {
+        SandboxPolicy::DangerFullAccess | SandboxPolicy::ExternalSandbox { .. } => {
+            spec.mode = Mode::FullAccess
+        }
+        SandboxPolicy::ReadOnly { network_access, .. } => {
+            (spec.mode, spec.network) = (Mode::ReadOnly, *network_access)
+        }
+        SandboxPolicy::WorkspaceWrite {
+            writable_roots,
+            network_access,
+            exclude_tmpdir_env_var,
+            exclude_slash_tmp,
+            ..
+        } => {
+            (spec.mode, spec.network) = (Mode::WorkspaceWrite, *network_access);
+            spec.writable_roots = writable_roots.iter().map(|root| cwd.join(root)).collect();
+            if !exclude_tmpdir_env_var {
+                spec.temp_dirs.extend(paths("TMPDIR"));
+            }
+            if !exclude_slash_tmp {
+                spec.temp_dirs.push(PathBuf::from("/tmp"));
+            }
+        }
+    }
+    Policy::new(spec)
+}
