@@ -1,8 +1,8 @@
 //! Changes to files that can all be taken back until the last one has succeeded.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
@@ -107,8 +107,9 @@ impl<'a> Transaction<'a> {
         if let Some(like) = like {
             let metadata = like.metadata()?;
             // Only root may give a file away, and some file systems have neither owners nor modes.
-            let _ = fchown(&file, Some(metadata.uid()), Some(metadata.gid()));
-            let _ = file.set_permissions(metadata.permissions());
+            let same_owner = fchown(&file, Some(metadata.uid()), Some(metadata.gid())).is_ok();
+            let kept_bits = if same_owner { 0o7777 } else { 0o777 };
+            let _ = file.set_permissions(Permissions::from_mode(metadata.mode() & kept_bits));
         }
         overwrite(&file, bytes)?;
         Ok(staged)
