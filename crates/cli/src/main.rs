@@ -4,6 +4,7 @@ mod acp;
 mod app_server;
 mod completions;
 mod daemon;
+mod mcp;
 mod sandbox;
 mod settings;
 mod text;
@@ -30,6 +31,8 @@ enum Command {
     AppServer(app_server::Args),
     /// Serve the Agent Client Protocol to Zed, JetBrains, Neovim or Emacs
     Acp,
+    /// List, add or remove MCP servers
+    Mcp(mcp::Args),
     /// Run, inspect or stop the daemon
     Daemon(daemon::Args),
     /// Run a command in the sandbox that the agent's commands get
@@ -42,6 +45,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
     match cli.command {
         Command::AppServer(args) => app_server::run(args, settings),
         Command::Acp => acp::run(settings),
+        Command::Mcp(args) => mcp::run(args, settings),
         Command::Daemon(args) => daemon::run(args, settings),
         Command::Sandbox(args) => sandbox::run(args, settings),
         Command::Completions(args) => completions::run(args),
