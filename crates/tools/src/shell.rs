@@ -6,6 +6,8 @@ mod policy;
 mod read_only;
 mod run;
 pub mod script;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -62,7 +62,7 @@ pub fn find(guard: &Guard, on_sealed: OnSealed) -> Found {
             } else if !is_dir {
                 found.add_repository(&path, &folder);
                 found.places.insert(path, Planted::GitPointer);
-            } else if guard.can_write(&path) {
+            } else if guard.can_write(&path) && entries(&path, on_sealed).is_some() {
                 found.add_repository(&path, &folder);
                 pending.extend(["modules", "worktrees"].map(|name| path.join(name)));
             }
