@@ -73,3 +73,18 @@ objects! {
         pub cause: String,
     }
 }
+
+impl std::ops::Sub for TokenUsageBreakdown {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            total_tokens: self.total_tokens - earlier.total_tokens,
+            input_tokens: self.input_tokens - earlier.input_tokens,
+            cached_input_tokens: self.cached_input_tokens - earlier.cached_input_tokens,
+            cache_write_input_tokens: self.cache_write_input_tokens - earlier.cache_write_input_tokens,
+            output_tokens: self.output_tokens - earlier.output_tokens,
+            reasoning_output_tokens: self.reasoning_output_tokens - earlier.reasoning_output_tokens,
+        }
+    }
+}

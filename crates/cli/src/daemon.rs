@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use threadkeep_client::{Client, Connection, Connector, Error};
 use threadkeep_protocol::{DaemonStatusParams, DaemonStatusResponse, DaemonStopParams};
 
+use crate::output::local_time;
 use crate::settings::Settings;
 
 /// As with `systemctl status`.
@@ -99,9 +100,4 @@ pub fn describe(status: &DaemonStatusResponse) -> String {
         since = local_time(status.started_at),
         home = status.home.display(),
     )
-}
-
-pub fn local_time(unix_seconds: i64) -> String {
-    let time = jiff::Timestamp::from_second(unix_seconds).unwrap_or_default();
-    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }

@@ -4,10 +4,16 @@ mod acp;
 mod app_server;
 mod completions;
 mod daemon;
+mod doctor;
+mod exec;
 mod mcp;
+mod output;
 mod sandbox;
 mod settings;
 mod text;
+mod threads;
+mod undo;
+mod usage;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,6 +33,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run one task with nobody to ask, and print the answer
+    Exec(Box<exec::Args>),
+    /// List, search, show, export, archive or delete threads
+    Threads(threads::Args),
+    /// Take back a thread's last turn and what it did to files
+    Undo(undo::Args),
+    /// Show tokens, cache hits and cost
+    Usage(usage::Args),
+    /// Check the settings, the endpoint, the sandbox and the store
+    Doctor(doctor::Args),
     /// Serve the app-server protocol to an editor or an SDK
     AppServer(app_server::Args),
     /// Serve the Agent Client Protocol to Zed, JetBrains, Neovim or Emacs
@@ -43,6 +59,11 @@ enum Command {
 
 fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
     match cli.command {
+        Command::Exec(args) => exec::run(*args, settings),
+        Command::Threads(args) => block_on(threads::run(args, settings)),
+        Command::Undo(args) => block_on(undo::run(args, settings)),
+        Command::Usage(args) => block_on(usage::run(args, settings)),
+        Command::Doctor(args) => block_on(doctor::run(args, settings)),
         Command::AppServer(args) => app_server::run(args, settings),
         Command::Acp => acp::run(settings),
         Command::Mcp(args) => mcp::run(args, settings),

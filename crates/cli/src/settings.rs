@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use threadkeep_client::Connector;
+use threadkeep_client::{Client, Connector};
+use threadkeep_config::{Config, Env, Sources};
+use threadkeep_protocol::Home;
 
 /// What the command line says about configuration.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,6 +50,24 @@ impl Settings {
     /// Reaches the daemon with these settings and this process's directory and environment.
     pub fn connector(&self) -> Result<Connector> {
         Ok(Connector::current(self.overrides.clone(), self.profile.clone())?)
+    }
+
+    /// A client for a command that only makes requests.
+    pub async fn client(&self) -> Result<Client> {
+        let (client, _) = Client::connect(&self.connector()?, "threadkeep_cli").await?;
+        Ok(client)
+    }
+
+    /// The configuration that the daemon would read for this process.
+    pub fn config(&self) -> Result<Config> {
+        Ok(Config::load(Sources {
+            home: Home::from_env()?.path().to_owned(),
+            env: Env::current(),
+            cwd: std::env::current_dir()?,
+            profile: self.profile.clone(),
+            overrides: self.overrides.clone(),
+            ..Sources::default()
+        })?)
     }
 }
 

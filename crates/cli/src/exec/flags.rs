@@ -1,0 +1,150 @@
+//! The command line of `exec`. Its flags work on either side of `resume`.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use threadkeep_protocol::{SandboxMode, SandboxPolicy};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The task. Piped input is added to it, or is the task if there is none
+    prompt: Option<String>,
+    #[command(flatten)]
+    lists: Lists,
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    /// The model to use
+    #[arg(short, long, global = true)]
+    pub model: Option<String>,
+    /// Use a local model: oss_provider, or else a running Ollama or LM Studio
+    #[arg(long, global = true)]
+    pub oss: bool,
+    /// Use a model from this local provider: ollama, lmstudio or llamacpp
+    #[arg(long, global = true, value_name = "PROVIDER")]
+    pub local_provider: Option<String>,
+    /// What commands may do
+    #[arg(short, long, global = true, value_name = "MODE", value_parser = sandbox_modes())]
+    pub sandbox: Option<SandboxMode>,
+    /// Run commands with no sandbox and no approvals, as inside a disposable container
+    #[arg(long = "dangerously-bypass-approvals-and-sandbox", global = true, conflicts_with = "sandbox")]
+    pub unconfined: bool,
+    /// Work in this directory
+    #[arg(short = 'C', long, global = true, value_name = "DIR", value_parser = folder)]
+    pub cd: Option<PathBuf>,
+    /// Store nothing of the thread
+    #[arg(long, global = true, conflicts_with = "detach")]
+    pub ephemeral: bool,
+    /// Let the turn go on when this command is stopped by a signal
+    #[arg(long, global = true)]
+    pub detach: bool,
+    /// Print events as JSON lines
+    #[arg(long, global = true, alias = "experimental-json")]
+    pub json: bool,
+    /// A JSON Schema that the answer must fit
+    #[arg(long, global = true, value_name = "FILE")]
+    pub output_schema: Option<PathBuf>,
+    /// Also write the answer to this file
+    #[arg(short, long, global = true, value_name = "FILE")]
+    pub output_last_message: Option<PathBuf>,
+
+    // Codex's SDK, and scripts written for Codex, pass these.
+    #[arg(long, global = true, hide = true)]
+    pub thread_source: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    skip_git_repo_check: bool,
+    #[arg(long, global = true, hide = true)]
+    color: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    cyber_access_program: Option<String>,
+}
+
+// Declared on both sides of `resume`, because a global list would keep the values of only one.
+#[derive(clap::Args)]
+struct Lists {
+    /// Attach an image
+    #[arg(short, long, value_name = "FILE", value_parser = existing)]
+    image: Vec<PathBuf>,
+    /// Let commands write here too
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    add_dir: Vec<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Add a turn to a thread or, with no prompt, pick up its unfinished turn
+    Resume(Resume),
+}
+
+#[derive(clap::Args)]
+pub struct Resume {
+    /// The thread's id, or its start
+    #[arg(required_unless_present = "last")]
+    pub id: Option<String>,
+    /// The next message. Piped input is added to it, or is the message if there is none
+    #[arg(conflicts_with = "last")]
+    prompt: Option<String>,
+    /// The thread last used in this directory, in place of an id
+    #[arg(long)]
+    pub last: bool,
+    /// With --last, look in every directory
+    #[arg(long, requires = "last")]
+    pub all: bool,
+    #[command(flatten)]
+    lists: Lists,
+}
+
+impl Args {
+    pub fn resume(&self) -> Option<&Resume> {
+        self.command.as_ref().map(|Command::Resume(resume)| resume)
+    }
+
+    pub fn prompt(&self) -> Option<&str> {
+        // With --last there is no id, so the first word is the prompt.
+        let inner =
+            self.resume().and_then(|resume| if resume.last { &resume.id } else { &resume.prompt }.as_ref());
+        inner.or(self.prompt.as_ref()).map(String::as_str)
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &PathBuf> {
+        self.lists().flat_map(|lists| &lists.image)
+    }
+
+    pub fn added_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.lists().flat_map(|lists| &lists.add_dir)
+    }
+
+    fn lists(&self) -> impl Iterator<Item = &Lists> {
+        [&self.lists].into_iter().chain(self.resume().map(|resume| &resume.lists))
+    }
+
+    /// A warning for each flag that asks for something it will not get.
+    pub fn ignored(&self, sandbox: &SandboxPolicy) -> impl Iterator<Item = &'static str> {
+        let is_read_only = matches!(sandbox, SandboxPolicy::ReadOnly { .. });
+        [
+            (
+                is_read_only && self.added_folders().next().is_some(),
+                "--add-dir has no effect in a read-only sandbox",
+            ),
+            (self.cyber_access_program.is_some(), "--cyber-access-program has no effect in Threadkeep"),
+            (self.ephemeral && self.resume().is_some(), "--ephemeral has no effect on a stored thread"),
+        ]
+        .into_iter()
+        .filter_map(|(applies, warning)| applies.then_some(warning))
+    }
+}
+
+fn sandbox_modes() -> impl TypedValueParser<Value = SandboxMode> {
+    PossibleValuesParser::new(["read-only", "workspace-write", "danger-full-access"])
+        .try_map(|name| serde_json::from_value::<SandboxMode>(name.into()))
+}
+
+/// Made absolute, because the daemon runs elsewhere.
+fn existing(path: &str) -> std::io::Result<PathBuf> {
+    std::fs::canonicalize(path)
+}
+
+fn folder(path: &str) -> std::io::Result<PathBuf> {
+    let path = existing(path)?;
+    if path.is_dir() { Ok(path) } else { Err(std::io::ErrorKind::NotADirectory.into()) }
+}

@@ -1,0 +1,207 @@
+//! `threadkeep exec`: one turn, with nobody to ask.
+
+mod flags;
+mod human;
+mod json;
+mod prompt;
+mod signals;
+mod thread;
+
+use std::fs;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail};
+use threadkeep_client::{Client, Event, Events};
+use threadkeep_protocol::*;
+
+pub use self::flags::Args;
+use self::signals::Interrupter;
+use crate::settings::Settings;
+
+/// One of the two ways to show a turn.
+trait View {
+    fn thread_opened(&mut self, session: &ThreadStartResponse) -> Result<()>;
+    fn turn_started(&mut self) -> Result<()>;
+    fn notify(&mut self, notification: &ServerNotification) -> Result<()>;
+    /// Something that went wrong without ending the turn.
+    fn warn(&mut self, message: &str) -> Result<()>;
+    fn completed(&mut self, outcome: &Outcome) -> Result<()>;
+    fn failed(&mut self, message: &str);
+}
+
+#[derive(Default)]
+struct Outcome {
+    answer: Option<String>,
+    /// Of this turn alone.
+    usage: TokenUsageBreakdown,
+}
+
+pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    let mut view: Box<dyn View> =
+        if args.json { Box::new(json::Json::default()) } else { Box::new(human::Human::new()) };
+    // The worker keeps the connection and signals alive while this thread is stuck writing to a full pipe.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let interrupter = Interrupter::default();
+    let result = runtime.block_on(execute(&args, &settings, view.as_mut(), &interrupter));
+    runtime.shutdown_background();
+
+    let Err(error) = result else { return Ok(ExitCode::SUCCESS) };
+    view.failed(&format!("{error:#}"));
+    match interrupter.exit_status() {
+        Some(status) => {
+            crate::report("error", format_args!("{error:#}"));
+            Ok(status.into())
+        }
+        None => Err(error),
+    }
+}
+
+async fn execute(
+    args: &Args,
+    settings: &Settings,
+    view: &mut dyn View,
+    interrupter: &Interrupter,
+) -> Result<()> {
+    let input = prompt::input(args)?;
+    let output_schema = args.output_schema.as_deref().map(prompt::output_schema).transpose()?;
+    let (client, mut events) = Client::connect(&settings.connector()?, "threadkeep_exec").await?;
+    let (session, turn_settings) = thread::open(&client, args, settings).await?;
+    let thread_id = session.thread.id.clone();
+    view.thread_opened(&session)?;
+    args.ignored(&session.sandbox).try_for_each(|warning| view.warn(warning))?;
+
+    if !args.detach {
+        interrupter.watch(&client)?;
+    }
+    let started = if input.is_empty() {
+        let is_plain = output_schema.is_none() && turn_settings == TurnStartParams::default();
+        anyhow::ensure!(is_plain, "a turn cannot be picked up with other settings; give a prompt too");
+        client.call(TurnContinueParams { thread_id: thread_id.clone() }).await
+    } else {
+        client
+            .call(TurnStartParams { thread_id: thread_id.clone(), input, output_schema, ..turn_settings })
+            .await
+    };
+    let turn = TurnInterruptParams { thread_id, turn_id: started?.turn.id };
+    interrupter.aim_at(&turn);
+
+    let mut outcome = Outcome::default();
+    let how_to_go_on = match args.ephemeral {
+        true => String::new(),
+        false => format!("; to pick it up: threadkeep exec resume {}", turn.thread_id),
+    };
+    let ended = match follow(&client, &mut events, &turn, view, &mut outcome).await {
+        Ok(ended) => ended,
+        Err(error) if error.is::<threadkeep_client::Error>() => bail!("{error}, in mid-turn{how_to_go_on}"),
+        Err(error) => {
+            // Output has nowhere to go, which ends a program as a signal does.
+            if !args.detach {
+                let _ = client.call(turn).await;
+            }
+            return Err(error);
+        }
+    };
+    match (ended.status, ended.error) {
+        (TurnStatus::Completed, _) => {}
+        (_, Some(TurnError { message, additional_details: Some(details), .. })) => {
+            bail!("{message}\n{details}")
+        }
+        (_, Some(error)) => bail!(error.message),
+        (TurnStatus::Failed, None) => bail!("the turn failed{how_to_go_on}"),
+        (_, None) => bail!("the turn was interrupted{how_to_go_on}"),
+    }
+    view.completed(&outcome)?;
+    if let Some(path) = &args.output_last_message {
+        let answer = outcome.answer.unwrap_or_default();
+        fs::write(path, answer).with_context(|| format!("cannot write the answer to {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// Shows the turn until it ends.
+async fn follow(
+    client: &Client,
+    events: &mut Events,
+    ours: &TurnInterruptParams,
+    view: &mut dyn View,
+    outcome: &mut Outcome,
+) -> Result<Turn> {
+    view.turn_started()?;
+    let mut spent_before = None;
+    loop {
+        let notification = match events.next().await? {
+            Event::Notification(notification) => notification,
+            Event::Request { id, request } => {
+                decline(client, id, &request, view).await?;
+                continue;
+            }
+        };
+        let is_elsewhere = notification.thread_id().is_some_and(|id| id != ours.thread_id)
+            || turn_of(&notification).is_some_and(|id| id != ours.turn_id);
+        if is_elsewhere {
+            continue;
+        }
+        view.notify(&notification)?;
+        match notification {
+            ServerNotification::TurnCompleted(event) => return Ok(event.turn),
+            ServerNotification::ThreadDeleted(_) | ServerNotification::ThreadClosed(_) => {
+                return Err(anyhow!("another client closed the thread"));
+            }
+            ServerNotification::ItemCompleted(ItemCompletedNotification {
+                item: ThreadItem::AgentMessage(message),
+                ..
+            }) => outcome.answer = Some(message.text),
+            ServerNotification::ThreadTokenUsageUpdated(event) => {
+                let ThreadTokenUsage { total, last, .. } = event.token_usage;
+                outcome.usage = total - *spent_before.get_or_insert(total - last);
+            }
+            ServerNotification::Error(event) if event.will_retry => view.warn(&event.error.message)?,
+            ServerNotification::Warning(warning) => view.warn(&warning.message)?,
+            ServerNotification::ConfigWarning(warning) => {
+                view.warn(&Vec::from_iter([warning.summary].into_iter().chain(warning.details)).join(" "))?;
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The turn of each notification that a view shows.
+fn turn_of(notification: &ServerNotification) -> Option<&str> {
+    Some(match notification {
+        ServerNotification::TurnCompleted(event) => &event.turn.id,
+        ServerNotification::ItemStarted(event) => &event.turn_id,
+        ServerNotification::ItemCompleted(event) => &event.turn_id,
+        ServerNotification::AgentMessageDelta(event) => &event.turn_id,
+        ServerNotification::TurnPlanUpdated(event) => &event.turn_id,
+        ServerNotification::ThreadTokenUsageUpdated(event) => &event.turn_id,
+        ServerNotification::Error(event) => &event.turn_id,
+        _ => return None,
+    })
+}
+
+async fn decline(client: &Client, id: RequestId, request: &ServerRequest, view: &mut dyn View) -> Result<()> {
+    let what = match request {
+        ServerRequest::CommandExecutionRequestApproval(_) => {
+            let decision = CommandExecutionApprovalDecision::Decline;
+            client.respond(id, CommandExecutionRequestApprovalResponse { decision }).await?;
+            "a command"
+        }
+        ServerRequest::FileChangeRequestApproval(_) => {
+            let decision = FileChangeApprovalDecision::Decline;
+            client.respond(id, FileChangeRequestApprovalResponse { decision }).await?;
+            "a patch"
+        }
+        ServerRequest::McpServerElicitationRequest(_) => {
+            let action = McpServerElicitationAction::Decline;
+            client
+                .respond(id, McpServerElicitationRequestResponse { action, content: None, meta: None })
+                .await?;
+            "an MCP tool call"
+        }
+        ServerRequest::DynamicToolCall(_) => {
+            let error = RpcError::new(RpcError::METHOD_NOT_FOUND, "this tool belongs to another client");
+            return Ok(client.respond_error(id, error).await?);
+        }
+    };
+    view.warn(&format!("declined {what} that needs approval, because exec has nobody to ask"))
+}

@@ -1,0 +1,49 @@
+//! What `exec` reads before it starts a turn.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use threadkeep_protocol::UserInput;
+
+use super::Args;
+
+const MAX_BYTES: u64 = 16 << 20;
+
+/// Empty only for a `resume` that is to pick up its unfinished turn.
+pub fn input(args: &Args) -> Result<Vec<UserInput>> {
+    let wants_stdin = args.prompt() == Some("-");
+    let piped = if wants_stdin || !io::stdin().is_terminal() { read_stdin()? } else { String::new() };
+    let parts = [args.prompt().filter(|_| !wants_stdin).unwrap_or_default(), &piped];
+    let text = parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
+    let images = args.images().map(|path| UserInput::LocalImage { path: path.clone() });
+    let input: Vec<_> = images.chain((!text.is_empty()).then(|| UserInput::text(text))).collect();
+    ensure!(
+        !input.is_empty() || args.resume().is_some() && args.prompt().is_none(),
+        "there is no task; give one as an argument, or pipe it in"
+    );
+    Ok(input)
+}
+
+pub fn output_schema(path: &Path) -> Result<serde_json::Value> {
+    let read = || Ok::<_, anyhow::Error>(serde_json::from_str(&read_text(File::open(path)?)?)?);
+    read().with_context(|| format!("cannot use {} as the output schema", path.display()))
+}
+
+fn read_stdin() -> Result<String> {
+    // A slow command's output is worth waiting for, but a pipe that was merely inherited may never end.
+    let stdin = io::stdin();
+    if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec { tv_sec: 1, tv_nsec: 0 })) == Ok(0) {
+        crate::report("note", "waiting for standard input to end; `< /dev/null` says that there is none");
+    }
+    read_text(stdin).context("cannot read standard input")
+}
+
+fn read_text(from: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    from.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of {} MiB", MAX_BYTES >> 20);
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

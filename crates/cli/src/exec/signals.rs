@@ -1,0 +1,70 @@
+//! Turning a signal into an interrupt, since the turn would otherwise outlive this process.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use threadkeep_client::Client;
+use threadkeep_protocol::TurnInterruptParams;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+
+/// How long an interrupted turn may take to end before this process leaves without seeing it.
+const GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Interrupter {
+    turn: watch::Sender<Option<TurnInterruptParams>>,
+    exit_status: Arc<OnceLock<u8>>,
+}
+
+impl Interrupter {
+    /// From now on the first signal interrupts the turn, as soon as that is known, and a second exits.
+    pub fn watch(&self, client: &Client) -> io::Result<()> {
+        let (sender, mut signals) = mpsc::channel(2);
+        for number in
+            [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().filter(|&number| !is_ignored(number))
+        {
+            let (mut stream, sender) = (signal(SignalKind::from_raw(number))?, sender.clone());
+            tokio::spawn(async move {
+                while stream.recv().await.is_some() && sender.send(number).await.is_ok() {}
+            });
+        }
+        let (client, mut turn, exit_status) =
+            (client.clone(), self.turn.subscribe(), self.exit_status.clone());
+        tokio::spawn(async move {
+            let Some(number) = signals.recv().await else { return };
+            let status = *exit_status.get_or_init(|| 128 + number as u8);
+            let interrupt_then_wait = async {
+                let turn = turn.wait_for(Option::is_some).await.ok().and_then(|turn| turn.clone());
+                if let Some(turn) = turn {
+                    // It fails only if the turn or the daemon has already ended.
+                    let _ = client.call(turn).await;
+                }
+                signals.recv().await;
+            };
+            let _ = tokio::time::timeout(GRACE, interrupt_then_wait).await;
+            std::process::exit(status.into());
+        });
+        Ok(())
+    }
+
+    pub fn aim_at(&self, turn: &TurnInterruptParams) {
+        self.turn.send_replace(Some(turn.clone()));
+    }
+
+    /// The shell's status for the signal, once one has come.
+    pub fn exit_status(&self) -> Option<u8> {
+        self.exit_status.get().copied()
+    }
+}
+
+/// As under `nohup`, whose choice a handler would undo.
+#[expect(unsafe_code)]
+fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -1,0 +1,90 @@
+//! How the everyday commands print.
+
+use std::io::{self, BufRead, IsTerminal, Write};
+
+use anyhow::Result;
+use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
+
+use crate::text::printable;
+
+/// Prints lines for a person to read.
+pub fn say(text: impl AsRef<str>) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", printable(text.as_ref()))?)
+}
+
+/// Prints a result that a program may read: exactly as it is, unless it goes to a terminal.
+pub fn emit(text: &str) -> Result<()> {
+    let text = text.strip_suffix('\n').unwrap_or(text);
+    if io::stdout().is_terminal() { say(text) } else { Ok(writeln!(io::stdout(), "{text}")?) }
+}
+
+pub fn json(value: &impl serde::Serialize) -> Result<()> {
+    emit(&serde_json::to_string_pretty(value)?)
+}
+
+/// Anything but a yes, the end of input included, is a no.
+pub fn confirm(question: &str) -> Result<bool> {
+    write!(io::stderr(), "{} [y/N] ", printable(question))?;
+    let mut answer = String::new();
+    if io::stdin().lock().read_line(&mut answer)? == 0 || !io::stdin().is_terminal() {
+        writeln!(io::stderr())?;
+    }
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// The start of `text` on one line of at most `columns`.
+pub fn one_line(text: &str, columns: usize) -> String {
+    let line = printable(&text.split_whitespace().take(columns).collect::<Vec<_>>().join(" "));
+    if line.width() <= columns {
+        return line;
+    }
+    let mut used = 0;
+    let fits = |grapheme: &&str| {
+        used += grapheme.width();
+        used < columns
+    };
+    line.graphemes(true).take_while(fits).chain(["…"]).collect()
+}
+
+/// Lines up the cells. Columns from `first_number` on are aligned to the right.
+pub fn table(rows: &[Vec<String>], first_number: Option<usize>) -> String {
+    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+    let widest = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.width())).max();
+    let widths: Vec<_> = (0..).map_while(widest).collect();
+    let pad = |(column, cell): (usize, &String)| {
+        let padding = " ".repeat(widths[column] - cell.width());
+        if first_number.is_some_and(|first| column >= first) {
+            padding + cell
+        } else {
+            format!("{cell}{padding}")
+        }
+    };
+    let line = |row: &Vec<String>| {
+        row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn local_time(unix_seconds: i64) -> String {
+    let time = jiff::Timestamp::from_second(unix_seconds).unwrap_or_default();
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_cut_by_its_width_on_screen() {
+        assert_eq!(one_line("fix\n  the test", 12), "fix the test");
+        assert_eq!(one_line("大きな変更", 6), "大き…");
+        assert_eq!(one_line("a b c d e f", 3), "a …");
+    }
+
+    #[test]
+    fn columns_line_up_around_wide_characters() {
+        let rows = [["名前", "1"], ["a", "100"]].map(|row| row.map(String::from).to_vec());
+        assert_eq!(table(&rows, Some(1)), "名前    1\na     100");
+    }
+}

@@ -1,0 +1,81 @@
+//! Finding the thread that a user means, and naming threads briefly.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use threadkeep_client::Client;
+use threadkeep_protocol::{Thread, ThreadListCwdFilter, ThreadListParams, ThreadSortKey};
+
+use crate::output::one_line;
+
+const WHOLE_ID: usize = 36;
+/// An id starts with its millisecond, which takes this many characters.
+const SHORT_ID: usize = 13;
+
+/// The whole id of the one thread, archived or not, whose id starts with `prefix`.
+pub async fn by_prefix(client: &Client, prefix: &str) -> Result<String> {
+    let prefix = prefix.trim().to_ascii_lowercase();
+    ensure!(!prefix.is_empty(), "the thread id is empty; `threadkeep threads list` shows the ids");
+    if prefix.len() == WHOLE_ID {
+        return Ok(prefix);
+    }
+    let mut matches = Vec::new();
+    for archived in [false, true] {
+        let id_prefix = Some(prefix.clone());
+        let params =
+            ThreadListParams { id_prefix, archived: Some(archived), limit: Some(5), ..Default::default() };
+        matches.extend(client.call(params).await?.data);
+    }
+    match &matches[..] {
+        [thread] => Ok(thread.id.clone()),
+        [] => bail!("no thread's id starts with {prefix}; `threadkeep threads list` shows the ids"),
+        _ => {
+            let lines: Vec<_> =
+                matches.iter().map(|thread| format!("  {}  {}", thread.id, title(thread))).collect();
+            bail!("several ids start with {prefix}; give more of one, such as:\n{}", lines.join("\n"))
+        }
+    }
+}
+
+/// The id of the thread that was last used in `folder`, or anywhere.
+pub async fn latest(client: &Client, folder: Option<&Path>) -> Result<String> {
+    let params = ThreadListParams {
+        cwd: folder.map(|folder| ThreadListCwdFilter::One(folder.to_owned())),
+        sort_key: Some(ThreadSortKey::UpdatedAt),
+        limit: Some(1),
+        ..Default::default()
+    };
+    let thread = client.call(params).await?.data.pop().with_context(|| match folder {
+        Some(folder) => {
+            format!("no thread has run in {}; `threadkeep threads list` shows the others", folder.display())
+        }
+        None => "there are no threads yet".to_owned(),
+    })?;
+    Ok(thread.id)
+}
+
+pub fn title(thread: &Thread) -> String {
+    one_line(thread.name.as_deref().unwrap_or(&thread.preview), 60)
+}
+
+/// Shortens these ids to one length at which they all differ.
+pub fn shortener<'a>(ids: impl IntoIterator<Item = &'a str>) -> impl Fn(&str) -> String {
+    let mut ids: Vec<_> = ids.into_iter().collect();
+    ids.sort_unstable();
+    ids.dedup();
+    let shared = |pair: &[&str]| pair[0].chars().zip(pair[1].chars()).take_while(|(a, b)| a == b).count();
+    let length = ids.windows(2).map(|pair| shared(pair) + 1).fold(SHORT_ID, usize::max);
+    move |id| id.chars().take(length).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_from_one_millisecond_stay_distinct() {
+        let ids = ["01990000-0000-7abc-8000", "01990000-0001-7000-8000", "01990000-0000-7abd-8000"];
+        assert_eq!(shortener([ids[0], ids[1], ids[0]])(ids[0]), "01990000-0000");
+        assert_eq!(shortener(ids)(ids[0]), "01990000-0000-7abc");
+    }
+}
