@@ -9,6 +9,7 @@ mod exec;
 mod mcp;
 mod output;
 mod sandbox;
+mod scripted;
 mod settings;
 mod text;
 mod threads;
@@ -53,6 +54,8 @@ enum Command {
     Daemon(daemon::Args),
     /// Run a command in the sandbox that the agent's commands get
     Sandbox(sandbox::Args),
+    /// Serve a scripted model, to build a frontend without a key
+    Scripted(scripted::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -69,6 +72,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Mcp(args) => mcp::run(args, settings),
         Command::Daemon(args) => daemon::run(args, settings),
         Command::Sandbox(args) => sandbox::run(args, settings),
+        Command::Scripted(args) => scripted::run(args),
         Command::Completions(args) => completions::run(args),
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::step::{Answer, Part, Step, Usage};
 
 /// The content of a script file.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Script {
     #[serde(default)]
@@ -78,8 +78,7 @@ mod tests {
     fn the_documented_script_plays_in_order() {
         let page = include_str!("../../../docs/scripted-endpoint.md");
         let script = page.split("```json").nth(1).unwrap().split("```").next().unwrap();
-        let model = Scripted::start();
-        model.load(Script::parse(script).unwrap());
+        let model = Scripted::listen(0, Script::parse(script).unwrap()).unwrap();
         for expected in [r#"{\"command\":\"ls\"}"#, "retry-after: 1", "*** Begin Patch", "I added hello.txt."]
         {
             let reply = post(&model);

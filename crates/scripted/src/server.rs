@@ -16,6 +16,7 @@ use crate::request::Request;
 use crate::script::Script;
 use crate::step::{Answer, Step};
 
+const COMPACT: &str = "/v1/responses/compact";
 const BACKLOG: i32 = 4096;
 /// How long `wait_for` waits. It only turns a hung test into a failed one.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -48,19 +49,21 @@ struct State {
 impl Scripted {
     /// Listens on a free port. Until told otherwise it answers "done".
     pub fn start() -> Self {
-        Self::listen(0).expect("loopback has a free port")
+        Self::listen(0, Script::default()).expect("loopback has a free port")
     }
 
-    /// Listens on `port` of 127.0.0.1, or on a free one for 0.
-    pub fn listen(port: u16) -> io::Result<Self> {
+    /// Serves `script` on `port` of 127.0.0.1, or on a free one for 0.
+    pub fn listen(port: u16, script: Script) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
         // The standard library's backlog of 128 stalls a crowd of clients for a second.
         rustix::net::listen(&listener, BACKLOG)?;
         let models = json!({ "object": "list", "data": [{ "id": "scripted", "object": "model" }] });
+        let mut routes = BTreeMap::from([("/v1/models".to_owned(), Step::http(200, models))]);
+        routes.extend(script.compact.map(|step| (COMPACT.to_owned(), step)));
         let state = State {
-            steps: VecDeque::new(),
-            otherwise: Step::say("done"),
-            routes: [("/v1/models".to_owned(), Step::http(200, models))].into(),
+            steps: script.steps.into(),
+            otherwise: script.otherwise.unwrap_or_else(|| Step::say("done")),
+            routes,
             requests: Vec::new(),
             other_requests: Vec::new(),
             keep_bodies: true,
@@ -105,18 +108,12 @@ impl Scripted {
 
     /// Sets the answer of `/responses/compact`, which is otherwise 404.
     pub fn compact(&self, step: Step) {
-        self.route("/v1/responses/compact", step);
+        self.route(COMPACT, step);
     }
 
     /// Sets the answer for a path such as `/api/ps`, whatever the method. Paths with none get 404.
     pub fn route(&self, path: &str, step: Step) {
         self.shared.state().routes.insert(path.to_owned(), step);
-    }
-
-    pub fn load(&self, script: Script) {
-        self.script(script.steps);
-        script.otherwise.into_iter().for_each(|step| self.otherwise(step));
-        script.compact.into_iter().for_each(|step| self.compact(step));
     }
 
     /// From now on records requests without their bodies, for long runs. Steps still see them.
