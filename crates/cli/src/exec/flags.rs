@@ -148,3 +148,37 @@ fn folder(path: &str) -> std::io::Result<PathBuf> {
     let path = existing(path)?;
     if path.is_dir() { Ok(path) } else { Err(std::io::ErrorKind::NotADirectory.into()) }
 }
+
+#[cfg(test)]
+pub mod tests {
+    use clap::FromArgMatches;
+
+    use super::*;
+
+    pub fn parse(arguments: &str) -> Args {
+        let line = format!("threadkeep exec {arguments}");
+        let matches = crate::command().try_get_matches_from(line.split_whitespace()).unwrap();
+        Args::from_arg_matches(matches.subcommand_matches("exec").unwrap()).unwrap()
+    }
+
+    #[test]
+    fn everything_that_the_typescript_sdk_passes_is_taken() {
+        let args = parse(
+            "--experimental-json --config a=1 --model m --thread-source s --sandbox read-only --cd / --add-dir / \
+             --skip-git-repo-check --output-schema s.json --cyber-access-program standard --image Cargo.toml \
+             resume 0199 --image src/main.rs",
+        );
+        assert!(args.json);
+        assert_eq!((args.model.as_deref(), args.sandbox), (Some("m"), Some(SandboxMode::ReadOnly)));
+        assert_eq!((args.resume().unwrap().id.as_deref(), args.prompt()), (Some("0199"), None));
+        assert_eq!(args.images().filter(|path| path.is_absolute()).count(), 2);
+    }
+
+    #[test]
+    fn the_prompt_is_found_in_every_form() {
+        for line in ["go", "--json go", "resume 0199 go --json", "resume --last go", "resume go --last --all"]
+        {
+            assert_eq!(parse(line).prompt(), Some("go"), "{line}");
+        }
+    }
+}

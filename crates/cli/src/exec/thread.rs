@@ -146,3 +146,43 @@ async fn local_model(args: &Args, settings: &Settings) -> Result<(String, String
         None => Ok((id, models.default_model(provider, &config.env).await?)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use threadkeep_config::{Config, Sources};
+
+    use super::*;
+    use crate::exec::flags::tests::parse;
+
+    fn named(file: &str, overrides: &[&str], profile: Option<&str>) -> Named {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::write(home.path().join("config.toml"), file).unwrap();
+        let sources = Sources {
+            home: home.path().to_owned(),
+            overrides: overrides.iter().map(|text| text.to_string()).collect(),
+            profile: profile.map(String::from),
+            ..Sources::default()
+        };
+        Named { read: Config::load(sources).unwrap().describe(false), has_profile: profile.is_some() }
+    }
+
+    #[test]
+    fn only_what_the_command_line_sets_changes_a_stored_thread() {
+        let file = "model = 'm'\nprofiles.safe.sandbox_mode = 'read-only'";
+        let named = named(file, &["approval_policy=untrusted"], Some("safe"));
+        assert_eq!(named.get("approval_policy"), Some(AskForApproval::Untrusted));
+        assert_eq!(named.get("sandbox_mode"), Some(SandboxMode::ReadOnly));
+        assert_eq!(named.get::<String>("model"), None);
+    }
+
+    #[test]
+    fn a_stored_sandbox_takes_a_restriction_and_an_added_folder() {
+        let policy = |network: bool, roots: &[&str]| -> SandboxPolicy {
+            let policy = serde_json::json!({ "type": "workspaceWrite", "networkAccess": network, "writableRoots": roots });
+            serde_json::from_value(policy).unwrap()
+        };
+        let named = named("", &["sandbox_workspace_write.network_access=false"], None);
+        let adjusted = adjust(policy(true, &["/kept"]), &parse("--add-dir / resume 0199"), &named);
+        assert_eq!(adjusted, policy(false, &["/kept", "/"]));
+    }
+}
