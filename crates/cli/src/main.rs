@@ -12,14 +12,16 @@ mod sandbox;
 mod scripted;
 mod settings;
 mod text;
+mod thread_flags;
 mod threads;
+mod tui;
 mod undo;
 mod usage;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::settings::Settings;
@@ -29,11 +31,15 @@ use crate::settings::Settings;
 #[command(name = "threadkeep", version)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    conversation: tui::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Join a thread in the terminal, whether or not it is running
+    Resume(tui::ResumeArgs),
     /// Run one task with nobody to ask, and print the answer
     Exec(Box<exec::Args>),
     /// List, search, show, export, archive or delete threads
@@ -61,7 +67,14 @@ enum Command {
 }
 
 fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
-    match cli.command {
+    let Some(command) = cli.command else { return block_on(tui::start(cli.conversation, settings)) };
+    // Ignoring them could drop a restriction.
+    ensure!(
+        cli.conversation == tui::Args::default(),
+        "a prompt, and flags such as --sandbox, go after the command's name"
+    );
+    match command {
+        Command::Resume(args) => block_on(tui::resume(args, settings)),
         Command::Exec(args) => exec::run(*args, settings),
         Command::Threads(args) => block_on(threads::run(args, settings)),
         Command::Undo(args) => block_on(undo::run(args, settings)),

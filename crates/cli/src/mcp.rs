@@ -168,7 +168,7 @@ mod tests {
 
     fn mcp(root: &Path, line: &str) -> Result<String> {
         let cli = crate::Cli::try_parse_from(["threadkeep", "mcp"].into_iter().chain(line.split(' ')))?;
-        let crate::Command::Mcp(args) = cli.command else { panic!() };
+        let Some(crate::Command::Mcp(args)) = cli.command else { panic!() };
         let env = Env::from_iter([("CODEX_HOME", root)]);
         args.command.run(&Sources { home: root.join("ours"), env, cwd: "/here".into(), ..Sources::default() })
     }

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use threadkeep_protocol::{SandboxMode, SandboxPolicy};
+use threadkeep_protocol::SandboxPolicy;
+
+use crate::thread_flags::{ThreadFlags, existing, folder};
 
 #[derive(clap::Args)]
+#[command(mut_args = ThreadFlags::make_global)]
 pub struct Args {
     /// The task. Piped input is added to it, or is the task if there is none
     prompt: Option<String>,
@@ -14,24 +16,8 @@ pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
 
-    /// The model to use
-    #[arg(short, long, global = true)]
-    pub model: Option<String>,
-    /// Use a local model: oss_provider, or else a running Ollama or LM Studio
-    #[arg(long, global = true)]
-    pub oss: bool,
-    /// Use a model from this local provider: ollama, lmstudio or llamacpp
-    #[arg(long, global = true, value_name = "PROVIDER")]
-    pub local_provider: Option<String>,
-    /// What commands may do
-    #[arg(short, long, global = true, value_name = "MODE", value_parser = sandbox_modes())]
-    pub sandbox: Option<SandboxMode>,
-    /// Run commands with no sandbox and no approvals, as inside a disposable container
-    #[arg(long = "dangerously-bypass-approvals-and-sandbox", global = true, conflicts_with = "sandbox")]
-    pub unconfined: bool,
-    /// Work in this directory
-    #[arg(short = 'C', long, global = true, value_name = "DIR", value_parser = folder)]
-    pub cd: Option<PathBuf>,
+    #[command(flatten)]
+    pub thread: ThreadFlags,
     /// Store nothing of the thread
     #[arg(long, global = true, conflicts_with = "detach")]
     pub ephemeral: bool,
@@ -134,28 +120,14 @@ impl Args {
     }
 }
 
-fn sandbox_modes() -> impl TypedValueParser<Value = SandboxMode> {
-    PossibleValuesParser::new(["read-only", "workspace-write", "danger-full-access"])
-        .try_map(|name| serde_json::from_value::<SandboxMode>(name.into()))
-}
-
-/// Made absolute, because the daemon runs elsewhere.
-fn existing(path: &str) -> std::io::Result<PathBuf> {
-    std::fs::canonicalize(path)
-}
-
-fn folder(path: &str) -> std::io::Result<PathBuf> {
-    let path = existing(path)?;
-    if path.is_dir() { Ok(path) } else { Err(std::io::ErrorKind::NotADirectory.into()) }
-}
-
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use clap::FromArgMatches;
+    use threadkeep_protocol::SandboxMode;
 
     use super::*;
 
-    pub fn parse(arguments: &str) -> Args {
+    fn parse(arguments: &str) -> Args {
         let line = format!("threadkeep exec {arguments}");
         let matches = crate::command().try_get_matches_from(line.split_whitespace()).unwrap();
         Args::from_arg_matches(matches.subcommand_matches("exec").unwrap()).unwrap()
@@ -169,7 +141,10 @@ pub mod tests {
              resume 0199 --image src/main.rs",
         );
         assert!(args.json);
-        assert_eq!((args.model.as_deref(), args.sandbox), (Some("m"), Some(SandboxMode::ReadOnly)));
+        assert_eq!(
+            (args.thread.model.as_deref(), args.thread.sandbox),
+            (Some("m"), Some(SandboxMode::ReadOnly))
+        );
         assert_eq!((args.resume().unwrap().id.as_deref(), args.prompt()), (Some("0199"), None));
         assert_eq!(args.images().filter(|path| path.is_absolute()).count(), 2);
     }

@@ -1,0 +1,225 @@
+//! The flags that choose a thread's model, sandbox and directory, for `exec` and the terminal client.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Arg;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::de::DeserializeOwned;
+use threadkeep_client::Client;
+use threadkeep_model::Models;
+use threadkeep_protocol::{
+    AskForApproval, ConfigLayerSource, ConfigReadParams, ConfigReadResponse, SandboxMode, SandboxPolicy,
+    ThreadOverrides, ThreadStartResponse, TurnStartParams,
+};
+
+use crate::settings::Settings;
+
+#[derive(clap::Args, Default, PartialEq)]
+pub struct ThreadFlags {
+    /// The model to use
+    #[arg(short, long)]
+    pub model: Option<String>,
+    /// Use a local model: oss_provider, or else a running Ollama or LM Studio
+    #[arg(long)]
+    oss: bool,
+    /// Use a model from this local provider: ollama, lmstudio or llamacpp
+    #[arg(long, value_name = "PROVIDER")]
+    local_provider: Option<String>,
+    /// What commands may do
+    #[arg(short, long, value_name = "MODE", value_parser = sandbox_modes())]
+    pub sandbox: Option<SandboxMode>,
+    /// Run commands with no sandbox and no approvals, as inside a disposable container
+    #[arg(long = "dangerously-bypass-approvals-and-sandbox", conflicts_with = "sandbox")]
+    unconfined: bool,
+    /// Work in this directory
+    #[arg(short = 'C', long, value_name = "DIR", value_parser = folder)]
+    cd: Option<PathBuf>,
+}
+
+impl ThreadFlags {
+    /// Lets these flags, and no others, stand after a subcommand too.
+    pub fn make_global(arg: Arg) -> Arg {
+        let ours = <Self as clap::Args>::augment_args(clap::Command::default());
+        if ours.get_arguments().any(|flag| flag.get_id() == arg.get_id()) { arg.global(true) } else { arg }
+    }
+
+    pub fn directory(&self) -> std::io::Result<PathBuf> {
+        self.cd.clone().map_or_else(std::env::current_dir, Ok)
+    }
+
+    pub async fn overrides(&self, named: &Named, settings: &Settings) -> Result<ThreadOverrides> {
+        let mut overrides = ThreadOverrides {
+            cwd: self.cd.clone(),
+            model: self.model.clone().or_else(|| named.get("model")),
+            model_provider: named.get("model_provider"),
+            sandbox: self.sandbox.or_else(|| named.get("sandbox_mode")),
+            approval_policy: named.get("approval_policy"),
+            approvals_reviewer: named.get("approvals_reviewer"),
+            developer_instructions: named.get("developer_instructions"),
+            ..Default::default()
+        };
+        if self.unconfined {
+            overrides.sandbox = Some(SandboxMode::DangerFullAccess);
+            overrides.approval_policy = Some(AskForApproval::Never);
+        }
+        if self.oss || self.local_provider.is_some() {
+            let (provider, model) = local_model(self, settings).await?;
+            (overrides.model_provider, overrides.model) = (Some(provider), Some(model));
+        }
+        Ok(overrides)
+    }
+}
+
+/// The settings from `-c` and `--profile`. They are only defaults for new threads, so a stored thread would
+/// ignore them, a restriction included, unless the request names them.
+pub struct Named {
+    read: ConfigReadResponse,
+    has_profile: bool,
+}
+
+impl Named {
+    pub async fn read(client: &Client, settings: &Settings, is_resuming: bool) -> Result<Self> {
+        let is_named = is_resuming && *settings != Settings::default();
+        let read =
+            if is_named { client.call(ConfigReadParams::default()).await? } else { Default::default() };
+        Ok(Self { read, has_profile: settings.profile.is_some() })
+    }
+
+    /// The settings that only `turn/start` can name.
+    pub fn for_turn<'a>(
+        &self,
+        session: &ThreadStartResponse,
+        added_folders: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> TurnStartParams {
+        let sandbox = adjust(session.sandbox.clone(), added_folders, self);
+        TurnStartParams {
+            sandbox_policy: (sandbox != session.sandbox).then_some(sandbox),
+            effort: self
+                .get("model_reasoning_effort")
+                .filter(|effort| Some(effort) != session.reasoning_effort.as_ref()),
+            summary: self.get("model_reasoning_summary"),
+            ..Default::default()
+        }
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        let is_within =
+            |leaf: &str| leaf.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let mut origins = self.read.origins.iter().filter(|(leaf, _)| is_within(leaf));
+        origins.find(|(_, origin)| match &origin.name {
+            ConfigLayerSource::SessionFlags => true,
+            ConfigLayerSource::User { profile, .. } => self.has_profile && profile.is_some(),
+        })?;
+        let mut path = key.split('.');
+        let top = self.read.config.get(path.next()?)?;
+        T::deserialize(path.fold(top, |table, name| &table[name])).ok()
+    }
+}
+
+fn adjust<'a>(
+    mut sandbox: SandboxPolicy,
+    added_folders: impl IntoIterator<Item = &'a PathBuf>,
+    named: &Named,
+) -> SandboxPolicy {
+    if let SandboxPolicy::WorkspaceWrite {
+        writable_roots,
+        network_access,
+        exclude_slash_tmp,
+        exclude_tmpdir_env_var,
+        ..
+    } = &mut sandbox
+    {
+        for (name, switch) in [
+            ("network_access", network_access),
+            ("exclude_slash_tmp", exclude_slash_tmp),
+            ("exclude_tmpdir_env_var", exclude_tmpdir_env_var),
+        ] {
+            *switch = named.get(&format!("sandbox_workspace_write.{name}")).unwrap_or(*switch);
+        }
+        if let Some(roots) = named.get("sandbox_workspace_write.writable_roots") {
+            *writable_roots = roots;
+        }
+        for folder in added_folders {
+            if !writable_roots.contains(folder) {
+                writable_roots.push(folder.clone());
+            }
+        }
+    }
+    sandbox
+}
+
+/// The provider and model that `--oss` means. The configured model may be a hosted one, so it counts only if
+/// the local server has it.
+async fn local_model(flags: &ThreadFlags, settings: &Settings) -> Result<(String, String)> {
+    let (config, models) = (settings.config()?, Models::new());
+    let id = match flags.local_provider.as_ref().or(config.oss_provider.as_ref()) {
+        Some(id) => id.clone(),
+        None => models.local_provider(&config.env).await?.0,
+    };
+    let provider = config.provider(&id)?;
+    if let Some(model) = &flags.model {
+        return Ok((id, model.clone()));
+    }
+    let served = models.list_models(provider, &config.env).await?;
+    let is_served =
+        |model: &String| served.iter().any(|name| name == model || *name == format!("{model}:latest"));
+    match config.model.clone().filter(is_served) {
+        Some(model) => Ok((id, model)),
+        None => Ok((id, models.default_model(provider, &config.env).await?)),
+    }
+}
+
+fn sandbox_modes() -> impl TypedValueParser<Value = SandboxMode> {
+    PossibleValuesParser::new(["read-only", "workspace-write", "danger-full-access"])
+        .try_map(|name| serde_json::from_value::<SandboxMode>(name.into()))
+}
+
+/// Made absolute, because the daemon runs elsewhere.
+pub fn existing(path: &str) -> std::io::Result<PathBuf> {
+    std::fs::canonicalize(path)
+}
+
+pub fn folder(path: &str) -> std::io::Result<PathBuf> {
+    let path = existing(path)?;
+    if path.is_dir() { Ok(path) } else { Err(std::io::ErrorKind::NotADirectory.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use threadkeep_config::{Config, Sources};
+
+    use super::*;
+
+    fn named(file: &str, overrides: &[&str], profile: Option<&str>) -> Named {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::write(home.path().join("config.toml"), file).unwrap();
+        let sources = Sources {
+            home: home.path().to_owned(),
+            overrides: overrides.iter().map(|text| text.to_string()).collect(),
+            profile: profile.map(String::from),
+            ..Sources::default()
+        };
+        Named { read: Config::load(sources).unwrap().describe(false), has_profile: profile.is_some() }
+    }
+
+    #[test]
+    fn only_what_the_command_line_sets_changes_a_stored_thread() {
+        let file = "model = 'm'\nprofiles.safe.sandbox_mode = 'read-only'";
+        let named = named(file, &["approval_policy=untrusted"], Some("safe"));
+        assert_eq!(named.get("approval_policy"), Some(AskForApproval::Untrusted));
+        assert_eq!(named.get("sandbox_mode"), Some(SandboxMode::ReadOnly));
+        assert_eq!(named.get::<String>("model"), None);
+    }
+
+    #[test]
+    fn a_stored_sandbox_takes_a_restriction_and_an_added_folder() {
+        let policy = |network: bool, roots: &[&str]| -> SandboxPolicy {
+            let policy = serde_json::json!({ "type": "workspaceWrite", "networkAccess": network, "writableRoots": roots });
+            serde_json::from_value(policy).unwrap()
+        };
+        let named = named("", &["sandbox_workspace_write.network_access=false"], None);
+        let adjusted = adjust(policy(true, &["/kept"]), [&PathBuf::from("/")], &named);
+        assert_eq!(adjusted, policy(false, &["/kept", "/"]));
+    }
+}
