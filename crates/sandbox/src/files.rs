@@ -14,6 +14,12 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 const FOLDER: OFlags = OFlags::DIRECTORY;
 const EXACT: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
+/// [`Path::starts_with`] for resolved paths. Comparing bytes is many times faster than parsing both.
+pub fn within(path: &Path, dir: &Path) -> bool {
+    let (path, dir) = (path.as_os_str().as_encoded_bytes(), dir.as_os_str().as_encoded_bytes());
+    !dir.is_empty() && path.strip_prefix(dir).is_some_and(|rest| dir == b"/" || matches!(rest, [] | [b'/', ..]))
+}
+
 /// Resolves as much of a path as exists.
 pub fn real(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {

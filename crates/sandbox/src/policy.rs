@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::files::{open_regular, real, real_child, with_link_targets};
+use crate::files::{open_regular, real, real_child, with_link_targets, within};
 use crate::{Planted, git};
 
 /// Folders that configure git or an agent, and so are read-only wherever they are.
@@ -107,10 +107,10 @@ pub(crate) enum Access {
     Hidden,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rule {
-    pub path: PathBuf,
-    pub access: Access,
+#[derive(Debug)]
+struct Rule {
+    path: PathBuf,
+    access: Access,
 }
 
 /// A rule on a path that exists, which differs from the one around it.
@@ -157,7 +157,7 @@ impl Policy {
         revealed.retain(|path| !path.starts_with(&agent_home));
         hidden.retain(|path| !revealed.iter().any(|shown| path.starts_with(shown)));
         hidden.push(agent_home.clone());
-        revealed.retain(|path| hidden.iter().any(|store| path.starts_with(store)));
+        revealed.retain(|path| hidden.iter().any(|store| within(path, store)));
 
         let mut protected: Vec<PathBuf> =
             AGENT_READABLE.iter().map(|name| real_child(&agent_home, name)).collect();
@@ -168,7 +168,7 @@ impl Policy {
             let is_agents = codex_home
                 .as_ref()
                 .is_some_and(|home| root.starts_with(home) && !root.starts_with(home.join("worktrees")));
-            let is_hidden = hidden.iter().any(|store| root.starts_with(store));
+            let is_hidden = hidden.iter().any(|store| within(&root, store));
             if !(is_agents || is_hidden || has_protected_name(&root) || roots.contains(&root)) {
                 roots.push(root);
             }
@@ -200,7 +200,7 @@ impl Policy {
             let paths = PROTECTED_NAMES.iter().map(|name| real_child(root, name)).chain(git_dirs);
             let paths = paths.chain(places.iter().map(|place| place.0.clone()));
             // These follow the repository's links, which must not uncover part of a hidden folder.
-            protected.extend(paths.filter(|path| !hidden.iter().any(|store| path.starts_with(store))));
+            protected.extend(paths.filter(|path| !hidden.iter().any(|store| within(path, store))));
             linked_places.extend(places);
         }
         // A home inside a temporary folder is still a home.
@@ -218,7 +218,7 @@ impl Policy {
         .flat_map(|(access, paths)| paths.into_iter().map(move |path| Rule { path, access }))
         .filter(|rule| rule.path.is_absolute())
         .collect();
-        rules.sort_by(|a, b| a.path.cmp(&b.path).then(b.access.cmp(&a.access)));
+        rules.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()).then(b.access.cmp(&a.access)));
         rules.dedup_by(|a, b| a.path == b.path);
 
         let network = spec.network || spec.mode == Mode::FullAccess;
@@ -259,13 +259,13 @@ impl Policy {
     /// Judges a resolved absolute path, without I/O.
     pub fn check_read(&self, path: &Path) -> Result<(), Denied> {
         // A file tool runs in the daemon, whose environment and memory are under /proc.
-        let hidden = self.access(path) == Access::Hidden || path.starts_with("/proc");
+        let hidden = self.access(&tidy(path)) == Access::Hidden || path.starts_with("/proc");
         if hidden && self.mode() != Mode::FullAccess { Err(Denied::Hidden(path.into())) } else { Ok(()) }
     }
 
     /// Judges a resolved absolute path, without I/O.
     pub fn check_write(&self, path: &Path) -> Result<(), Denied> {
-        let denied = match (self.mode(), self.access(path)) {
+        let denied = match (self.mode(), self.access(&tidy(path))) {
             (Mode::FullAccess, _) => return Ok(()),
             (Mode::ReadOnly, _) => Denied::ReadOnly,
             (_, Access::Hidden) => Denied::Hidden,
@@ -311,7 +311,7 @@ impl Policy {
         let mut live: Vec<LiveRule> = Vec::new();
         for Rule { path, access } in &self.0.rules {
             let around =
-                live.iter().rfind(|rule| path.starts_with(rule.path)).map_or(Access::Read, |it| it.access);
+                live.iter().rfind(|rule| within(path, rule.path)).map_or(Access::Read, |it| it.access);
             let changes_nothing = match access {
                 Access::Read | Access::Protected => matches!(around, Access::Read | Access::Protected),
                 Access::Hidden => around == Access::Hidden,
@@ -329,12 +329,13 @@ impl Policy {
     }
 
     pub(crate) fn access(&self, path: &Path) -> Access {
-        self.0
-            .rules
-            .iter()
-            .rfind(|rule| path.starts_with(&rule.path))
-            .map_or(Access::Read, |rule| rule.access)
+        self.0.rules.iter().rfind(|rule| within(path, &rule.path)).map_or(Access::Read, |rule| rule.access)
     }
+}
+
+/// Without doubled or final slashes, which rules do not have.
+fn tidy(path: &Path) -> PathBuf {
+    path.components().collect()
 }
 
 fn has_protected_name(path: &Path) -> bool {

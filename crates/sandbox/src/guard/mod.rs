@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::record::{Entry, Raw, Recorder};
 use self::repair::Shelf;
+use crate::files::within;
 use crate::git::{self, config};
 use crate::policy::Access;
 use crate::{Level, Mode, Policy, level};
@@ -147,7 +148,7 @@ impl Guard {
     }
 
     fn can_write(&self, path: &Path) -> bool {
-        self.writable.iter().rfind(|(rule, _)| path.starts_with(rule.path())).is_some_and(|rule| rule.1)
+        self.writable.iter().rfind(|(rule, _)| within(path, rule.path())).is_some_and(|rule| rule.1)
     }
 }
 

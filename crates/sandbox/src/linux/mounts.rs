@@ -60,9 +60,13 @@ impl Mounts {
         let mut layers = vec![
             // Read-only, as root needs no capability to write the kernel's settings there.
             Layer::fresh(c"/proc", c"proc", MountFlags::RDONLY | MountFlags::NODEV | MountFlags::NOEXEC, c""),
-            Layer::fresh(c"/dev/shm", c"tmpfs", MountFlags::NODEV, c"mode=1777"),
             Layer::fresh(c"/dev/pts", c"devpts", MountFlags::NOEXEC, c"ptmxmode=666,mode=600"),
         ];
+        // Semaphores need a writable one, which must not bury a workspace.
+        let mut used = policy.writable_roots().iter().map(AsRef::as_ref).chain([policy.cwd()]);
+        if !used.any(|path| path.starts_with("/dev/shm")) {
+            layers.push(Layer::fresh(c"/dev/shm", c"tmpfs", MountFlags::NODEV, c"mode=1777"));
+        }
         layers.extend(DEVICES.map(|device| Layer::bind(device, device, READ_ONLY)));
 
         let rules = policy.live_rules();

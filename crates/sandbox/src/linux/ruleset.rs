@@ -17,6 +17,7 @@ use landlock::{
 
 use super::probe::{self, Support};
 use super::{DEVICES, open_path};
+use crate::files::within;
 use crate::policy::Access;
 use crate::{Level, Mode, Policy};
 
@@ -87,7 +88,7 @@ impl Grants {
 
     /// Grants `access` to all of `path` except what lies in `stricter`.
     fn allow_around(&mut self, path: &Path, access: Access, stricter: &[&Path]) -> Result<(), RulesetError> {
-        let inside: Vec<&Path> = stricter.iter().copied().filter(|it| it.starts_with(path)).collect();
+        let inside: Vec<&Path> = stricter.iter().copied().filter(|it| within(it, path)).collect();
         if access == Access::Hidden || inside.contains(&path) {
             return Ok(());
         }

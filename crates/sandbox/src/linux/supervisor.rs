@@ -89,7 +89,7 @@ pub fn main(plan: &Plan) {
 
 fn start(plan: &Plan) -> Result<Tree, Failure> {
     take_descriptors(plan).step("arranging descriptors")?;
-    rustix::process::setsid().step("leaving the daemon's session")?;
+    rustix::process::setpgid(None, None).step("leaving the daemon's process group")?;
     rustix::thread::set_name(c"tk-supervisor").step("naming the supervisor")?;
     match &plan.mounts {
         Some(mounts) => mounts.apply()?,
