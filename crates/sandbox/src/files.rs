@@ -17,7 +17,8 @@ const EXACT: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 /// [`Path::starts_with`] for resolved paths. Comparing bytes is many times faster than parsing both.
 pub fn within(path: &Path, dir: &Path) -> bool {
     let (path, dir) = (path.as_os_str().as_encoded_bytes(), dir.as_os_str().as_encoded_bytes());
-    !dir.is_empty() && path.strip_prefix(dir).is_some_and(|rest| dir == b"/" || matches!(rest, [] | [b'/', ..]))
+    !dir.is_empty()
+        && path.strip_prefix(dir).is_some_and(|rest| dir == b"/" || matches!(rest, [] | [b'/', ..]))
 }
 
 /// Resolves as much of a path as exists.
