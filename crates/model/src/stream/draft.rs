@@ -73,7 +73,7 @@ pub(super) struct Item {
     pub phase: Option<String>,
     pub summary: Vec<String>,
     pub thoughts: Vec<String>,
-    /// An opaque item as the server sent it.
+    /// The item as the server last sent it. Not kept for messages.
     pub raw: Map<String, Value>,
     /// The field in which a Chat Completions server sends reasoning, and expects it back.
     pub chat_field: Option<&'static str>,
@@ -145,7 +145,7 @@ impl Draft {
 
     pub fn finish(self, provider: &str) -> Result<Reply, Failure> {
         if self.progress == Progress::Streaming {
-            return Err(Failure::Broken("the stream ended early".into()));
+            return Err(ended_early());
         }
         if self.damaged && (self.items.is_empty() || self.items.iter().any(|item| !item.done)) {
             return Err(Failure::Broken("an event was not valid JSON".into()));
@@ -179,7 +179,10 @@ impl Item {
             Kind::Call => {
                 let given = self.call_id.or(self.id).filter(|id| call_ids.insert(id.clone()));
                 let call_id = given.unwrap_or_else(|| format!("call_{}", uuid::Uuid::now_v7().simple()));
-                (PromptItem::Call { call_id, name: self.name, arguments: self.text }, None)
+                // Only the opening event may have had them.
+                let arguments =
+                    if self.text.is_empty() { items::arguments(&self.raw.into()) } else { self.text };
+                (PromptItem::Call { call_id, name: self.name, arguments }, None)
             }
             Kind::Reasoning => {
                 let json = self.reasoning_json();
@@ -211,6 +214,10 @@ impl Item {
         }
         json.into()
     }
+}
+
+pub(super) fn ended_early() -> Failure {
+    Failure::Broken("the stream ended early".into())
 }
 
 /// The part that the server calls `index`, and our index for it: ours have no gaps.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Text;
-use super::draft::{Draft, Field, Item, Kind, MAX_OUTPUTS, Progress};
+use super::draft::{Draft, Field, Item, Kind, MAX_OUTPUTS, Progress, ended_early};
 use crate::items::{self, string, texts};
 use crate::link::{Failure, not_an_api};
 use crate::rejection::Rejection;
@@ -41,11 +41,21 @@ pub(super) fn event(draft: &mut Draft, name: &[u8], data: &[u8]) -> Result<(), F
         && let Some(field) = field(head.kind.as_ref().map_or(name, |kind| kind.0.as_bytes()), &head)
     {
         let id = head.item_id.as_ref().map(|id| &*id.0).filter(|id| !id.is_empty());
-        let slot = locate(draft, Key { kind: field.kind(), id, call_id: None, index: head.output_index })?;
+        let key = Key { kind: field.kind(), id, call_id: None, index: head.output_index };
+        let slot = match find_open(draft, key) {
+            Some(slot) => slot,
+            // It comes after its item was sent whole.
+            None if draft.items.iter().any(|item| key.names(item)) => return Ok(()),
+            None => draft.open(key.item())?,
+        };
         return draft.append(slot, field, delta);
     }
     let Ok(event) = serde_json::from_slice::<Value>(data) else {
-        if data == b"[DONE]" && !draft.items.is_empty() {
+        if data == b"[DONE]" {
+            // In place of the last event. A gateway also sends it when its own source has died.
+            if draft.items.is_empty() || draft.items.iter().any(|item| !item.done) {
+                return Err(ended_early());
+            }
             draft.progress = Progress::Ended;
         } else if name == b"error" {
             return Err(Rejection::from_json(&String::from_utf8_lossy(data).into()).into());
@@ -101,7 +111,8 @@ fn field(kind: &[u8], head: &Head) -> Option<Field> {
 
 fn added(draft: &mut Draft, json: &Value, index: Option<u64>) -> Result<(), Failure> {
     let Some(key) = Key::of(json, index) else { return Ok(()) };
-    let slot = draft.open(key.item())?;
+    let is_open = |item: &Item| !item.done && key.names(item) && !differ(index, item.index);
+    let slot = draft.items.iter().position(is_open).map_or_else(|| draft.open(key.item()), Ok)?;
     absorb(draft, slot, json, false)
 }
 
@@ -113,7 +124,7 @@ fn done(draft: &mut Draft, json: &Value, index: Option<u64>) -> Result<(), Failu
     if is_repeat {
         return Ok(());
     }
-    let slot = locate(draft, key)?;
+    let slot = find_open(draft, key).map_or_else(|| draft.open(key.item()), Ok)?;
     absorb(draft, slot, json, true)
 }
 
@@ -187,7 +198,7 @@ fn absorb(draft: &mut Draft, slot: usize, json: &Value, done: bool) -> Result<()
     if let Some(name) = string(&json["name"]) {
         item.name = name;
     }
-    if matches!(item.kind, Kind::Reasoning | Kind::Search) {
+    if item.kind != Kind::Message {
         item.raw = json.as_object().cloned().unwrap_or_default();
     }
     match item.kind {
@@ -207,10 +218,6 @@ fn replace_unless_empty<T: Default + PartialEq>(streamed: &mut T, whole: T) {
     if whole != T::default() {
         *streamed = whole;
     }
-}
-
-fn locate(draft: &mut Draft, key: Key) -> Result<usize, Failure> {
-    find_open(draft, key).map_or_else(|| draft.open(key.item()), Ok)
 }
 
 fn find_open(draft: &Draft, key: Key) -> Option<usize> {

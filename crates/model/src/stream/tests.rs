@@ -171,6 +171,10 @@ fn deltas_merge_and_name_the_slot_of_their_output() {
 #[test]
 fn a_call_comes_out_once_however_often_it_is_told() {
     let first = call("1", "a", "{}");
+    let opened = json!({ "type": "response.output_item.added", "item": first });
+    let late = json!({ "type": "response.function_call_arguments.delta", "item_id": "1", "delta": "{}" });
+    check(&[opened.clone(), completed(json!([]))], &["f {}"]);
+    check(&[opened.clone(), opened, done(first.clone()), late, completed(json!([]))], &["f {}"]);
     check(&[done(first.clone()), done(first.clone()), completed(json!([first]))], &["f {}"]);
     let reply = check(&[done(first), completed(json!([call("2", "b", "{ }")]))], &["f {}"]);
     assert_eq!(call_ids(&reply), ["a"]);
@@ -230,9 +234,11 @@ fn a_cut_answer_keeps_its_text_and_loses_its_unfinished_call() {
 fn a_stream_that_stops_early_or_has_a_hole_is_not_a_reply() {
     let start = sse(&[text_delta("m", "half")]);
     let hole = format!("{start}data: {{\"type\":\n\n{}", sse(&[completed(json!([]))]));
-    for stream in ["", &start, &hole] {
+    for stream in ["", &start, &hole, &format!("{start}data: [DONE]\n\n")] {
         assert!(matches!(parse(WireApi::Responses, stream), Err(Failure::Broken(_))), "{stream}");
     }
+    let whole = sse(&[done(call("1", "a", "{}"))]) + "data: [DONE]\n\n";
+    assert_eq!(shown(&parse(WireApi::Responses, &whole).unwrap()), ["f {}"]);
     let unfinished = sse(&events_of(&chat_stream())[..4]);
     assert!(matches!(parse(WireApi::Chat, &unfinished), Err(Failure::Broken(_))));
 }
