@@ -46,6 +46,10 @@ impl Chunk {
         (0..).zip(parts).map(move |(index, part)| Self { hash, blob_size, index, packed: codec::pack(part) })
     }
 
+    pub(crate) fn is_last(&self) -> bool {
+        self.index == last_chunk(self.blob_size)
+    }
+
     /// Returns the blob's id, which the caller must have something hold in the same transaction.
     /// Storing a blob again completes one that was cut short and repairs one that was damaged.
     pub(crate) fn insert(&self, db: &Connection) -> Result<i64> {
@@ -61,8 +65,19 @@ impl Chunk {
     }
 }
 
+fn last_chunk(blob_size: usize) -> u64 {
+    (blob_size.saturating_sub(1) / CHUNK_BYTES) as u64
+}
+
+/// The id of a blob that was written to its end.
+pub(crate) fn find_whole(db: &Connection, hash: &Hash) -> Result<Option<i64>> {
+    let Some((blob, size)) = find(db, hash)? else { return Ok(None) };
+    let last = key(blob, last_chunk(size as usize));
+    Ok(db.prepare_cached("SELECT 1 FROM chunks WHERE id = ?")?.exists([last])?.then_some(blob))
+}
+
 /// A blob's id and size.
-pub(crate) fn find(db: &Connection, hash: &Hash) -> Result<Option<(i64, i64)>> {
+fn find(db: &Connection, hash: &Hash) -> Result<Option<(i64, i64)>> {
     let mut select = db.prepare_cached("SELECT id, size FROM blobs WHERE hash = ?")?;
     Ok(select.query_row([hash.as_bytes()], |row| Ok((row.get(0)?, row.get(1)?))).optional()?)
 }
@@ -87,7 +102,7 @@ fn hold(db: &Connection, log: i64, seq: u64, blob: i64) -> Result<()> {
 
 pub(crate) fn hold_stored(db: &Connection, log: i64, seq: u64, hash: &str) -> Result<()> {
     let missing = || StoreError::NoBlob(hash.to_owned());
-    let (blob, _) = find(db, &hash.parse().map_err(|_| missing())?)?.ok_or_else(missing)?;
+    let blob = find_whole(db, &hash.parse().map_err(|_| missing())?)?.ok_or_else(missing)?;
     hold(db, log, seq, blob)
 }
 
@@ -99,7 +114,7 @@ pub(crate) fn release_some(
     values: impl rusqlite::Params,
     delete: &str,
 ) -> Result<bool> {
-    type Holder = (Option<i64>, rusqlite::types::Value, rusqlite::types::Value);
+    type Holder = (Option<i64>, i64, i64);
     let mut select = db.prepare_cached(holders)?;
     let rows = select.query_map(values, |row| Holder::try_from(row))?;
     let rows: Vec<Holder> = rows.take(256).collect::<Result<_, _>>()?;
@@ -117,7 +132,11 @@ pub(crate) fn release_some(
 /// Returns the size of what it freed.
 fn free_if_unheld(db: &Connection, blob: i64) -> Result<i64> {
     let mut free = db.prepare_cached(
-        "DELETE FROM blobs WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM holds WHERE blob = ?1) RETURNING size",
+        "DELETE FROM blobs WHERE id = ?1
+            AND NOT EXISTS (SELECT 1 FROM holds WHERE blob = ?1)
+            AND NOT EXISTS (SELECT 1 FROM undo_holds WHERE blob = ?1)
+            AND NOT EXISTS (SELECT 1 FROM files WHERE blob = ?1)
+         RETURNING size",
     )?;
     let Some(size) = free.query_row([blob], |row| row.get(0)).optional()? else { return Ok(0) };
     db.prepare_cached("DELETE FROM chunks WHERE id >= ? AND id < ?")?

@@ -50,6 +50,10 @@ impl<T> Pending<T> {
         (sender, Self(receiver))
     }
 
+    pub(crate) fn wait(self) -> Result<T> {
+        self.0.blocking_recv().unwrap_or(Err(StoreError::WriterFailed))
+    }
+
     pub(crate) async fn done(self) -> Result<T> {
         self.0.await.unwrap_or(Err(StoreError::WriterFailed))
     }

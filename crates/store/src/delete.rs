@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension};
 
-use crate::database::Pending;
 use crate::log::Log;
 use crate::schema::{key, key_end};
+use crate::workspaces::{self, Leases};
 use crate::writer::transaction;
-use crate::{Result, Store, blobs, index, search, usage};
+use crate::{Result, Store, blobs, index, search, undo, usage};
 
 /// Emptying the WAL has to wait for readers. It does so in short tries, with commits in between.
 const WAL_TRY: Duration = Duration::from_millis(10);
@@ -25,37 +25,40 @@ impl Store {
             let Some(log) = Log::find(db, &thread)? else { return Ok(false) };
             db.execute("UPDATE logs SET thread = NULL, doomed = 1 WHERE id = ?", [log.id])?;
             db.execute("DELETE FROM cache WHERE log = ?", [log.id])?;
+            db.execute("DELETE FROM workspace_users WHERE log = ?", [log.id])?;
+            db.execute("DELETE FROM pins WHERE log = ?", [log.id])?;
             index::remove(db, log.id)?;
             usage::remove(db, log.id)?;
             Ok(true)
         };
         let existed = self.db.write(unlink).done().await?;
-        self.reclaim().done().await?;
+        let mut reclaim = Reclaim::new(self);
+        self.db.in_slices(move |db| reclaim.slice(db)).done().await?;
         Ok(existed)
     }
 
     pub(crate) fn resume_deletions(&self) {
-        let mut reclaim = None;
-        self.db.in_slices(move |db| match &mut reclaim {
-            None if next_doomed(db)?.is_none() => Ok(Some(())),
-            state => state.get_or_insert_with(Reclaim::default).slice(db),
+        let (mut reclaim, mut begun) = (Reclaim::new(self), false);
+        self.db.in_slices(move |db| {
+            begun = begun || next_doomed(db)?.is_some() || workspaces::next_doomed(db)?.is_some();
+            if begun { reclaim.slice(db) } else { Ok(Some(())) }
         });
-    }
-
-    fn reclaim(&self) -> Pending<()> {
-        let mut reclaim = Reclaim::default();
-        self.db.in_slices(move |db| reclaim.slice(db))
     }
 }
 
-#[derive(Default)]
 struct Reclaim {
+    leases: Leases,
     wal_tries: u32,
 }
 
 impl Reclaim {
+    fn new(store: &Store) -> Self {
+        Self { leases: store.leases.clone(), wal_tries: 0 }
+    }
+
     fn slice(&mut self, db: &Connection) -> Result<Option<()>> {
-        if transaction(db, || Ok(free_some(db)? || shrink_some(db)?))? {
+        let step = || Ok(free_some(db)? || workspaces::free_some(db, &self.leases)? || shrink_some(db)?);
+        if transaction(db, step)? {
             return Ok(None);
         }
         db.busy_timeout(WAL_TRY)?;
@@ -79,6 +82,7 @@ fn free_some(db: &Connection) -> Result<bool> {
         "DELETE FROM entries WHERE id IN (SELECT id FROM entries WHERE id >= ? AND id < ? LIMIT 128)";
     let holds = "SELECT blob, log, blob FROM holds WHERE log = ? AND seq >= ?";
     if db.execute(entries, [key(log, shared.into()), key_end(log)])? > 0
+        || undo::release_some(db, log, shared)?
         || search::remove_some(db, log, shared.into())?
         || blobs::release_some(db, holds, (log, shared), "DELETE FROM holds WHERE log = ? AND blob = ?")?
     {
@@ -96,7 +100,7 @@ fn free_some(db: &Connection) -> Result<bool> {
 }
 
 /// Cuts some free pages off the file, and says whether there were any.
-fn shrink_some(db: &Connection) -> Result<bool> {
+pub(crate) fn shrink_some(db: &Connection) -> Result<bool> {
     let mut vacuum = db.prepare("PRAGMA incremental_vacuum(256)")?;
     let (mut pages, mut any) = (vacuum.query([])?, false);
     while pages.next()?.is_some() {

@@ -12,6 +12,8 @@ pub struct Sizes {
     pub blobs: u64,
     /// After compression.
     pub blob_bytes: u64,
+    /// Workspaces of which the store has a copy, for checkpoints.
+    pub workspaces: u64,
 }
 
 impl Store {
@@ -37,6 +39,7 @@ impl Store {
                 wal_bytes,
                 threads: count("SELECT count(*) FROM threads")?,
                 entries: count("SELECT count(*) FROM entries")?,
+                workspaces: count("SELECT count(*) FROM workspaces")?,
                 blobs: count("SELECT count(*) FROM blobs")?,
                 blob_bytes: count("SELECT coalesce(sum(length(data)), 0) FROM chunks")?,
             })

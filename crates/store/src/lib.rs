@@ -1,7 +1,7 @@
 //! Threadkeep's SQLite store: each thread's log, the indexes derived from it, and blobs.
 //!
-//! `async` methods go through the one writer thread. The others block, and those that only read never
-//! wait for the writer.
+//! `async` methods go through the one writer thread. The others block: those that only read never wait
+//! for the writer, and those that write (for checkpoints) must not be called from an async task.
 
 mod blobs;
 mod cache;
@@ -14,8 +14,10 @@ mod index;
 mod log;
 mod schema;
 mod search;
+mod undo;
 mod usage;
 mod words;
+mod workspaces;
 mod writer;
 
 use std::path::Path;
@@ -28,25 +30,28 @@ pub use log::{Append, Damaged, Derived};
 pub use schema::FORMAT_VERSION;
 pub use search::SearchHit;
 pub use usage::{PrefixBreak, UsageFilter, UsageGroup, UsageRecord, UsageRow};
+pub use workspaces::{Snapshot, WorkspaceUpdate};
 
 use database::Database;
+use workspaces::Leases;
 
 /// A handle to one store. Dropping the last clone finishes the queued writes and closes it.
 #[derive(Clone)]
 pub struct Store {
     db: Arc<Database>,
+    leases: Leases,
 }
 
 impl Store {
     /// Opens the store at `path`, creating or migrating it. One of a newer format is refused untouched.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let store = Self { db: Arc::new(Database::open(path.as_ref())?) };
+        let store = Self { db: Arc::new(Database::open(path.as_ref())?), leases: Leases::default() };
         store.resume_deletions();
         Ok(store)
     }
 
     /// A store that touches no disk and is gone with its last clone.
     pub fn in_memory() -> Result<Self> {
-        Ok(Self { db: Arc::new(Database::in_memory()?) })
+        Ok(Self { db: Arc::new(Database::in_memory()?), leases: Leases::default() })
     }
 }

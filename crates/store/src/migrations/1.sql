@@ -24,6 +24,48 @@ CREATE INDEX holds_by_blob ON holds (blob);
 
 CREATE TABLE cache (key TEXT NOT NULL UNIQUE, log INTEGER, value BLOB NOT NULL);
 
+-- A workspace's manifest at every generation that is still needed: a row stands from `born` until `died`.
+-- One that has lost its `root` is being freed.
+CREATE TABLE workspaces (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    root BLOB UNIQUE,
+    generation INTEGER NOT NULL DEFAULT 0,
+    bytes INTEGER NOT NULL DEFAULT 0,
+    used_at INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE files (
+    id INTEGER PRIMARY KEY,
+    workspace INTEGER NOT NULL,
+    path BLOB NOT NULL,
+    born INTEGER NOT NULL,
+    died INTEGER,
+    state BLOB NOT NULL,
+    blob INTEGER
+);
+CREATE INDEX files_by_path ON files (workspace, path, died);
+CREATE INDEX files_by_blob ON files (blob) WHERE blob IS NOT NULL;
+CREATE INDEX dead_files ON files (workspace, born, died) WHERE died IS NOT NULL;
+-- A workspace stays while it has a user. `pinned` is the generation at which the user's open turn began.
+CREATE TABLE workspace_users (
+    log INTEGER,
+    workspace INTEGER,
+    pinned INTEGER,
+    PRIMARY KEY (log, workspace)
+) WITHOUT ROWID;
+CREATE INDEX users_by_workspace ON workspace_users (workspace, pinned);
+CREATE TABLE pins (log INTEGER PRIMARY KEY, state BLOB NOT NULL);
+-- Like `holds`, but pruned, oldest first.
+CREATE TABLE undo_holds (
+    log INTEGER,
+    blob INTEGER,
+    seq INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    PRIMARY KEY (log, blob)
+) WITHOUT ROWID;
+CREATE INDEX undo_holds_by_blob ON undo_holds (blob);
+CREATE INDEX undo_holds_by_age ON undo_holds (at, size);
+
 -- From here on, everything is derived from the logs.
 
 CREATE TABLE threads (

@@ -1,0 +1,190 @@
+//! Carries out a revert, whole or not at all. New content is first written beside its place, so that
+//! what is left are renames, which need no room; if one fails, those before it are taken back.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+
+use super::change::{Change, ChangeSet, Version};
+use super::{CheckpointError, Checkpoints, Result, Scope, StagedRevert, disk};
+
+const OWNER_ALL: u16 = 0o700;
+
+impl Checkpoints {
+    /// Changes the files. The error says whether they are as they were, which is all but certain.
+    pub fn apply(&self, revert: StagedRevert) -> Result<ChangeSet> {
+        let changes = &revert.steps;
+        let mut work = Work {
+            checkpoints: self,
+            scope: &revert.scope,
+            prepared: HashMap::new(),
+            old_modes: BTreeMap::new(),
+            done: Vec::new(),
+        };
+        let outcome = work.run(changes);
+        for (_, temporary) in work.prepared.drain() {
+            remove(&temporary, false).ok();
+        }
+        match outcome {
+            Ok(()) => Ok(revert.changes),
+            Err(error) => Err(match work.roll_back() {
+                Ok(()) => CheckpointError::NotApplied(Box::new(error)),
+                Err(_) => CheckpointError::HalfApplied(Box::new(error)),
+            }),
+        }
+    }
+}
+
+struct Work<'a> {
+    checkpoints: &'a Checkpoints,
+    scope: &'a Scope,
+    /// The temporary file that waits to take each path.
+    prepared: HashMap<PathBuf, PathBuf>,
+    /// Of the folders whose mode was changed.
+    old_modes: BTreeMap<PathBuf, u16>,
+    done: Vec<Change>,
+}
+
+impl Work<'_> {
+    /// `changes` are sorted, so a folder comes before what it holds.
+    fn run(&mut self, changes: &[Change]) -> Result<()> {
+        changes.iter().try_for_each(|change| self.expect(&change.path, change.before))?;
+        let parents: BTreeSet<_> = changes.iter().filter_map(|change| change.path.parent()).collect();
+        for parent in parents {
+            self.make_writable(parent);
+        }
+        let mut modes = self.old_modes.clone();
+        for change in changes.iter().filter(|change| change.after.content().is_some()) {
+            self.prepare(change)?;
+        }
+
+        let clears = |change: &Change| {
+            change.before != Version::Absent
+                && (change.after == Version::Absent || change.before.is_dir() != change.after.is_dir())
+        };
+        for change in changes.iter().rev().filter(|change| clears(change)) {
+            self.step(Change { after: Version::Absent, ..change.clone() })?;
+            modes.remove(&change.path);
+        }
+        for change in changes.iter().filter(|change| change.after != Version::Absent) {
+            let before = if clears(change) { Version::Absent } else { change.before };
+            if let Version::Dir(mode) = change.after {
+                modes.insert(change.path.clone(), mode);
+            }
+            if let Version::Dir(mode) = before {
+                self.old_modes.insert(change.path.clone(), mode);
+            } else {
+                self.step(Change { before, ..change.clone() })?;
+            }
+        }
+        set_modes(&modes)
+    }
+
+    fn roll_back(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for Change { path, before, after } in std::mem::take(&mut self.done).into_iter().rev() {
+            if let Version::Dir(mode) = before {
+                self.old_modes.insert(path.clone(), mode);
+            }
+            let back = Change { path, before: after, after: before };
+            let prepared = if before.content().is_some() { self.prepare(&back) } else { Ok(()) };
+            outcome = outcome.and(prepared.and_then(|()| self.step(back)));
+        }
+        outcome.and(set_modes(&self.old_modes))
+    }
+
+    /// Folders' modes are not compared, since they change as the work goes on.
+    fn expect(&self, path: &Path, expected: Version) -> Result<()> {
+        match self.checkpoints.look(self.scope, path) {
+            Ok((found, _)) if found == expected || found.is_dir() && expected.is_dir() => Ok(()),
+            _ => Err(CheckpointError::Stale(path.to_owned())),
+        }
+    }
+
+    /// If this fails, so does the first write in the folder, with the better message.
+    fn make_writable(&mut self, dir: &Path) {
+        if let Ok((Version::Dir(mode), _)) = self.checkpoints.look(self.scope, dir)
+            && mode & OWNER_ALL != OWNER_ALL
+            && set_mode(dir, mode | OWNER_ALL).is_ok()
+        {
+            self.old_modes.insert(dir.to_owned(), mode);
+        }
+    }
+
+    /// Writes a change's new content in the nearest folder that exists.
+    fn prepare(&mut self, change: &Change) -> Result<()> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let bytes =
+            change.after.content().map_or(Ok(Vec::new()), |content| self.checkpoints.content(content))?;
+        let name =
+            format!(".threadkeep-undo-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let mut write = || {
+            let mut places =
+                change.path.ancestors().filter_map(|path| Some((disk::open_parent(path).ok()?, path)));
+            let ((dir, sibling), place) = places.next().ok_or(io::ErrorKind::NotFound)?;
+            self.prepared.insert(change.path.clone(), place.with_file_name(&name));
+            match change.after {
+                Version::File(mode, _) => write_file(&dir, &name, sibling, mode, &bytes),
+                _ => Ok(rustix::fs::symlinkat(OsStr::from_bytes(&bytes), &dir, &name)?),
+            }
+        };
+        write().map_err(failed_at(&change.path))
+    }
+
+    fn step(&mut self, change: Change) -> Result<()> {
+        self.expect(&change.path, change.before)?;
+        let perform = || {
+            let (dir, name) = disk::open_parent(&change.path)?;
+            match (self.prepared.get(&change.path), change.after) {
+                (_, Version::Absent) => remove(&change.path, change.before.is_dir()),
+                (Some(temporary), Version::File(..) | Version::Link(_)) => {
+                    let (from_dir, from) = disk::open_parent(temporary)?;
+                    Ok(rustix::fs::renameat(from_dir, from, dir, name)?)
+                }
+                _ => Ok(rustix::fs::mkdirat(dir, name, Mode::RWXU)?),
+            }
+        };
+        perform().map_err(failed_at(&change.path))?;
+        if change.after.content().is_some() {
+            self.prepared.remove(&change.path);
+        }
+        self.done.push(change);
+        Ok(())
+    }
+}
+
+/// Gives the file the owner of `sibling`, which it is to replace, or else of the folder, where it may.
+fn write_file(dir: &OwnedFd, name: &str, sibling: &OsStr, mode: u16, bytes: &[u8]) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(dir, name, flags, Mode::RUSR | Mode::WUSR)?);
+    file.write_all(bytes)?;
+    let like = disk::stat(dir, sibling).or_else(|_| rustix::fs::fstat(dir))?;
+    std::os::unix::fs::fchown(&file, Some(like.st_uid), Some(like.st_gid)).ok();
+    Ok(rustix::fs::fchmod(&file, Mode::from_raw_mode(mode.into()))?)
+}
+
+fn remove(path: &Path, is_dir: bool) -> io::Result<()> {
+    let (dir, name) = disk::open_parent(path)?;
+    Ok(rustix::fs::unlinkat(dir, name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })?)
+}
+
+/// Deepest first, since a folder's mode may close the way to those inside it.
+fn set_modes(modes: &BTreeMap<PathBuf, u16>) -> Result<()> {
+    modes.iter().rev().try_for_each(|(dir, mode)| set_mode(dir, *mode).map_err(failed_at(dir)))
+}
+
+fn set_mode(dir: &Path, mode: u16) -> io::Result<()> {
+    let (parent, name) = disk::open_parent(dir)?;
+    Ok(rustix::fs::fchmod(disk::open_dir(parent, name)?, Mode::from_raw_mode(mode.into()))?)
+}
+
+fn failed_at(path: &Path) -> impl FnOnce(io::Error) -> CheckpointError {
+    move |source| CheckpointError::Restore { path: path.to_owned(), source }
+}

@@ -1,0 +1,126 @@
+//! What a checkpoint holds, and what it leaves alone.
+
+use std::path::PathBuf;
+
+use threadkeep_sandbox::PolicySpec;
+
+use super::{World, scope, spec};
+use crate::checkpoint::{Limits, Reason};
+
+#[test]
+fn ignore_files_apply_as_in_git_and_stop_at_a_nested_repository() {
+    let world = World::new(
+        r"printf '\357\273\277*.log\r\nbuild/\r\n' > .gitignore; mkdir -p build sub nested/.git/info
+          echo '!kept.log' > sub/.gitignore; echo local > nested/.git/info/exclude; echo x > old.log",
+    );
+    let set =
+        world.turn("touch a.log build/out sub/kept.log sub/b.log nested/c.log nested/local; rm old.log");
+    assert_eq!(world.changed(&set), ["nested/c.log", "sub/kept.log"]);
+    assert_eq!(world.skipped(&set), [("old.log".into(), Reason::Ignored)]);
+}
+
+#[test]
+fn the_repository_around_a_workspace_applies_unless_it_ignores_all_of_it() {
+    for (rule, expected) in [("*.log", &["file"][..]), ("*", &["a.log", "file"])] {
+        let world = World::new(&format!("mkdir ../.git; echo '{rule}' > ../.gitignore"));
+        assert_eq!(world.changed(&world.turn("touch a.log file")), expected);
+    }
+}
+
+#[test]
+fn editing_an_ignore_file_makes_no_file_new_and_none_deleted() {
+    let world = World::new(
+        "printf '.env\ncache\n' > .gitignore; mkdir cache src; echo x | tee .env cache/a src/a src/b >/dev/null",
+    );
+    let before = world.state();
+    let set = world.turn("echo src > .gitignore; echo changed > src/a");
+    assert_eq!(world.changed(&set), [".gitignore", "src/a"]);
+    world.revert(&[&set]);
+    assert_eq!(world.state(), before);
+}
+
+#[test]
+fn hidden_and_protected_paths_are_neither_read_nor_restored_even_with_full_access() {
+    let mut world = World::new(
+        "mkdir -p .git sub/.git secrets ../.ssh; echo secret | tee .git/a sub/.git/a secrets/a ../.ssh/key >/dev/null
+         ln -s ../.ssh/key link; ln -s ../.ssh folder; echo old > later",
+    );
+    let hiding = |names: &[&str]| {
+        scope(PolicySpec {
+            hide: names.iter().map(|name| world.work.join(name)).collect(),
+            ..spec(&world.work)
+        })
+    };
+    let (first, second) = (hiding(&["secrets"]), hiding(&["secrets", "later"]));
+    world.scope = first;
+    let checkpoint = world.begin();
+    world.undo.include(&checkpoint, &["link", "folder/key", ".git/a"].map(PathBuf::from)).unwrap();
+    world.sh("echo leak | tee .git/a sub/.git/a secrets/a link >/dev/null; echo new > later");
+    let set = world.end(checkpoint);
+    assert_eq!(world.changed(&set), ["later"]);
+    assert!(!world.has_stored("secret\n") && !world.has_stored("leak\n"));
+
+    world.scope = second;
+    world.revert(&[&set]);
+    assert_eq!(world.read("later"), "new\n");
+    assert!(world.skipped(&set).contains(&("later".into(), Reason::Protected)));
+}
+
+#[test]
+fn the_home_is_no_workspace() {
+    let mut world = World::new("echo private > file");
+    world.scope = scope(PolicySpec { user_home: Some(world.work.clone()), ..spec(&world.work) });
+    assert!(world.turn("echo changed > file").is_empty() && !world.has_stored("private\n"));
+}
+
+#[test]
+fn a_patchs_paths_are_covered_even_if_ignored_or_outside() {
+    let world =
+        World::new("printf '.env*\nout\n' > .gitignore; echo old | tee .env ../outside file >/dev/null");
+    let (before, checkpoint) = (world.state(), world.begin());
+    world.sh("echo command > file");
+    world.undo.changes(&checkpoint, None).unwrap();
+    let paths = [".env", ".env.new", "../outside", "out/deep/new"].map(PathBuf::from);
+    world.undo.include(&checkpoint, &paths).unwrap();
+    world.sh("mkdir -p out/deep; echo new | tee .env .env.new ../outside out/deep/new unseen >/dev/null");
+    let cheap = world.changed(&world.undo.changes_at(&checkpoint, &paths).unwrap());
+    assert_eq!(cheap[1..], [".env", ".env.new", "file", "out", "out/deep", "out/deep/new"]);
+    world.revert(&[&world.end(checkpoint)]);
+    assert_eq!((world.state(), world.read("../outside")), (before, "old\n".into()));
+}
+
+#[test]
+fn large_and_special_files_are_named_only_when_they_change() {
+    let limits = Limits { file_bytes: 100, ..Limits::default() };
+    let world = World::with(limits, "seq 99 > big; seq 99 > idle; echo x > grows; mkfifo pipe");
+    let set = world.turn("echo more >> big; seq 99 > grows; seq 99 > new; touch small");
+    assert_eq!(world.skipped(&set), ["big", "grows", "new"].map(|name| (name.into(), Reason::TooLarge)));
+    world.revert(&[&set]);
+    assert!(world.read("small") == "absent" && world.read("new") != "absent");
+}
+
+#[test]
+fn a_huge_folder_is_named_and_does_not_crowd_out_the_rest() {
+    let limits = Limits { tree_entries: 40, tree_bytes: 1000, ..Limits::default() };
+    let world =
+        World::with(limits, "mkdir huge src; seq 999 > heavy; echo old > src/a; cd huge; touch $(seq 50)");
+    let set = world.turn("echo new > src/a; rm huge/1; echo more >> heavy");
+    assert_eq!(world.changed(&set), ["src/a"]);
+    assert_eq!(world.skipped(&set), ["heavy", "huge"].map(|name| (name.into(), Reason::OverLimit)));
+}
+
+#[test]
+fn an_edit_that_keeps_the_size_and_the_time_is_seen() {
+    let world = World::new("");
+    let path = world.work.join("file");
+    let write = |n: u32| {
+        std::fs::write(&path, format!("{n:04}")).unwrap();
+        std::fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    };
+    for n in 0..50 {
+        write(2 * n);
+        let checkpoint = world.undo.take(&world.scope, super::THREAD).unwrap();
+        write(2 * n + 1);
+        assert_eq!(world.changed(&world.undo.changes(&checkpoint, None).unwrap()), ["file"]);
+    }
+}
