@@ -74,6 +74,11 @@ impl Home {
         self.0.join("daemon.log")
     }
 
+    /// Where command output that was too long for the model is kept for it to read.
+    pub fn outputs(&self) -> PathBuf {
+        self.0.join("outputs")
+    }
+
     pub fn config(&self) -> PathBuf {
         self.0.join("config.toml")
     }

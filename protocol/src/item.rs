@@ -261,6 +261,10 @@ impl ThreadItem {
 }
 
 impl UserInput {
+    pub fn as_text(&self) -> Option<&str> {
+        if let Self::Text { text, .. } = self { Some(text) } else { None }
+    }
+
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into(), text_elements: Vec::new() }
     }

@@ -163,6 +163,17 @@ impl AskForApproval {
     }
 }
 
+impl ReasoningSummary {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Concise => "concise",
+            Self::Detailed => "detailed",
+            Self::None => "none",
+        }
+    }
+}
+
 impl ReasoningEffort {
     pub fn as_str(&self) -> &str {
         &self.0

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use threadkeep_protocol::{AskForApproval, ThreadItem};
+use threadkeep_protocol::{AskForApproval, ThreadItem, UserInput};
 
-use crate::{Settings, tokens};
+use crate::{Settings, State, tokens};
 
 /// The facts about an action that decide whether it may run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -187,7 +187,15 @@ impl Command {
 pub const JUDGE_INSTRUCTIONS: &str = include_str!("prompts/judge.md");
 
 /// The automatic reviewer's question. It holds no tool output, which could be written to persuade it.
-pub fn question(requests: &[&str], approval: &Approval, item: Option<&ThreadItem>) -> String {
+pub fn question(state: &State, approval: &Approval, item: Option<&ThreadItem>) -> String {
+    const LATEST_MESSAGES: usize = 6;
+    let items = state.turns.iter().flat_map(|record| &record.turn.items);
+    let messages = items.filter_map(|item| {
+        if let ThreadItem::UserMessage(message) = item { Some(&message.content) } else { None }
+    });
+    let mut requests: Vec<_> =
+        messages.flatten().filter_map(UserInput::as_text).rev().take(LATEST_MESSAGES).collect();
+    requests.reverse();
     let requests: Vec<_> = requests.iter().map(|text| tokens::clip(text, 2_000)).collect();
     let leaves_sandbox = approval.subject.leaves_sandbox();
     json!({"user_messages": requests, "action": item, "leaves_sandbox": leaves_sandbox, "stated_reason": approval.reason})

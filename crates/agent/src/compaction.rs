@@ -1,15 +1,16 @@
 //! What a compaction replaces, what it keeps, and the words that ask for a summary.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
 use threadkeep_protocol::TurnPlanStepStatus;
 
-use crate::conversation::{Part, PromptItem, Role};
+use crate::conversation::{PromptItem, Role};
 use crate::log::Plan;
 use crate::{Prompt, tokens};
 
 pub const SUMMARY_REQUEST: &str = include_str!("prompts/summarize.md");
+/// The instructions for a summary in pieces, which has no room for the thread's own.
+pub const NOTE_TAKER: &str = "You are a coding agent, taking notes on a transcript of your own work.";
 const MOST_KEPT_TOKENS: u64 = 12_000;
 
 /// A compaction for the daemon to carry out.
@@ -102,13 +103,9 @@ fn describe(plan: &Plan) -> PromptItem {
 }
 
 /// The input before `cut` as plain text, for a history that has to be summarized in pieces.
-pub fn transcript(prompt: &Prompt, cut: usize) -> Vec<Arc<PromptItem>> {
-    prompt.input.iter().take(cut).filter(|slot| !slot.is_context).map(|slot| slot.item.clone()).collect()
-}
-
-pub fn render(items: &[Arc<PromptItem>]) -> String {
+pub fn render(prompt: &Prompt, cut: usize) -> String {
     let mut text = String::new();
-    for item in items {
+    for item in prompt.input.iter().take(cut).filter(|slot| !slot.is_context).map(|slot| &slot.item) {
         let _ = match &**item {
             PromptItem::Message { role: Role::Assistant, .. } => writeln!(text, "[you]"),
             PromptItem::Message { .. } => writeln!(text, "[user]"),
@@ -117,7 +114,7 @@ pub fn render(items: &[Arc<PromptItem>]) -> String {
             PromptItem::Opaque { .. } => Ok(()),
         };
         for part in item.parts() {
-            text.push_str(if let Part::Text(words) = part { words } else { "[image]" });
+            text.push_str(part.as_text().unwrap_or("[image]"));
             text.push('\n');
         }
     }

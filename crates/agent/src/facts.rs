@@ -49,10 +49,7 @@ pub(crate) fn of_change(state: &State, change: &Change) -> Option<Fact> {
 fn searchable(item: &ThreadItem) -> Option<String> {
     let lines: Vec<_> = match item {
         ThreadItem::UserMessage(message) => {
-            let text = |input: &UserInput| {
-                if let UserInput::Text { text, .. } = input { Some(text.clone()) } else { None }
-            };
-            message.content.iter().filter_map(text).collect()
+            message.content.iter().filter_map(UserInput::as_text).map(str::to_owned).collect()
         }
         ThreadItem::AgentMessage(message) => vec![message.text.clone()],
         ThreadItem::CommandExecution(command) => vec![command.command.clone()],

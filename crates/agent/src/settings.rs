@@ -19,6 +19,8 @@ pub struct Settings {
     pub reviewer: ApprovalsReviewer,
     /// Plan mode: nothing may change, whatever `sandbox` and `approvals` say.
     pub planning: bool,
+    /// The client wants a model with no commands and no files.
+    pub has_no_workspace: bool,
     pub effort: Option<ReasoningEffort>,
     pub summary: Option<ReasoningSummary>,
     /// Named by a request. Those in config.toml are read at each turn.

@@ -19,7 +19,7 @@ use threadkeep_sandbox::{Child, Command, Confinement, Session, Streams};
 
 pub use self::jobs::{JobError, JobId, JobInfo, JobOutput, Jobs, Until};
 pub use self::output::OutputLimit;
-pub use self::policy::policy_for;
+pub use self::policy::{policy_for, spec_for};
 pub use self::run::{Outcome, run};
 
 /// Nobody is there to page, edit or type a password, and the model cannot use colours.

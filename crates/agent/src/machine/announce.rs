@@ -9,8 +9,8 @@ use threadkeep_protocol::{
 
 use super::{Effect, Machine};
 use crate::conversation::Usage;
+use crate::facts;
 use crate::state::{Change, TurnRecord};
-use crate::{State, facts};
 
 impl Machine {
     pub fn status(&self) -> ThreadStatus {
@@ -20,6 +20,23 @@ impl Machine {
                 ThreadStatus::Active { active_flags: vec![ThreadActiveFlag::WaitingOnApproval] }
             }
             (Some(_), false) => ThreadStatus::Active { active_flags: Vec::new() },
+        }
+    }
+
+    pub fn token_usage(&self) -> ThreadTokenUsage {
+        let number = |tokens: u64| i64::try_from(tokens).unwrap_or(i64::MAX);
+        let breakdown = |usage: Usage| TokenUsageBreakdown {
+            total_tokens: number(usage.input.saturating_add(usage.output)),
+            input_tokens: number(usage.input),
+            cached_input_tokens: number(usage.cached),
+            cache_write_input_tokens: 0,
+            output_tokens: number(usage.output),
+            reasoning_output_tokens: number(usage.reasoning),
+        };
+        ThreadTokenUsage {
+            total: breakdown(self.state.total_usage),
+            last: breakdown(self.state.last_usage),
+            model_context_window: self.window().map(number),
         }
     }
 
@@ -79,12 +96,10 @@ impl Machine {
                 }
                 .into()
             }
-            Change::Spent(_) => ThreadTokenUsageUpdatedNotification {
-                thread_id,
-                turn_id,
-                token_usage: token_usage(&self.state, self.window()),
+            Change::Spent(_) => {
+                ThreadTokenUsageUpdatedNotification { thread_id, turn_id, token_usage: self.token_usage() }
+                    .into()
             }
-            .into(),
             Change::Resolved(call) => return self.effects.push(Effect::Resolve(call)),
             Change::PrefixBroke { cause, warn: true } => {
                 warning(&thread_id, &format!("The prompt cache starts anew, because {cause}."))
@@ -124,21 +139,4 @@ impl TurnRecord {
 
 pub fn warning(thread: &str, message: &str) -> ServerNotification {
     WarningNotification { thread_id: Some(thread.to_owned()), message: message.to_owned() }.into()
-}
-
-pub fn token_usage(state: &State, window: Option<u64>) -> ThreadTokenUsage {
-    let number = |tokens: u64| i64::try_from(tokens).unwrap_or(i64::MAX);
-    let breakdown = |usage: Usage| TokenUsageBreakdown {
-        total_tokens: number(usage.input.saturating_add(usage.output)),
-        input_tokens: number(usage.input),
-        cached_input_tokens: number(usage.cached),
-        cache_write_input_tokens: 0,
-        output_tokens: number(usage.output),
-        reasoning_output_tokens: number(usage.reasoning),
-    };
-    ThreadTokenUsage {
-        total: breakdown(state.total_usage),
-        last: breakdown(state.last_usage),
-        model_context_window: window.map(number),
-    }
 }

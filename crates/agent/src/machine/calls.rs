@@ -89,7 +89,7 @@ impl Machine {
             Ok(assessment) => assessment,
             Err(problem) => return self.finish(id, Outcome::failed(problem)),
         };
-        if let Some(item) = item.filter(|_| !is_shown) {
+        if !is_shown {
             self.append(Entry::CallShown { id: id.clone(), item: Box::new(item) });
         }
         match if by_user {

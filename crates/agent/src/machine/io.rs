@@ -117,7 +117,7 @@ pub enum Remedy {
 
 #[derive(Debug)]
 pub struct Assessment {
-    pub item: Option<ThreadItem>,
+    pub item: ThreadItem,
     pub subject: Subject,
     /// The prefixes that the user's configuration allows.
     pub rules: Vec<Vec<String>>,

@@ -8,7 +8,7 @@ mod model;
 use serde_json::json;
 use threadkeep_protocol::{ReviewModeItem, ThreadItem, TurnError, TurnStatus};
 
-pub use self::announce::{token_usage, warning};
+pub use self::announce::warning;
 pub use self::io::*;
 use crate::compaction::Job;
 use crate::log::{Entry, Record, TurnKind};
@@ -101,7 +101,7 @@ impl Machine {
                 {
                     self.learnt_window = None;
                 }
-                self.run.briefed = false;
+                (self.run.briefed, self.run.guarded) = (false, false);
                 // A call that only the old settings cleared is judged again.
                 self.run.cleared.take_if(|_| self.state.pending_approval().is_none());
                 self.append(Entry::Settings(Box::new(settings)));

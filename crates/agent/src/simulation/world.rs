@@ -311,7 +311,7 @@ fn assess(id: String, action: &Action) -> Assessment {
         _ => Subject::Files { paths: Vec::new(), denied: None },
     };
     Assessment {
-        item: Some(ThreadItem::CommandExecution(CommandExecutionItem { id, ..Default::default() })),
+        item: ThreadItem::CommandExecution(CommandExecutionItem { id, ..Default::default() }),
         subject,
         rules: Vec::new(),
     }

@@ -198,10 +198,7 @@ impl State {
 }
 
 fn agent_message(id: String, parts: &[Part], phase: Option<&str>) -> ThreadItem {
-    let text = parts
-        .iter()
-        .filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })
-        .collect();
+    let text = parts.iter().filter_map(Part::as_text).collect();
     let phase = match phase {
         Some("commentary") => Some(MessagePhase::Commentary),
         Some("final_answer") => Some(MessagePhase::FinalAnswer),

@@ -187,12 +187,17 @@ impl Jobs {
         Ok(())
     }
 
-    pub async fn stop_all(&self) {
+    /// Waits until none of the jobs that are running now is, and takes no output.
+    pub async fn all_exited(&self) {
         let jobs: Vec<_> = self.table().jobs.values().cloned().collect();
-        jobs.iter().for_each(|job| job.stop.cancel());
         for job in jobs {
             job.exited().await;
         }
+    }
+
+    pub async fn stop_all(&self) {
+        self.table().jobs.values().for_each(|job| job.stop.cancel());
+        self.all_exited().await;
     }
 
     /// The running jobs, oldest first.

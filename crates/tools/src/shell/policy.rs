@@ -25,6 +25,10 @@ const MOVED_CREDENTIALS: [(&str, &str); 13] = [
 
 /// The policy for commands and file tools in `cwd`. It resolves paths, so build it once a turn.
 pub fn policy_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> Policy {
+    Policy::new(spec_for(config, sandbox, cwd))
+}
+
+pub fn spec_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> PolicySpec {
     let paths = |name| {
         let value = config.env.get_os(name).unwrap_or_default();
         std::env::split_paths(value).filter(|path| path.is_absolute() && path != Path::new("/dev/null"))
@@ -66,5 +70,5 @@ pub fn policy_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> Polic
             }
         }
     }
-    Policy::new(spec)
+    spec
 }
