@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use threadkeep_client::{Client, Connection, Connector, Error};
-use threadkeep_protocol::{DaemonStatusParams, DaemonStatusResponse, DaemonStopParams};
+use threadkeep_daemon::Options;
+use threadkeep_protocol::{DaemonStatusParams, DaemonStatusResponse, DaemonStopParams, Home};
 
 use crate::output::local_time;
 use crate::settings::Settings;
@@ -23,6 +24,15 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Run the daemon in the foreground, until it is stopped
+    Run {
+        /// First rebuild the thread list, the search index and the usage figures from the logs
+        #[arg(long)]
+        reindex: bool,
+        /// How a front starts it: it exits when idle
+        #[arg(long, hide = true)]
+        background: bool,
+    },
     /// Say whether the daemon is running and what it is doing
     Status {
         /// Print JSON: the answer to daemon/status, or null
@@ -39,6 +49,17 @@ enum Command {
 
 pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     match args.command {
+        Command::Run { reindex, background } => {
+            let Settings { overrides, profile } = settings;
+            threadkeep_daemon::run(Options {
+                home: Home::from_env()?,
+                overrides,
+                profile,
+                background,
+                reindex,
+            })?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Status { json } => crate::block_on(status(&settings.connector()?, json)),
         Command::Stop { force } => crate::block_on(stop(&settings.connector()?, force)),
     }

@@ -1,0 +1,242 @@
+//! A connection's one outbound queue. Senders never wait for it, so no client can slow a thread.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use threadkeep_protocol::{RpcError, ServerNotification};
+use tokio::sync::Notify;
+
+use super::envelope;
+use crate::error::Error;
+use crate::lock;
+
+/// The most that a delta waits for others to join it. A screen's frame takes twice as long.
+const MERGE_WINDOW: Duration = Duration::from_millis(8);
+const BATCH_BYTES: usize = 256 << 10;
+const MERGED_BYTES: usize = 1 << 20;
+/// How many streams may interleave and still merge.
+const MERGE_DEPTH: usize = 16;
+const DELTA_END: &[u8] = b"\"}}";
+
+/// A notification, serialized once for all who get it.
+pub struct Encoded {
+    pub method: &'static str,
+    pub json: Bytes,
+}
+
+impl Encoded {
+    pub fn new(notification: &ServerNotification) -> Self {
+        Self { method: notification.method(), json: envelope::to_json(notification) }
+    }
+}
+
+/// What all deltas of one stream share: their JSON, up to the text.
+pub struct DeltaHead(Encoded);
+
+impl DeltaHead {
+    /// From a notification whose last field is an empty `delta`.
+    pub fn new(empty: impl Into<ServerNotification>) -> Arc<Self> {
+        let mut encoded = Encoded::new(&empty.into());
+        debug_assert!(encoded.json.ends_with(br#""delta":""}}"#));
+        encoded.json.truncate(encoded.json.len().saturating_sub(DELTA_END.len()));
+        Arc::new(Self(encoded))
+    }
+
+    pub fn method(&self) -> &'static str {
+        self.0.method
+    }
+}
+
+enum Frame {
+    Message(Bytes),
+    /// The text is already escaped, so merging is appending.
+    Delta(Arc<DeltaHead>, Vec<u8>),
+    /// The place of a response that is still being written. Nothing overtakes it.
+    Reserved(u64),
+}
+
+#[derive(Default)]
+struct Queue {
+    frames: VecDeque<Frame>,
+    bytes: usize,
+    closed: bool,
+    /// The last batch ended in a delta, so the next ones may wait for company.
+    streaming: bool,
+}
+
+pub struct Outbox {
+    queue: Mutex<Queue>,
+    cap: usize,
+    any: Notify,
+    urgent: Notify,
+    closed: tokio_util::sync::CancellationToken,
+}
+
+impl Outbox {
+    pub fn new(cap: usize) -> Self {
+        Self {
+            queue: Mutex::default(),
+            cap,
+            any: Notify::new(),
+            urgent: Notify::new(),
+            closed: Default::default(),
+        }
+    }
+
+    pub fn push(&self, json: Bytes) {
+        self.change(json.len(), true, |frames| frames.push_back(Frame::Message(json)));
+    }
+
+    pub fn push_delta(&self, head: &Arc<DeltaHead>, escaped: &[u8]) {
+        self.change(escaped.len(), false, |frames| {
+            let latest = frames.iter_mut().rev().take(MERGE_DEPTH).map_while(|frame| match frame {
+                Frame::Delta(head, text) => Some((head, text)),
+                _ => None,
+            });
+            match latest.into_iter().find(|(other, _)| Arc::ptr_eq(other, head)) {
+                Some((_, text)) if text.len() < MERGED_BYTES => text.extend_from_slice(escaped),
+                _ => frames.push_back(Frame::Delta(head.clone(), escaped.to_vec())),
+            }
+        });
+    }
+
+    pub fn reserve(&self, ticket: u64) {
+        self.change(0, false, |frames| frames.push_back(Frame::Reserved(ticket)));
+    }
+
+    pub fn fill(&self, ticket: u64, json: Bytes) {
+        self.change(json.len(), true, |frames| {
+            if let Some(place) =
+                frames.iter_mut().rfind(|frame| matches!(frame, Frame::Reserved(other) if *other == ticket))
+            {
+                *place = Frame::Message(json);
+            }
+        });
+    }
+
+    /// The cap is on what was waiting before, so one large response never drops a client that reads.
+    fn change(&self, bytes: usize, urgent: bool, change: impl FnOnce(&mut VecDeque<Frame>)) {
+        let mut queue = lock(&self.queue);
+        if queue.closed {
+            return;
+        }
+        if queue.bytes > self.cap {
+            tracing::warn!(unread = queue.bytes, "dropping a client that does not read");
+            let reason = format!(
+                "this client left over {} bytes unread (daemon.client_backlog_bytes), so it was dropped; connect again and resume the thread",
+                self.cap
+            );
+            let farewell = envelope::error(None, &Error::new(RpcError::INTERNAL_ERROR, reason));
+            *queue = Queue {
+                bytes: farewell.len(),
+                frames: [Frame::Message(farewell)].into(),
+                ..Queue::default()
+            };
+            drop(queue);
+            return self.close();
+        }
+        change(&mut queue.frames);
+        queue.bytes += bytes;
+        drop(queue);
+        self.any.notify_one();
+        if urgent {
+            self.urgent.notify_waiters();
+        }
+    }
+
+    /// What is queued is still sent.
+    pub fn close(&self) {
+        let mut queue = lock(&self.queue);
+        queue.closed = true;
+        queue.frames.retain(|frame| !matches!(frame, Frame::Reserved(_)));
+        self.closed.cancel();
+        self.any.notify_one();
+    }
+
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    /// The next messages to write, or `None` once the outbox is closed and empty.
+    pub async fn next_batch(&self) -> Option<Vec<Bytes>> {
+        let urgent = self.urgent.notified();
+        if lock(&self.queue).may_wait() {
+            let _ = tokio::time::timeout(MERGE_WINDOW, urgent).await;
+        }
+        loop {
+            match lock(&self.queue).take() {
+                Some(batch) if batch.is_empty() => {}
+                batch => return batch,
+            }
+            self.any.notified().await;
+        }
+    }
+}
+
+impl Queue {
+    fn may_wait(&self) -> bool {
+        self.streaming
+            && self.bytes < BATCH_BYTES
+            && self.frames.iter().all(|frame| matches!(frame, Frame::Delta(..)))
+    }
+
+    fn take(&mut self) -> Option<Vec<Bytes>> {
+        let (mut batch, before) = (Vec::new(), self.bytes);
+        while before - self.bytes < BATCH_BYTES {
+            let (json, bytes, is_delta) =
+                match self.frames.pop_front_if(|frame| !matches!(frame, Frame::Reserved(_))) {
+                    Some(Frame::Message(json)) => (json.clone(), json.len(), false),
+                    Some(Frame::Delta(head, text)) => {
+                        ([&head.0.json[..], &text, DELTA_END].concat().into(), text.len(), true)
+                    }
+                    _ => break,
+                };
+            (self.bytes, self.streaming) = (self.bytes.saturating_sub(bytes), is_delta);
+            batch.push(json);
+        }
+        (!batch.is_empty() || !self.closed).then_some(batch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use threadkeep_protocol::AgentMessageDeltaNotification;
+
+    use super::*;
+
+    fn head(item: &str) -> Arc<DeltaHead> {
+        DeltaHead::new(AgentMessageDeltaNotification { item_id: item.into(), ..Default::default() })
+    }
+
+    fn drain(outbox: &Outbox) -> Vec<String> {
+        let shown = |json: Bytes| {
+            let message: serde_json::Value = serde_json::from_slice(&json).unwrap();
+            message["params"]["delta"].as_str().map_or(message.to_string(), str::to_owned)
+        };
+        lock(&outbox.queue).take().unwrap().into_iter().map(shown).collect()
+    }
+
+    #[test]
+    fn interleaved_deltas_merge_but_never_across_a_message() {
+        let (outbox, a, b) = (Outbox::new(1_000), head("a"), head("b"));
+        [(&a, "1"), (&b, "x"), (&a, "\\n"), (&b, "y")]
+            .iter()
+            .for_each(|(head, text)| outbox.push_delta(head, text.as_bytes()));
+        outbox.push("0".into());
+        outbox.push_delta(&a, b"3");
+        assert_eq!(drain(&outbox), ["1\n", "xy", "0", "3"]);
+    }
+
+    #[test]
+    fn nothing_overtakes_a_reserved_response() {
+        let outbox = Outbox::new(1_000);
+        outbox.push("1".into());
+        outbox.reserve(7);
+        outbox.push("3".into());
+        assert_eq!(drain(&outbox), ["1"]);
+        outbox.fill(7, "2".into());
+        assert_eq!(drain(&outbox), ["2", "3"]);
+    }
+}

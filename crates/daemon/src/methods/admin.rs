@@ -1,0 +1,135 @@
+//! Opening a connection, and the daemon's own state.
+
+use std::sync::Arc;
+
+use threadkeep_config::Config;
+use threadkeep_protocol::{
+    CheckStatus, ConfigWarningNotification, DaemonDoctorParams, DaemonDoctorResponse, DaemonStatusParams,
+    DaemonStatusResponse, DaemonStopParams, DoctorCheck, EmptyResponse, InitializeParams, InitializeResponse,
+    McpServerConnectionStatus, McpServerStatus, PROTOCOL_LEVEL, VERSION,
+};
+use threadkeep_sandbox::Level;
+use threadkeep_store::{FORMAT_VERSION, Store};
+
+use super::catalog::configured_model;
+use crate::connection::{Caller, Client};
+use crate::daemon::Daemon;
+use crate::error::{Error, Result};
+use crate::front::Overrides;
+use crate::{blocking, lock};
+
+pub async fn initialize(
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    params: InitializeParams,
+) -> Result<InitializeResponse> {
+    let unwanted = params.capabilities.and_then(|capabilities| capabilities.opt_out_notification_methods);
+    caller.connection.initialize(Client {
+        name: params.client_info.name,
+        unwanted: unwanted.into_iter().flatten().collect(),
+    })?;
+    caller.respond_here();
+    for summary in caller
+        .connection
+        .front
+        .config(Overrides::new())
+        .map_or_else(|error| vec![error.message], |config| config.warnings)
+    {
+        caller.connection.tell(ConfigWarningNotification { summary, ..Default::default() });
+    }
+    Ok(InitializeResponse {
+        user_agent: format!("threadkeep/{PROTOCOL_LEVEL} (threadkeep {VERSION})"),
+        codex_home: daemon.home.path().to_owned(),
+        platform_family: std::env::consts::FAMILY.to_owned(),
+        platform_os: std::env::consts::OS.to_owned(),
+    })
+}
+
+fn running_turns(daemon: &Daemon) -> usize {
+    daemon.threads.all().iter().filter(|handle| handle.is_running()).count()
+}
+
+pub async fn status(daemon: Arc<Daemon>, _: Caller, _: DaemonStatusParams) -> Result<DaemonStatusResponse> {
+    let level = blocking(threadkeep_sandbox::level).await;
+    Ok(DaemonStatusResponse {
+        pid: std::process::id(),
+        version: VERSION.to_owned(),
+        home: daemon.home.path().to_owned(),
+        started_at: daemon.started_at / 1000,
+        clients: lock(&daemon.connections).len(),
+        loaded_threads: daemon.threads.all().len(),
+        running_turns: running_turns(&daemon),
+        sandbox_level: level.to_string(),
+        sandbox_note: threadkeep_sandbox::level_reason().map(str::to_owned),
+    })
+}
+
+pub async fn stop(daemon: Arc<Daemon>, _: Caller, params: DaemonStopParams) -> Result<EmptyResponse> {
+    match running_turns(&daemon) {
+        running @ 1.. if params.force != Some(true) => Err(Error::refused(format!(
+            "turns are running ({running}); wait for them, or use --force to interrupt them"
+        ))),
+        _ => {
+            daemon.stopping.cancel();
+            Ok(EmptyResponse {})
+        }
+    }
+}
+
+pub async fn doctor(
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    _: DaemonDoctorParams,
+) -> Result<DaemonDoctorResponse> {
+    let (front, store) = (&caller.connection.front, daemon.store.clone());
+    let mut checks =
+        vec![blocking(check_sandbox).await, blocking(move || check("store", check_store(&store))).await];
+    match front.config(Overrides::new()) {
+        Err(error) => checks.push(check("configuration", Err(error))),
+        Ok(config) => {
+            let (endpoint, servers) =
+                tokio::join!(check_endpoint(&daemon, &config), daemon.mcp.status(&config, &front.cwd));
+            checks.push(check("endpoint", endpoint));
+            checks.extend(servers.into_iter().map(check_server));
+        }
+    }
+    Ok(DaemonDoctorResponse { checks })
+}
+
+fn check(name: &str, found: Result<String>) -> DoctorCheck {
+    let status = if found.is_ok() { CheckStatus::Ok } else { CheckStatus::Error };
+    DoctorCheck { name: name.to_owned(), status, detail: found.unwrap_or_else(|error| error.message) }
+}
+
+fn check_sandbox() -> DoctorCheck {
+    let level = threadkeep_sandbox::level();
+    let detail =
+        threadkeep_sandbox::level_reason().map_or(level.to_string(), |reason| format!("{level}: {reason}"));
+    DoctorCheck {
+        status: if level == Level::Namespaces { CheckStatus::Ok } else { CheckStatus::Warning },
+        ..check("sandbox", Ok(detail))
+    }
+}
+
+fn check_store(store: &Store) -> Result<String> {
+    if let Some(problem) = store.integrity_check()?.first() {
+        return Err(Error::internal(format!("damaged: {problem}")));
+    }
+    let sizes = store.sizes()?;
+    let megabytes = (sizes.file_bytes + sizes.wal_bytes) as f64 / 1e6;
+    Ok(format!("sound, format {FORMAT_VERSION}, {} threads, {megabytes:.1} MB", sizes.threads))
+}
+
+async fn check_endpoint(daemon: &Daemon, config: &Config) -> Result<String> {
+    let (provider, model) = configured_model(daemon, config).await?;
+    Ok(daemon.models.check(config.provider(&provider)?, &config.env, Some(&model)).await?)
+}
+
+fn check_server(server: McpServerStatus) -> DoctorCheck {
+    let found = match (server.tools_error, server.runtime_status) {
+        (Some(error), _) => Err(Error::refused(error)),
+        (None, Some(McpServerConnectionStatus::Disabled)) => Ok("disabled".to_owned()),
+        (None, _) => Ok(format!("{} tools", server.tools.len())),
+    };
+    check(&format!("mcp {}", server.name), found)
+}

@@ -1,0 +1,106 @@
+//! The method table. A handler is `async fn(Arc<Daemon>, Caller, Params) -> Result<Response>`.
+
+mod admin;
+mod catalog;
+mod history;
+mod revert;
+mod sessions;
+mod threads;
+mod turns;
+mod usage;
+mod workspace;
+
+use std::sync::Arc;
+
+use jsonrpsee::core::server::{Extensions, Methods, RpcModule};
+use jsonrpsee::types::{ErrorObjectOwned, Params};
+use threadkeep_protocol::Request;
+
+use crate::connection::Caller;
+use crate::daemon::Daemon;
+use crate::error::{Error, Result};
+
+pub fn table(daemon: Arc<Daemon>) -> Methods {
+    let mut table = Table(RpcModule::from_arc(daemon));
+    table
+        .add(admin::initialize)
+        .add(admin::status)
+        .add(admin::stop)
+        .add(admin::doctor)
+        .add(sessions::start)
+        .add(sessions::resume)
+        .add(sessions::fork)
+        .add(sessions::unsubscribe)
+        .add(threads::set_name)
+        .add(threads::archive)
+        .add(threads::unarchive)
+        .add(threads::delete)
+        .add(history::read)
+        .add(history::list)
+        .add(history::list_loaded)
+        .add(history::search)
+        .add(history::list_turns)
+        .add(history::list_items)
+        .add(turns::start)
+        .add(turns::steer)
+        .add(turns::interrupt)
+        .add(turns::resume)
+        .add(turns::review)
+        .add(turns::compact)
+        .add(turns::shell_command)
+        .add(revert::revert)
+        .add(revert::undo)
+        .add(usage::read)
+        .add(catalog::account)
+        .add(catalog::rate_limits)
+        .add(catalog::models)
+        .add(catalog::skills)
+        .add(catalog::permission_profiles)
+        .add(catalog::mcp_servers)
+        .add(catalog::reload_mcp_servers)
+        .add(catalog::read_config)
+        .add(catalog::write_config_value)
+        .add(catalog::write_config)
+        .add(catalog::config_requirements)
+        .add(workspace::exec)
+        .add(workspace::search_files)
+        .add(workspace::read_file)
+        .add(workspace::list_jobs)
+        .add(workspace::stop_job)
+        .add(workspace::stop_jobs);
+    table.0.into()
+}
+
+struct Table(RpcModule<Daemon>);
+
+impl Table {
+    /// The handler's parameter type says which method it is.
+    fn add<P, Handled>(
+        &mut self,
+        handler: impl Fn(Arc<Daemon>, Caller, P) -> Handled + Copy + Send + Sync + 'static,
+    ) -> &mut Self
+    where
+        P: Request<Response: Clone + 'static> + Send,
+        Handled: Future<Output = Result<P::Response>> + Send,
+    {
+        let serve = move |params: Params<'static>, daemon, extensions: Extensions| async move {
+            let caller = extensions.get::<Caller>().cloned().ok_or_else(|| Error::internal("no caller"))?;
+            let params = params.parse().map_err(|error| Error::bad_params(P::METHOD, &error))?;
+            Ok::<_, ErrorObjectOwned>(handler(daemon, caller, params).await?)
+        };
+        assert!(self.0.register_async_method(P::METHOD, serve).is_ok(), "two handlers for {}", P::METHOD);
+        self
+    }
+}
+
+/// A page of a list that is in memory whole. The cursor is an offset.
+fn page<T>(all: Vec<T>, cursor: Option<&str>, limit: Option<u32>) -> Result<(Vec<T>, Option<String>)> {
+    let start: usize = cursor.map_or(Ok(0), str::parse).map_err(|_| bad_cursor())?;
+    let end = limit.map_or(usize::MAX, |limit| start.saturating_add(limit.max(1) as usize));
+    let next = (end < all.len()).then(|| end.to_string());
+    Ok((all.into_iter().take(end).skip(start).collect(), next))
+}
+
+fn bad_cursor() -> Error {
+    Error::invalid("the cursor is not one of this list's; start again without it")
+}

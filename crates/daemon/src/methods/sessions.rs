@@ -1,0 +1,263 @@
+//! Starting, forking, joining and leaving threads.
+
+use std::sync::Arc;
+
+use threadkeep_agent::Settings;
+use threadkeep_agent::log::Origin;
+use threadkeep_agent::machine::{self, Input};
+use threadkeep_config::{Config, instructions};
+use threadkeep_protocol::{
+    ActivePermissionProfile, ApprovalsReviewer, SandboxPolicy, SessionSource, ThreadForkParams,
+    ThreadOverrides, ThreadResumeParams, ThreadResumeResponse, ThreadStartParams, ThreadStartResponse,
+    ThreadStartedNotification, ThreadTokenUsageUpdatedNotification, ThreadTurnsListParams,
+    ThreadUnsubscribeParams, ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, TurnItemsView,
+    TurnPlanUpdatedNotification, TurnStatus,
+};
+
+use super::{catalog, history};
+use crate::connection::Caller;
+use crate::daemon::Daemon;
+use crate::error::{Error, Result};
+use crate::front::Overrides;
+use crate::thread::{Locked, Seed, Thread, Threads, open};
+use crate::wishes::{self, PROFILES, Wishes};
+use crate::work::{Site, check_client_tools};
+use crate::{blocking, lock, new_id};
+
+/// It accepts every approval that reaches it, and names no reviewer when it resumes.
+const PYTHON_SDK: &str = "codex_python_sdk";
+
+pub async fn start(
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    params: ThreadStartParams,
+) -> Result<ThreadStartResponse> {
+    let ThreadStartParams { overrides: request, ephemeral, dynamic_tools, environments, thread_source } =
+        params;
+    let front = &caller.connection.front;
+    let overrides = overrides_of(&request, Overrides::new());
+    let config = front.config(overrides.clone())?;
+    let defaults = wishes::defaults(&config, &front.cwd.join(request.cwd.clone().unwrap_or_default()))?;
+    let mut wishes = Wishes::of_thread(request, &config, &defaults);
+    wishes.environments = environments;
+    let named = wishes.reviewer;
+    let mut settings = wishes.applied_to(&defaults, &config, &front.cwd)?;
+    settings.client_tools = dynamic_tools.unwrap_or_default();
+    check_client_tools(&settings.client_tools)?;
+    (settings.provider, settings.model) =
+        catalog::choose_model(&daemon, &config, settings.provider, settings.model).await?;
+
+    let origin = Origin { id: new_id(), source: source(&caller), thread_source, forked_from: None };
+    let mut thread =
+        Threads::create(&daemon, origin, settings, ephemeral == Some(true), Seed::Nothing).await?;
+    *lock(&thread.handle.overrides) = overrides;
+    welcome(&daemon, &caller, &mut thread, config, named, false).await
+}
+
+pub async fn fork(
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    params: ThreadForkParams,
+) -> Result<ThreadStartResponse> {
+    let parent = open(&daemon, &params.thread_id).await?;
+    let (state, front) = (parent.state(), &caller.connection.front);
+    let find = |id: &String| {
+        state.find_turn(id).ok_or_else(|| Error::invalid(format!("the thread has no turn {id}")))
+    };
+    let first_left_out = match (&params.last_turn_id, &params.before_turn_id) {
+        (Some(_), Some(_)) => return Err(Error::invalid("name lastTurnId or beforeTurnId, not both")),
+        (Some(last), None) => find(last)? + 1,
+        (None, Some(before)) => find(before)?,
+        (None, None) => state.turns.len(),
+    };
+    let length = state.turns.get(first_left_out).map_or(parent.stored_length(), |turn| turn.seq);
+    let overrides = overrides_of(&params.overrides, lock(&parent.handle.overrides).clone());
+    let config = front.config(overrides.clone())?;
+    let wishes = Wishes::of_thread(params.overrides, &config, &state.settings);
+    let named = reviewer_on_joining(&caller, &wishes);
+    let settings = wishes.applied_to(&state.settings, &config, &front.cwd)?;
+
+    let ephemeral = params.ephemeral.unwrap_or(parent.handle.ephemeral);
+    let (store, same_store) = (parent.handle.store.clone(), ephemeral == parent.handle.ephemeral);
+    let seed = Seed::Fork { store, parent: params.thread_id.clone(), length, same_store };
+    let origin = Origin {
+        id: new_id(),
+        source: source(&caller),
+        thread_source: params.thread_source,
+        forked_from: Some(params.thread_id),
+    };
+    drop(parent);
+    let mut thread = Threads::create(&daemon, origin, settings, ephemeral, seed).await?;
+    *lock(&thread.handle.overrides) = overrides;
+    welcome(&daemon, &caller, &mut thread, config, named, params.exclude_turns != Some(true)).await
+}
+
+async fn welcome(
+    daemon: &Daemon,
+    caller: &Caller,
+    thread: &mut Thread,
+    config: Config,
+    reviewer: Option<ApprovalsReviewer>,
+    with_turns: bool,
+) -> Result<ThreadStartResponse> {
+    let response = describe(daemon, thread, config, with_turns).await;
+    thread.handle.audience.join(caller, reviewer, &mut []);
+    caller.connection.tell(ThreadStartedNotification { thread: thread.view(false) });
+    Ok(response)
+}
+
+pub async fn resume(
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    params: ThreadResumeParams,
+) -> Result<ThreadResumeResponse> {
+    let mut thread = open(&daemon, &params.thread_id).await?;
+    let (connection, handle) = (&caller.connection, thread.handle.clone());
+    let is_shared = thread.state().active.is_some()
+        || handle.audience.connections().iter().any(|other| other.id != connection.id);
+    let before = lock(&handle.overrides).clone();
+    let overrides = overrides_of(&params.overrides, before.clone());
+    let config = connection.front.config(overrides.clone())?;
+    let current = thread.state().settings.clone();
+    let wishes = Wishes::of_thread(params.overrides, &config, &current);
+    let reviewer = reviewer_on_joining(&caller, &wishes);
+    let wanted = wishes.applied_to(&current, &config, &connection.front.cwd)?;
+    let settings = if is_shared { wishes::restrictions(&current, &wanted) } else { wanted.clone() };
+    let is_overruled = settings != Settings { reviewer: settings.reviewer, ..wanted };
+    let configured = configure(&thread, settings).await;
+    thread.feed(None, [configured]).await?;
+    if overrides.iter().any(|(key, value)| key.starts_with("mcp_servers") && before.get(key) != Some(value)) {
+        handle.note_tools_changed();
+    }
+    *lock(&handle.overrides) = overrides;
+
+    let mut session = describe(&daemon, &thread, config, params.exclude_turns != Some(true)).await;
+    let initial_page = params.initial_turns_page.map(|page| {
+        let (limit, sort_direction, items_view) = (page.limit, page.sort_direction, page.items_view);
+        history::turns_page(
+            &thread,
+            &ThreadTurnsListParams { limit, sort_direction, items_view, ..Default::default() },
+        )
+    });
+    let mut initial_turns_page = initial_page.transpose()?;
+    let shown =
+        session.thread.turns.iter_mut().chain(initial_turns_page.iter_mut().flat_map(|page| &mut page.data));
+    let running =
+        shown.filter(|turn| turn.status == TurnStatus::InProgress && turn.items_view == TurnItemsView::Full);
+    handle.audience.join(&caller, reviewer, &mut running.map(|turn| &mut turn.items).collect::<Vec<_>>());
+
+    if is_overruled {
+        let message = "This thread is in use, so joining it changed none of its settings but those that restrict it. Name the others on turn/start.";
+        connection.tell(machine::warning(&handle.id, message));
+    }
+    catch_up(&caller, &thread);
+    thread.ask_newcomer(connection);
+    let (turns_backwards_cursor, items_backwards_cursor) = history::newest_cursors(thread.state());
+    Ok(ThreadResumeResponse { session, initial_turns_page, turns_backwards_cursor, items_backwards_cursor })
+}
+
+/// What a snapshot has no field for.
+fn catch_up(caller: &Caller, thread: &Thread) {
+    let state = thread.state();
+    let Some(last) = state.turns.last() else { return };
+    let (thread_id, turn_id) = (thread.id().to_owned(), last.turn.id.clone());
+    if let Some(plan) = state.plan.clone().filter(|_| state.active.is_some()) {
+        let (thread_id, turn_id) = (thread_id.clone(), turn_id.clone());
+        caller.connection.tell(TurnPlanUpdatedNotification {
+            thread_id,
+            turn_id,
+            explanation: plan.explanation,
+            plan: plan.steps,
+        });
+    }
+    caller.connection.tell(ThreadTokenUsageUpdatedNotification {
+        thread_id,
+        turn_id,
+        token_usage: thread.machine.token_usage(),
+    });
+}
+
+pub async fn unsubscribe(
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    params: ThreadUnsubscribeParams,
+) -> Result<ThreadUnsubscribeResponse> {
+    let Some(handle) = daemon.threads.get(&params.thread_id) else {
+        return Ok(ThreadUnsubscribeResponse { status: ThreadUnsubscribeStatus::NotLoaded });
+    };
+    if let Some(mut thread) = handle.lock().await {
+        thread.stop_asking(&caller.connection);
+    }
+    let was_subscribed = handle.audience.leave(&caller.connection);
+    handle.touch(&daemon);
+    Ok(ThreadUnsubscribeResponse {
+        status: if was_subscribed {
+            ThreadUnsubscribeStatus::Unsubscribed
+        } else {
+            ThreadUnsubscribeStatus::NotSubscribed
+        },
+    })
+}
+
+/// The input that gives the thread these settings. Jobs keep the sandbox that they started in, so they end
+/// when it narrows.
+pub async fn configure(thread: &Locked, settings: Settings) -> Input {
+    if !wishes::is_within(&thread.state().settings.sandbox_in_force(), &settings.sandbox_in_force()) {
+        thread.bench.jobs.stop_all().await;
+    }
+    Input::Configure(settings)
+}
+
+fn overrides_of(request: &ThreadOverrides, mut earlier: Overrides) -> Overrides {
+    earlier.extend(request.config.clone().unwrap_or_default());
+    earlier
+}
+
+fn reviewer_on_joining(caller: &Caller, wishes: &Wishes) -> Option<ApprovalsReviewer> {
+    wishes.reviewer.or((caller.client_name() == PYTHON_SDK).then_some(ApprovalsReviewer::AutoReview))
+}
+
+fn source(caller: &Caller) -> SessionSource {
+    match caller.client_name().to_lowercase() {
+        name if name.ends_with("exec") => SessionSource::Exec,
+        name if name.contains("vscode") => SessionSource::Vscode,
+        name if name.ends_with("tui") || name.ends_with("cli") || name.ends_with("terminal") => {
+            SessionSource::Cli
+        }
+        _ => SessionSource::AppServer,
+    }
+}
+
+async fn describe(daemon: &Daemon, thread: &Thread, config: Config, with_turns: bool) -> ThreadStartResponse {
+    let settings = thread.state().settings.clone();
+    let (site, instruction_sources) = blocking(move || {
+        let site = Site::new(config, settings);
+        let sources =
+            instructions::load(&site.config, &site.settings.cwd, &|path| site.policy.open_read(path)).sources;
+        (site, sources)
+    })
+    .await;
+    if thread.state().turns.is_empty() {
+        daemon.mcp.warm(site.mcp_scope(thread.id()));
+    }
+    let Site { settings, config, .. } = site;
+    let profile = PROFILES.iter().find(|profile| config.sandbox_policy(profile.1) == settings.sandbox);
+    let mut runtime_workspace_roots = vec![settings.cwd.clone()];
+    if let SandboxPolicy::WorkspaceWrite { writable_roots, .. } = &settings.sandbox {
+        runtime_workspace_roots.extend(writable_roots.iter().map(|root| settings.cwd.join(root)));
+    }
+    ThreadStartResponse {
+        thread: thread.view(with_turns),
+        model: settings.model,
+        model_provider: settings.provider,
+        cwd: settings.cwd,
+        approval_policy: settings.approvals,
+        approvals_reviewer: settings.reviewer,
+        sandbox: settings.sandbox,
+        active_permission_profile: profile
+            .map(|profile| ActivePermissionProfile { id: profile.0.to_owned() }),
+        runtime_workspace_roots,
+        reasoning_effort: settings.effort,
+        instruction_sources,
+    }
+}

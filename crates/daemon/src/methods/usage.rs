@@ -1,0 +1,76 @@
+//! What was spent, and what broke the cache.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use threadkeep_config::Price;
+use threadkeep_protocol::{PrefixBreak, UsageGroupBy, UsageReadParams, UsageReadResponse, UsageRow};
+use threadkeep_store::{self as store, StoreError, UsageFilter, UsageGroup};
+
+use crate::blocking;
+use crate::connection::Caller;
+use crate::daemon::Daemon;
+use crate::error::Result;
+use crate::front::Overrides;
+
+pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) -> Result<UsageReadResponse> {
+    let config = caller.connection.front.config(Overrides::new())?;
+    let group = match params.group_by {
+        UsageGroupBy::Day => {
+            UsageGroup::Day { utc_offset_seconds: params.utc_offset_seconds.unwrap_or_default() }
+        }
+        UsageGroupBy::Thread => UsageGroup::Thread,
+        UsageGroupBy::Model => UsageGroup::Model,
+        UsageGroupBy::Turn => UsageGroup::Turn,
+        UsageGroupBy::Step => UsageGroup::Step,
+    };
+    let filter = UsageFilter {
+        thread: params.thread_id,
+        since_ms: params.since.map(|since| since.saturating_mul(1000)),
+        until_ms: None,
+    };
+    let store = daemon.store.clone();
+    let (parts, breaks) =
+        blocking(move || Ok::<_, StoreError>((store.usage(&filter, group)?, store.prefix_breaks(&filter)?)))
+            .await?;
+
+    let (mut rows, mut places, mut steps) = (Vec::<UsageRow>::new(), HashMap::new(), HashMap::new());
+    for part in parts {
+        let key = match params.group_by {
+            UsageGroupBy::Day => part.day.clone(),
+            UsageGroupBy::Thread => part.thread.clone(),
+            UsageGroupBy::Model => Some(part.model.clone()),
+            UsageGroupBy::Turn => part.turn.clone(),
+            UsageGroupBy::Step => {
+                let number = steps.entry(part.turn.clone()).and_modify(|number| *number += 1).or_insert(1);
+                part.turn.as_ref().map(|turn| format!("{turn}/{number}"))
+            }
+        };
+        let place = *places.entry(key.clone()).or_insert_with(|| {
+            rows.push(UsageRow { key: key.unwrap_or_default(), cost: Some(0.0), ..UsageRow::default() });
+            rows.len() - 1
+        });
+        let row = &mut rows[place];
+        row.requests += part.steps as i64;
+        row.input_tokens += part.input as i64;
+        row.cached_input_tokens += part.cached as i64;
+        row.output_tokens += part.output as i64;
+        // A sum that leaves out a model with no price would look like the whole cost.
+        row.cost =
+            row.cost.zip(config.model_info(&part.model).price).map(|(sum, price)| sum + cost(&part, price));
+    }
+    let prefix_breaks = breaks.into_iter().map(|(thread_id, found)| PrefixBreak {
+        thread_id,
+        at: found.at_ms / 1000,
+        cause: found.cause,
+    });
+    Ok(UsageReadResponse { rows, prefix_breaks: prefix_breaks.collect() })
+}
+
+fn cost(part: &store::UsageRow, price: Price) -> f64 {
+    let uncached = part.input.saturating_sub(part.cached) as f64 * price.input;
+    (uncached
+        + part.cached as f64 * price.cached_input.unwrap_or(price.input)
+        + part.output as f64 * price.output)
+        / 1e6
+}

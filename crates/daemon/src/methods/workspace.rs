@@ -1,0 +1,169 @@
+//! Commands, background jobs and files, as a client reaches them without the model.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use threadkeep_protocol::{
+    CommandExecParams, CommandExecResponse, EmptyResponse, FsReadFileParams, FsReadFileResponse,
+    FuzzyFileSearchParams, FuzzyFileSearchResponse, ThreadBackgroundTerminal,
+    ThreadBackgroundTerminalsCleanParams, ThreadBackgroundTerminalsListParams,
+    ThreadBackgroundTerminalsListResponse, ThreadBackgroundTerminalsTerminateParams,
+    ThreadBackgroundTerminalsTerminateResponse,
+};
+use threadkeep_sandbox::{Confinement, Session, Streams};
+use threadkeep_tools::file_search;
+use threadkeep_tools::shell::{Invocation, policy_for};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::page;
+use crate::connection::Caller;
+use crate::daemon::Daemon;
+use crate::error::{Error, Result};
+use crate::front::Overrides;
+use crate::thread::open;
+use crate::{blocking, wishes};
+
+const EXEC_TIMEOUT_MS: u64 = 10_000;
+const EXEC_OUTPUT_BYTES: u64 = 1 << 20;
+/// For a file, and for each stream of a command however its cap is set.
+const MOST_BYTES: u64 = 32 << 20;
+/// As `timeout` reports it.
+const TIMED_OUT: i32 = 124;
+
+pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> Result<CommandExecResponse> {
+    if params.command.is_empty()
+        || [params.tty, params.stream_stdin, params.stream_stdout_stderr].contains(&Some(true))
+    {
+        return Err(Error::invalid("command/exec takes a command, and has no terminal or streaming"));
+    }
+    let front = &caller.connection.front;
+    let (config, cwd) = (front.config(Overrides::new())?, front.cwd.join(params.cwd.unwrap_or_default()));
+    let sandbox = wishes::sandbox(params.sandbox_policy, params.permission_profile.as_deref(), &config)?;
+    let policy =
+        policy_for(&config, &sandbox.unwrap_or_else(|| config.sandbox_policy(config.sandbox_mode)), &cwd);
+    let changes = params.env.unwrap_or_default();
+    let kept = config
+        .command_env()
+        .into_iter()
+        .filter(|(name, _)| name.to_str().is_none_or(|name| !changes.contains_key(name)));
+    let env = kept
+        .chain(changes.iter().filter_map(|(name, value)| Some((name.into(), value.as_ref()?.into()))))
+        .collect();
+    let invocation = Invocation { argv: params.command, cwd, env, confinement: Confinement::Policy(policy) };
+    let started = invocation.spawn(&Session::new(), Streams::Apart { stdin: false }).await;
+    let mut child =
+        started.map_err(|error| Error::refused(format!("the command could not start: {error}")))?;
+
+    let cap = if params.disable_output_cap == Some(true) {
+        MOST_BYTES
+    } else {
+        params.output_bytes_cap.map_or(EXEC_OUTPUT_BYTES, |cap| cap as u64)
+    };
+    let timeout = if params.disable_timeout == Some(true) {
+        Duration::MAX
+    } else {
+        Duration::from_millis(params.timeout_ms.unwrap_or(EXEC_TIMEOUT_MS))
+    };
+    let (stdout, stderr) = (drain(child.stdout.take(), cap), drain(child.stderr.take(), cap));
+    let exit = async move {
+        tokio::select! {
+            exit = child.wait() => exit.code,
+            () = tokio::time::sleep(timeout) => TIMED_OUT,
+            () = caller.connection.gone() => TIMED_OUT,
+        }
+    };
+    let (exit_code, stdout, stderr) = tokio::join!(exit, stdout, stderr);
+    Ok(CommandExecResponse { exit_code, stdout, stderr })
+}
+
+/// Keeps the start of a stream, and reads the rest so that its writer is not held up.
+async fn drain(stream: Option<impl AsyncRead + Unpin>, cap: u64) -> String {
+    let mut bytes = Vec::new();
+    if let Some(mut stream) = stream {
+        let _ = (&mut stream).take(cap.min(MOST_BYTES)).read_to_end(&mut bytes).await;
+        let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+pub async fn search_files(
+    _: Arc<Daemon>,
+    _: Caller,
+    params: FuzzyFileSearchParams,
+) -> Result<FuzzyFileSearchResponse> {
+    Ok(FuzzyFileSearchResponse {
+        files: blocking(move || file_search::search(&params.query, &params.roots)).await,
+    })
+}
+
+/// A client is the user, not the model, so no sandbox applies.
+pub async fn read_file(
+    _: Arc<Daemon>,
+    caller: Caller,
+    params: FsReadFileParams,
+) -> Result<FsReadFileResponse> {
+    let path = caller.connection.front.cwd.join(params.path);
+    let read = move || {
+        read_whole(&path).map_err(|error| Error::refused(format!("cannot read {}: {error}", path.display())))
+    };
+    Ok(FsReadFileResponse { data_base64: BASE64_STANDARD.encode(blocking(read).await?) })
+}
+
+fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
+    // Opening a pipe would otherwise wait for its writer.
+    let file =
+        File::options().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.len() > MOST_BYTES {
+        return Err(io::Error::other(format!(
+            "it is not a regular file of at most {} MiB",
+            MOST_BYTES >> 20
+        )));
+    }
+    let mut bytes = Vec::new();
+    file.take(MOST_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+pub async fn list_jobs(
+    daemon: Arc<Daemon>,
+    _: Caller,
+    params: ThreadBackgroundTerminalsListParams,
+) -> Result<ThreadBackgroundTerminalsListResponse> {
+    let jobs = open(&daemon, &params.thread_id).await?.bench.jobs.list().into_iter();
+    let jobs = jobs.map(|job| ThreadBackgroundTerminal {
+        process_id: job.id.to_string(),
+        item_id: job.item_id,
+        command: job.command,
+        cwd: job.cwd,
+    });
+    let (data, next_cursor) = page(jobs.collect(), params.cursor.as_deref(), params.limit)?;
+    Ok(ThreadBackgroundTerminalsListResponse { data, next_cursor })
+}
+
+pub async fn stop_job(
+    daemon: Arc<Daemon>,
+    _: Caller,
+    params: ThreadBackgroundTerminalsTerminateParams,
+) -> Result<ThreadBackgroundTerminalsTerminateResponse> {
+    let bench = open(&daemon, &params.thread_id).await?.bench.clone();
+    let terminated = match bench.jobs.list().into_iter().find(|job| job.id.to_string() == params.process_id) {
+        Some(job) => bench.jobs.stop(job.id).await.is_ok(),
+        None => false,
+    };
+    Ok(ThreadBackgroundTerminalsTerminateResponse { terminated })
+}
+
+pub async fn stop_jobs(
+    daemon: Arc<Daemon>,
+    _: Caller,
+    params: ThreadBackgroundTerminalsCleanParams,
+) -> Result<EmptyResponse> {
+    let bench = open(&daemon, &params.thread_id).await?.bench.clone();
+    bench.jobs.stop_all().await;
+    Ok(EmptyResponse {})
+}

@@ -1,0 +1,170 @@
+//! A thread's log in the store.
+
+use threadkeep_agent::State;
+use threadkeep_agent::conversation::Part;
+use threadkeep_agent::log::{Entry, Record};
+use threadkeep_agent::machine::Effect;
+use threadkeep_store::{Append, Store, ThreadSummary};
+
+use super::index::{self, Rows};
+use crate::blocking;
+use crate::error::{Error, Result};
+
+pub struct Journal {
+    store: Store,
+    thread: String,
+    /// What a new fork shares with its parent. It is stored with the first commit.
+    parent: Option<(String, u64)>,
+    /// The end of a turn that a full disk refused. It goes in with the next commit.
+    unsaved: Vec<Record>,
+    unsaved_from: u64,
+    indexed: Option<ThreadSummary>,
+}
+
+/// The past that a new thread starts with.
+pub enum Seed {
+    Nothing,
+    /// The first `length` entries of another thread's log.
+    Fork {
+        store: Store,
+        parent: String,
+        length: u64,
+        same_store: bool,
+    },
+}
+
+/// A log as it was read.
+pub struct Log {
+    pub records: Vec<(u64, Record)>,
+    pub length: u64,
+}
+
+impl Log {
+    pub fn read(store: &Store, thread: &str) -> Result<Self> {
+        let mut records = Vec::new();
+        let length = store.read_log(thread, |seq, bytes| {
+            records.extend(
+                bytes.ok().and_then(|bytes| serde_json::from_slice(bytes).ok()).map(|record| (seq, record)),
+            );
+        })?;
+        Ok(Self { records, length: length.ok_or_else(|| Error::no_thread(thread))? })
+    }
+}
+
+impl Journal {
+    pub fn new(store: Store, thread: &str) -> Self {
+        Self {
+            store,
+            thread: thread.to_owned(),
+            parent: None,
+            unsaved: Vec::new(),
+            unsaved_from: 0,
+            indexed: None,
+        }
+    }
+
+    pub async fn sow(&mut self, seed: Seed) -> Result<State> {
+        let Seed::Fork { store, parent, length, same_store } = seed else { return Ok(State::default()) };
+        let (source, from) = (store.clone(), parent.clone());
+        let mut records = blocking(move || Log::read(&source, &from)).await?.records;
+        records.retain(|(seq, _)| *seq < length);
+        if same_store {
+            self.parent = Some((parent, length));
+        } else {
+            self.copy(&store, &records, length).await?;
+        }
+        Ok(blocking(move || State::replay(records, length)).await)
+    }
+
+    /// An ephemeral thread is in another store than a lasting one, so a fork across them is a copy.
+    async fn copy(&self, source: &Store, records: &[(u64, Record)], length: u64) -> Result<()> {
+        let mut entries = vec![Vec::new(); length as usize];
+        for (seq, record) in records {
+            entries[*seq as usize] = serde_json::to_vec(record)?;
+        }
+        self.store.append(Append { thread: self.thread.clone(), entries, ..Append::default() }).await?;
+        for part in records.iter().flat_map(|(_, record)| attachments(record)) {
+            if let Part::Image { blob, .. } = part
+                && let Some(bytes) = source.blob(blob)?
+            {
+                self.store.put_blob(&self.thread, &bytes).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The thread's state, and how many of its entries are damaged.
+    pub async fn replay(&mut self) -> Result<(State, u64)> {
+        let (store, thread) = (self.store.clone(), self.thread.clone());
+        let (unsaved, unsaved_from) = (self.unsaved.clone(), self.unsaved_from);
+        let (state, damaged, still_unsaved) = blocking(move || {
+            let Log { mut records, mut length } = Log::read(&store, &thread)?;
+            let (damaged, still_unsaved) = (length - records.len() as u64, length == unsaved_from);
+            if still_unsaved {
+                records.extend((length..).zip(unsaved.iter().cloned()));
+                length += unsaved.len() as u64;
+            }
+            let mut state = State::replay(records, length);
+            if damaged > 0 {
+                index::restore(&mut state, &thread, store.summary(&thread)?);
+            }
+            Ok::<_, Error>((state, damaged, still_unsaved))
+        })
+        .await?;
+        if !still_unsaved {
+            self.unsaved.clear();
+        }
+        Ok((state, damaged))
+    }
+
+    /// Stores the entries among `effects`, which have led to `state`.
+    pub async fn commit(&mut self, state: &State, effects: &[Effect]) -> Result<()> {
+        let records: Vec<_> = self.unsaved.iter().chain(appended(effects)).collect();
+        let Some(last) = records.last().filter(|_| records.len() > self.unsaved.len()) else { return Ok(()) };
+        let mut rows = Rows::default();
+        for effect in effects {
+            if let Effect::Index(fact) = effect {
+                rows.add((), last.at, fact.clone());
+            }
+        }
+        let summary = Some(index::summary(state)).filter(|summary| self.indexed.as_ref() != Some(summary));
+        let append = Append {
+            thread: self.thread.clone(),
+            parent: self.parent.clone(),
+            first_seq: state.next_seq - records.len() as u64,
+            entries: records.iter().map(serde_json::to_vec).collect::<Result<_, _>>()?,
+            sync: records.iter().any(|record| record.entry.needs_sync()),
+            summary: summary.clone(),
+            search: rows.search.into_iter().map(|row| row.1).collect(),
+            usage: rows.usage.into_iter().map(|row| row.1).collect(),
+            breaks: rows.breaks.into_iter().map(|row| row.1).collect(),
+            blobs: Vec::new(),
+        };
+        self.store.append(append).await?;
+        self.parent = None;
+        self.unsaved.clear();
+        self.indexed = summary.or(self.indexed.take());
+        Ok(())
+    }
+
+    pub fn unsaved_count(&self) -> u64 {
+        self.unsaved.len() as u64
+    }
+
+    pub fn hold_back(&mut self, state: &State, effects: &[Effect]) {
+        self.unsaved.extend(appended(effects).cloned());
+        self.unsaved_from = state.next_seq - self.unsaved.len() as u64;
+    }
+}
+
+fn appended(effects: &[Effect]) -> impl Iterator<Item = &Record> {
+    effects.iter().filter_map(|effect| if let Effect::Append(record) = effect { Some(record) } else { None })
+}
+
+fn attachments(record: &Record) -> &[Part] {
+    match &record.entry {
+        Entry::Message(message) => &message.attachments,
+        Entry::CallFinished { outcome, .. } => &outcome.images,
+        _ => &[],
+    }
+}

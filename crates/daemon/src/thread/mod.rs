@@ -1,0 +1,251 @@
+//! A loaded thread: its machine, and the one path by which inputs become stored entries and effects.
+
+mod audience;
+mod effects;
+mod index;
+mod journal;
+mod questions;
+mod registry;
+mod startup;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use threadkeep_agent::machine::{Effect, Input};
+use threadkeep_agent::{Machine, State};
+use threadkeep_protocol::{self as protocol, ServerNotification, TurnError};
+use tokio_util::sync::CancellationToken;
+
+pub use self::audience::{Audience, Piece};
+pub use self::index::listed;
+use self::journal::Journal;
+pub use self::journal::Seed;
+use self::questions::Question;
+pub use self::registry::{Handle, Locked, Threads, open};
+pub use self::startup::{interrupt_all, rebuild_indexes, recover_unfinished};
+use crate::connection::{Caller, Connection};
+use crate::daemon::Daemon;
+use crate::error::{Error, Result};
+use crate::front::Front;
+use crate::work::{self, Bench, Site};
+use crate::{lock, now_ms};
+
+pub struct Thread {
+    pub machine: Machine,
+    pub handle: Arc<Handle>,
+    pub bench: Arc<Bench>,
+    daemon: Arc<Daemon>,
+    journal: Journal,
+    /// Whose context the turn runs in. After a restart it has none until somebody picks it up.
+    front: Option<Arc<Front>>,
+    site: Option<Arc<Site>>,
+    transcript: work::model::Encoded,
+    question: Option<Question>,
+    /// Hurries the running work to its report.
+    cancel: CancellationToken,
+    /// Work that began before a reload reports to nobody.
+    generation: u64,
+    /// The machine is ahead of the store and could not be reloaded.
+    stale: bool,
+}
+
+impl Thread {
+    fn new(daemon: &Arc<Daemon>, handle: &Arc<Handle>, journal: Journal, state: State) -> Self {
+        Self {
+            bench: Arc::new(Bench::new(daemon, handle, &state)),
+            machine: Machine::new(state),
+            handle: handle.clone(),
+            daemon: daemon.clone(),
+            journal,
+            front: None,
+            site: None,
+            transcript: Default::default(),
+            question: None,
+            cancel: CancellationToken::new(),
+            generation: 0,
+            stale: false,
+        }
+    }
+
+    pub fn state(&self) -> &State {
+        self.machine.state()
+    }
+
+    pub fn id(&self) -> &str {
+        &self.handle.id
+    }
+
+    /// From now on the thread works in this connection's context.
+    pub fn adopt(&mut self, connection: &Arc<Connection>, site: Option<Arc<Site>>) {
+        (self.front, self.site) = (Some(connection.front.clone()), site);
+        self.bench.serve(connection);
+    }
+
+    pub fn site(&mut self) -> Result<Arc<Site>> {
+        let settings = &self.machine.state().settings;
+        match &self.site {
+            Some(site) if site.settings == *settings => Ok(site.clone()),
+            _ => {
+                let config = self
+                    .front
+                    .as_ref()
+                    .unwrap_or(&self.daemon.front)
+                    .config(lock(&self.handle.overrides).clone())?;
+                Ok(self.site.insert(Arc::new(Site::new(config, settings.clone()))).clone())
+            }
+        }
+    }
+
+    /// The thread as it is stored, without what is still streaming.
+    pub fn view(&self, with_turns: bool) -> protocol::Thread {
+        let turns =
+            self.state().turns.iter().filter(|_| with_turns).map(|record| record.turn.clone()).collect();
+        protocol::Thread {
+            ephemeral: self.handle.ephemeral,
+            turns,
+            ..listed(index::summary(self.state()), self.machine.status())
+        }
+    }
+
+    /// How many entries a fork can share.
+    pub fn stored_length(&self) -> u64 {
+        self.state().next_seq - self.journal.unsaved_count()
+    }
+
+    /// Commit, then tell, then act. `caller`'s response goes before the events that the inputs cause.
+    pub async fn feed(
+        &mut self,
+        caller: Option<&Caller>,
+        inputs: impl IntoIterator<Item = Input>,
+    ) -> Result<()> {
+        let inputs: Vec<_> = inputs.into_iter().collect();
+        let fed = AssertUnwindSafe(self.try_feed(caller, inputs)).catch_unwind().await;
+        match fed.unwrap_or_else(|_| Err(Error::panicked())) {
+            Ok(taken) => taken,
+            Err(fault) => {
+                self.abort(fault.clone()).await;
+                Err(fault)
+            }
+        }
+    }
+
+    /// The outer error is a fault that leaves the machine ahead of the store; the inner one a rejection.
+    async fn try_feed(&mut self, caller: Option<&Caller>, inputs: Vec<Input>) -> Result<Result<()>> {
+        let (mut effects, mut taken) = (Vec::new(), Ok(()));
+        for input in inputs {
+            match self.machine.step(input, now_ms()) {
+                Ok(more) => effects.extend(more),
+                Err(rejection) => {
+                    taken = Err(rejection.into());
+                    break;
+                }
+            }
+        }
+        self.journal.commit(self.machine.state(), &effects).await?;
+        if let Some(caller) = caller {
+            caller.respond_here();
+        }
+        effects.into_iter().for_each(|effect| self.perform(effect));
+        self.publish_status();
+        Ok(taken)
+    }
+
+    /// Replaces the machine by what the store holds.
+    pub async fn reload(&mut self) -> Result<()> {
+        self.stale = true;
+        self.generation += 1;
+        self.machine = Machine::new(self.journal.replay().await?.0);
+        self.transcript = Default::default();
+        self.stale = false;
+        Ok(())
+    }
+
+    /// Ends the turn for a fault, such as a full disk, after which its end may not be storable either.
+    async fn abort(&mut self, fault: Error) {
+        tracing::error!(thread = self.id(), %fault, "abandoning the turn");
+        std::mem::take(&mut self.cancel).cancel();
+        self.close_question();
+        self.handle.audience.forget_live_items();
+        let end_turn = async {
+            self.reload().await?;
+            self.recover(Some(fault.into())).await
+        };
+        let ended = AssertUnwindSafe(end_turn).catch_unwind().await;
+        self.stale |= !matches!(ended, Ok(Ok(())));
+        self.publish_status();
+    }
+
+    /// Ends what a crash or a fault left unfinished. A full disk does not keep the thread from being read.
+    async fn recover(&mut self, error: Option<TurnError>) -> Result<()> {
+        let mut effects = self.machine.step(Input::Recovered(error), now_ms())?;
+        if effects.iter().any(|effect| matches!(effect, Effect::Settle)) {
+            let settled = self.settle().await;
+            effects.extend(self.machine.step(settled, now_ms())?);
+        }
+        let saved = self.journal.commit(self.machine.state(), &effects).await.is_ok();
+        if !saved {
+            self.journal.hold_back(self.machine.state(), &effects);
+        }
+        for effect in effects {
+            match effect {
+                Effect::Settle => {}
+                Effect::Tell(ServerNotification::ItemCompleted(_)) if !saved => {}
+                effect => self.perform(effect),
+            }
+        }
+        self.publish_status();
+        Ok(())
+    }
+
+    /// Interrupts the turn, if there is one. It has ended when the handle's `turn_ended` fires.
+    pub async fn interrupt(&mut self) {
+        if let Some(turn) = self.state().active_turn().map(|record| record.turn.id.clone()) {
+            let _ = self.feed(None, [Input::Interrupt { turn }]).await;
+        }
+    }
+
+    fn publish_status(&self) {
+        let status = (!self.stale).then(|| self.machine.status());
+        self.handle.set_status(&self.daemon, status.unwrap_or(protocol::ThreadStatus::SystemError));
+    }
+
+    /// Runs `work` beside the thread, and feeds the thread its report.
+    fn spawn(&self, work: impl Future<Output = Vec<Input>> + Send + 'static) {
+        let reporter = self.reporter();
+        tokio::spawn(async move {
+            let report = AssertUnwindSafe(work).catch_unwind().await;
+            reporter.deliver(report.map_err(|_| Error::panicked())).await;
+        });
+    }
+
+    fn reporter(&self) -> Reporter {
+        Reporter { handle: self.handle.clone(), generation: self.generation }
+    }
+}
+
+/// The way back from running work to its thread.
+#[derive(Clone)]
+pub struct Reporter {
+    handle: Arc<Handle>,
+    generation: u64,
+}
+
+impl Reporter {
+    async fn thread(&self) -> Option<Locked> {
+        self.handle.lock().await.filter(|thread| thread.generation == self.generation)
+    }
+
+    pub async fn report(&self, inputs: Vec<Input>) {
+        self.deliver(Ok(inputs)).await;
+    }
+
+    async fn deliver(&self, report: Result<Vec<Input>>) {
+        let Some(mut thread) = self.thread().await else { return };
+        match report {
+            // A fault has already ended the turn, and a report is never rejected.
+            Ok(inputs) => drop(thread.feed(None, inputs).await),
+            Err(fault) => thread.abort(fault).await,
+        }
+    }
+}
