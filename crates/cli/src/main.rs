@@ -4,6 +4,7 @@ mod acp;
 mod app_server;
 mod completions;
 mod daemon;
+mod demo;
 mod doctor;
 mod exec;
 mod mcp;
@@ -60,6 +61,8 @@ enum Command {
     Daemon(daemon::Args),
     /// Run a command in the sandbox that the agent's commands get
     Sandbox(sandbox::Args),
+    /// Watch a thread outlive its daemon, with no key and no network
+    Demo,
     /// Serve a scripted model, to build a frontend without a key
     Scripted(scripted::Args),
     /// Print a shell's completion script
@@ -85,6 +88,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Mcp(args) => mcp::run(args, settings),
         Command::Daemon(args) => daemon::run(args, settings),
         Command::Sandbox(args) => sandbox::run(args, settings),
+        Command::Demo => block_on(demo::run()),
         Command::Scripted(args) => scripted::run(args),
         Command::Completions(args) => completions::run(args),
     }

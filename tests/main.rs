@@ -1,0 +1,10 @@
+//! The real binary over real pipes, sockets and SQLite. Only the model is scripted.
+//!
+//! One test binary, because linking is most of a build's time.
+
+// Helpers outside `#[test]` functions fail a test just as well by panicking.
+#![allow(clippy::unwrap_used)]
+
+mod agent_loop;
+mod demo;
+mod harness;
