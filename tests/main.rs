@@ -5,6 +5,7 @@
 // Helpers outside `#[test]` functions fail a test just as well by panicking.
 #![allow(clippy::unwrap_used)]
 
+mod acp;
 mod agent_loop;
 mod demo;
 mod harness;

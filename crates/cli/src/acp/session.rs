@@ -362,7 +362,7 @@ async fn join(
     {
         Ok(resumed) => Ok((daemon, resumed.session)),
         // Clients tell this error from others by its code, and start a new session on it.
-        Err(error) if error.to_string().starts_with("no rollout found") => Err(unknown_session(id)),
+        Err(error) if error.to_string().contains("no rollout found") => Err(unknown_session(id)),
         Err(error) => Err(from_daemon(error)),
     }
 }
