@@ -71,9 +71,10 @@ enum Command {
 
 fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
     let Some(command) = cli.command else { return block_on(tui::start(cli.conversation, settings)) };
-    // Ignoring them could drop a restriction.
+    // Ignoring them could drop a restriction. exec shares the flags with the top level, so it gets them.
+    let is_exec = matches!(command, Command::Exec(_));
     ensure!(
-        cli.conversation == tui::Args::default(),
+        cli.conversation == tui::Args::default() || (is_exec && cli.conversation.prompt.is_none()),
         "a prompt, and flags such as --sandbox, go after the command's name"
     );
     match command {

@@ -39,7 +39,7 @@ use crate::threads::find;
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Args {
     /// With no command, open a conversation, and begin it with this message
-    prompt: Option<String>,
+    pub prompt: Option<String>,
     #[command(flatten)]
     thread: ThreadFlags,
 }
