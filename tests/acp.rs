@@ -196,6 +196,37 @@ fn a_mode_applies_once_it_is_picked_and_joining_changes_nothing() {
 }
 
 #[test]
+fn a_picked_mode_outlasts_its_editor() {
+    let world = World::new();
+    let (mut editor, session) = Editor::start(&world);
+    let mode_elsewhere = || Editor::new(&world).load(&world, &session)["modes"]["currentModeId"].take();
+    assert_eq!(mode_elsewhere(), "auto");
+    editor.call("session/set_mode", json!({"sessionId": session, "modeId": "read-only"}));
+    drop(editor);
+    assert_eq!(mode_elsewhere(), "read-only");
+}
+
+#[test]
+fn a_wider_mode_waits_for_the_running_turn() {
+    let world = World::new();
+    world.model.script([
+        escalated("true"),
+        escalated("true"),
+        Step::say("Done."),
+        Step::shell("touch ../user/made"),
+    ]);
+    let (mut editor, session) = Editor::start(&world);
+    let prompt = editor.begin(&session, "go");
+    editor.wire.wait("session/request_permission");
+    editor.call("session/set_mode", json!({"sessionId": session, "modeId": "full-access"}));
+    editor.choose("reject");
+    editor.choose("reject");
+    editor.expect_stop(prompt, "end_turn");
+    editor.prompt(&session, "again");
+    assert!(world.user.join("made").exists());
+}
+
+#[test]
 fn a_listed_thread_is_replayed_and_its_running_turn_joined() {
     let world = World::new();
     let gate = Gate::new();

@@ -131,8 +131,7 @@ impl Session {
                         Err(error) => drop(responder.respond_with_error(error)),
                     },
                     Some(Command::SetMode(id, responder)) => {
-                        let picked = self.modes.pick(&id).map(|()| acp::SetSessionModeResponse::new());
-                        let _ = responder.respond_with_result(picked);
+                        let _ = responder.respond_with_result(self.set_mode(id).await);
                     }
                     Some(Command::Cancel) => self.cancel().await,
                     Some(Command::Close(responder)) => return self.close(responder).await,
@@ -157,16 +156,24 @@ impl Session {
         }
     }
 
+    async fn client(&mut self) -> Result<Client, Error> {
+        if let Some((client, _)) = &self.daemon {
+            return Ok(client.clone());
+        }
+        let (daemon, joined) = join(&self.connector, &self.id, &self.config).await?;
+        self.replay(joined.thread.turns);
+        Ok(self.daemon.insert(daemon).0.clone())
+    }
+
+    async fn set_mode(&mut self, id: acp::SessionModeId) -> Result<acp::SetSessionModeResponse, Error> {
+        let client = self.client().await?;
+        self.modes.pick(&id)?.store(&client, self.id.to_string()).await.map_err(from_daemon)?;
+        Ok(acp::SetSessionModeResponse::new())
+    }
+
     async fn start_turn(&mut self, blocks: Vec<acp::ContentBlock>) -> Result<String, Error> {
         let input = blocks.into_iter().map(to_input).collect::<Result<_, _>>()?;
-        let client = match &self.daemon {
-            Some((client, _)) => client.clone(),
-            None => {
-                let (daemon, joined) = join(&self.connector, &self.id, &self.config).await?;
-                self.replay(joined.thread.turns);
-                self.daemon.insert(daemon).0.clone()
-            }
-        };
+        let client = self.client().await?;
         let client_id = uuid::Uuid::now_v7().to_string();
         self.transcript.expect_echo(client_id.clone());
         let params = TurnStartParams {

@@ -147,7 +147,7 @@ pub async fn resume(
     handle.audience.join(&caller, reviewer, &mut running.map(|turn| &mut turn.items).collect::<Vec<_>>());
 
     if is_overruled {
-        let message = "This thread is in use, so joining it changed none of its settings but those that restrict it. Name the others on turn/start.";
+        let message = "This thread is in use, so only the settings that restrict it have changed. The others can change with the next message (turn/start).";
         connection.tell(machine::warning(&handle.id, message));
     }
     catch_up(&caller, &thread);
