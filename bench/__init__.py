@@ -1,0 +1,1 @@
+"""Threadkeep's benchmark. README.md says what each figure measures."""

@@ -1,0 +1,87 @@
+"""Measures app-server binaries against a scripted model, in a network that has only loopback."""
+
+import argparse
+import asyncio
+import os
+import random
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from . import compare, growth, processes
+from .errors import BenchError
+from .isolation import enter_private_network
+from .soak.run import soak
+
+
+def executable(text: str) -> Path:
+    path = Path(text).resolve()
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        raise argparse.ArgumentTypeError(f"{text} is not an executable file")
+    return path
+
+
+def number(text: str, least: float, most: float) -> float:
+    if not least <= (value := float(text)) <= most:
+        raise argparse.ArgumentTypeError(f"{text} is not between {least} and {most}")
+    return value
+
+
+def scale(text: str) -> float:
+    return number(text, 0.1, 10)
+
+
+def minutes(text: str) -> float:
+    return number(text, 1, 24 * 60)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=purpose, description=purpose)
+        added.add_argument("ours", type=executable, help="the threadkeep binary")
+        return added
+
+    comparing = command("compare", "run the same work through two binaries")
+    comparing.add_argument("other", type=executable, nargs="?", help="any other app-server binary")
+    growing = command("growth", "run work at two sizes, a factor of ten apart")
+    growing.add_argument("--scale", type=scale, default=1, help="multiplies every size (default 1)")
+    for subparser, names in (comparing, list(compare.SCENARIOS)), (growing, list(growth.SCENARIOS)):
+        subparser.add_argument("--only", nargs="+", choices=names, default=names, help="scenarios to run")
+    soaking = command("soak", "run mixed work with faults and kills, then check what is left")
+    soaking.add_argument("--minutes", type=minutes, default=20, help="default 20")
+    soaking.add_argument("--seed", type=int, default=random.randrange(10**6), help="default random")
+    return parser.parse_args()
+
+
+async def run(arguments: argparse.Namespace) -> None:
+    match arguments.command:
+        case "compare":
+            await compare.run(arguments.ours, arguments.other, arguments.only)
+        case "growth":
+            await growth.run(arguments.ours, arguments.only, arguments.scale)
+        case "soak":
+            await soak(arguments.ours, arguments.minutes * 60, arguments.seed)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    # Both then unwind as Ctrl-C does, which ends the servers and removes the scratch folder.
+    for stop in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(stop, signal.default_int_handler)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        enter_private_network()
+        processes.adopt_orphans()
+        asyncio.run(run(arguments))
+    except BenchError as error:
+        sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+main()

@@ -1,0 +1,1 @@
+"""Mixed work for a long time, with faults and kills."""
