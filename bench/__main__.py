@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import os
 import random
-import resource
 import signal
 import sys
 from pathlib import Path
@@ -67,21 +66,25 @@ async def run(arguments: argparse.Namespace) -> None:
             await soak(arguments.ours, arguments.minutes * 60, arguments.seed)
 
 
+async def run_until_signalled(arguments: argparse.Namespace) -> None:
+    """Cancelling ends the servers and removes the scratch folder, and a second signal cannot cut that short."""
+    running = asyncio.create_task(run(arguments))
+    for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        asyncio.get_running_loop().add_signal_handler(stop, running.cancel)
+    await running
+
+
 def main() -> None:
     arguments = parse_arguments()
-    # Both then unwind as Ctrl-C does, which ends the servers and removes the scratch folder.
-    for stop in signal.SIGTERM, signal.SIGHUP:
-        signal.signal(stop, signal.default_int_handler)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    processes.limit_open_files(None)
     try:
         enter_private_network()
         processes.adopt_orphans()
-        asyncio.run(run(arguments))
+        asyncio.run(run_until_signalled(arguments))
     except BenchError as error:
         sys.exit(f"bench: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    except asyncio.CancelledError:
+        sys.exit("bench: stopped by a signal")
 
 
 main()

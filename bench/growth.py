@@ -17,6 +17,7 @@ from .rig import NO_COMPACTION, Rig, daemon_pid, open_rig, over_servers
 from .work import Figures
 
 SAMPLE_PERIOD = 0.1
+USUAL_FILE_LIMIT = 1024
 ITEMS_IN_A_TURN = 40
 INTERRUPTS = 20
 PROJECTS = 20
@@ -46,7 +47,9 @@ async def footprint(client: Client) -> AsyncIterator[Figures]:
 
 
 async def turns(rig: Rig, size: int) -> Figures:
+    processes.limit_open_files(USUAL_FILE_LIMIT)
     client = await rig.connect()
+    processes.limit_open_files(None)
     async with footprint(client) as figures:
         figures["All turns of 3 steps, s"] = await work.time_crowd(rig, client, size)
     return figures

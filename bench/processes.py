@@ -8,6 +8,7 @@ Only children are ever signalled: their ids cannot be reused until we have reape
 import contextlib
 import ctypes
 import os
+import resource
 import signal
 import time
 from pathlib import Path
@@ -21,6 +22,12 @@ EXIT_PATIENCE = 20
 
 def adopt_orphans() -> None:
     require(ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0, "cannot become a subreaper")
+
+
+def limit_open_files(limit: int | None) -> None:
+    """Sets the soft limit of this process and of those that it starts next. `None` is the most allowed."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit or most, most))
 
 
 def _parents() -> dict[int, int]:
@@ -102,3 +109,12 @@ def cpu_seconds(pid: int) -> float:
 
 def descriptors(pid: int) -> int:
     return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def open_files(pid: int) -> list[str]:
+    """What each descriptor is open on: a path, or a kind such as `socket`."""
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(link).partition(":[")[0])
+    return targets

@@ -2,7 +2,7 @@
 
 import math
 
-LABEL_WIDTH = 58
+LABEL_WIDTH = 60
 CELL_WIDTH = 10
 
 

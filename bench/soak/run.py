@@ -27,6 +27,10 @@ SETTINGS = f"model_context_window = 24000\ndaemon.thread_idle_secs = {THREAD_IDL
 PROVIDER_SETTINGS = "stream_idle_timeout_ms = 2000"
 # Memory is flat if it grows by no more than a tenth, or than this, whichever is more.
 MEMORY_SLACK_MB = 1.0
+STORE = "threads.sqlite"
+# Closing a file would drop the process's locks on it, so SQLite keeps a closed connection's descriptor for the
+# next. That leaves one for each reader that ever ran at once (16 at most), and a few for the writer and the log.
+MOST_STORE_DESCRIPTORS = 24
 SHOWN_PROBLEMS = 5
 
 
@@ -72,11 +76,11 @@ class Soak:
         while time.monotonic() + (pause := self.dice.uniform(*SECONDS_BETWEEN_KILLS)) < deadline:
             await self.kill_daemon(pause)
 
-    async def descriptors_at_rest(self, watcher: Client) -> int:
+    async def descriptors_at_rest(self, watcher: Client) -> Counter[str]:
         """Once the threads have left memory, and the endpoint has closed its idle connections."""
         self.rig.endpoint.hang_up()
         await asyncio.sleep(THREAD_IDLE_SECONDS * 2 + 1)
-        return processes.descriptors(await daemon_pid(watcher))
+        return Counter(processes.open_files(await daemon_pid(watcher)))
 
     async def watch_one_daemon(self, seconds: float) -> list[Check]:
         watcher = await self.rig.connect()
@@ -98,7 +102,14 @@ class Soak:
         strays = set(processes.descendants()) - {pid, watcher.process.pid}
         return [
             Check("Daemon's memory in each quarter, MB", ", ".join(map(table.figure, trend)), is_flat),
-            Check("Daemon's descriptors at rest, before and after", f"{before}, {after}", after <= before),
+            Check(
+                "Daemon's descriptors at rest, before and after",
+                f"{before.total()}, {after.total()}",
+                sum(count for file, count in after.items() if STORE in file) <= MOST_STORE_DESCRIPTORS,
+            ),
+            none_of(
+                "Descriptors leaked", [file for file in (after - before).elements() if STORE not in file]
+            ),
             none_of("Processes left", [f"process {stray}" for stray in strays]),
         ]
 
@@ -110,7 +121,7 @@ class Soak:
                 (await client.call("thread/read", threadId=thread, includeTurns=True))["thread"]
             )
         self.rig.kill()
-        with contextlib.closing(sqlite3.connect(self.rig.home / "threads.sqlite")) as store:
+        with contextlib.closing(sqlite3.connect(self.rig.home / STORE)) as store:
             integrity = "; ".join(line for (line,) in store.execute("PRAGMA integrity_check"))
         runs = Counter(mark for user in self.users for mark in user.runs())
         self.tally["Commands run"] = runs.total()
