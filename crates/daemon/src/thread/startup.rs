@@ -34,7 +34,7 @@ pub async fn recover_unfinished(daemon: Arc<Daemon>) {
 
 /// Ends every turn that does not wait for a person, and waits until those ends are stored.
 pub async fn interrupt_all(daemon: &Arc<Daemon>) {
-    let interrupt = async |handle: Arc<Handle>| {
+    let interrupt = |handle: Arc<Handle>| async move {
         if let Some(mut thread) = handle.lock().await.filter(|_| handle.is_running()) {
             thread.interrupt().await;
             Handle::wait_for_end(thread).await;
