@@ -12,9 +12,10 @@ use threadkeep_protocol::{InitializeParams, MAX_LINE_BYTES, Request, RpcError};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
+use super::Connection;
 use super::envelope::{self, Incoming};
-use super::{Connection, next_number};
 use crate::error::Error;
+use crate::next_number;
 
 /// Each request in flight counts as its size, and at least this much: 4,096 small ones fit.
 const LEAST_WEIGHT: usize = 32 << 10;

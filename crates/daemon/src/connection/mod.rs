@@ -7,7 +7,7 @@ mod outbox;
 mod transport;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ use self::transport::{Reader, Received, Socket, Writer};
 use crate::daemon::Daemon;
 use crate::error::Error;
 use crate::front::Front;
-use crate::lock;
+use crate::{lock, next_number};
 
 /// How long a closed connection waits for its client to read the last messages.
 const LINGER: Duration = Duration::from_secs(300);
@@ -54,11 +54,6 @@ pub struct Connection {
     awaited: Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>,
     silent: CancellationToken,
     flushed: CancellationToken,
-}
-
-fn next_number() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Connection {

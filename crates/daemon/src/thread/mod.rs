@@ -29,7 +29,7 @@ use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 use crate::front::Front;
 use crate::work::{self, Bench, Site};
-use crate::{lock, now_ms};
+use crate::{lock, next_number, now_ms};
 
 pub struct Thread {
     pub machine: Machine,
@@ -63,7 +63,7 @@ impl Thread {
             transcript: Default::default(),
             question: None,
             cancel: CancellationToken::new(),
-            generation: 0,
+            generation: next_number(),
             stale: false,
         }
     }
@@ -154,7 +154,7 @@ impl Thread {
     /// Replaces the machine by what the store holds.
     pub async fn reload(&mut self) -> Result<()> {
         self.stale = true;
-        self.generation += 1;
+        self.generation = next_number();
         self.machine = Machine::new(self.journal.replay().await?.0);
         self.transcript = Default::default();
         self.stale = false;
