@@ -57,10 +57,23 @@ enum Frame {
     Reserved(u64),
 }
 
+impl Frame {
+    /// With its head, so that deltas too scattered to merge still count for what they take.
+    fn size(&self) -> usize {
+        match self {
+            Self::Message(json) => json.len(),
+            Self::Delta(head, text) => head.0.json.len() + text.len() + DELTA_END.len(),
+            Self::Reserved(_) => 0,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     frames: VecDeque<Frame>,
     bytes: usize,
+    /// The size of the largest response that is waiting.
+    largest_response: usize,
     closed: bool,
     /// The last batch ended in a delta, so the next ones may wait for company.
     streaming: bool,
@@ -86,43 +99,50 @@ impl Outbox {
     }
 
     pub fn push(&self, json: Bytes) {
-        self.change(json.len(), true, |frames| frames.push_back(Frame::Message(json)));
+        self.change(true, |queue| queue.push(Frame::Message(json)));
     }
 
     pub fn push_delta(&self, head: &Arc<DeltaHead>, escaped: &[u8]) {
-        self.change(escaped.len(), false, |frames| {
-            let latest = frames.iter_mut().rev().take(MERGE_DEPTH).map_while(|frame| match frame {
+        self.change(false, |queue| {
+            let latest = queue.frames.iter_mut().rev().take(MERGE_DEPTH).map_while(|frame| match frame {
                 Frame::Delta(head, text) => Some((head, text)),
                 _ => None,
             });
             match latest.into_iter().find(|(other, _)| Arc::ptr_eq(other, head)) {
-                Some((_, text)) if text.len() < MERGED_BYTES => text.extend_from_slice(escaped),
-                _ => frames.push_back(Frame::Delta(head.clone(), escaped.to_vec())),
+                Some((_, text)) if text.len() < MERGED_BYTES => {
+                    text.extend_from_slice(escaped);
+                    queue.bytes += escaped.len();
+                }
+                _ => queue.push(Frame::Delta(head.clone(), escaped.to_vec())),
             }
         });
     }
 
     pub fn reserve(&self, ticket: u64) {
-        self.change(0, false, |frames| frames.push_back(Frame::Reserved(ticket)));
+        self.change(false, |queue| queue.push(Frame::Reserved(ticket)));
     }
 
     pub fn fill(&self, ticket: u64, json: Bytes) {
-        self.change(json.len(), true, |frames| {
-            if let Some(place) =
-                frames.iter_mut().rfind(|frame| matches!(frame, Frame::Reserved(other) if *other == ticket))
+        self.change(true, |queue| {
+            if let Some(place) = queue
+                .frames
+                .iter_mut()
+                .rfind(|frame| matches!(frame, Frame::Reserved(other) if *other == ticket))
             {
+                queue.bytes += json.len();
+                queue.largest_response = queue.largest_response.max(json.len());
                 *place = Frame::Message(json);
             }
         });
     }
 
-    /// The cap is on what was waiting before, so one large response never drops a client that reads.
-    fn change(&self, bytes: usize, urgent: bool, change: impl FnOnce(&mut VecDeque<Frame>)) {
+    /// The cap leaves out the new message and one response, so that a long thread can always be resumed.
+    fn change(&self, urgent: bool, change: impl FnOnce(&mut Queue)) {
         let mut queue = lock(&self.queue);
         if queue.closed {
             return;
         }
-        if queue.bytes > self.cap {
+        if queue.bytes - queue.largest_response > self.cap {
             tracing::warn!(unread = queue.bytes, "dropping a client that does not read");
             let reason = format!(
                 "this client left over {} bytes unread (daemon.client_backlog_bytes), so it was dropped; connect again and resume the thread",
@@ -137,8 +157,7 @@ impl Outbox {
             drop(queue);
             return self.close();
         }
-        change(&mut queue.frames);
-        queue.bytes += bytes;
+        change(&mut queue);
         drop(queue);
         self.any.notify_one();
         if urgent {
@@ -176,6 +195,11 @@ impl Outbox {
 }
 
 impl Queue {
+    fn push(&mut self, frame: Frame) {
+        self.bytes += frame.size();
+        self.frames.push_back(frame);
+    }
+
     fn may_wait(&self) -> bool {
         self.streaming
             && self.bytes < BATCH_BYTES
@@ -185,15 +209,18 @@ impl Queue {
     fn take(&mut self) -> Option<Vec<Bytes>> {
         let (mut batch, before) = (Vec::new(), self.bytes);
         while before - self.bytes < BATCH_BYTES {
-            let (json, bytes, is_delta) =
+            let (json, is_delta): (Bytes, _) =
                 match self.frames.pop_front_if(|frame| !matches!(frame, Frame::Reserved(_))) {
-                    Some(Frame::Message(json)) => (json.clone(), json.len(), false),
+                    Some(Frame::Message(json)) => (json, false),
                     Some(Frame::Delta(head, text)) => {
-                        ([&head.0.json[..], &text, DELTA_END].concat().into(), text.len(), true)
+                        ([&head.0.json[..], &text, DELTA_END].concat().into(), true)
                     }
                     _ => break,
                 };
-            (self.bytes, self.streaming) = (self.bytes.saturating_sub(bytes), is_delta);
+            (self.bytes, self.streaming) = (self.bytes - json.len(), is_delta);
+            if json.len() == self.largest_response {
+                self.largest_response = 0;
+            }
             batch.push(json);
         }
         (!batch.is_empty() || !self.closed).then_some(batch)
@@ -227,6 +254,22 @@ mod tests {
         outbox.push("0".into());
         outbox.push_delta(&a, b"3");
         assert_eq!(drain(&outbox), ["1\n", "xy", "0", "3"]);
+    }
+
+    #[test]
+    fn deltas_that_cannot_merge_count_in_full() {
+        let outbox = Outbox::new(10_000);
+        (0..1_000).for_each(|item| outbox.push_delta(&head(&item.to_string()), b"x"));
+        assert!(outbox.closed.is_cancelled());
+    }
+
+    #[test]
+    fn an_event_behind_one_large_response_drops_nobody() {
+        let outbox = Outbox::new(10);
+        outbox.reserve(7);
+        outbox.fill(7, "1".repeat(15).into());
+        outbox.push("2".into());
+        assert_eq!(drain(&outbox), ["111111111111111", "2"]);
     }
 
     #[test]
