@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,6 +70,7 @@ async fn serve(options: Options, store: Store) -> Result<(), StartError> {
     // With a handler, a write past the file size limit fails as one to a full disk does.
     let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let listener = listen(&home)?;
+    let socket = socket_identity(&home);
     if background {
         rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)
             .map_err(io::Error::from)?;
@@ -94,8 +95,11 @@ async fn serve(options: Options, store: Store) -> Result<(), StartError> {
             () = unneeded(&daemon), if background => break,
         }
     }
+    // If the home was deleted and made again, the name is another daemon's by now.
+    if socket_identity(&daemon.home) == socket {
+        let _ = fs::remove_file(daemon.home.socket());
+    }
     drop(listener);
-    let _ = fs::remove_file(daemon.home.socket());
     shut_down(&daemon).await;
     Ok(())
 }
@@ -106,6 +110,10 @@ fn listen(home: &Home) -> io::Result<UnixListener> {
     let listener = UnixListener::bind(SocketAddress::new(&home.socket())?.path())?;
     fs::set_permissions(home.socket(), Permissions::from_mode(0o600))?;
     Ok(listener)
+}
+
+fn socket_identity(home: &Home) -> Option<(u64, u64)> {
+    fs::metadata(home.socket()).ok().map(|socket| (socket.dev(), socket.ino()))
 }
 
 /// Ends once the daemon has been idle for long enough. It holds one timer and polls nothing.
