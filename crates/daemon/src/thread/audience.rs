@@ -4,13 +4,13 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use threadkeep_agent::machine::warning;
 use threadkeep_protocol::{
     AgentMessageDeltaNotification, ApprovalsReviewer, CommandExecutionOutputDeltaNotification,
     ItemStartedNotification, ReasoningSummaryPartAddedNotification, ReasoningSummaryTextDeltaNotification,
-    ReasoningTextDeltaNotification, ServerNotification, ThreadItem,
+    ReasoningTextDeltaNotification, ServerNotification, ThreadClosedNotification, ThreadItem,
 };
 
 use crate::connection::{Caller, Connection, DeltaHead, Encoded};
@@ -32,6 +32,7 @@ struct Inner {
     heads: HashMap<String, (Piece, Arc<DeltaHead>)>,
     /// For whoever joins next.
     warnings: Vec<String>,
+    last_to_leave: Weak<Connection>,
 }
 
 struct Subscriber {
@@ -118,11 +119,17 @@ impl Audience {
 
     /// Whether it was subscribed.
     pub fn leave(&self, connection: &Connection) -> bool {
-        lock(&self.inner)
-            .subscribers
-            .extract_if(.., |subscriber| subscriber.connection.id == connection.id)
-            .count()
-            > 0
+        let mut inner = lock(&self.inner);
+        let left =
+            inner.subscribers.extract_if(.., |subscriber| subscriber.connection.id == connection.id).next();
+        left.map(|subscriber| inner.last_to_leave = Arc::downgrade(&subscriber.connection)).is_some()
+    }
+
+    /// Tells the client whose leaving let the thread go out of memory.
+    pub fn tell_closed(&self) {
+        if let Some(connection) = lock(&self.inner).last_to_leave.upgrade() {
+            connection.tell(ThreadClosedNotification { thread_id: self.thread.clone() });
+        }
     }
 
     pub fn dismiss(&self) {

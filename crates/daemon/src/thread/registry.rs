@@ -146,9 +146,12 @@ impl Handle {
                 return;
             }
             *slot = None;
-            if !is_watched && daemon.threads.remove(&self) && self.ephemeral {
+            if !is_watched && daemon.threads.remove(&self) {
                 drop(slot);
-                let _ = self.store.delete(&self.id).await;
+                self.audience.tell_closed();
+                if self.ephemeral {
+                    let _ = self.store.delete(&self.id).await;
+                }
             }
             return;
         }
