@@ -127,6 +127,8 @@ async fn begin(
 ) -> Result<Turn> {
     thread.machine.admits(&work)?;
     let settings = site.as_ref().map_or(&thread.state().settings, |site| &site.settings).clone();
+    let is_new = thread.handle.audience.connections().iter().all(|other| other.id != caller.connection.id);
+    let was_waiting = thread.machine.awaits_person();
     let wants_auto_review = thread.handle.audience.subscribe(&caller.connection, reviewer);
     let auto_review = wants_auto_review || settings.reviewer == ApprovalsReviewer::AutoReview;
     if thread.state().active.is_none() {
@@ -134,6 +136,9 @@ async fn begin(
     }
     let inputs = [configure(thread, settings).await, Input::Start { turn: new_id(), auto_review, work }];
     thread.feed(Some(caller), inputs).await?;
+    if is_new && was_waiting {
+        thread.ask_newcomer(&caller.connection);
+    }
     let turn = thread.state().turns.last().ok_or_else(|| Error::internal("the turn did not start"))?;
     Ok(turn.view(TurnItemsView::NotLoaded))
 }
