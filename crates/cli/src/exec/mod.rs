@@ -132,7 +132,7 @@ async fn follow(
         let notification = match events.next().await? {
             Event::Notification(notification) => notification,
             Event::Request { id, request } => {
-                decline(client, id, &request, view).await?;
+                withdraw(client, id, &request, view).await?;
                 continue;
             }
         };
@@ -144,8 +144,8 @@ async fn follow(
         view.notify(&notification)?;
         match notification {
             ServerNotification::TurnCompleted(event) => return Ok(event.turn),
-            ServerNotification::ThreadDeleted(_) | ServerNotification::ThreadClosed(_) => {
-                return Err(anyhow!("another client closed the thread"));
+            ServerNotification::ThreadDeleted(_) => {
+                return Err(anyhow!("another client deleted the thread"));
             }
             ServerNotification::ItemCompleted(ItemCompletedNotification {
                 item: ThreadItem::AgentMessage(message),
@@ -179,29 +179,21 @@ fn turn_of(notification: &ServerNotification) -> Option<&str> {
     })
 }
 
-async fn decline(client: &Client, id: RequestId, request: &ServerRequest, view: &mut dyn View) -> Result<()> {
+/// An error withdraws this client, which leaves the question to any editor that has joined the thread.
+async fn withdraw(
+    client: &Client,
+    id: RequestId,
+    request: &ServerRequest,
+    view: &mut dyn View,
+) -> Result<()> {
+    client.respond_error(id, RpcError::new(RpcError::METHOD_NOT_FOUND, "this is for another client")).await?;
     let what = match request {
-        ServerRequest::CommandExecutionRequestApproval(_) => {
-            let decision = CommandExecutionApprovalDecision::Decline;
-            client.respond(id, CommandExecutionRequestApprovalResponse { decision }).await?;
-            "a command"
-        }
-        ServerRequest::FileChangeRequestApproval(_) => {
-            let decision = FileChangeApprovalDecision::Decline;
-            client.respond(id, FileChangeRequestApprovalResponse { decision }).await?;
-            "a patch"
-        }
-        ServerRequest::McpServerElicitationRequest(_) => {
-            let action = McpServerElicitationAction::Decline;
-            client
-                .respond(id, McpServerElicitationRequestResponse { action, content: None, meta: None })
-                .await?;
-            "an MCP tool call"
-        }
-        ServerRequest::DynamicToolCall(_) => {
-            let error = RpcError::new(RpcError::METHOD_NOT_FOUND, "this tool belongs to another client");
-            return Ok(client.respond_error(id, error).await?);
-        }
+        ServerRequest::CommandExecutionRequestApproval(_) => "a command",
+        ServerRequest::FileChangeRequestApproval(_) => "a patch",
+        ServerRequest::McpServerElicitationRequest(_) => "an MCP tool call",
+        ServerRequest::DynamicToolCall(_) => return Ok(()),
     };
-    view.warn(&format!("declined {what} that needs approval, because exec has nobody to ask"))
+    view.warn(&format!(
+        "{what} needs approval and exec has nobody to ask, so it is declined unless another client is there to answer"
+    ))
 }
