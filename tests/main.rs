@@ -8,4 +8,12 @@
 mod acp;
 mod agent_loop;
 mod demo;
+mod exec;
+mod faults;
 mod harness;
+mod kills;
+mod lifecycle;
+mod questions;
+mod retries;
+mod sharing;
+mod threads;

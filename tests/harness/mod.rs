@@ -1,6 +1,7 @@
 //! A scratch home, workspace and scripted model around the binary.
 
 mod client;
+mod extras;
 
 use std::fs;
 use std::os::unix::net::UnixStream;
@@ -14,6 +15,7 @@ use threadkeep_protocol::{Home, SocketAddress};
 use threadkeep_scripted::Scripted;
 
 pub use self::client::Client;
+pub use self::extras::*;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_threadkeep");
 

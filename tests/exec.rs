@@ -1,0 +1,149 @@
+//! `threadkeep exec` as a script sees it.
+
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+use threadkeep_scripted::{Gate, Part, Step, assert_each_extends_the_last};
+
+use crate::harness::{Client, Ran, World, escalated, eventually};
+
+/// With no config.toml, and every built-in provider pointed at the scripted endpoint.
+fn unconfigured(world: &World, local_path: &str) -> Command {
+    std::fs::remove_file(world.home.config()).unwrap();
+    let mut command = world.command(&["exec", "hi"]);
+    command.env("OPENAI_BASE_URL", world.model.base_url());
+    command.env("CODEX_OSS_BASE_URL", format!("http://127.0.0.1:{}{local_path}", world.model.port()));
+    command
+}
+
+/// An `exec` whose request the model holds, and an editor that has joined its thread.
+fn held(world: &World, arguments: &[&str], gate: &Gate, then: Part) -> (Child, Client) {
+    let count = world.model.requests().len();
+    world.model.script([Step::reply([Part::wait(gate), then])]);
+    let exec = Ran::start(world.command(arguments));
+    world.model.wait_for(count + 1);
+    let mut editor = world.editor();
+    let listed = editor.call("thread/list", json!({"sourceKinds": ["exec"]}));
+    editor.rejoin(listed["data"][0]["id"].as_str().unwrap());
+    (exec, editor)
+}
+
+#[test]
+fn the_answer_is_on_stdout_and_progress_on_stderr() {
+    let world = World::new();
+    world
+        .model
+        .script([Step::reply([Part::text("Looking."), Part::shell("echo $((6 * 7))")]), Step::say("Found.")]);
+    let ran = Ran::of(world.command(&["exec", "look"]));
+    assert_eq!((ran.code, ran.stdout.as_str()), (Some(0), "Found.\n"));
+    assert!(ran.stderr.contains("Looking.") && ran.stderr.contains("6 * 7"), "{ran:#?}");
+}
+
+#[test]
+fn piped_input_is_the_prompt_or_follows_it() {
+    let world = World::new();
+    for (arguments, prompt) in
+        [(&["exec"][..], "piped"), (&["exec", "-"], "piped"), (&["exec", "see"], "see\n\npiped")]
+    {
+        let mut command = world.command(arguments);
+        command.stdin(Stdio::piped());
+        let mut exec = Ran::start(command);
+        exec.stdin.take().unwrap().write_all("\u{feff}piped".as_bytes()).unwrap();
+        assert_eq!(Ran::finish(exec).code, Some(0));
+        assert_eq!(world.model.last_request().texts().pop().unwrap().1, prompt);
+    }
+    Ran::of(world.command(&["exec"])).assert_fails(1, "there is no task");
+}
+
+#[test]
+fn a_failed_turn_exits_1_with_no_answer_and_resume_picks_it_up() {
+    let world = World::new();
+    world.model.script([Step::reply([Part::text("part"), Part::CutShort("content_filter".into())])]);
+    let failed = Ran::of(world.command(&["exec", "task"]));
+    failed.assert_fails(1, "content_filter");
+    assert_eq!(failed.stdout, "");
+    assert_eq!(Ran::of(world.command(&["exec", "resume", "--last"])).stdout, "done\n");
+    let thread = world.model.last_request().body()["prompt_cache_key"].as_str().unwrap().to_owned();
+    assert_eq!(Ran::of(world.command(&["exec", "resume", &thread[..20], "more"])).stdout, "done\n");
+    assert_each_extends_the_last(&world.model.requests());
+    Ran::of(world.command(&["exec", "resume", "ffff", "more"])).assert_fails(1, "ffff");
+}
+
+#[test]
+fn with_no_configuration_a_key_is_enough() {
+    let world = World::new();
+    let mut command = unconfigured(&world, "/absent/v1");
+    command.env("OPENAI_API_KEY", "sesame");
+    assert_eq!(Ran::of(command).stdout, "done\n");
+    assert_eq!(world.model.last_request().header("authorization"), Some("Bearer sesame"));
+}
+
+#[test]
+fn with_no_key_a_running_local_server_is_used() {
+    let world = World::new();
+    let ran = Ran::of(unconfigured(&world, "/v1"));
+    assert_eq!(ran.stdout, "done\n", "{ran:#?}");
+    assert_eq!(world.model.last_request().header("authorization"), None);
+}
+
+#[test]
+fn with_no_provider_a_few_lines_say_how_to_get_one() {
+    let world = World::new();
+    world.model.route("/absent/v1/models", Step::error(404, "nothing here"));
+    let ran = Ran::of(unconfigured(&world, "/absent/v1"));
+    ran.assert_fails(1, "OPENAI_API_KEY");
+    assert!(ran.stderr.contains("ollama pull") && ran.stderr.lines().count() < 10, "{ran:#?}");
+}
+
+#[test]
+fn a_signal_interrupts_the_turn() {
+    let world = World::new();
+    let (exec, mut editor) = held(&world, &["exec", "task"], &Gate::new(), Part::text("late"));
+    kill_process(Pid::from_child(&exec), Signal::TERM).unwrap();
+    Ran::finish(exec).assert_fails(128 + 15, "exec resume");
+    assert_eq!(editor.wait("turn/completed")["params"]["turn"]["status"], "interrupted");
+}
+
+#[test]
+fn a_detached_turn_outlives_the_command() {
+    let (world, gate) = (World::new(), Gate::new());
+    let (exec, mut editor) = held(&world, &["exec", "--detach", "task"], &gate, Part::text("late"));
+    kill_process(Pid::from_child(&exec), Signal::TERM).unwrap();
+    assert_eq!(Ran::finish(exec).stdout, "");
+    gate.open();
+    assert_eq!(editor.wait("turn/completed")["params"]["turn"]["status"], "completed");
+}
+
+#[test]
+fn the_daemons_death_exits_1_and_says_how_to_go_on() {
+    let world = World::new();
+    let (exec, _editor) = held(&world, &["exec", "task"], &Gate::new(), Part::text("late"));
+    world.crash();
+    Ran::finish(exec).assert_fails(1, "exec resume");
+}
+
+#[test]
+fn alone_it_declines_what_needs_approval() {
+    let world = World::new();
+    world.model.script([escalated("touch ~/outside")]);
+    let ran = Ran::of(world.command(&["exec", "-c", "approval_policy=on-request", "task"]));
+    assert!(ran.code == Some(0) && ran.stderr.contains("declined"), "{ran:#?}");
+    assert!(!world.user.join("outside").exists());
+}
+
+#[test]
+fn it_leaves_an_approval_to_an_editor_that_has_joined() {
+    let (world, gate) = (World::new(), Gate::new());
+    let call = json!({"command": "touch ~/outside", "sandbox_permissions": "require_escalated", "justification": "j"});
+    let arguments = ["exec", "-c", "approval_policy=on-request", "task"];
+    let (mut exec, mut editor) = held(&world, &arguments, &gate, Part::call("shell", call));
+    gate.open();
+    let request = editor.wait("item/commandExecution/requestApproval");
+    let mut progress = std::io::BufRead::lines(std::io::BufReader::new(exec.stderr.take().unwrap()));
+    assert!(progress.any(|line| line.unwrap().contains("nobody to ask")));
+    editor.decide(&request, "accept");
+    eventually("exec ends", || exec.try_wait().unwrap().is_some());
+    assert!(world.user.join("outside").exists());
+}

@@ -1,0 +1,113 @@
+//! SIGKILL at random moments, with three clients attached.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rustix::process::{Signal, kill_process};
+use serde_json::{Value, json};
+use threadkeep_scripted::{Part, Step, assert_each_extends_the_last};
+
+use crate::harness::{Client, World, escalated, items_of, message, words};
+
+const LANES: u64 = 4;
+const KILLS_PER_THREAD: u64 = 10;
+const THREADS_PER_LANE: u64 = 200 / LANES / KILLS_PER_THREAD;
+
+#[test]
+fn two_hundred_kills_lose_nothing_and_run_nothing_twice() {
+    std::thread::scope(|scope| {
+        for lane in 0..LANES {
+            scope.spawn(move || (0..THREADS_PER_LANE).for_each(|n| survive(lane * THREADS_PER_LANE + n)));
+        }
+    });
+}
+
+/// A model that never stops calling for long. Each command leaves its own number in `log`.
+fn restless_model(seed: u64) -> Step {
+    let count = AtomicU64::new(0);
+    Step::with(move |_| {
+        let number = count.fetch_add(1, Ordering::Relaxed);
+        let command = format!("echo {number} >> log");
+        match fastrand::Rng::with_seed(seed << 32 | number).u8(..5) {
+            0 => Step::reply([Part::text("so "), Part::PauseMs(2), Part::text("far")]),
+            1 => escalated(&command),
+            2 => Step::patch(format!("*** Add File: file{number}\n+text")),
+            _ => Step::reply([Part::reasoning("hm", "sealed"), Part::text("next"), Part::shell(command)]),
+        }
+    })
+}
+
+fn survive(seed: u64) {
+    let (world, mut random) = (World::new(), fastrand::Rng::with_seed(seed));
+    world.write("log", "");
+    world.model.otherwise(restless_model(seed));
+    let thread = world.editor().thread(json!({}));
+    let mut heard = Vec::new();
+    for round in 0..KILLS_PER_THREAD {
+        let editor = world.editor();
+        let direct = || Client::over(world.socket()).initialized();
+        let mut clients = [editor, direct(), direct()];
+        let daemon = world.daemon_pid().unwrap();
+        clients.iter_mut().for_each(|client| assert_kept(seed, &client.rejoin(&thread), &heard));
+        for (number, client) in clients.iter_mut().enumerate() {
+            let text = format!("message {round}.{number}");
+            client.send(json!({"id": text, "method": "turn/start", "params": message(&thread, &text)}));
+        }
+        for _ in 0..random.usize(..30) {
+            let event = clients[0].wait_for(|_| true);
+            match event["method"].as_str() {
+                Some("item/commandExecution/requestApproval") => clients[0].decide(&event, "accept"),
+                Some("turn/completed") => break,
+                _ => {}
+            }
+        }
+        std::thread::sleep(Duration::from_micros(random.u64(..4_000)));
+        kill_process(daemon, Signal::KILL).unwrap();
+        world.wait_for_no_daemon();
+
+        clients.iter_mut().for_each(Client::read_to_end);
+        for pair in clients.windows(2) {
+            assert!(pair[0].events().iter().zip(pair[1].events()).all(|(a, b)| *a == b), "seed {seed}");
+        }
+        clients.iter_mut().for_each(|client| heard.append(&mut client.seen));
+    }
+
+    let stored = world.editor().stored(&thread);
+    assert_kept(seed, &stored, &heard);
+    let (log, mut ran) = (world.read("log"), HashSet::new());
+    for number in log.lines() {
+        assert!(ran.insert(number), "seed {seed}: command {number} ran twice");
+        assert!(
+            stored.to_string().contains(&format!("echo {number} >> log")),
+            "seed {seed}: {number} is unrecorded"
+        );
+    }
+    // The endpoint may note a dead daemon's last request after its successor's first.
+    let mut requests = world.model.requests();
+    requests.sort_by_key(|request| request.input().len());
+    requests.iter().for_each(|request| request.assert_calls_are_answered());
+    assert_each_extends_the_last(&requests);
+}
+
+/// Everything that any client was ever told is in the thread, once.
+fn assert_kept(seed: u64, thread: &Value, heard: &[Value]) {
+    let (items, turns) = (items_of(thread), thread["turns"].as_array().unwrap());
+    let said = words(items.iter().copied());
+    for message in heard {
+        let params = &message["params"];
+        let is_kept = match (message["method"].as_str(), message["id"].as_str()) {
+            (Some("item/completed"), _) => items.iter().filter(|item| ***item == params["item"]).count() == 1,
+            (Some("turn/started"), _) => turns.iter().any(|turn| turn["id"] == params["turn"]["id"]),
+            (Some("turn/completed"), _) => {
+                params["turn"]["status"] == "completed"
+                    && turns
+                        .iter()
+                        .any(|turn| turn["id"] == params["turn"]["id"] && turn["status"] == "completed")
+            }
+            (None, Some(text)) => said.iter().filter(|word| **word == text).count() == 1,
+            _ => true,
+        };
+        assert!(is_kept, "seed {seed}: {message} is not in {thread}");
+    }
+}
