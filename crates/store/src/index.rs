@@ -196,9 +196,15 @@ pub(crate) fn walk(
             _ => filter.add(&format!("({time}, id) {beyond} (?, ?)"), [at, id.to_owned().into()]),
         }
     }
+    // Given several directories, the planner would read every thread in order to find theirs.
+    let index = match query.sort {
+        _ if narrow || query.cwds.is_empty() => "",
+        SortKey::CreatedAt => "INDEXED BY threads_by_cwd_creation",
+        SortKey::UpdatedAt => "INDEXED BY threads_by_cwd_update",
+    };
     let limit = if let Scope::First(count) = scope { count as i64 } else { -1 };
     let mut select = db.prepare_cached(&format!(
-        "SELECT log FROM threads WHERE {plus}archived {archived}{}
+        "SELECT log FROM threads {index} WHERE {plus}archived {archived}{}
          ORDER BY {time} {direction}, id {direction} LIMIT {limit}",
         filter.sql
     ))?;

@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use crate::index::{self, Scope};
 use crate::log::Log;
 use crate::schema::{key, key_end, next_key};
-use crate::words::{self, Query};
+use crate::words::{self, Query, Term};
 use crate::writer::{Bulk, transaction};
 use crate::{ListQuery, Page, Result, Store, StoreError, ThreadSummary};
 
@@ -23,6 +23,8 @@ const BATCH_BYTES: usize = 64 << 10;
 const REMOVAL_BYTES: usize = 4 << 10;
 /// A common word fills a page within this much text, sooner than the index could list its matches.
 const DIRECT_BYTES: usize = 1 << 20;
+/// A word in more texts than this is common.
+const COMMON_TEXTS: i64 = 2000;
 /// What visiting a thread or a text costs, in bytes read.
 const VISIT_BYTES: usize = 256;
 
@@ -50,12 +52,14 @@ impl Store {
 }
 
 fn find(db: &Connection, words: &Query, query: &ListQuery) -> Result<Vec<SearchHit>> {
-    let expression = words.expression();
-    let budget = if expression.is_some() { DIRECT_BYTES } else { usize::MAX };
-    let mut finder = Finder { db, words, wanted: query.page_size() + 1, budget, hits: Vec::new() };
+    let mut finder =
+        Finder { db, words, wanted: query.page_size() + 1, budget: DIRECT_BYTES, hits: Vec::new() };
     index::walk(db, query, Scope::All, &mut |log| finder.visit(log, None))?;
-    let Some(expression) = expression.filter(|_| finder.budget == 0) else { return Ok(finder.hits) };
+    if finder.budget > 0 {
+        return Ok(finder.hits);
+    }
 
+    let expression = expression(db, words.terms())?;
     let sql = "SELECT rowid FROM terms WHERE terms MATCH ? UNION ALL SELECT id FROM unindexed";
     let mut select = db.prepare_cached(sql)?;
     let mut texts: Vec<i64> = select.query_map([expression], |row| row.get(0))?.collect::<Result<_, _>>()?;
@@ -69,6 +73,19 @@ fn find(db: &Connection, words: &Query, query: &ListQuery) -> Result<Vec<SearchH
         index::walk(db, &rest, Scope::Families(&logs), &mut |log| finder.visit(log, Some(&texts)))?;
     }
     Ok(finder.hits)
+}
+
+/// Listing a common word's matches costs more than reading all those of a rare one, so if the query has
+/// both, only the rare ones go to the index.
+fn expression(db: &Connection, terms: Vec<Term>) -> Result<String> {
+    let mut is_common = db.prepare_cached("SELECT 1 FROM terms WHERE terms MATCH ? LIMIT 1 OFFSET ?")?;
+    let (mut common, mut rare) = (Vec::new(), Vec::new());
+    for term in terms {
+        let quoted = format!("\"{}\"", term.text);
+        let kind = if is_common.exists(params![quoted, COMMON_TEXTS])? { &mut common } else { &mut rare };
+        kind.push(if term.is_prefix { quoted + "*" } else { quoted });
+    }
+    Ok(if rare.is_empty() { common } else { rare }.join(" AND "))
 }
 
 struct Finder<'a> {

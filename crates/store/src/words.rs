@@ -102,11 +102,35 @@ impl Folded {
             (start, &rest[..chars.map(char::len_utf8).sum()])
         })
     }
+
+    /// Each distinct punctuation mark, with the next character if that is one too.
+    fn punctuation(&self) -> BTreeSet<(char, Option<char>)> {
+        let is_mark = |c: &char| class(*c) == Class::Separator && !c.is_whitespace();
+        let next = self.text.chars().skip(1).map(Some).chain([None]);
+        let marks = self.text.chars().zip(next).filter(|(c, _)| is_mark(c));
+        marks.map(|(mark, next)| (mark, next.filter(is_mark))).collect()
+    }
+}
+
+/// It begins with an accent, which no folded word has.
+fn punctuation_term((mark, next): (char, Option<char>)) -> String {
+    let next = next.map(|next| format!("{:x}", u32::from(next))).unwrap_or_default();
+    format!("\u{301}{:x}x{next}", u32::from(mark))
 }
 
 /// The document that the full-text index gets for `text`.
 pub(crate) fn terms(text: &str) -> String {
-    Folded::new(text).terms().flat_map(|(_, term)| [term, " "]).collect()
+    let folded = Folded::new(text);
+    let mut terms: String = folded.terms().flat_map(|(_, term)| [term, " "]).collect();
+    terms.extend(folded.punctuation().into_iter().map(|marks| punctuation_term(marks) + " "));
+    terms
+}
+
+/// Something that the index has for every text that a query matches. It has no ASCII punctuation.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Term {
+    pub is_prefix: bool,
+    pub text: String,
 }
 
 pub(crate) struct Query {
@@ -118,33 +142,33 @@ impl Query {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let word = |word: &str| {
             let bare = word.trim_matches(AROUND_A_WORD);
-            // Folding first drops the humps, which the text need not have in the same places.
-            Folded::new(&fold(if bare.is_empty() { word } else { bare }))
+            Folded::new(if bare.is_empty() { word } else { bare })
         };
-        let words = text.split_whitespace().map(word).filter(|word| !word.text.is_empty());
-        let words: Vec<_> = words.take(QUERY_PARTS).collect();
+        // Folding first drops the humps, which the text need not have in the same places.
+        let words: Vec<_> = fold(text).split_whitespace().take(QUERY_PARTS).map(word).collect();
         (!words.is_empty()).then_some(Self { words })
     }
 
-    /// An FTS5 query that every matching text satisfies; `None` if this one is all punctuation.
-    pub(crate) fn expression(&self) -> Option<String> {
-        let mut parts = BTreeSet::new();
+    /// At least one term.
+    pub(crate) fn terms(&self) -> Vec<Term> {
+        let mut terms = BTreeSet::new();
         for word in &self.words {
-            for (start, term) in word.terms() {
-                let open_ended = start + term.len() == word.text.len();
-                // A term has no ASCII punctuation, so nothing in it can end the quotes.
-                parts.insert((open_ended, std::cmp::Reverse(term.len()), format!("\"{term}\"")));
+            terms.extend(word.terms().map(|(start, term)| Term {
+                is_prefix: start + term.len() == word.text.len(),
+                text: term.to_owned(),
+            }));
+            if word.starts.is_empty() {
+                let is_prefix = word.text.chars().count() == 1;
+                let pairs = word.punctuation().into_iter().filter(|(_, next)| is_prefix || next.is_some());
+                terms.extend(pairs.map(|marks| Term { is_prefix, text: punctuation_term(marks) }));
             }
         }
         // A short prefix is costly and selects little, so it serves only when there is nothing else.
-        let selective =
-            |(prefix, length, _): &(bool, std::cmp::Reverse<usize>, String)| !prefix || length.0 > 2;
-        if parts.iter().any(selective) {
-            parts.retain(selective);
+        let selective = |term: &Term| !term.is_prefix || term.text.len() > 2;
+        if terms.iter().any(selective) {
+            terms.retain(selective);
         }
-        let parts = parts.into_iter().take(QUERY_PARTS);
-        let parts: Vec<_> = parts.map(|(prefix, _, term)| if prefix { term + "*" } else { term }).collect();
-        (!parts.is_empty()).then(|| parts.join(" AND "))
+        terms.into_iter().take(QUERY_PARTS).collect()
     }
 
     /// If `source` has every word, the passage around the longest.

@@ -93,6 +93,8 @@ CREATE TABLE texts (id INTEGER PRIMARY KEY, seq INTEGER NOT NULL, text TEXT NOT 
 CREATE TABLE unindexed (id INTEGER PRIMARY KEY);
 CREATE VIRTUAL TABLE terms USING fts5 (words, content = '', columnsize = 0, detail = none, tokenize = ascii);
 INSERT INTO terms (terms, rank) VALUES ('secure-delete', 1);
+-- Two of FTS5's pages fit one of the file's, so removing a term rewrites little.
+INSERT INTO terms (terms, rank) VALUES ('pgsz', 960);
 
 -- Both keyed by log.
 CREATE TABLE usage (

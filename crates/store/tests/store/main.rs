@@ -95,7 +95,7 @@ fn found(store: &Store, term: &str) -> Vec<String> {
 
 /// Adds enough text that what came before is in the full-text index, and that a search has to use it.
 async fn bury(store: &Store) {
-    let filler = "- ".repeat(5000);
+    let filler = " ".repeat(6000);
     store.append(texts("0 filler", 0, &vec![filler.as_str(); 200])).await.expect("the append succeeds");
     // Bulk jobs take turns, so each of these waits for a slice of the indexing.
     for _ in 0..40 {

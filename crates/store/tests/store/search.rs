@@ -16,7 +16,7 @@ async fn words_are_found_before_and_after_they_are_indexed() {
             "a",
             "parseHTTPReply|parsehttpreply|HttpReply|reply|wire_codec|codec.rs|net/wire|--force|=>|c++|256",
         ),
-        ("a", "force pars|\"call parse\"|force?|wi"),
+        ("a", "+|++|force pars|\"call parse\"|force?|wi"),
         ("b", "cafe|CAFÉ|strasse|résumé|lodz|привет|ｃａｆｅ"),
         ("c", "数据库|锁|修复|ロック|データ|ﾃﾞｰﾀ|데이터|🎉"),
         ("d", "needle haystack"),
