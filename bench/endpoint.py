@@ -11,7 +11,6 @@ from http import HTTPStatus
 from . import events
 from .events import Json
 
-BYTES_PER_TOKEN = 4
 READ_BUFFER = 64 << 20
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
@@ -22,6 +21,8 @@ class Exchange:
     def __init__(self, body: bytes, writer: asyncio.StreamWriter) -> None:
         self.arrived = time.perf_counter()
         self.body = body
+        # The usage to report. Codex caps the configured window, and would compact a history of 1 MB.
+        self.input_tokens = 100
         self._writer = writer
         self._is_streaming = False
 
@@ -29,7 +30,7 @@ class Exchange:
         self._write(self._chunk(data))
 
     def end(self, data: bytes) -> None:
-        self._write(self._chunk(data + events.completed(len(self.body) // BYTES_PER_TOKEN)) + b"0\r\n\r\n")
+        self._write(self._chunk(data + events.completed(self.input_tokens)) + b"0\r\n\r\n")
 
     def reply(self, *items: Json) -> None:
         self.end(events.whole(*items))

@@ -83,7 +83,8 @@ async def time_steps(rig: Rig, client: Client, thread: str, calls: list[Json]) -
     rig.endpoint.model = model
     await client.turn(thread)
     rig.endpoint.model = say_done
-    require(client.commands_succeeded - before == len(calls), "not every command succeeded")
+    succeeded = client.commands_succeeded - before
+    require(succeeded == len(calls), f"{succeeded} of {len(calls)} commands succeeded")
     return median(arrival - answer for answer, arrival in zip(answers, arrivals[1:], strict=False)) * 1000
 
 

@@ -20,6 +20,7 @@ from ..events import Json
 RUN_LOG = "ran.log"
 MARK = re.compile(r"step-(\d+)-(\d+)")
 FAULT_RATE = 0.06
+BYTES_PER_TOKEN = 4
 # How many of the newest plans are kept: far more than can be under way.
 KEPT_PLANS = 1_000
 
@@ -89,6 +90,7 @@ class SoakModel:
         return f"Do task-{task}."
 
     async def __call__(self, exchange: Exchange) -> None:
+        exchange.input_tokens = len(exchange.body) // BYTES_PER_TOKEN
         call = self._next_call(exchange.body.decode())
         await asyncio.sleep(self._dice.uniform(0, 0.1))
         if self._dice.random() < FAULT_RATE:
