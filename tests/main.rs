@@ -16,4 +16,5 @@ mod lifecycle;
 mod questions;
 mod retries;
 mod sharing;
+mod terminal;
 mod threads;

@@ -1,0 +1,270 @@
+//! The terminal client on a real pseudo-terminal, read through a terminal emulator.
+
+use std::io::{Read, Write};
+use std::num::NonZeroU16;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use pty_process::blocking::Pty;
+use rustix::process::Signal;
+use serde_json::json;
+use threadkeep_scripted::{Gate, Part, Step};
+
+use crate::harness::World;
+
+/// Only a failing test ever waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+const ROWS: u16 = 24;
+const END_OF_FRAME: &[u8] = b"\x1b[?2026l";
+const READY: &str = "Write a message";
+
+struct Terminal {
+    pty: Arc<Pty>,
+    process: Child,
+    output: Receiver<Vec<u8>>,
+    /// Every byte so far, and how many of them the emulator has had.
+    bytes: Vec<u8>,
+    shown: usize,
+    emulator: vt100::Parser,
+}
+
+impl Terminal {
+    fn open(world: &World, arguments: &[&str]) -> Self {
+        Self::running(world.command(arguments))
+    }
+
+    fn running(command: Command) -> Self {
+        let (pty, pts) = pty_process::blocking::open().unwrap();
+        pty.resize(pty_process::Size::new(ROWS, 80)).unwrap();
+        let process = pty_process::blocking::Command::from(command).spawn(pts).unwrap();
+        let (pty, (chunks, output)) = (Arc::new(pty), channel());
+        let reader = pty.clone();
+        std::thread::spawn(move || {
+            let mut chunk = [0; 4096];
+            while let Ok(count @ 1..) = (&*reader).read(&mut chunk) {
+                let _ = chunks.send(chunk[..count].to_vec());
+            }
+        });
+        let emulator = vt100::Parser::new(count(ROWS), count(80), 1000);
+        Self { pty, process, output, bytes: Vec::new(), shown: 0, emulator }
+    }
+
+    fn press(&mut self, keys: &str) {
+        (&*self.pty).write_all(keys.as_bytes()).unwrap();
+    }
+
+    fn resize(&mut self, columns: u16) {
+        self.emulator.set_size(count(ROWS), count(columns));
+        self.pty.resize(pty_process::Size::new(ROWS, columns)).unwrap();
+    }
+
+    /// The scrollback and the screen.
+    fn text(&mut self) -> String {
+        let screen = self.emulator.screen_mut();
+        let mut rows = Vec::new();
+        for back in (0..=screen.scrollback_len()).rev() {
+            screen.set_scrollback(back);
+            rows.extend(screen.rows(0, u16::MAX).take(if back == 0 { usize::MAX } else { 1 }));
+        }
+        rows.iter().map(|row| row.trim_end()).collect::<Vec<_>>().join("\n").trim().to_owned()
+    }
+
+    /// Shows one whole frame after another until the condition holds.
+    fn wait_until(&mut self, holds: impl Fn(&str, &vt100::Screen) -> bool) -> String {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let text = self.text();
+            if holds(&text, self.emulator.screen()) {
+                return text;
+            }
+            let unseen = &self.bytes[self.shown..];
+            match unseen.windows(END_OF_FRAME.len()).position(|bytes| bytes == END_OF_FRAME) {
+                Some(end) => {
+                    self.emulator.process(&unseen[..end + END_OF_FRAME.len()]);
+                    self.shown += end + END_OF_FRAME.len();
+                }
+                None => match self.output.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                    Ok(chunk) => self.bytes.extend(chunk),
+                    Err(error) => panic!("{error}:\n{text}\n{}", String::from_utf8_lossy(unseen)),
+                },
+            }
+        }
+    }
+
+    fn wait(&mut self, wanted: &str) -> String {
+        self.wait_until(|text, _| text.contains(wanted))
+    }
+
+    fn wait_for_end_of_turn(&mut self, answer: &str) -> String {
+        self.wait_until(|text, _| text.contains(answer) && text.contains(READY))
+    }
+
+    /// The cursor leaves the composer once a key would answer.
+    fn answer(&mut self, question: &str, key: &str) {
+        self.wait_until(|text, screen| text.contains(question) && screen.hide_cursor());
+        self.press(key);
+    }
+
+    fn leave(mut self) -> String {
+        self.press("\x04");
+        while let Ok(chunk) = self.output.recv_timeout(PATIENCE) {
+            self.bytes.extend(chunk);
+        }
+        self.emulator.process(&self.bytes[self.shown..]);
+        let screen = self.emulator.screen();
+        assert!(!screen.hide_cursor() && !screen.bracketed_paste() && !screen.alternate_screen());
+        assert!(self.process.try_wait().unwrap().is_none_or(|status| status.success()));
+        self.text()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+fn count(cells: u16) -> NonZeroU16 {
+    NonZeroU16::new(cells).unwrap()
+}
+
+fn escalate(command: &str) -> Step {
+    let arguments =
+        json!({"command": command, "sandbox_permissions": "require_escalated", "justification": "It must."});
+    Step::call("shell", arguments)
+}
+
+#[test]
+fn a_long_answer_lands_in_the_scrollback_once_across_a_resize() {
+    let (world, gate) = (World::new(), Gate::new());
+    let items =
+        |numbers: std::ops::Range<u32>| numbers.map(|number| Part::text(format!("- 項目 {number}\n")));
+    world.model.script([Step::reply(items(0..40).chain([Part::wait(&gate)]).chain(items(40..80)))]);
+    let mut terminal = Terminal::open(&world, &[]);
+    terminal.wait(READY);
+    terminal.press("\x1b[200~two\rlines\x1b[201~\r");
+    terminal.wait("項目 39");
+    terminal.resize(100);
+    gate.open();
+    terminal.wait_for_end_of_turn("項目 79");
+
+    let list: String = (0..80).map(|number| format!("- 項目 {number}\n")).collect();
+    let text = terminal.leave();
+    assert!(text.contains(&format!("\n\n› two\n  lines\n\n{list}\nTo come back:")), "{text}");
+    assert!(world.model.last_request().all_text().contains("two\nlines"));
+}
+
+#[test]
+fn escape_sequences_are_text_and_no_color_is_honoured() {
+    let world = World::new();
+    world.model.script([Step::shell(r"printf '\033[31mred\n'"), Step::say("\x1b]0;title\x07 `code`")]);
+    let mut command = world.command(&["go"]);
+    command.env("NO_COLOR", "1");
+    let mut terminal = Terminal::running(command);
+    let text = terminal.wait_for_end_of_turn("^[]0;title^G code");
+    assert!(text.contains("│ ^[[31mred"), "{text}");
+    let bytes = String::from_utf8_lossy(&terminal.bytes);
+    let renditions =
+        bytes.split("\x1b[").filter_map(|sequence| sequence.split_once('m')?.0.split(';').next_back());
+    assert!(renditions.filter_map(|code| code.parse::<u8>().ok()).all(|code| code < 30), "{bytes:?}");
+}
+
+#[test]
+fn an_approval_outlives_the_daemon_and_the_first_client() {
+    let world = World::new();
+    world.model.script([escalate("echo ran >> log"), Step::say("All done.")]);
+    let mut first = Terminal::open(&world, &["go"]);
+    first.wait("Run this command?");
+    world.crash();
+    first.wait_until(|text, _| text.contains("Reconnected.") && text.contains("Run this command?"));
+    let text = first.leave();
+    assert_eq!(["› go", "$ echo ran"].map(|line| text.matches(line).count()), [1, 1], "{text}");
+
+    let mut second = Terminal::open(&world, &["resume"]);
+    second.wait("▸ go  needs approval");
+    second.press("\r");
+    second.answer("Run this command?", "y");
+    second.wait_for_end_of_turn("All done.");
+    assert_eq!(world.read("log"), "ran\n");
+}
+
+#[test]
+fn one_client_steers_and_interrupts_and_another_continues() {
+    let (world, never) = (World::new(), Gate::new());
+    world.model.script([Step::reply([Part::text("Half a"), Part::wait(&never)]), Step::say("Finished.")]);
+    let mut first = Terminal::open(&world, &["go"]);
+    first.wait("Half a");
+    let mut second = Terminal::open(&world, &["resume", "--last"]);
+    second.wait("Half a");
+    first.press("turn left\r");
+    second.wait("› turn left");
+    first.press("\x1b");
+    second.wait("Interrupted.");
+    second.press("/continue\r");
+    let text = first.wait_for_end_of_turn("Finished.");
+    assert!(text.contains("› go\n\nHalf a\n\n› turn left\n\n! Interrupted."), "{text}");
+    assert!(world.model.last_request().contains("turn left"));
+}
+
+#[test]
+fn undo_shows_its_diff_first_and_can_be_taken_back() {
+    let world = World::new();
+    world.write("a.txt", "old\n");
+    world.model.script([Step::shell("echo new > a.txt"), Step::say("Changed.")]);
+    let mut terminal = Terminal::open(&world, &["edit"]);
+    terminal.wait_for_end_of_turn("Changed.");
+    terminal.press("/undo\r");
+    assert!(terminal.wait("Take this turn back?").contains("-new\n  +old"));
+    assert_eq!(world.read("a.txt"), "new\n");
+    terminal.answer("Take this turn back?", "y");
+    terminal.wait("Undone.");
+    assert_eq!(world.read("a.txt"), "old\n");
+    terminal.press("/redo\r");
+    terminal.answer("Bring back", "y");
+    terminal.wait("Redone.");
+    assert_eq!(world.read("a.txt"), "new\n");
+}
+
+#[test]
+fn permissions_and_the_model_reach_the_next_turn_and_the_next_thread() {
+    let world = World::new();
+    world.model.script([Step::shell("touch made"), Step::say("Tried.")]);
+    let mut terminal = Terminal::open(&world, &[]);
+    terminal.wait(READY);
+    terminal.press("/permissions\rread only\r/model other high\r");
+    terminal.wait("other high · read only");
+    terminal.press("/new\r");
+    terminal.wait_until(|text, _| text.matches("Thread ").count() == 2 && text.contains(READY));
+    terminal.press("go\r");
+    terminal.wait_for_end_of_turn("Tried.");
+    assert_eq!(world.model.last_request().body()["model"], "other");
+    assert!(!world.work.join("made").exists());
+}
+
+#[test]
+fn a_daemon_that_was_stopped_stays_stopped_until_enter() {
+    let world = World::new();
+    let mut terminal = Terminal::open(&world, &[]);
+    terminal.wait(READY);
+    world.end_daemon(Signal::TERM);
+    terminal.wait("The daemon was stopped");
+    assert_eq!(world.daemon_pid(), None);
+    terminal.press("\r");
+    terminal.wait(READY);
+}
+
+#[test]
+fn a_pipe_and_a_misplaced_flag_are_refused() {
+    let world = World::new();
+    for (arguments, remedy) in
+        [(&["hello"][..], "threadkeep exec"), (&["-s", "read-only", "exec", "go"], "after the command")]
+    {
+        let output = world.command(arguments).output().unwrap();
+        assert!(
+            !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(remedy),
+            "{output:?}"
+        );
+    }
+}
