@@ -206,6 +206,24 @@ fn one_client_steers_and_interrupts_and_another_continues() {
     let text = first.wait_for_end_of_turn("Finished.");
     assert!(text.contains("› go\n\nHalf a\n\n› turn left\n\n! Interrupted."), "{text}");
     assert!(world.model.last_request().contains("turn left"));
+
+    first.press("/model other\r");
+    first.wait("with your next message");
+    first.press("again\r");
+    second.wait("Model: other");
+    second.wait_for_end_of_turn("done");
+    assert_eq!(world.model.last_request().body()["model"], "other");
+}
+
+#[test]
+fn a_burst_of_keys_arrives_whole() {
+    let world = World::new();
+    let mut terminal = Terminal::open(&world, &[]);
+    terminal.wait(READY);
+    let words = "word ".repeat(600) + "end";
+    terminal.press(&format!("{words}\r"));
+    terminal.wait_for_end_of_turn("done");
+    assert!(world.model.last_request().contains(&words));
 }
 
 #[test]

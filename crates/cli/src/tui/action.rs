@@ -59,7 +59,9 @@ pub enum Rewind {
 #[derive(Debug)]
 pub enum Reply {
     Done,
-    Configured(Box<ThreadStartResponse>),
+    Sent,
+    /// What was asked for, and what is in force.
+    Configured(Box<ThreadOverrides>, Box<ThreadStartResponse>),
     Models(Vec<Model>),
     Threads(Vec<Thread>),
     /// `None` where git cannot tell.

@@ -49,7 +49,7 @@ pub async fn open(client: &Client, target: Target) -> threadkeep_client::Result<
 pub struct Subject {
     pub thread: String,
     pub cwd: PathBuf,
-    /// Settings from the command line that only a message can carry.
+    /// Settings that only a message can carry.
     pub turn_settings: TurnStartParams,
 }
 
@@ -60,7 +60,8 @@ pub async fn perform(client: &Client, subject: Subject, call: Call) -> Result<Re
     Ok(match call {
         Call::Send(text) => {
             let params = TurnStartParams { thread_id, input: vec![UserInput::text(text)], ..turn_settings };
-            done(client.call(params).await.map(drop))?
+            client.call(params).await?;
+            Reply::Sent
         }
         Call::Interrupt { turn } => {
             done(client.call(TurnInterruptParams { thread_id, turn_id: turn }).await.map(drop))?
@@ -70,11 +71,11 @@ pub async fn perform(client: &Client, subject: Subject, call: Call) -> Result<Re
         Call::Configure(overrides) => {
             let params = ThreadResumeParams {
                 thread_id,
-                overrides: *overrides,
+                overrides: (*overrides).clone(),
                 exclude_turns: Some(true),
                 ..Default::default()
             };
-            Reply::Configured(client.call(params).await?.session.into())
+            Reply::Configured(overrides, client.call(params).await?.session.into())
         }
         Call::ListModels { provider } => Reply::Models(
             client.call(ModelListParams { model_provider: Some(provider), ..Default::default() }).await?.data,

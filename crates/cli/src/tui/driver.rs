@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures_util::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use threadkeep_client::{Client, Connector, Error, Events};
-use threadkeep_protocol::{RpcError, TurnStartParams};
+use threadkeep_protocol::RpcError;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::action::{Action, Call, Reply, Target};
@@ -18,6 +18,8 @@ use super::view::{Link, View};
 
 /// The daemon's events are drawn at most this often.
 const FRAME: Duration = Duration::from_millis(16);
+/// Frames that are costly, such as those of a huge table, come less often, down to this.
+const SLOWEST_FRAME: Duration = Duration::from_millis(200);
 /// Leaves a service manager the time to restart the daemon its own way.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SLOWEST_RETRY: Duration = Duration::from_secs(8);
@@ -31,7 +33,7 @@ pub struct Driver {
     joining: Option<LocalBoxFuture<'static, Attempt>>,
     calls: FuturesUnordered<LocalBoxFuture<'static, (Call, Result<Reply>)>>,
     retry: Duration,
-    turn_settings: TurnStartParams,
+
     /// Unix milliseconds at an instant, so that setting the system's clock disturbs nothing.
     epoch: (i64, Instant),
 }
@@ -44,25 +46,11 @@ enum Attempt {
 }
 
 impl Driver {
-    pub fn new(
-        connector: Connector,
-        view: View,
-        target: &Target,
-        joined: Joined,
-        turn_settings: TurnStartParams,
-    ) -> Self {
+    pub fn new(connector: Connector, view: View, target: &Target, joined: Joined) -> Self {
         let epoch = (jiff::Timestamp::now().as_millisecond(), Instant::now());
         let calls = FuturesUnordered::new();
-        let mut driver = Self {
-            connector,
-            view,
-            connection: None,
-            joining: None,
-            calls,
-            retry: FIRST_RETRY,
-            turn_settings,
-            epoch,
-        };
+        let mut driver =
+            Self { connector, view, connection: None, joining: None, calls, retry: FIRST_RETRY, epoch };
         driver.adopt(target, joined);
         driver
     }
@@ -72,7 +60,7 @@ impl Driver {
     }
 
     pub async fn run(mut self, screen: &mut Screen, inputs: &mut Inputs) -> Result<()> {
-        let (mut drawn, mut due) = (Instant::now(), Some(Instant::now()));
+        let (mut earliest, mut due) = (Instant::now(), Some(Instant::now()));
         loop {
             for action in self.view.take_actions() {
                 match action {
@@ -93,10 +81,13 @@ impl Driver {
                 }
             }
             if due.is_some_and(|due| due <= Instant::now()) {
-                let now = self.now();
+                let (began, now) = (Instant::now(), self.now());
                 screen.draw(|size| self.view.frame(size, now))?;
-                drawn = Instant::now();
-                due = self.view.changes_in(now).map(|ms| drawn + Duration::from_millis(ms.unsigned_abs()));
+                earliest = Instant::now() + (began.elapsed() * 4).clamp(FRAME, SLOWEST_FRAME);
+                due = self
+                    .view
+                    .changes_in(now)
+                    .map(|ms| earliest.max(began + Duration::from_millis(ms.unsigned_abs())));
             }
             let event = OptionFuture::from(self.connection.as_mut().map(|(_, events)| events.next()));
             tokio::select! {
@@ -110,13 +101,7 @@ impl Driver {
                 },
                 Some(attempt) = OptionFuture::from(self.joining.as_mut()) => self.attempted(attempt),
                 Some((call, reply)) = self.calls.next() => match reply {
-                    Ok(reply) => {
-                        // They have stuck, or the user has chosen others.
-                        if matches!(&call, Call::Send(_)) || matches!(&call, Call::Configure(named) if named.sandbox.is_some()) {
-                            self.turn_settings = TurnStartParams::default();
-                        }
-                        self.view.replied(reply, self.now());
-                    }
+                    Ok(reply) => self.view.replied(reply, self.now()),
                     Err(error) => self.view.failed(call, &format!("{error:#}")),
                 },
                 Some(event) = event => match event {
@@ -125,7 +110,7 @@ impl Driver {
                 },
                 Some(()) = OptionFuture::from(due.map(sleep_until)) => continue,
             }
-            due = Some(drawn + FRAME);
+            due = Some(earliest);
         }
     }
 
@@ -138,7 +123,7 @@ impl Driver {
             return self.view.failed(call, "there is no connection to the daemon");
         };
         let (thread, cwd) = (self.view.thread_id().to_owned(), self.view.cwd().to_owned());
-        let subject = Subject { thread, cwd, turn_settings: self.turn_settings.clone() };
+        let subject = Subject { thread, cwd, turn_settings: self.view.turn_settings().clone() };
         self.calls
             .push(async move { (call.clone(), calls::perform(&client, subject, call).await) }.boxed_local());
     }

@@ -115,8 +115,12 @@ impl Page {
                 _ => {}
             }
             let ends_paragraph = event == Event::End(TagEnd::Paragraph);
+            let ends_at_blank_line = ends_paragraph || event == Event::End(TagEnd::Table);
             page.take(event);
             page.paragraph_ended = ends_paragraph;
+            if depth == 0 && ends_at_blank_line && source[range.end..].contains('\n') {
+                page.settled = page.lines.len();
+            }
         }
         page
     }
@@ -329,10 +333,12 @@ mod tests {
     }
 
     #[test]
-    fn code_and_lists_settle_before_they_end() {
+    fn lines_settle_as_early_as_they_can() {
         let mut stream = Stream::default();
-        stream.push("Intro\n\n- a\n- b\n- c");
-        assert_eq!(plain(&stream.take_settled(80)), "Intro\n\n- a");
+        stream.push("Intro\n\n- a");
+        assert_eq!(plain(&stream.take_settled(80)), "Intro");
+        stream.push("\n- b\n- c");
+        assert_eq!(plain(&stream.take_settled(80)), "\n- a");
         stream.push("\n```\none\ntw");
         assert_eq!(plain(&stream.take_settled(80)), "- b\n- c\n\n```\none");
         assert_eq!(plain(&stream.rest(80)), "tw\n```");

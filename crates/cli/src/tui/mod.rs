@@ -130,11 +130,11 @@ impl Launch {
         let session = calls::open(&client, target.clone()).await?;
         let turn_settings = named.for_turn(&session, []);
 
-        let mut view = View::new(std::env::home_dir(), screen::size()?.columns);
+        let mut view = View::new(std::env::home_dir(), screen::size()?.columns, turn_settings);
         if let Some(prompt) = prompt.filter(|prompt| !prompt.trim().is_empty()) {
             view.call(Call::Send(prompt));
         }
-        let driver = Driver::new(connector, view, &target, Joined { client, events, session }, turn_settings);
+        let driver = Driver::new(connector, view, &target, Joined { client, events, session });
         driver.run(&mut Screen::open()?, &mut Inputs::new()?).await?;
         Ok(ExitCode::SUCCESS)
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use threadkeep_protocol::{
     CommandExecutionStatus, McpToolCallStatus, ServerNotification, ServerRequest, ThreadItem, Turn,
-    TurnError, TurnPlanStep, TurnStatus,
+    TurnError, TurnPlanStep, TurnPlanStepStatus, TurnStatus,
 };
 
 use super::cells::{self, Cell, Place};
@@ -142,7 +142,9 @@ impl Transcript {
                 }
             }
             N::TurnPlanUpdated(event) if event.plan != self.plan => {
-                (self.plan, self.plan_is_printed) = (event.plan, false);
+                // Joining brings the thread's last plan, however long ago it was carried out.
+                let is_done = event.plan.iter().all(|step| step.status == TurnPlanStepStatus::Completed);
+                (self.plan_is_printed, self.plan) = (is_done && self.plan.is_empty(), event.plan);
             }
             N::TurnCompleted(event) => self.end_turn(&event.turn, true),
             // An error that is not retried comes again with the end of its turn.

@@ -1,12 +1,8 @@
 //! Slash commands.
 
-use std::collections::BTreeMap;
-
-use threadkeep_protocol::{AskForApproval, SandboxMode, SandboxPolicy, ThreadOverrides};
-
 use super::super::action::{Action, Call, Target};
 use super::super::line::Line;
-use super::super::menu::{self, Entry, Menu};
+use super::super::menu;
 use super::{Link, View};
 
 pub struct Command {
@@ -57,23 +53,6 @@ const KEYS: [(&str, &str); 7] = [
     ("Ctrl-D", "Leave; a running turn goes on"),
 ];
 
-const PRESETS: [(&str, &str, SandboxMode, AskForApproval); 4] = [
-    ("read only", "Asks before it changes anything", SandboxMode::ReadOnly, AskForApproval::OnRequest),
-    (
-        "ask first",
-        "Asks before each edit or command that may write",
-        SandboxMode::WorkspaceWrite,
-        AskForApproval::Untrusted,
-    ),
-    (
-        "workspace",
-        "Asks before it leaves the sandbox",
-        SandboxMode::WorkspaceWrite,
-        AskForApproval::OnRequest,
-    ),
-    ("full access", "Has no sandbox, and never asks", SandboxMode::DangerFullAccess, AskForApproval::Never),
-];
-
 /// A message that starts with a path, or with a space, is no command.
 pub fn is_command(text: &str) -> bool {
     let word = text.split(char::is_whitespace).next().and_then(|word| word.strip_prefix('/'));
@@ -119,86 +98,4 @@ impl View {
         lines.insert(COMMANDS.len(), Line::default());
         self.transcript.print(lines);
     }
-
-    fn model(&mut self, words: &[&str]) {
-        match *words {
-            [] => self.call(Call::ListModels { provider: self.session.model_provider.clone() }),
-            [model] => self.call(use_model(model, None)),
-            [model, effort] => self.call(use_model(model, Some(effort))),
-            _ => self.complain("/model takes a name and an effort at most, such as /model gpt-5 high."),
-        }
-    }
-
-    fn permissions(&mut self) {
-        let entry = |(label, detail, sandbox, approval): (&str, &str, _, _)| {
-            let overrides = ThreadOverrides {
-                sandbox: Some(sandbox),
-                approval_policy: Some(approval),
-                ..Default::default()
-            };
-            Entry {
-                label: label.into(),
-                detail: detail.into(),
-                value: Action::Call(Call::Configure(overrides.into())),
-            }
-        };
-        self.menu = Some(Menu::new("Permissions", PRESETS.map(entry).into(), self.preset().unwrap_or(0)));
-    }
-
-    fn sandbox_mode(&self) -> Option<SandboxMode> {
-        match self.session.sandbox {
-            SandboxPolicy::ReadOnly { .. } => Some(SandboxMode::ReadOnly),
-            SandboxPolicy::WorkspaceWrite { .. } => Some(SandboxMode::WorkspaceWrite),
-            SandboxPolicy::DangerFullAccess => Some(SandboxMode::DangerFullAccess),
-            SandboxPolicy::ExternalSandbox { .. } => None,
-        }
-    }
-
-    fn preset(&self) -> Option<usize> {
-        let current = (self.sandbox_mode()?, self.session.approval_policy);
-        PRESETS.iter().position(|(_, _, sandbox, approval)| (*sandbox, *approval) == current)
-    }
-
-    pub(super) fn permissions_label(&self) -> String {
-        let sandbox = match self.sandbox_mode() {
-            Some(SandboxMode::ReadOnly) => "read only",
-            Some(SandboxMode::WorkspaceWrite) => "workspace",
-            Some(SandboxMode::DangerFullAccess) => "full access",
-            None => "external sandbox",
-        };
-        match (self.preset(), self.session.approval_policy) {
-            (Some(preset), _) => PRESETS[preset].0.to_owned(),
-            (None, AskForApproval::Never) => format!("{sandbox}, never asks"),
-            (None, AskForApproval::Untrusted) => format!("{sandbox}, asks first"),
-            (None, _) => sandbox.to_owned(),
-        }
-    }
-
-    pub(super) fn model_label(&self) -> String {
-        match &self.session.reasoning_effort {
-            Some(effort) => format!("{} {}", self.session.model, effort.as_str()),
-            None => self.session.model.clone(),
-        }
-    }
-
-    fn new_thread(&mut self) {
-        let session = &self.session;
-        let overrides = ThreadOverrides {
-            cwd: Some(session.cwd.clone()),
-            model_provider: Some(session.model_provider.clone()),
-            sandbox: self.sandbox_mode(),
-            approval_policy: Some(session.approval_policy),
-            ..model_overrides(&session.model, session.reasoning_effort.as_ref().map(|effort| effort.as_str()))
-        };
-        self.act(Action::Join(Target::New(overrides.into())));
-    }
-}
-
-pub fn use_model(model: &str, effort: Option<&str>) -> Call {
-    Call::Configure(model_overrides(model, effort).into())
-}
-
-fn model_overrides(model: &str, effort: Option<&str>) -> ThreadOverrides {
-    let config = effort.map(|effort| BTreeMap::from([("model_reasoning_effort".to_owned(), effort.into())]));
-    ThreadOverrides { model: Some(model.to_owned()), config, ..Default::default() }
 }

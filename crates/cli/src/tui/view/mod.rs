@@ -5,6 +5,7 @@ mod commands;
 mod keys;
 mod layout;
 mod replies;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,8 @@ use std::path::{Path, PathBuf};
 
 use threadkeep_client::Event;
 use threadkeep_protocol::{
-    ServerNotification, ThreadItem, ThreadStartResponse, ThreadTokenUsage, Turn, TurnStatus, VERSION,
+    ServerNotification, ThreadItem, ThreadStartResponse, ThreadTokenUsage, Turn, TurnStartParams, TurnStatus,
+    VERSION,
 };
 
 pub use self::replies::thread_menu;
@@ -29,6 +31,8 @@ use super::transcript::Transcript;
 pub struct View {
     /// The thread, without its turns, and its settings.
     session: ThreadStartResponse,
+    /// Settings that wait for the next message to carry them.
+    turn_settings: TurnStartParams,
     user_home: Option<PathBuf>,
     link: Link,
     transcript: Transcript,
@@ -68,8 +72,8 @@ struct Running {
 }
 
 impl View {
-    pub fn new(user_home: Option<PathBuf>, columns: usize) -> Self {
-        let mut view = Self { user_home, ..Self::default() };
+    pub fn new(user_home: Option<PathBuf>, columns: usize, turn_settings: TurnStartParams) -> Self {
+        let mut view = Self { user_home, turn_settings, ..Self::default() };
         view.transcript.columns = columns;
         view
     }
@@ -115,7 +119,9 @@ impl View {
             if self.running.is_some() {
                 self.note(&format!("The turn goes on in {left}."));
             }
-            (self.usage, self.turn_diff) = (None, String::new());
+            if !left.is_empty() {
+                (self.usage, self.turn_diff, self.turn_settings) = Default::default();
+            }
             self.transcript.print(self.banner());
             for item in turns.iter().flat_map(|turn| &turn.items) {
                 if let ThreadItem::UserMessage(message) = item {
@@ -133,6 +139,9 @@ impl View {
             .for_each(|turn| self.follow(turn, turn.started_at.map_or(now, |at| at * 1000)));
         self.transcript.load(turns);
         self.set_link(Link::Online);
+        if let Target::Existing(_, asked) = target {
+            self.defer(asked);
+        }
     }
 
     fn banner(&self) -> Vec<Line> {
@@ -204,6 +213,8 @@ impl View {
             }
             N::ThreadTokenUsageUpdated(event) => self.usage = Some(event.token_usage),
             N::TurnDiffUpdated(event) => self.turn_diff = event.diff,
+            // This client does what the warning advises.
+            N::Warning(event) if event.message.contains("Name the others on turn/start") => {}
             N::Warning(event) if self.running.is_some() => {
                 self.transcript.print(cells::warning(&event.message))
             }

@@ -13,7 +13,7 @@ use super::super::menu::{Entry, Menu};
 use super::super::question::Question;
 use super::super::{cells, diff};
 use super::View;
-use super::commands::use_model;
+use super::settings::use_model;
 use crate::output::one_line;
 use crate::threads::find;
 
@@ -21,18 +21,12 @@ impl View {
     pub fn replied(&mut self, reply: Reply, now: i64) {
         match reply {
             Reply::Done => {}
-            Reply::Configured(session) if session.thread.id != self.thread_id() => {}
-            Reply::Configured(session) => {
-                let (model, permissions) = (self.model_label(), self.permissions_label());
-                self.session = *session;
-                self.transcript.cwd = self.session.cwd.clone();
-                if model != self.model_label() {
-                    self.note(&format!("Model: {}", self.model_label()));
-                }
-                if permissions != self.permissions_label() {
-                    self.note(&format!("Permissions: {}", self.permissions_label()));
+            Reply::Sent => {
+                if std::mem::take(&mut self.turn_settings) != Default::default() {
+                    self.call(Call::Configure(Box::default()));
                 }
             }
+            Reply::Configured(asked, session) => self.configured(&asked, *session),
             Reply::Models(models) => self.offer_models(&models),
             Reply::Threads(mut threads) => {
                 threads.retain(|thread| thread.id != self.thread_id());
