@@ -9,7 +9,7 @@ mod turns;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use threadkeep_protocol::{ThreadItem, Turn, TurnStatus};
+use threadkeep_protocol::{ThreadItem, Turn, TurnStatus, UserInput};
 
 pub use self::calls::{Call, Phase};
 pub(crate) use self::calls::{NOT_RUN, OUTCOME_UNKNOWN};
@@ -17,6 +17,8 @@ use crate::approval::{Approval, Grant};
 use crate::conversation::Usage;
 use crate::log::{Entry, Origin, Plan, Record, TurnKind};
 use crate::{Prompt, Settings};
+
+const PREVIEW_BYTES: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -146,6 +148,14 @@ impl State {
                 self.settings.clone_from(settings);
             }
             Entry::Named(name) => self.name = Some(name.clone()),
+            Entry::Message(message) if self.preview.is_empty() => {
+                let text = message.input.iter().find_map(|input| match input {
+                    UserInput::Text { text, .. } => Some(text.trim()),
+                    _ => None,
+                });
+                let text = text.unwrap_or_default();
+                text[..text.floor_char_boundary(PREVIEW_BYTES)].clone_into(&mut self.preview);
+            }
             Entry::Archived(archived) => self.archived = *archived,
             Entry::TurnStarted { .. } | Entry::TurnEnded { .. } => self.updated_at = *at,
             Entry::Reply { usage: Some(usage), .. } | Entry::Spent(usage) => {

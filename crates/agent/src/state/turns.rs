@@ -9,8 +9,6 @@ use super::{Active, Call, Change, State, TurnRecord};
 use crate::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
 use crate::log::{Entry, Message, Output, Record, Repair, TurnKind};
 
-const PREVIEW_BYTES: usize = 200;
-
 impl State {
     pub(super) fn apply_to_conversation(&mut self, Record { at, entry }: Record, changes: &mut Vec<Change>) {
         if self.active.is_none() && matches!(entry, Entry::Message(_) | Entry::Reply { .. }) {
@@ -125,10 +123,6 @@ impl State {
             UserInput::LocalImage { .. } | UserInput::Skill { .. } | UserInput::Mention { .. } => None,
         });
         let parts: Vec<_> = inline.chain(attachments).collect();
-        if let (true, Some(Part::Text(text))) = (self.preview.is_empty(), parts.first()) {
-            let text = text.trim();
-            text[..text.floor_char_boundary(PREVIEW_BYTES)].clone_into(&mut self.preview);
-        }
         if let (Some(schema), Some(last)) = (output_schema, self.turns.last_mut()) {
             last.output_schema = Some(schema);
         }
