@@ -131,6 +131,7 @@ pub async fn resume(
     }
     *lock(&handle.overrides) = overrides;
 
+    let window = config.model_info(&thread.state().settings.model).context_window;
     let mut session = describe(&daemon, &thread, config, params.exclude_turns != Some(true)).await;
     let initial_page = params.initial_turns_page.map(|page| {
         let (limit, sort_direction, items_view) = (page.limit, page.sort_direction, page.items_view);
@@ -150,14 +151,14 @@ pub async fn resume(
         let message = "This thread is in use, so only the settings that restrict it have changed. The others can change with the next message (turn/start).";
         connection.tell(machine::warning(&handle.id, message));
     }
-    catch_up(&caller, &thread);
+    catch_up(&caller, &thread, window);
     thread.ask_newcomer(connection);
     let (turns_backwards_cursor, items_backwards_cursor) = history::newest_cursors(thread.state());
     Ok(ThreadResumeResponse { session, initial_turns_page, turns_backwards_cursor, items_backwards_cursor })
 }
 
 /// What a snapshot has no field for.
-fn catch_up(caller: &Caller, thread: &Thread) {
+fn catch_up(caller: &Caller, thread: &Thread, configured_window: Option<u64>) {
     let state = thread.state();
     let Some(last) = state.turns.last() else { return };
     let (thread_id, turn_id) = (thread.id().to_owned(), last.turn.id.clone());
@@ -170,11 +171,11 @@ fn catch_up(caller: &Caller, thread: &Thread) {
             plan: plan.steps,
         });
     }
-    caller.connection.tell(ThreadTokenUsageUpdatedNotification {
-        thread_id,
-        turn_id,
-        token_usage: thread.machine.token_usage(),
-    });
+    // The machine knows the window only during a turn.
+    let mut token_usage = thread.machine.token_usage();
+    let configured_window = configured_window.and_then(|window| window.try_into().ok());
+    token_usage.model_context_window = token_usage.model_context_window.or(configured_window);
+    caller.connection.tell(ThreadTokenUsageUpdatedNotification { thread_id, turn_id, token_usage });
 }
 
 pub async fn unsubscribe(
