@@ -42,16 +42,24 @@ pub async fn latest(client: &Client, folder: Option<&Path>) -> Result<String> {
     let params = ThreadListParams {
         cwd: folder.map(|folder| ThreadListCwdFilter::One(folder.to_owned())),
         sort_key: Some(ThreadSortKey::UpdatedAt),
-        limit: Some(1),
+        limit: Some(100),
         ..Default::default()
     };
-    let thread = client.call(params).await?.data.pop().with_context(|| match folder {
-        Some(folder) => {
-            format!("no thread has run in {}; `threadkeep threads list` shows the others", folder.display())
-        }
-        None => "there are no threads yet".to_owned(),
-    })?;
-    Ok(thread.id)
+    let threads = client.call(params).await?.data;
+    // Opening a client and leaving it makes a thread with no message.
+    let thread =
+        threads.iter().find(|thread| !thread.preview.is_empty()).or(threads.first()).with_context(|| {
+            match folder {
+                Some(folder) => {
+                    format!(
+                        "no thread has run in {}; `threadkeep threads list` shows the others",
+                        folder.display()
+                    )
+                }
+                None => "there are no threads yet".to_owned(),
+            }
+        })?;
+    Ok(thread.id.clone())
 }
 
 pub fn title(thread: &Thread) -> String {
