@@ -243,6 +243,20 @@ fn undo_shows_its_diff_first_and_can_be_taken_back() {
     terminal.answer("Bring back", "y");
     terminal.wait("Redone.");
     assert_eq!(world.read("a.txt"), "new\n");
+    // The thread keeps its title through both.
+    Terminal::open(&world, &["resume"]).wait("▸ edit");
+}
+
+#[test]
+fn the_last_thread_is_one_with_a_message_and_shows_its_context() {
+    let world = World::new();
+    world.configure("model_context_window = 20000", "");
+    world.model.script([Step::say("Noted.").tokens(5000)]);
+    Terminal::open(&world, &["go"]).wait_for_end_of_turn("Noted.");
+    Terminal::open(&world, &[]).wait(READY);
+    world.crash();
+    let text = Terminal::open(&world, &["-s", "read-only", "resume", "--last"]).wait("25% context");
+    assert!(text.contains("Noted.") && text.ends_with("read only"), "{text}");
 }
 
 #[test]
@@ -277,7 +291,7 @@ fn a_daemon_that_was_stopped_stays_stopped_until_enter() {
 fn a_pipe_and_a_misplaced_flag_are_refused() {
     let world = World::new();
     for (arguments, remedy) in
-        [(&["hello"][..], "threadkeep exec"), (&["-s", "read-only", "exec", "go"], "after the command")]
+        [(&["hello"][..], "threadkeep exec"), (&["-s", "read-only", "undo"], "after the command")]
     {
         let output = world.command(arguments).output().unwrap();
         assert!(

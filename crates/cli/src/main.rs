@@ -71,10 +71,10 @@ enum Command {
 
 fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
     let Some(command) = cli.command else { return block_on(tui::start(cli.conversation, settings)) };
-    // Ignoring them could drop a restriction. exec shares the flags with the top level, so it gets them.
-    let is_exec = matches!(command, Command::Exec(_));
+    // Ignoring them could drop a restriction. These two share the flags with the top level.
+    let takes_flags = matches!(command, Command::Exec(_) | Command::Resume(_));
     ensure!(
-        cli.conversation == tui::Args::default() || (is_exec && cli.conversation.prompt.is_none()),
+        cli.conversation == tui::Args::default() || (takes_flags && cli.conversation.prompt.is_none()),
         "a prompt, and flags such as --sandbox, go after the command's name"
     );
     match command {

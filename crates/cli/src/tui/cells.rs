@@ -39,7 +39,6 @@ pub struct Cell {
 }
 
 pub fn finished(item: &ThreadItem, place: Place) -> Cell {
-    let titled = |verb: &str, what: &str| vec![Line::new(verb, BOLD).and(what, PLAIN).marked("• ", DIM)];
     let subject = match item {
         ThreadItem::UserMessage(item) => {
             elide(block("› ", BOLD | CYAN, &message_text(&item.content), BOLD), MESSAGE_LINES)
@@ -93,6 +92,7 @@ pub fn under_way(item: &ThreadItem, place: Place) -> Cell {
             return Cell { subject: elide(command(&item.command, YELLOW), LIVE_ROWS), outcome };
         }
         ThreadItem::FileChange(item) => changes(item, place, 0),
+        ThreadItem::ContextCompaction(_) => titled("Compacting ", "the history"),
         _ => finished(item, place).subject,
     };
     Cell { subject, outcome: Vec::new() }
@@ -101,6 +101,10 @@ pub fn under_way(item: &ThreadItem, place: Place) -> Cell {
 /// A message as its sender would write it.
 pub fn message_text(content: &[UserInput]) -> String {
     content.iter().map(crate::threads::transcript::input).collect::<Vec<_>>().join("\n")
+}
+
+fn titled(verb: &str, what: &str) -> Vec<Line> {
+    vec![Line::new(verb, BOLD).and(what, PLAIN).marked("• ", DIM)]
 }
 
 fn thought(text: &str, place: Place) -> Vec<Line> {
@@ -151,7 +155,8 @@ fn output(text: &str, head: usize, tail: usize, place: Place) -> Vec<Line> {
         1 if head > 0 => 0,
         hidden => hidden,
     };
-    let gap = (hidden > 0 && head > 0).then(|| Line::new(&format!("  ┆ {hidden} more lines"), DIM | ITALIC));
+    // No count, because the daemon may already have left some out.
+    let gap = (hidden > 0 && head > 0).then(|| Line::new("  ┆ …", DIM));
     lines().take(head).map(row).chain(gap).chain(lines().skip(head + hidden).map(row)).collect()
 }
 
@@ -259,7 +264,7 @@ mod tests {
         assert_eq!(plain(&under_way(&item, place).outcome), end);
         assert_eq!(
             plain(&finished(&item, place).outcome),
-            format!("  │ 1\n  │ 2\n  │ 3\n  ┆ 93 more lines\n  │ 97\n  │ 98\n{end}\n  └ exit 2 · 1m 01s")
+            format!("  │ 1\n  │ 2\n  │ 3\n  ┆ …\n  │ 97\n  │ 98\n{end}\n  └ exit 2 · 1m 01s")
         );
     }
 }

@@ -33,13 +33,16 @@ impl<T: Clone> Menu<T> {
         Self { title, entries, filter: String::new(), selected }
     }
 
+    /// Those whose label holds the filter come first.
     fn matching(&self) -> Vec<&Entry<T>> {
         let filter = self.filter.to_lowercase();
         let matches = |entry: &&Entry<T>| {
             let text = format!("{} {}", entry.label, entry.detail).to_lowercase();
             filter.split_whitespace().all(|word| text.contains(word))
         };
-        self.entries.iter().filter(matches).collect()
+        let mut matching: Vec<_> = self.entries.iter().filter(matches).collect();
+        matching.sort_by_key(|entry| !entry.label.to_lowercase().contains(filter.trim()));
+        matching
     }
 
     pub fn narrow(&mut self, text: &str) {
@@ -118,5 +121,17 @@ mod tests {
         assert!(matches!(menu.key(KeyCode::Enter.into()), Outcome::Picked(19)));
         menu.narrow("x");
         assert!(matches!(menu.key(KeyCode::Enter.into()), Outcome::Open));
+    }
+
+    #[test]
+    fn a_label_counts_for_more_than_a_detail() {
+        let entry = |(label, detail): (&str, &str)| Entry {
+            label: label.into(),
+            detail: detail.into(),
+            value: label.to_owned(),
+        };
+        let mut menu = Menu::new("", [("full access", "never asks"), ("ask first", "")].map(entry).into(), 0);
+        menu.narrow("ask");
+        assert!(matches!(menu.key(KeyCode::Enter.into()), Outcome::Picked(label) if label == "ask first"));
     }
 }

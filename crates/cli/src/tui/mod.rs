@@ -45,6 +45,7 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
+#[command(mut_args = ThreadFlags::make_global)]
 pub struct ResumeArgs {
     /// The thread's id, or its start [default: pick from a list]
     id: Option<String>,

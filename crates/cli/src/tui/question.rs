@@ -52,6 +52,7 @@ impl Question {
     /// `None` for a request that is not for a person.
     pub fn approval(id: &RequestId, request: &ServerRequest, cwd: &Path) -> Option<Self> {
         let decision = |decision: Decision| json!({ "decision": decision });
+        let because = |reason: &String| format!("Reason: {reason}");
         let mut answers: Vec<(char, String, Value)> = vec![
             ('y', "yes".into(), decision(Decision::Accept)),
             ('a', "always in this thread".into(), decision(Decision::AcceptForSession)),
@@ -78,7 +79,7 @@ impl Question {
                 ("Run this command?", details.collect())
             }
             ServerRequest::FileChangeRequestApproval(asked) => {
-                ("Make these changes?", asked.reason.iter().cloned().collect())
+                ("Make these changes?", asked.reason.iter().map(because).collect())
             }
             ServerRequest::McpServerElicitationRequest(asked) => {
                 answers[0].2 = json!({ "action": "accept", "content": {} });

@@ -28,6 +28,8 @@ pub struct Transcript {
     printed: HashSet<String>,
     /// The item whose subject is the last thing printed, so that its outcome can follow directly.
     just_introduced: Option<String>,
+    /// The last thing printed is the model's message, and the turn has done nothing since.
+    ends_with_answer: bool,
     warnings: HashSet<String>,
     plan: Vec<TurnPlanStep>,
     plan_is_printed: bool,
@@ -69,7 +71,7 @@ impl Transcript {
         if !lines.is_empty() {
             self.finished.push(Line::default());
             self.finished.extend(lines);
-            self.just_introduced = None;
+            (self.just_introduced, self.ends_with_answer) = (None, false);
         }
     }
 
@@ -142,6 +144,7 @@ impl Transcript {
                 }
             }
             N::TurnPlanUpdated(event) if event.plan != self.plan => {
+                self.ends_with_answer = false;
                 // Joining brings the thread's last plan, however long ago it was carried out.
                 let is_done = event.plan.iter().all(|step| step.status == TurnPlanStepStatus::Completed);
                 (self.plan_is_printed, self.plan) = (is_done && self.plan.is_empty(), event.plan);
@@ -149,13 +152,14 @@ impl Transcript {
             N::TurnCompleted(event) => self.end_turn(&event.turn, true),
             // An error that is not retried comes again with the end of its turn.
             N::Error(event) if event.will_retry => {
-                let abandoned = self.open.iter().any(|open| open.stream.has_begun());
-                let is_partial = |open: &mut Open| !open.is_complete && is_under_way(&open.item).is_none();
-                let partial: Vec<_> = self.open.extract_if(.., is_partial).collect();
-                partial.into_iter().flat_map(|open| open.followed_by).for_each(|lines| self.print_now(lines));
-                let sequel = if abandoned { "\nThe answer above was cut off, and starts again." } else { "" };
-                self.print(cells::warning(&(describe(&event.error) + sequel)));
+                self.open.iter_mut().for_each(|open| open.is_complete |= is_under_way(&open.item).is_none());
                 self.advance();
+                let sequel = if self.ends_with_answer {
+                    "\nThe answer above was cut off, and starts again."
+                } else {
+                    ""
+                };
+                self.print(cells::warning(&(describe(&event.error) + sequel)));
             }
             _ => {}
         }
@@ -214,7 +218,8 @@ impl Transcript {
         self.printed.insert(open.item.id().to_owned());
         if is_message(&open) {
             self.print_part(open.stream.has_begun(), open.stream.rest(self.columns));
-            return open.followed_by.into_iter().for_each(|lines| self.print_now(lines));
+            open.followed_by.into_iter().for_each(|lines| self.print_now(lines));
+            return self.ends_with_answer = true;
         }
         let Cell { subject, mut outcome } = cells::finished(&open.item, self.place());
         if open.is_introduced && outcome.is_empty() {
@@ -236,6 +241,7 @@ impl Transcript {
     fn end_turn(&mut self, turn: &Turn, is_latest: bool) {
         self.close_all();
         self.print_plan();
+        self.ends_with_answer = false;
         if !self.printed.insert(end_of(turn)) {
             return;
         }

@@ -37,7 +37,7 @@ static COMMANDS: [Command; 12] = [
     plain("/fork", "Go on in a copy of this thread", |view| {
         view.act(Action::Join(Target::ForkOf(view.thread_id().to_owned())));
     }),
-    plain("/new", "Start a thread with this directory, model and permissions", View::new_thread),
+    plain("/new", "Start a thread with the same settings", View::new_thread),
     plain("/resume", "Move to another thread", |view| view.call(Call::ListThreads)),
     plain("/help", "List the commands and keys", View::help),
     plain("/quit", "Leave; a running turn goes on", |view| view.act(Action::Quit)),

@@ -112,8 +112,13 @@ impl View {
         let left = std::mem::replace(&mut self.session, session).thread.id;
         self.transcript.cwd = self.session.cwd.clone();
         if matches!(target, Target::ForkOf(_)) {
-            let (from, to) = (left, self.thread_id());
-            self.note(&format!("Forked {from}.\nYou are now in {to}."));
+            self.transcript.end_lost(&turns);
+            let original = if self.running.is_some() {
+                "The turn goes on in the original."
+            } else {
+                "/resume leads back."
+            };
+            self.note(&format!("This is now a copy. {original}\nThread {}", self.thread_id()));
         } else if left != self.thread_id() {
             self.transcript.leave_thread();
             if self.running.is_some() {

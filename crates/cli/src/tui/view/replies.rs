@@ -165,6 +165,7 @@ pub fn thread_menu<T: Clone>(
 ) -> Option<Menu<T>> {
     threads.retain(|thread| thread.name.is_some() || !thread.preview.is_empty());
     threads.sort_by_key(|thread| thread.cwd != cwd);
+    let shorten = find::shortener(threads.iter().map(|thread| thread.id.as_str()));
     let entry = |thread: &Thread| {
         let state = match (&thread.status, (now / 1000 - thread.updated_at) / 60) {
             (ThreadStatus::Active { active_flags }, _)
@@ -178,7 +179,12 @@ pub fn thread_menu<T: Clone>(
             (_, minutes @ ..1440) => format!("{}h ago", minutes / 60),
             (_, minutes) => format!("{}d ago", minutes / 1440),
         };
-        let detail = if thread.cwd == cwd { state } else { format!("{state} · {}", thread.cwd.display()) };
+        let folder = (thread.cwd != cwd).then(|| thread.cwd.display().to_string());
+        let detail = [Some(state), folder, Some(shorten(&thread.id))]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" · ");
         Entry { label: find::title(thread), detail, value: value(thread.id.clone()) }
     };
     (!threads.is_empty()).then(|| Menu::new("Resume", threads.iter().map(entry).collect(), 0))

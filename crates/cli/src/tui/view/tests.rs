@@ -226,15 +226,18 @@ fn a_message_from_anybody_waits_for_the_end_of_the_answer() {
 }
 
 #[test]
-fn a_retry_drops_the_partial_message() {
+fn a_retry_says_that_the_partial_message_is_abandoned() {
     let mut bench = Bench::new();
     bench.start(answer("a", ""));
     bench.delta("a", "half");
+    bench.complete(answer("a", "half"));
     let error = TurnError { message: "Retrying.".into(), ..Default::default() };
     bench.hear(ErrorNotification { thread_id: THREAD.into(), error, will_retry: true, ..Default::default() });
     bench.complete(answer("b", "whole"));
-    assert_eq!(bench.printed(), "! Retrying.\n\nwhole");
-    assert!(!bench.live().contains("half"));
+    assert_eq!(
+        bench.printed(),
+        "half\n\n! Retrying.\n  The answer above was cut off, and starts again.\n\nwhole"
+    );
 }
 
 #[test]
