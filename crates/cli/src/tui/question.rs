@@ -74,7 +74,7 @@ impl Question {
                 let details = asked
                     .reason
                     .iter()
-                    .cloned()
+                    .map(because)
                     .chain(elsewhere.map(|path| format!("In {}", path.display())));
                 ("Run this command?", details.collect())
             }
