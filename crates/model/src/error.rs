@@ -37,13 +37,3 @@ impl ModelError {
         Self::new(ErrorKind::Other, message)
     }
 }
-
-/// The innermost cause. Unlike reqwest's own text, it says what went wrong and has no URL.
-pub(crate) fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let mut cause: &dyn std::error::Error = &error;
-    while let Some(inner) = cause.source() {
-        cause = inner;
-    }
-    cause.to_string()
-}

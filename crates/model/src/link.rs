@@ -6,9 +6,10 @@ use reqwest::header::LOCATION;
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde_json::Value;
 use threadkeep_config::{Env, Provider, ProviderKind};
+use threadkeep_http::root_cause;
 
 use crate::credentials::{Credentials, names_a_secret};
-use crate::error::{ErrorKind, ModelError, root_cause};
+use crate::error::{ErrorKind, ModelError};
 use crate::http::Clients;
 use crate::rejection::Rejection;
 

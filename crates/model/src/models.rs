@@ -7,10 +7,11 @@ use std::time::Duration;
 use reqwest::{Method, Url};
 use serde_json::Value;
 use threadkeep_config::{Env, ModelInfo, Provider, ProviderKind};
+use threadkeep_http::is_loopback;
 
 use crate::endpoint::Endpoint;
 use crate::error::{ErrorKind, ModelError};
-use crate::http::{Clients, is_loopback, lock};
+use crate::http::{Clients, lock};
 use crate::link::{Failure, Link, QUICK};
 use crate::ollama;
 use crate::rejection::Extra;

@@ -3,7 +3,6 @@
 mod connect;
 #[cfg(test)]
 mod fixture;
-mod http;
 mod output;
 mod server;
 #[cfg(test)]

@@ -15,9 +15,9 @@ use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use threadkeep_config::WireApi;
+use threadkeep_http::root_cause;
 
 use self::draft::{Draft, Progress};
-use crate::error::root_cause;
 use crate::link::{Failure, not_an_api, read_json, too_large};
 use crate::reply::{Reply, StreamEvent};
 use crate::transcript::Dialect;

@@ -1,10 +1,12 @@
 //! One connection to a server, over stdio or streamable HTTP.
 
+use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ClientConfig, ClientRequest, ErrorCode, Implementation,
     PingRequest, ProtocolVersion,
@@ -22,8 +24,8 @@ use tokio::net::unix::pipe;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::lock;
 use super::server::Spec;
-use super::{http, lock};
 
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 1000;
@@ -80,9 +82,9 @@ pub(super) async fn start(spec: &Spec) -> Result<(Running, Connection, Arc<[Tool
                 handler.serve(pipes).await
             }
             McpLaunch::Http { url, headers } => {
-                let client = spec.network.client(url).await?;
+                let client = spec.route.as_ref().ok_or("its url is not valid")?.client().await?;
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-                    .custom_headers(http::headers(headers)?);
+                    .custom_headers(header_map(headers)?);
                 handler.serve(StreamableHttpClientTransport::with_client(client, config)).await
             }
         };
@@ -106,6 +108,18 @@ pub(super) async fn start(spec: &Spec) -> Result<(Running, Connection, Arc<[Tool
         Some(process) => process.explain(reason).await,
         None => reason,
     })
+}
+
+fn header_map(headers: &BTreeMap<String, String>) -> Result<HashMap<HeaderName, HeaderValue>, String> {
+    let parse = |name: &str, value: &str| {
+        let mut value = HeaderValue::from_str(value.trim()).ok()?;
+        value.set_sensitive(true);
+        Some((name.parse().ok()?, value))
+    };
+    headers
+        .iter()
+        .map(|(name, value)| parse(name, value).ok_or(format!("its header `{name}` is not valid")))
+        .collect()
 }
 
 impl Running {

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 use threadkeep_config::{Env, McpLaunch, McpServer};
+use threadkeep_http::Route;
 use threadkeep_protocol::{McpToolCallResult, Tool};
 use threadkeep_store::Store;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::connect::{self, Connection};
-use super::http::Network;
 use super::{lock, split, tool};
 
 /// A server that fails to start is not tried again sooner, unless something cannot do without it.
@@ -24,7 +24,8 @@ type Tools = Arc<[Tool]>;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Spec {
     pub launch: McpLaunch,
-    pub network: Network,
+    /// For a server with a valid URL.
+    pub route: Option<Route>,
     pub startup_timeout: Duration,
     shared: bool,
     /// Where its tools are remembered: for this folder, and for a folder that it has yet to run in.
@@ -35,9 +36,14 @@ impl Spec {
     pub fn new(name: &str, settings: &McpServer, env: &Env, cwd: &Path) -> Result<Self, String> {
         let anywhere = format!("mcp/{name}/{}", settings.fingerprint());
         let here = format!("{anywhere}/{}", blake3::hash(cwd.as_os_str().as_encoded_bytes()));
+        let launch = settings.launch(env, cwd)?;
+        let route = match &launch {
+            McpLaunch::Http { url, .. } => url.parse().ok().map(|url| Route::new(env, &url)),
+            McpLaunch::Stdio { .. } => None,
+        };
         Ok(Self {
-            launch: settings.launch(env, cwd)?,
-            network: if settings.is_http() { Network::new(env) } else { Network::default() },
+            launch,
+            route,
             startup_timeout: settings.startup_timeout(),
             shared: settings.shared,
             memory_keys: [here, anywhere],
