@@ -180,12 +180,12 @@ mod tests {
     #[test]
     fn each_value_has_its_origin() {
         let mut world = World::new();
-        let codex = world.write("user/.codex/config.toml", "model = 'a'\nreview_model = 'b'");
+        let codex = world.write("user/.codex/config.toml", "model = 'a'\ninstructions = 'b'");
         world.sources.overrides = vec!["daemon.idle_exit_secs=1".into()];
         let config = world.load("model = 'c'").unwrap();
         let origin = |key| config.settings().into_iter().find(|setting| setting.key == key).unwrap().origin;
         assert_eq!(origin("model"), Origin::User(world.path("home/config.toml")));
-        assert_eq!(origin("review_model"), Origin::Codex(codex));
+        assert_eq!(origin("instructions"), Origin::Codex(codex));
         assert_eq!(origin("daemon.idle_exit_secs"), Origin::Flags);
         assert_eq!(origin("daemon.thread_idle_secs"), Origin::Default);
         assert_eq!(

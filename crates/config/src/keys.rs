@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::ConfigError;
 use crate::layers::{Layer, Origin, Table, join_key};
 
 const MAX_WARNINGS: usize = 20;
@@ -18,7 +19,7 @@ const TOP: Known = Known {
         mcp_servers model model_auto_compact_token_limit model_context_window model_instructions_file \
         model_provider model_providers model_reasoning_effort model_reasoning_summary models \
         openai_base_url oss_provider profile profiles project_doc_fallback_filenames project_doc_max_bytes \
-        project_root_markers projects repeated_failure_limit review_model sandbox_mode sandbox_paths \
+        project_root_markers projects repeated_failure_limit sandbox_mode sandbox_paths \
         sandbox_workspace_write shell_environment_policy skills tool_output_token_limit tools \
         turn_token_budget waived_restrictions web_search",
     foreign: "agents allow_login_shell allow_symlinked_codex_home analytics apps apps_mcp_product_sku audio \
@@ -32,13 +33,23 @@ const TOP: Known = Known {
         mcp_oauth_callback_url mcp_oauth_credentials_store memories model_auto_compact_token_limit_scope \
         model_catalog_json model_post_turn_compact_threshold_percent model_supports_reasoning_summaries \
         model_verbosity notice notify orchestrator otel permissions personality plan_mode_reasoning_effort \
-        plugins preferred_auth_method realtime responses responses_api_metadata rollout_trace service_tier \
-        show_raw_agent_reasoning sqlite_home suppress_unstable_features_warning thread_unload_delay_secs \
-        tool_suggest tui windows",
+        plugins preferred_auth_method realtime responses responses_api_metadata review_model rollout_trace \
+        service_tier show_raw_agent_reasoning sqlite_home suppress_unstable_features_warning \
+        thread_unload_delay_secs tool_suggest tui windows",
 };
 
 /// Keys that end up in the wrong table when somebody adds them at the end of the file.
 const OFTEN_MISPLACED: [&str; 4] = ["approval_policy", "model", "model_provider", "sandbox_mode"];
+
+/// Keys without which the agent may do more than their writer meant, so that a slip in one is an error.
+const RESTRICTING: &str = "approval_mode approval_policy default_permissions default_tools_approval_mode \
+    disabled_tools enabled enabled_tools exclude exclude_slash_tmp exclude_tmpdir_env_var filters hide \
+    include_only inherit network_access sandbox_mode sandbox_paths sandbox_workspace_write \
+    shell_environment_policy trust_level turn_token_budget web_search";
+/// Values of those keys that restrict nothing.
+const WIDEST: &str = ":danger-full-access all approve danger-full-access live never trusted";
+/// In a file that Codex accepts, a stray default is not worth refusing to start for.
+const DEFAULTS: &str = ":workspace cached on-failure on-request workspace-write";
 
 /// `None` for a table whose keys are the user's own names, or Codex's business.
 fn known(path: &[&str]) -> Option<Known> {
@@ -88,45 +99,74 @@ fn lists(names: &str, key: &str) -> bool {
     names.split(' ').any(|name| name == key)
 }
 
-/// A warning for each key of `layer` that has no effect and was probably meant to have one.
-pub(crate) fn check(layer: &Layer) -> Vec<String> {
+/// A key that has no effect.
+struct Stray<'a> {
+    path: Vec<&'a str>,
+    value: &'a Value,
+    guess: Guess<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Guess<'a> {
+    None,
+    Misplaced(&'a str),
+    Misspelt(&'a str),
+}
+
+impl Stray<'_> {
+    fn would_restrict(&self, strict: bool) -> bool {
+        let (Guess::Misplaced(meant) | Guess::Misspelt(meant)) = self.guess else { return false };
+        lists(RESTRICTING, meant)
+            && match self.value {
+                Value::String(word) => !lists(WIDEST, word) && (strict || !lists(DEFAULTS, word)),
+                Value::Bool(on) => *on == meant.starts_with("exclude"),
+                value => !value.is_null(),
+            }
+    }
+}
+
+/// A warning for each key of `layer` that has no effect and was probably meant to have one, or an error
+/// if that effect was to restrict the agent.
+pub(crate) fn check(layer: &Layer) -> Result<Vec<String>, ConfigError> {
     // A newer Codex, or one of its clients, may have keys that we have not heard of.
     let strict = matches!(layer.origin, Origin::User(_) | Origin::Flags);
     let mut found = Vec::new();
     visit(&layer.values, &mut Vec::new(), strict, &mut found);
     if found.is_empty() {
-        return Vec::new();
+        return Ok(Vec::new());
     }
     let place = layer.places();
-    let warn = |(path, hint): (Vec<&str>, String)| {
-        format!("{}: `{}` is not a setting and has no effect{hint}", place(&path), join_key(&path))
+    let describe = |Stray { path, guess, .. }: &Stray, outcome: &str| {
+        let hint = match guess {
+            Guess::None => String::new(),
+            Guess::Misplaced(_) => "; move it above the first [table]".to_owned(),
+            Guess::Misspelt(name) => format!("; did you mean `{name}`?"),
+        };
+        format!("{}: `{}` is not a setting{outcome}{hint}", place(path), join_key(path))
     };
-    found.into_iter().map(warn).collect()
+    match found.iter().find(|stray| stray.would_restrict(strict)) {
+        Some(stray) => Err(ConfigError(describe(stray, ", and nothing runs while it may be a restriction"))),
+        None => {
+            Ok(found.iter().take(MAX_WARNINGS).map(|stray| describe(stray, " and has no effect")).collect())
+        }
+    }
 }
 
-fn visit<'a>(
-    table: &'a Table,
-    path: &mut Vec<&'a str>,
-    strict: bool,
-    found: &mut Vec<(Vec<&'a str>, String)>,
-) {
+fn visit<'a>(table: &'a Table, path: &mut Vec<&'a str>, strict: bool, found: &mut Vec<Stray<'a>>) {
     let known = known(path);
     for (key, value) in table {
-        if found.len() == MAX_WARNINGS {
-            return;
-        }
-        let hint = match &known {
+        let guess = match &known {
             Some(known) if lists(known.ours, key) || lists(known.foreign, key) => None,
             Some(_) if key.starts_with("experimental_") => None,
-            Some(known) => hint(known, key, path).or_else(|| strict.then(String::new)),
+            Some(known) => guess(known, key, path).or(strict.then_some(Guess::None)),
             None if path.len() == 1 && value.is_string() && OFTEN_MISPLACED.contains(&key.as_str()) => {
-                Some(MOVE_UP.to_owned())
+                Some(Guess::Misplaced(key))
             }
             None => None,
         };
         path.push(key);
-        match (hint, value) {
-            (Some(hint), _) => found.push((path.clone(), hint)),
+        match (guess, value) {
+            (Some(guess), _) => found.push(Stray { path: path.clone(), value, guess }),
             (None, Value::Object(table)) => visit(table, path, strict, found),
             (None, _) => {}
         }
@@ -134,15 +174,13 @@ fn visit<'a>(
     }
 }
 
-const MOVE_UP: &str = "; move it above the first [table]";
-
-fn hint(known: &Known, key: &str, path: &[&str]) -> Option<String> {
+fn guess<'a>(known: &Known, key: &'a str, path: &[&str]) -> Option<Guess<'a>> {
     if !path.is_empty() && is_ours(key) {
-        return Some(MOVE_UP.to_owned());
+        return Some(Guess::Misplaced(key));
     }
     let key = key.to_lowercase().replace('-', "_");
     let near = |name: &&str| name.len().abs_diff(key.len()) <= 3;
     let (distance, name) =
         known.ours.split(' ').filter(near).map(|name| (strsim::osa_distance(&key, name), name)).min()?;
-    (distance <= (name.len() / 4).clamp(1, 3)).then(|| format!("; did you mean `{name}`?"))
+    (distance <= (name.len() / 4).clamp(1, 3)).then_some(Guess::Misspelt(name))
 }

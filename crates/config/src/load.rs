@@ -53,7 +53,7 @@ impl Config {
         for layer in &mut layers {
             // A profile was checked with the file that holds it.
             if !layer.is_part_of_a_file() {
-                warnings.extend(keys::check(layer));
+                warnings.extend(keys::check(layer)?);
             }
             layer.resolve_paths(&sources.cwd, user_home.as_deref());
             restrictions::translate(&mut layer.values);

@@ -24,7 +24,6 @@ pub struct Config {
     pub model_provider: Option<String>,
     /// The provider that `--oss` means.
     pub oss_provider: Option<String>,
-    pub review_model: Option<String>,
     pub model_reasoning_effort: Option<ReasoningEffort>,
     pub model_reasoning_summary: Option<ReasoningSummary>,
     pub model_context_window: Option<u64>,
@@ -93,7 +92,6 @@ impl Default for Config {
             model: None,
             model_provider: None,
             oss_provider: None,
-            review_model: None,
             model_reasoning_effort: None,
             model_reasoning_summary: None,
             model_context_window: None,

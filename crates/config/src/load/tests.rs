@@ -85,16 +85,32 @@ fn a_misspelt_setting_names_its_file_line_and_likely_key() {
     let world = World::new();
     for (settings, line, key, hint) in [
         ("\n\naproval_policy = 'never'", 3, "aproval_policy", "; did you mean `approval_policy`?"),
-        ("sandboxMode = 'read-only'", 1, "sandboxMode", "; did you mean `sandbox_mode`?"),
+        ("sandboxMode = 'danger-full-access'", 1, "sandboxMode", "; did you mean `sandbox_mode`?"),
         ("[mcp-servers.a]\ncommand = 'a'", 1, "mcp-servers", "; did you mean `mcp_servers`?"),
         ("[profiles.p]\nmodle = 'a'", 2, "profiles.p.modle", "; did you mean `model`?"),
         ("[daemon]\nidle_exit_sec = 1", 2, "daemon.idle_exit_sec", "; did you mean `idle_exit_secs`?"),
-        ("[tui]\nsandbox_mode = 'read-only'", 2, "tui.sandbox_mode", "; move it above the first [table]"),
+        ("[tui]\nmodel = 'a'", 2, "tui.model", "; move it above the first [table]"),
         ("colour = 1", 1, "colour", ""),
     ] {
         let expected = format!("home/config.toml:{line}: `{key}` is not a setting and has no effect{hint}");
         assert_eq!(warnings(&world, settings), expected);
     }
+}
+
+#[test]
+fn a_slip_in_a_restriction_is_an_error() {
+    let world = World::new();
+    for (settings, end) in [
+        ("sandbox_mod = 'read-only'", "did you mean `sandbox_mode`?"),
+        ("[tui]\napproval_policy = 'untrusted'", "move it above the first [table]"),
+        ("[sandbox_path]\nhide = ['~/a']", "did you mean `sandbox_paths`?"),
+        ("[sandbox_workspace_write]\nexclude_slash_temp = true", "did you mean `exclude_slash_tmp`?"),
+        ("[mcp_servers.a]\ncommand = 'a'\nenable = false", "did you mean `enabled`?"),
+    ] {
+        assert!(refusal(&world, settings).ends_with(end), "{settings}");
+    }
+    world.write("user/.codex/config.toml", "[projects.a]\napproval_policy = 'on-request'");
+    assert_eq!(world.load("").unwrap().warnings.len(), 1);
 }
 
 #[test]
