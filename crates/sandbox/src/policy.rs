@@ -47,8 +47,10 @@ const CREDENTIALS: &[&str] = &[
     ".vault-token",
 ];
 
-/// Files in Codex's home that hold keys. Its settings do, for providers and MCP servers.
-const CODEX_CREDENTIALS: [&str; 3] = ["auth.json", ".credentials.json", "config.toml"];
+/// Files in Codex's home that hold keys.
+const CODEX_CREDENTIALS: [&str; 3] = ["auth.json", ".credentials.json", SETTINGS];
+/// It holds the keys of providers and MCP servers, and so may a profile's `NAME.config.toml`.
+const SETTINGS: &str = "config.toml";
 
 /// Folders of the agent's home that the model is told to read.
 const AGENT_READABLE: [&str; 2] = ["skills", "outputs"];
@@ -153,6 +155,7 @@ impl Policy {
         if let Some(home) = &codex_home {
             hidden.extend(CODEX_CREDENTIALS.iter().map(|name| real_child(home, name)));
         }
+        hidden.extend(codex_home.iter().chain([&agent_home]).flat_map(|home| settings_files(home)));
         let mut revealed: Vec<PathBuf> = spec.reveal.iter().map(|path| real(path)).collect();
         revealed.retain(|path| !path.starts_with(&agent_home));
         hidden.retain(|path| !revealed.iter().any(|shown| path.starts_with(shown)));
@@ -331,6 +334,13 @@ impl Policy {
     pub(crate) fn access(&self, path: &Path) -> Access {
         self.0.rules.iter().rfind(|rule| within(path, &rule.path)).map_or(Access::Read, |rule| rule.access)
     }
+}
+
+/// The real paths of the settings in a home, which are often links into a repository of dotfiles.
+fn settings_files(home: &Path) -> impl Iterator<Item = PathBuf> {
+    let names = fs::read_dir(home).into_iter().flatten().flatten();
+    let names = names.filter_map(|entry| entry.file_name().into_string().ok());
+    names.filter(|name| name.ends_with(SETTINGS)).map(|name| real_child(home, &name))
 }
 
 /// Without doubled or final slashes, which rules do not have.
