@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::{Map, Value, json};
-use threadkeep_config::{Config, Env, McpServer, Sources};
+use threadkeep_config::{Config, McpServer, Sources};
 use threadkeep_protocol::{
     ConfigBatchWriteParams, ConfigEdit, ConfigLayer, ConfigLayerSource, Home, MergeStrategy,
 };
@@ -51,15 +51,7 @@ struct Add {
 }
 
 pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let sources = Sources {
-        home: Home::from_env()?.path().to_owned(),
-        env: Env::current(),
-        cwd: std::env::current_dir()?,
-        profile: settings.profile,
-        overrides: settings.overrides,
-        ..Sources::default()
-    };
-    writeln!(io::stdout(), "{}", args.command.run(&sources)?)?;
+    writeln!(io::stdout(), "{}", args.command.run(&settings.sources()?)?)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -169,7 +161,7 @@ mod tests {
     fn mcp(root: &Path, line: &str) -> Result<String> {
         let cli = crate::Cli::try_parse_from(["threadkeep", "mcp"].into_iter().chain(line.split(' ')))?;
         let Some(crate::Command::Mcp(args)) = cli.command else { panic!() };
-        let env = Env::from_iter([("CODEX_HOME", root)]);
+        let env = threadkeep_config::Env::from_iter([("CODEX_HOME", root)]);
         args.command.run(&Sources { home: root.join("ours"), env, cwd: "/here".into(), ..Sources::default() })
     }
 

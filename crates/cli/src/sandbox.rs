@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use threadkeep_config::{Config, Env, Sources};
-use threadkeep_protocol::{Home, SandboxMode};
+use anyhow::{Result, bail};
+use threadkeep_config::Config;
+use threadkeep_protocol::SandboxMode;
 use threadkeep_sandbox::{Command, Confinement, Guard, Level, Session, Streams, level, level_reason};
 use threadkeep_tools::shell::policy_for;
 use tokio::signal::unix::{SignalKind, signal};
@@ -31,15 +31,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let cwd = std::env::current_dir().context("cannot find the current directory")?;
-    let mut config = Config::load(Sources {
-        home: Home::from_env()?.path().into(),
-        env: Env::current(),
-        cwd: cwd.clone(),
-        profile: settings.profile,
-        overrides: settings.overrides,
-        ..Sources::default()
-    })?;
+    let sources = settings.sources()?;
+    let (cwd, mut config) = (sources.cwd.clone(), Config::load(sources)?);
     config.warnings.iter().for_each(|warning| report("warning", warning));
     config.sandbox_workspace_write.network_access |= args.network;
     config.sandbox_workspace_write.writable_roots.extend(args.add_dir);

@@ -1,6 +1,6 @@
 //! The flags that every command takes, before or after its name.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use threadkeep_client::{Client, Connector};
 use threadkeep_config::{Config, Env, Sources};
@@ -58,16 +58,20 @@ impl Settings {
         Ok(client)
     }
 
-    /// The configuration that the daemon would read for this process.
-    pub fn config(&self) -> Result<Config> {
-        Ok(Config::load(Sources {
+    /// What the daemon would read this process's configuration from.
+    pub fn sources(&self) -> Result<Sources> {
+        Ok(Sources {
             home: Home::from_env()?.path().to_owned(),
             env: Env::current(),
-            cwd: std::env::current_dir()?,
+            cwd: std::env::current_dir().context("cannot find the current directory")?,
             profile: self.profile.clone(),
             overrides: self.overrides.clone(),
             ..Sources::default()
-        })?)
+        })
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        Ok(Config::load(self.sources()?)?)
     }
 }
 
