@@ -119,14 +119,16 @@ fn sum(key: String, rows: &[UsageRow]) -> UsageRow {
         input_tokens: total(|row| row.input_tokens),
         cached_input_tokens: total(|row| row.cached_input_tokens),
         output_tokens: total(|row| row.output_tokens),
-        cost: rows.iter().filter_map(|row| row.cost).reduce(|a, b| a + b),
+        // A sum that left out what has no price would look like the whole cost.
+        cost: rows.iter().map(|row| row.cost).sum(),
     }
 }
 
 fn table(name: &str, rows: &[UsageRow]) -> String {
     let total = sum("total".to_owned(), rows);
     let mut header = vec![name, "requests", "uncached", "cached", "hit rate", "output"];
-    header.extend(total.cost.map(|_| "cost"));
+    let priced = rows.iter().find_map(|row| row.cost);
+    header.extend(priced.map(|_| "cost"));
     let mut lines = vec![header.into_iter().map(str::to_uppercase).collect()];
     lines.extend(rows.iter().chain((rows.len() > 1).then_some(&total)).map(|row| {
         let hit_rate = (100 * row.cached_input_tokens).checked_div(row.input_tokens);
@@ -138,7 +140,7 @@ fn table(name: &str, rows: &[UsageRow]) -> String {
             hit_rate.map_or("-".to_owned(), |rate| format!("{rate}%")),
             row.output_tokens.to_string(),
         ];
-        cells.extend(total.cost.map(|_| row.cost.map_or("no price".to_owned(), |cost| format!("{cost:.4}"))));
+        cells.extend(priced.map(|_| row.cost.map_or("no price".to_owned(), |cost| format!("{cost:.4}"))));
         cells
     }));
     output::table(&lines, Some(1))
@@ -173,7 +175,7 @@ mod tests {
             "MODEL  REQUESTS  UNCACHED  CACHED  HIT RATE  OUTPUT      COST\n\
              paid          1       100     900       90%       5    0.2500\n\
              local         1         0       0         -       5  no price\n\
-             total         2       100     900       90%      10    0.2500"
+             total         2       100     900       90%      10  no price"
         );
     }
 }
