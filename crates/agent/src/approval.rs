@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use threadkeep_protocol::{AskForApproval, ThreadItem, UserInput};
+use threadkeep_protocol::{AskForApproval, SandboxPolicy, ThreadItem, UserInput};
 
 use crate::{Settings, State, tokens};
 
@@ -119,8 +119,14 @@ impl Subject {
         }
     }
 
-    pub fn may_write(&self) -> bool {
-        !matches!(self, Self::Harmless | Self::Command(Command { read_only: true, unconfined: None, .. }))
+    pub fn may_write(&self, settings: &Settings) -> bool {
+        match self {
+            Self::Harmless => false,
+            Self::Command(Command { read_only, unconfined: None, .. }) => {
+                !read_only && !matches!(settings.sandbox_in_force(), SandboxPolicy::ReadOnly { .. })
+            }
+            _ => true,
+        }
     }
 
     pub fn leaves_sandbox(&self) -> bool {
@@ -222,8 +228,6 @@ pub fn read_answer(answer: &str) -> Decision {
 
 #[cfg(test)]
 mod tests {
-    use threadkeep_protocol::SandboxPolicy;
-
     use super::*;
 
     fn words(text: &str) -> Vec<String> {

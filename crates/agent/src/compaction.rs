@@ -1,10 +1,11 @@
 //! What a compaction replaces, what it keeps, and the words that ask for a summary.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use threadkeep_protocol::TurnPlanStepStatus;
 
-use crate::conversation::{PromptItem, Role};
+use crate::conversation::{OpaqueKind, PromptItem, Role};
 use crate::log::Plan;
 use crate::{Prompt, tokens};
 
@@ -27,6 +28,8 @@ pub struct Job {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Product {
     Summary(String),
+    /// A summary of [`render`]ed text, which lacks what the endpoint compacted earlier.
+    Notes(String),
     /// The output of `/responses/compact`.
     Items(Vec<PromptItem>),
 }
@@ -67,13 +70,22 @@ pub(crate) fn replacement(
     job: &Job,
     plan: Option<&Plan>,
 ) -> (Vec<PromptItem>, usize) {
+    let is_unread = |item: &&Arc<PromptItem>| {
+        matches!(
+            (&product, &***item),
+            (Product::Notes(_), PromptItem::Opaque { kind: OpaqueKind::Compaction, .. })
+        )
+    };
+    let mut unread: Vec<_> =
+        prompt.items().take(job.cut).filter(is_unread).map(|item| (**item).clone()).collect();
     let (mut items, keep) = match product {
-        Product::Summary(summary) => {
+        Product::Summary(summary) | Product::Notes(summary) => {
             let summary = tokens::clip(&summary, job.window / 6);
             let text = format!(
                 "Earlier parts of this conversation were replaced by your own notes on them:\n\n{summary}"
             );
-            (vec![PromptItem::text(Role::User, text)], prompt.input.len() - job.cut)
+            unread.push(PromptItem::text(Role::User, text));
+            (unread, prompt.input.len() - job.cut)
         }
         Product::Items(mut items) => {
             // The endpoint hands messages back. Context and the request are put back from the log.

@@ -35,6 +35,7 @@ pub fn of_log(records: impl IntoIterator<Item = (u64, Record)>) -> Vec<(u64, i64
 pub(crate) fn of_change(state: &State, change: &Change) -> Option<Fact> {
     match *change {
         Change::PrefixBroke { cause, .. } => Some(Fact::PrefixBroke(cause)),
+        Change::Touched(ref paths) => Some(Fact::Text(paths.clone())),
         Change::Spent(usage) => {
             let model = state.prompt.head().map_or(&state.settings.model, |head| &head.model).clone();
             Some(Fact::Spent { turn: state.turns.last()?.turn.id.clone(), model, usage })

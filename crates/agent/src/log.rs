@@ -84,9 +84,11 @@ pub enum Entry {
 
     /// What the daemon needs to find out, even after a crash, what the turn did to files.
     Safeguarded(Value),
-    /// What it did, in the daemon's terms.
+    /// What it did, in the daemon's terms, and the changed paths by which a search finds the thread.
     Settled {
         files: Option<Value>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        paths: Vec<String>,
     },
 
     /// The input becomes the context, `replacement`, the current request and the last `keep` items.

@@ -60,6 +60,11 @@ impl Prompt {
         counted + self.items().skip(items).map(|item| tokens::of_item(item)).sum::<u64>()
     }
 
+    /// The size by estimate alone, for when the endpoint's own count has proved too low.
+    pub(crate) fn estimate(&self) -> u64 {
+        self.head_tokens() + self.items().map(|item| tokens::of_item(item)).sum::<u64>()
+    }
+
     pub(crate) fn head_tokens(&self) -> u64 {
         let of = |head: &Arc<Head>| {
             tokens::estimate(&head.instructions) + head.tools.iter().map(tokens::of_tool).sum::<u64>()

@@ -100,6 +100,7 @@ impl Machine {
                 ThreadTokenUsageUpdatedNotification { thread_id, turn_id, token_usage: self.token_usage() }
                     .into()
             }
+            Change::Touched(_) => return,
             Change::Resolved(call) => return self.effects.push(Effect::Resolve(call)),
             Change::PrefixBroke { cause, warn: true } => {
                 warning(&thread_id, &format!("The prompt cache starts anew, because {cause}."))

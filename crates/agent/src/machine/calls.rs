@@ -128,7 +128,7 @@ impl Machine {
     }
 
     fn launch(&mut self, cleared: Cleared) {
-        if !self.run.guarded && cleared.subject.may_write() {
+        if !self.run.guarded && cleared.subject.may_write(&self.state.settings) {
             self.run.cleared = Some(cleared);
             return self.begin(Activity::Safeguarding, Effect::Safeguard);
         }

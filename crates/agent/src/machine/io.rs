@@ -57,6 +57,7 @@ pub enum Input {
     },
     Settled {
         files: Option<Value>,
+        paths: Vec<String>,
     },
 
     // From the daemon, at any time.

@@ -134,9 +134,9 @@ impl Machine {
             Input::Assessed(assessment) => self.assessed(assessment),
             Input::Safeguarded(safeguard) => self.safeguarded(safeguard),
             Input::Finished { call, outcome } => self.finished(call, outcome),
-            Input::Settled { files } => {
+            Input::Settled { files, paths } => {
                 (self.run.busy, self.run.guarded) = (None, false);
-                self.append(Entry::Settled { files });
+                self.append(Entry::Settled { files, paths });
             }
             Input::Shown(items) => {
                 items.into_iter().for_each(|item| self.append(Entry::Shown(Box::new(item))))

@@ -46,7 +46,7 @@ impl Machine {
             (Some(cut), _) if self.run.rounds < MOST_ROUNDS && self.run.fruitless_rounds <= MOST_ROUNDS => {
                 let overflowing = pressure == Pressure::Overflow;
                 let window = self.window().unwrap_or(if overflowing {
-                    tokens
+                    tokens.max(self.state.prompt.estimate())
                 } else {
                     tokens.max(self.compact_at()) * 5 / 4
                 });

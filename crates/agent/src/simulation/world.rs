@@ -243,7 +243,7 @@ impl World {
                 call,
                 outcome: if fails { Outcome::failed(id) } else { Outcome::completed(id) },
             },
-            Effect::Settle => Input::Settled { files: Some(json!(id)) },
+            Effect::Settle => Input::Settled { files: Some(json!(id)), paths: Vec::new() },
             _ => return self.decide(),
         };
         self.feed(input);

@@ -89,7 +89,12 @@ pub(crate) enum Change {
     Plan,
     Spent(Usage),
     Resolved(String),
-    PrefixBroke { cause: &'static str, warn: bool },
+    /// Changed paths, one a line.
+    Touched(String),
+    PrefixBroke {
+        cause: &'static str,
+        warn: bool,
+    },
 }
 
 impl State {

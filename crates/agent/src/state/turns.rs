@@ -50,7 +50,8 @@ impl State {
                     active.safeguard = Some(safeguard);
                 }
             }
-            Entry::Settled { files } => {
+            Entry::Settled { files, paths } => {
+                changes.extend((!paths.is_empty()).then(|| Change::Touched(paths.join("\n"))));
                 if let (Some(active), Some(last)) = (&mut self.active, self.turns.last_mut()) {
                     active.safeguard = None;
                     last.files.extend(files);

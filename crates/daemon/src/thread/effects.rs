@@ -95,9 +95,7 @@ impl Thread {
     pub(super) fn settle(&mut self) -> BoxFuture<'static, Input> {
         let (task, bench, logged) =
             (self.task(), self.bench.clone(), work::files::Safeguard::logged(self.state()));
-        Box::pin(
-            async move { Input::Settled { files: work::files::settle(&bench, task.ok(), logged).await } },
-        )
+        Box::pin(async move { work::files::settle(&bench, task.ok(), logged).await })
     }
 
     fn task(&mut self) -> Result<Task> {

@@ -8,12 +8,13 @@ use threadkeep_store::{Derived, ListQuery, SortKey, Store, StoreError};
 use super::index::{self, Rows};
 use super::journal::Log;
 use super::{Handle, open};
-use crate::blocking;
 use crate::daemon::Daemon;
 use crate::error::Result;
+use crate::{blocking, work};
 
 /// A command may have planted a hook just before the crash, so this does not wait for a client.
 pub async fn recover_unfinished(daemon: Arc<Daemon>) {
+    work::guard::recover(&daemon).await;
     let mut query = ListQuery { sort: SortKey::UpdatedAt, limit: 50, ..ListQuery::default() };
     loop {
         let (store, page) = (daemon.store.clone(), query.clone());
@@ -32,12 +33,17 @@ pub async fn recover_unfinished(daemon: Arc<Daemon>) {
     }
 }
 
-/// Ends every turn that does not wait for a person, and waits until those ends are stored.
+/// Ends every turn that does not wait for a person, and every job, and waits until those ends are stored.
 pub async fn interrupt_all(daemon: &Arc<Daemon>) {
     let interrupt = |handle: Arc<Handle>| async move {
         if let Some(mut thread) = handle.lock().await.filter(|_| handle.is_running()) {
             thread.interrupt().await;
             Handle::wait_for_end(thread).await;
+        }
+        // Left up, the guard would undo at the next start what the user has changed by then.
+        if let Some(thread) = handle.lock().await {
+            thread.bench.jobs.stop_all().await;
+            thread.bench.guard.lift().await;
         }
     };
     futures_util::future::join_all(daemon.threads.all().into_iter().map(interrupt)).await;

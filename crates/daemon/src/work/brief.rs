@@ -38,7 +38,12 @@ impl Frozen {
             (ToolSpec::WebSearch { live }, Some(ToolSpec::WebSearch { live: allowed })) => *live && !allowed,
             (tool, _) => matches!(tool, ToolSpec::WebSearch { .. }),
         });
+        let has_workspace = head
+            .tools
+            .iter()
+            .any(|tool| matches!(tool, ToolSpec::Function { name, .. } if name == "apply_patch"));
         !self.is_loose
+            && has_workspace != settings.has_no_workspace
             && !searches_too_freely
             && (&head.model, &head.provider) == (&settings.model, &settings.provider)
             && settings.base_instructions.as_ref().is_none_or(|text| *text == head.instructions)
@@ -49,6 +54,8 @@ impl Frozen {
 
 pub async fn brief(task: Task, frozen: Frozen) -> Result<Briefing> {
     let (site, mut warnings) = (task.site.clone(), Vec::new());
+    // A planted skill must not reach the prompt.
+    task.bench.guard.check().await;
     task.unless_cancelled(async {
         let endpoint = task.connect(&site.settings.model).await?;
         *lock(&task.bench.endpoint) = Some(endpoint.clone());

@@ -67,7 +67,7 @@ impl Compactor<'_> {
                 _ => {}
             }
         }
-        self.in_pieces(&compaction::render(prompt, job.cut), job.window / 2).await.map(Product::Summary)
+        self.in_pieces(&compaction::render(prompt, job.cut), job.window / 2).await.map(Product::Notes)
     }
 
     fn transcript(&self, items: usize) -> Transcript {

@@ -1,4 +1,4 @@
-//! What a turn does to files: its checkpoint, its diff, and the guard against planted hooks.
+//! What a turn does to files: its checkpoint and its diff.
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -7,22 +7,25 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use threadkeep_agent::State;
+use threadkeep_agent::machine::Input;
 use threadkeep_agent::state::Phase;
 use threadkeep_protocol::TurnDiffUpdatedNotification;
-use threadkeep_sandbox::{Guard, Mode};
+use threadkeep_sandbox::Mode;
+use threadkeep_store::Append;
 use threadkeep_tools::checkpoint::{
     ChangeSet, Checkpoint, CheckpointError, CheckpointId, Checkpoints, Scope,
 };
 use threadkeep_tools::shell;
 use tokio::task::JoinHandle;
 
-use super::{Bench, Site, Task};
+use super::{Bench, Site, Task, guard};
 use crate::error::{Error, Result};
 use crate::{blocking, lock};
 
 /// A crash is taken to have come within this long of the last entry, or of a command's usual timeout.
 const CRASH_SLACK: Duration = Duration::from_secs(2);
 const RUNNING_COMMAND_SLACK: Duration = Duration::from_secs(120);
+const MOST_SEARCHABLE_PATHS: usize = 500;
 
 pub struct Files {
     watch: Mutex<Watch>,
@@ -44,7 +47,7 @@ struct Watch {
     /// Begun while the model thinks.
     taking: Option<JoinHandle<Result<Checkpoint, CheckpointError>>>,
     checkpoint: Option<Tracked>,
-    guard: Option<Guard>,
+    has_shown_diff: bool,
     /// This daemon has safeguarded the turn, so the log has nothing to add.
     is_live: bool,
     /// The set of changes that was last settled can let go of its checkpoint once it is in the log.
@@ -86,13 +89,16 @@ impl Task {
         self.site.config.checkpoints.enabled && !self.bench.handle.ephemeral
     }
 
-    fn checkpoints(&self) -> Result<Checkpoints> {
-        let daemon = &self.bench.daemon;
-        Ok(if self.keeps_checkpoints() {
-            daemon.checkpoints.clone()
-        } else {
-            daemon.scratch()?.checkpoints.clone()
-        })
+    async fn checkpoints(&self) -> Result<Checkpoints> {
+        if self.keeps_checkpoints() {
+            return Ok(self.bench.daemon.checkpoints.clone());
+        }
+        let scratch = self.bench.daemon.scratch()?;
+        if !self.bench.handle.ephemeral {
+            // A store keeps content only for a thread that it knows.
+            scratch.store.append(Append { thread: self.thread().to_owned(), ..Append::default() }).await?;
+        }
+        Ok(scratch.checkpoints.clone())
     }
 
     fn take_checkpoint(&self, checkpoints: Checkpoints) -> JoinHandle<Result<Checkpoint, CheckpointError>> {
@@ -100,7 +106,13 @@ impl Task {
         tokio::task::spawn_blocking(move || checkpoints.take(&site.checkpoint_scope(), &thread))
     }
 
+    /// An empty diff is news only if it replaces another.
     fn show_diff(&self, diff: String) {
+        if !std::mem::replace(&mut lock(&self.bench.files.watch).has_shown_diff, !diff.is_empty())
+            && diff.is_empty()
+        {
+            return;
+        }
         let (thread_id, turn_id) = (self.thread().to_owned(), self.turn.clone());
         self.audience().tell(&TurnDiffUpdatedNotification { thread_id, turn_id, diff }.into());
     }
@@ -142,7 +154,11 @@ pub async fn safeguard(task: Result<Task>, logged: Safeguard) -> Option<Value> {
     let task = task.ok()?;
     adopt(&task.bench, Some(&task), &logged).await;
     let (checkpoint, guard) =
-        task.cancel.run_until_cancelled(async { tokio::join!(checkpoint(&task), arm(&task)) }).await?;
+        tokio::join!(task.cancel.run_until_cancelled(checkpoint(&task)), guard::arm(&task));
+    let Some(checkpoint) = checkpoint else {
+        guard::end_turn(&task.bench).await;
+        return None;
+    };
     let warn = |what: &str, error: Error| task.audience().warn(&format!("{what}: {error}"));
     Some(json!(Safeguard {
         checkpoint: checkpoint
@@ -157,7 +173,7 @@ pub async fn safeguard(task: Result<Task>, logged: Safeguard) -> Option<Value> {
 }
 
 async fn checkpoint(task: &Task) -> Result<Option<CheckpointId>> {
-    let checkpoints = task.checkpoints()?;
+    let checkpoints = task.checkpoints().await?;
     let taking = {
         let mut watch = lock(&task.bench.files.watch);
         if let Some(tracked) = &watch.checkpoint {
@@ -174,33 +190,14 @@ async fn checkpoint(task: &Task) -> Result<Option<CheckpointId>> {
     Ok(lock(&task.bench.files.watch).checkpoint.insert(tracked).id)
 }
 
-async fn arm(task: &Task) -> Result<Option<String>> {
-    lift_guard(&task.bench).await;
-    if task.site.policy.mode() != Mode::WorkspaceWrite {
-        return Ok(None);
-    }
-    let site = task.site.clone();
-    let guard = blocking(move || Guard::arm(&site.policy)).await;
-    let bytes = serde_json::to_vec(&guard)?;
-    lock(&task.bench.files.watch).guard = Some(guard);
-    Ok(Some(task.bench.handle.store.put_blob(task.thread(), &bytes).await?))
-}
-
-/// Puts back what confined commands have planted, and says so.
-pub async fn lift_guard(bench: &Bench) {
-    let Some(guard) = lock(&bench.files.watch).guard.take() else { return };
-    for restored in blocking(move || guard.restore()).await {
-        bench.handle.audience.warn(&restored.to_string());
-    }
-}
-
 /// Takes over the checkpoint and the guard of a daemon that died in this turn. Returns whether there was one.
 async fn adopt(bench: &Bench, task: Option<&Task>, safeguard: &Safeguard) -> bool {
     if std::mem::replace(&mut lock(&bench.files.watch).is_live, true) {
         return false;
     }
-    let stored = safeguard.guard.as_ref().and_then(|hash| bench.handle.store.blob(hash).ok()?);
-    lock(&bench.files.watch).guard = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    if let Some(stored) = safeguard.guard.as_ref().and_then(|hash| bench.handle.store.blob(hash).ok()?) {
+        bench.guard.adopt(&stored).await;
+    }
     if let (Some(id), Some(task)) = (safeguard.checkpoint, task) {
         let (checkpoints, site, thread) =
             (bench.daemon.checkpoints.clone(), task.site.clone(), task.thread().to_owned());
@@ -240,32 +237,37 @@ pub async fn show_changes_at(task: &Task, paths: Vec<PathBuf>) {
     }
 }
 
-/// Ends the watch over the turn, and returns its changes for the log.
-pub async fn settle(bench: &Bench, task: Option<Task>, logged: Safeguard) -> Option<Value> {
+/// Ends the watch over the turn, and reports its changes.
+pub async fn settle(bench: &Bench, task: Option<Task>, logged: Safeguard) -> Input {
     let not_after = adopt(bench, task.as_ref(), &logged).await.then_some(bench.files.alive_until);
-    lift_guard(bench).await;
-    match changes(bench, task, not_after).await {
-        Some(changes) if changes.is_empty() => None,
-        changes => Some(json!(changes.map_or(Changes::Untracked, Changes::Tracked))),
-    }
+    guard::end_turn(bench).await;
+    let (changes, paths) = changes(bench, task, not_after).await.unwrap_or((Changes::Untracked, Vec::new()));
+    let is_empty = matches!(&changes, Changes::Tracked(set) if set.is_empty());
+    Input::Settled { files: (!is_empty).then(|| json!(changes)), paths }
 }
 
-/// Shows the turn's diff, and returns its changes if they can be taken back.
-async fn changes(bench: &Bench, task: Option<Task>, not_after: Option<SystemTime>) -> Option<ChangeSet> {
+/// Shows the turn's diff, and returns its changes with the first of their paths.
+async fn changes(
+    bench: &Bench,
+    task: Option<Task>,
+    not_after: Option<SystemTime>,
+) -> Option<(Changes, Vec<String>)> {
     let tracked = lock(&bench.files.watch).checkpoint.take()?;
     let Tracked { checkpoints, checkpoint, id } = lock(&bench.files.watch).settled.insert(tracked).clone();
     let found = blocking(move || {
         let changes = checkpoints.changes(&checkpoint, not_after)?;
-        Ok::<(String, ChangeSet), CheckpointError>((checkpoints.diff(&changes)?, changes))
+        Ok::<_, CheckpointError>((checkpoints.diff(&changes)?, checkpoints.files(&changes)?, changes))
     });
-    let (diff, changes) = found
+    let (diff, files, changes) = found
         .await
         .map_err(|error| {
             bench.handle.audience.warn(&format!("This turn's changes to files cannot be undone: {error}"))
         })
         .ok()?;
-    if let Some(task) = task.filter(|_| !diff.is_empty()) {
+    if let Some(task) = task {
         task.show_diff(diff);
     }
-    id.and(Some(changes))
+    let files = files.iter().filter(|file| !file.is_dir).take(MOST_SEARCHABLE_PATHS);
+    let paths = files.map(|file| file.path.to_string_lossy().into_owned()).collect();
+    Some((if id.is_some() { Changes::Tracked(changes) } else { Changes::Untracked }, paths))
 }

@@ -6,6 +6,7 @@ mod client_tools;
 mod commands;
 pub mod compact;
 pub mod files;
+pub mod guard;
 pub mod judge;
 pub mod message;
 pub mod model;
@@ -58,6 +59,7 @@ pub struct Bench {
     session: Session,
     pub jobs: Jobs,
     pub files: files::Files,
+    pub guard: Arc<guard::Post>,
     endpoint: Mutex<Option<Endpoint>>,
     /// The warnings of the last briefing, which are not given again.
     warned: Mutex<Vec<String>>,
@@ -75,6 +77,7 @@ impl Bench {
             jobs: Jobs::new(session.clone(), state.next_seq as u32),
             session,
             files: files::Files::new(state),
+            guard: guard::Post::new(&daemon.home, handle),
             endpoint: Mutex::default(),
             warned: Mutex::default(),
             client: Mutex::default(),

@@ -10,15 +10,18 @@ use threadkeep_tools::{image, patch};
 
 use super::assess::as_patch;
 use super::message::store_image;
-use super::{Task, client_tools, commands, files};
+use super::{Task, client_tools, commands, files, guard};
 use crate::blocking;
 use crate::error::{Error, Result};
 
 /// The error is what the model is told.
 pub async fn run(task: &Task, id: &str, action: Action, subject: Subject) -> Result<Outcome> {
-    if subject.leaves_sandbox() {
-        files::lift_guard(&task.bench).await;
-    }
+    let leaves_sandbox = subject.leaves_sandbox();
+    let work = dispatch(task, id, action, subject);
+    if leaves_sandbox { guard::without(task, work).await } else { work.await }
+}
+
+async fn dispatch(task: &Task, id: &str, action: Action, subject: Subject) -> Result<Outcome> {
     match (as_patch(&task.site, &action), action, subject) {
         (Some((text, folder)), _, Subject::Files { paths, denied }) => {
             apply_patch(task, text, folder, paths, denied.is_some()).await
@@ -70,6 +73,8 @@ async fn apply_patch(
 }
 
 async fn call_mcp(task: &Task, server: &str, tool: &str, arguments: Value) -> Result<Outcome> {
+    // The server is outside the sandbox, and may run git.
+    task.bench.guard.check().await;
     let call = task.bench.daemon.mcp.call(
         task.site.mcp_scope(task.thread()),
         server,

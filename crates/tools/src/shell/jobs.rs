@@ -188,10 +188,12 @@ impl Jobs {
     }
 
     /// Waits until none of the jobs that are running now is, and takes no output.
-    pub async fn all_exited(&self) {
+    pub fn all_exited(&self) -> impl Future<Output = ()> + use<> {
         let jobs: Vec<_> = self.table().jobs.values().cloned().collect();
-        for job in jobs {
-            job.exited().await;
+        async move {
+            for job in jobs {
+                job.exited().await;
+            }
         }
     }
 
