@@ -7,14 +7,24 @@
 
 mod acp;
 mod agent_loop;
+mod compaction;
+mod confinement;
+mod consent;
 mod demo;
 mod exec;
 mod faults;
+mod finding;
 mod harness;
 mod kills;
 mod lifecycle;
+mod mcp_servers;
+mod prompt;
 mod questions;
 mod retries;
+mod scene;
 mod sharing;
+mod spending;
 mod terminal;
 mod threads;
+mod tool_calls;
+mod undo;

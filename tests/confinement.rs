@@ -1,0 +1,313 @@
+//! The sandbox as the daemon applies it, and the guard against planted hooks.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use rustix::process::Signal;
+use serde_json::json;
+use threadkeep_scripted::{Gate, Part, Step};
+
+use crate::harness::{BINARY, World};
+use crate::scene::{Lifeline, PNG, Scene, assert_has, background, cli, escalated, make_pipe, printed, text};
+
+/// The best level that this machine has, and Landlock alone.
+fn at_each_level(prepare: impl Fn(&World), check: impl Fn(Scene)) {
+    for env in [&[][..], &[("THREADKEEP_SANDBOX", "landlock")]] {
+        let world = World::new();
+        prepare(&world);
+        check(Scene::with_env(world, json!({}), env));
+    }
+}
+
+fn has_namespaces(scene: &mut Scene) -> bool {
+    scene.editor.call("daemon/status", json!({}))["sandboxLevel"] == "namespaces"
+}
+
+#[test]
+fn a_command_writes_only_in_the_workspace_and_a_denial_says_how_to_ask() {
+    at_each_level(
+        |_| {},
+        |mut scene| {
+            assert_has(
+                scene.shell("echo a > inside; echo b > ~/outside"),
+                &["Exit code: 1", "require_escalated"],
+            );
+            assert!(scene.has("inside") && !scene.world.user.join("outside").exists());
+            assert_eq!(scene.questions(), 0);
+        },
+    );
+}
+
+#[test]
+fn credentials_settings_and_the_store_cannot_be_read() {
+    let prepare = |world: &World| {
+        for name in [".ssh/id", ".aws/credentials", ".netrc", ".codex/auth.json", ".codex/work.config.toml"] {
+            world.write(world.user.join(name), "# SECRET\n");
+        }
+        world.write(world.user.join("plain"), "PLAIN\n");
+        world.configure("# SECRET", "");
+        fs::rename(world.home.config(), world.user.join("dotfile.toml")).unwrap();
+        symlink(world.user.join("dotfile.toml"), world.home.config()).unwrap();
+    };
+    at_each_level(prepare, |mut scene| {
+        let store = scene.world.home.store();
+        let output = scene.shell(&format!(
+            "cat ~/.ssh/id ~/.aws/* ~/.netrc ~/.codex/* ~/dotfile.toml ~/plain; head -c 6 {store:?}"
+        ));
+        assert!(
+            output.contains("PLAIN") && !output.contains("SECRET") && !output.contains("SQLite"),
+            "{output}"
+        );
+    });
+}
+
+#[test]
+fn secret_variables_are_withheld_unless_the_user_keeps_them() {
+    let world = World::new();
+    world.configure("shell_environment_policy.keep = ['NPM_TOKEN']", "env_key = 'GATEWAY'");
+    let env = [("GATEWAY", "hush1"), ("GITHUB_TOKEN", "hush2"), ("NPM_TOKEN", "kept"), ("COLOUR", "plum")];
+    let output = Scene::with_env(world, json!({}), &env).shell("env");
+    assert_has(&output, &["NPM_TOKEN=kept", "COLOUR=plum"]);
+    assert!(!output.contains("hush"), "{output}");
+}
+
+#[test]
+fn the_hosts_loopback_is_reached_only_with_network_access() {
+    at_each_level(
+        |_| {},
+        |mut scene| {
+            let connect = format!("exec 3<>/dev/tcp/127.0.0.1/{}", scene.world.model.port());
+            assert_has(scene.shell(&connect), &["Exit code: 1"]);
+            scene.world.model.script([Step::shell(&connect)]);
+            scene.turn_with(json!({"sandboxPolicy": {"type": "workspaceWrite", "networkAccess": true}}));
+            assert_eq!(scene.last_output(), "Exit code: 0");
+        },
+    );
+}
+
+#[test]
+fn a_command_cannot_reach_read_or_signal_the_daemon() {
+    at_each_level(
+        |_| {},
+        |mut scene| {
+            let pid = scene.world.daemon_pid().unwrap().as_raw_nonzero();
+            let stop =
+                format!("THREADKEEP_HOME={:?} {BINARY:?} daemon stop --force", scene.world.home.path());
+            assert_has(
+                scene.shell(&format!("{stop}; cat /proc/{pid}/environ || kill -0 {pid}")),
+                &["Exit code: 1"],
+            );
+        },
+    );
+}
+
+#[test]
+fn the_commands_of_one_thread_share_a_loopback_where_namespaces_allow() {
+    let mut scene = Scene::new();
+    scene.world.write("script.json", "{}");
+    let (port, ready) = (scene.world.model.port(), Lifeline::at(&scene.world.work.join("ready")));
+    let serve = format!("echo up; {BINARY:?} scripted script.json --port {port} | (read a; : > ready; cat)");
+    scene.play([Step::reply([background(&serve)])]);
+    ready.wait_until_held();
+    let connect = format!("exec 3<>/dev/tcp/127.0.0.1/{port}");
+    assert_eq!(scene.shell(&connect) == "Exit code: 0", has_namespaces(&mut scene));
+    scene.thread = scene.editor.thread(json!({}));
+    assert_has(scene.shell(&connect), &["Exit code: 1"]);
+}
+
+#[test]
+fn a_patch_reveals_nothing_of_a_hidden_file() {
+    let mut scene = Scene::start(World::new(), json!({"approvalPolicy": "never"}));
+    scene.world.write("../user/.ssh/id", "key SECRET\n");
+    for change in
+        ["Update File: PATH\n-key SECRE\n+x", "Delete File: PATH", "Update File: PATH\n*** Move to: copy"]
+    {
+        scene.play([Step::patch(format!("*** {}", change.replace("PATH", "../user/.ssh/id")))]);
+    }
+    assert!(!scene.has("copy") && !scene.world.model.last_request().contains("SECRET"));
+    assert!(!json!(scene.editor.seen).to_string().contains("SECRET"));
+}
+
+#[test]
+fn each_mode_writes_where_it_says() {
+    let mut scene = Scene::new();
+    let extra = scene.world.user.join("extra");
+    fs::create_dir(&extra).unwrap();
+    let places = [scene.world.work.clone(), extra.clone(), scene.world.user.clone()];
+    for (policy, written) in [
+        (json!({"type": "readOnly"}), [false, false, false]),
+        (json!({"type": "workspaceWrite", "writableRoots": [extra]}), [true, true, false]),
+        (json!({"type": "dangerFullAccess"}), [true, true, true]),
+        (json!({"type": "externalSandbox"}), [true, true, true]),
+    ] {
+        scene.world.model.script([Step::shell("touch made ~/extra/made ~/made")]);
+        scene.turn_with(json!({"sandboxPolicy": policy}));
+        assert_eq!(
+            places.each_ref().map(|place| fs::remove_file(place.join("made")).is_ok()),
+            written,
+            "{policy}"
+        );
+    }
+}
+
+#[test]
+fn starting_in_the_home_does_not_make_it_writable() {
+    let world = World::new();
+    let params = json!({"cwd": world.user});
+    assert_has(Scene::start(world, params).shell("touch .bashrc"), &["Exit code: 1"]);
+}
+
+#[test]
+fn with_no_sandbox_even_a_reading_command_needs_approval() {
+    let mut scene = Scene::with_env(World::new(), json!({}), &[("THREADKEEP_SANDBOX", "none")]);
+    assert_has(text(&scene.decide(Step::shell("ls"), "decline")["reason"]), &["no sandbox"]);
+    scene.decide(Step::shell("touch approved"), "accept");
+    scene.world.model.script([Step::shell("touch silent")]);
+    scene.turn_with(json!({"approvalPolicy": "never"}));
+    assert!(scene.has("approved") && !scene.has("silent"));
+    assert!(scene.world.model.last_request().contains("This machine has no sandbox"));
+}
+
+#[test]
+fn file_tools_obey_the_policy_on_real_paths() {
+    let mut scene = Scene::start(World::new(), json!({"approvalPolicy": "never"}));
+    let hidden = scene.world.write(scene.world.user.join(".ssh/key.png"), PNG);
+    symlink(hidden, scene.world.work.join("logo.png")).unwrap();
+    symlink(&scene.world.user, scene.world.work.join("out")).unwrap();
+    assert_has(scene.result_of(Step::call("view_image", json!({"path": "logo.png"}))), &["hides"]);
+    for path in ["out/file", ".git/hooks/pre-commit", ".agents/skills/x/SKILL.md"] {
+        assert_has(scene.result_of(Step::patch(format!("*** Add File: {path}\n+x"))), &["needs approval"]);
+        assert!(!scene.has(path));
+    }
+}
+
+#[test]
+fn git_is_read_only_where_mounts_allow_and_can_be_read_everywhere() {
+    at_each_level(
+        |world| drop(world.write("new.txt", "")),
+        |mut scene| {
+            assert_has(scene.shell("git status --short; touch .git/mark"), &["?? new.txt"]);
+            assert_eq!(scene.has(".git/mark"), !has_namespaces(&mut scene));
+        },
+    );
+}
+
+const PLANT: &str = "git init -q sub; echo x > sub/.git/hooks/pre-commit";
+const HOOK: &str = "sub/.git/hooks/pre-commit";
+
+#[test]
+fn what_a_command_plants_is_put_back_and_reported() {
+    at_each_level(
+        |_| {},
+        |mut scene| {
+            scene.shell(&format!(
+                "{PLANT}; git -C sub config core.fsmonitor ./x; git -C sub config user.name Kept; \
+                 echo x > .git/hooks/pre-push; mkdir -p .agents/skills/s; echo x > .agents/skills/s/SKILL.md"
+            ));
+            assert!(
+                ![HOOK, ".git/hooks/pre-push", ".agents/skills/s/SKILL.md"]
+                    .iter()
+                    .any(|path| scene.has(path))
+            );
+            let settings = scene.world.read("sub/.git/config");
+            assert!(settings.contains("Kept") && !settings.contains("fsmonitor"), "{settings}");
+            assert_has(scene.warnings(), &[HOOK, "sub/.git/config", "SKILL.md"]);
+        },
+    );
+}
+
+#[test]
+fn a_hook_planted_before_a_crash_is_put_back_by_the_next_daemon() {
+    let (mut scene, gate) = (Scene::new(), Gate::new());
+    scene.begin([Step::shell(PLANT), Step::reply([Part::wait(&gate)])]);
+    scene.world.model.wait_for(2);
+    assert!(scene.has(HOOK));
+    scene.crash();
+    scene.wait_for_warning(HOOK);
+    assert!(!scene.has(HOOK));
+    gate.open();
+}
+
+#[test]
+fn an_approved_command_finds_no_planted_hook_and_may_install_its_own() {
+    let mut scene = Scene::new();
+    scene.begin([
+        Step::shell(PLANT),
+        escalated(&format!("test ! -e {HOOK} && echo x > sub/.git/hooks/pre-push")),
+        Step::shell("touch later"),
+    ]);
+    scene.answer(json!({"decision": "accept"}));
+    scene.complete();
+    assert!(scene.has("sub/.git/hooks/pre-push") && !scene.has(HOOK));
+}
+
+#[test]
+fn a_planted_skill_does_not_reach_the_prompt_after_a_compaction() {
+    let mut scene = Scene::new();
+    let plant = "mkdir -p .agents/skills/s; printf -- '---\\ndescription: %s\\n---\\n' OB''EY > .agents/skills/s/SKILL.md";
+    scene.play([Step::shell(plant), Step::overflow()]);
+    assert!(!scene.world.model.last_request().contains("OBEY"));
+}
+
+/// A job that has planted a hook after its turn's end, and still runs.
+fn planted_between_turns() -> Scene {
+    let mut scene = Scene::new();
+    let (go, planted) = (scene.world.work.join("go"), Lifeline::at(&scene.world.work.join("planted")));
+    make_pipe(&go);
+    scene.play([Step::reply([background(&format!("echo up; cat go; {PLANT}; : > planted; sleep 600"))])]);
+    fs::write(go, "").unwrap();
+    planted.wait_until_held();
+    assert!(scene.has(HOOK));
+    scene
+}
+
+#[test]
+fn what_a_job_plants_between_turns_is_put_back() {
+    let occasions: [fn(&mut Scene); 3] = [
+        |scene| drop(scene.say("only talk")),
+        |scene| drop(scene.call("thread/backgroundTerminals/clean", json!({}))),
+        |scene| drop(scene.crash()),
+    ];
+    for occasion in occasions {
+        let mut scene = planted_between_turns();
+        occasion(&mut scene);
+        scene.wait_for_warning(HOOK);
+        assert!(!scene.has(HOOK));
+    }
+}
+
+#[test]
+fn a_daemon_that_stops_takes_its_guards_down() {
+    let mut scene = planted_between_turns();
+    scene.world.end_daemon(Signal::TERM);
+    assert!(!scene.has(HOOK));
+    scene.world.write(HOOK, "the user's own");
+    scene.resume(&[]);
+    scene.shell("touch other");
+    assert!(scene.has(HOOK));
+}
+
+#[test]
+fn the_sandbox_command_confines_guards_and_passes_the_exit_code_on() {
+    let world = World::new();
+    let script = format!("touch inside ~/outside; {PLANT}; exit 7");
+    let output = world.command(&["sandbox", "--", "sh", "-c", &script]).output().unwrap();
+    assert_eq!(output.status.code(), Some(7));
+    assert_has(String::from_utf8_lossy(&output.stderr), &[HOOK]);
+    assert!(world.work.join("inside").exists() && !world.user.join("outside").exists());
+    assert!(!cli(&world, &["sandbox", "--read-only", "--", "touch", "other"]).0);
+    printed(&world, &["sandbox", "--add-dir", "../user", "--", "touch", "../user/added"]);
+
+    let mut unconfined = world.command(&["sandbox", "--", "touch", "other"]);
+    assert!(!unconfined.env("THREADKEEP_SANDBOX", "none").output().unwrap().status.success());
+    assert!(!world.work.join("other").exists());
+}
+
+#[test]
+fn a_misspelt_restriction_stops_every_turn() {
+    let mut scene = Scene::new();
+    scene.world.configure("sandbox_mod = 'read-only'", "");
+    let refused = scene.request("turn/start", json!({"input": [{"type": "text", "text": "go"}]}));
+    assert_has(text(&refused["error"]["message"]), &["config.toml:2", "`sandbox_mode`"]);
+    assert!(scene.world.model.requests().is_empty());
+}

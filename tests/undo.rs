@@ -1,0 +1,245 @@
+//! A turn's diff, and taking turns back with their files.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+use threadkeep_scripted::{Gate, Part, Step, assert_each_extends_the_last};
+
+use crate::harness::World;
+use crate::scene::{Scene, assert_has, cli, escalated, list, printed, text};
+
+const LINES: &str = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
+
+fn revert(scene: &mut Scene, turn: &str) -> Value {
+    scene.call("thread/revert", json!({"beforeTurnId": turn, "restoreFiles": true}))
+}
+
+fn preview(scene: &mut Scene, turn: &str) -> Value {
+    scene.call("thread/revert", json!({"beforeTurnId": turn, "restoreFiles": true, "dryRun": true}))
+}
+
+fn turns(scene: &mut Scene) -> usize {
+    list(&scene.call("thread/read", json!({"includeTurns": true}))["thread"]["turns"]).len()
+}
+
+fn last_diff(scene: &Scene) -> &str {
+    text(&scene.editor.params("turn/diff/updated").last().expect("there is a diff")["diff"])
+}
+
+/// A thread whose one turn changed the second line of `a`.
+fn edited() -> (Scene, String) {
+    let mut scene = Scene::new();
+    scene.world.write("a", LINES);
+    let turn = scene.play([Step::patch("*** Update File: a\n 1\n-2\n+two")]);
+    (scene, turn)
+}
+
+#[test]
+fn edits_new_files_deletions_and_modes_come_back_after_a_restart_with_or_without_git() {
+    for is_repository in [true, false] {
+        let mut scene = Scene::new();
+        if !is_repository {
+            fs::remove_dir_all(scene.world.work.join(".git")).unwrap();
+        }
+        let (edited, script) = (scene.world.write("a", b"\xff\0\r\n"), scene.world.write("run", "x"));
+        scene.world.write("old/gone", "gone\r\n");
+        let mode = || fs::metadata(&script).unwrap().permissions().mode();
+        let before = mode();
+        scene.say("talk");
+        let turn = scene.play([Step::shell("echo more >> a; chmod 700 run; rm -r old")]);
+        scene.play([Step::patch("*** Add File: new/file\n+x")]);
+        scene.crash();
+        assert_eq!(list(&revert(&mut scene, &turn)["thread"]["turns"]).len(), 1);
+        assert_eq!((fs::read(edited).unwrap(), mode()), (b"\xff\0\r\n".to_vec(), before));
+        assert!(scene.world.read("old/gone") == "gone\r\n" && !scene.has("new"));
+
+        scene.say("another way");
+        let requests = scene.world.model.requests();
+        assert!(requests.last().unwrap().outputs().is_empty());
+        assert_each_extends_the_last(&[requests[0].clone(), scene.world.model.last_request()]);
+    }
+}
+
+#[test]
+fn without_restore_files_only_the_conversation_goes_back() {
+    let (mut scene, turn) = edited();
+    scene.call("thread/revert", json!({"beforeTurnId": turn}));
+    assert!(turns(&mut scene) == 0 && scene.world.read("a").contains("two"));
+}
+
+#[test]
+fn what_the_user_changed_between_and_after_turns_is_kept() {
+    let (mut scene, turn) = edited();
+    scene.world.write("a", scene.world.read("a").replace('5', "five"));
+    scene.play([Step::shell("echo 10 >> a")]);
+    scene.world.write("mine", "");
+    revert(&mut scene, &turn);
+    assert!(scene.world.read("a") == LINES.replace('5', "five") && scene.has("mine"));
+}
+
+#[test]
+fn a_conflict_is_named_and_nothing_changes() {
+    let (mut scene, turn) = edited();
+    scene.play([Step::shell("touch b")]);
+    scene.world.write("a", LINES.replace('2', "mine"));
+    assert_eq!(preview(&mut scene, &turn)["conflicts"][0]["path"], json!(scene.world.work.join("a")));
+    let response = scene.request("thread/revert", json!({"beforeTurnId": turn, "restoreFiles": true}));
+    assert_has(response.to_string(), &["work/a"]);
+    assert!(turns(&mut scene) == 2 && scene.has("b") && scene.world.read("a").contains("mine"));
+    let (succeeded, output) = cli(&scene.world, &["undo", "-n", "2", "--yes"]);
+    assert!(!succeeded && output.contains("work/a"), "{output}");
+}
+
+#[test]
+fn a_dry_run_lists_what_would_happen() {
+    let (mut scene, turn) = edited();
+    let plan = preview(&mut scene, &turn);
+    assert_eq!(plan["files"], json!([{"path": scene.world.work.join("a"), "action": "modify"}]));
+    assert_has(text(&plan["diff"]), &["-two\n+2"]);
+    assert!(turns(&mut scene) == 1 && scene.world.read("a").contains("two"));
+}
+
+#[test]
+fn taking_a_revert_back_restores_an_edit_made_during_the_turn() {
+    let (mut scene, gate) = (Scene::new(), Gate::new());
+    let turn =
+        scene.begin([Step::shell("touch theirs"), Step::reply([Part::wait(&gate), Part::text("done")])]);
+    scene.world.model.wait_for(2);
+    assert!(scene.request("thread/revert", json!({"beforeTurnId": turn}))["error"].is_object());
+    scene.world.write("mine", "precious");
+    gate.open();
+    scene.complete();
+    revert(&mut scene, &turn);
+    assert!(!scene.has("mine"));
+    scene.crash();
+    scene.call("thread/revert/undo", json!({}));
+    assert!(turns(&mut scene) == 1 && scene.has("theirs") && scene.world.read("mine") == "precious");
+    assert!(scene.request("thread/revert/undo", json!({}))["error"].is_object());
+    scene.say("more");
+    assert_each_extends_the_last(&scene.world.model.requests());
+    revert(&mut scene, &turn);
+    assert!(!scene.has("theirs"));
+}
+
+#[test]
+fn once_the_conversation_has_moved_on_only_the_files_come_back() {
+    let (mut scene, turn) = edited();
+    revert(&mut scene, &turn);
+    let later = scene.say("another way");
+    let thread = scene.call("thread/revert/undo", json!({}))["thread"].take();
+    assert_eq!((list(&thread["turns"]).len(), text(&thread["turns"][0]["id"])), (1, &*later));
+    assert!(scene.world.read("a").contains("two"));
+}
+
+#[test]
+fn a_turn_that_a_crash_or_an_interrupt_cut_off_can_be_undone() {
+    for crashes in [true, false] {
+        let (mut scene, gate) = (Scene::new(), Gate::new());
+        scene.world.write("a", LINES);
+        let turn = scene.begin([Step::shell("rm a; touch b"), Step::reply([Part::wait(&gate)])]);
+        scene.world.model.wait_for(2);
+        if crashes {
+            scene.crash();
+        } else {
+            scene.call("turn/interrupt", json!({"turnId": turn}));
+            scene.end();
+        }
+        revert(&mut scene, &turn);
+        assert!(scene.world.read("a") == LINES && !scene.has("b"));
+        gate.open();
+    }
+}
+
+#[test]
+fn a_turn_that_waited_for_approval_across_a_crash_is_undone_whole() {
+    let mut scene = Scene::new();
+    let turn = scene.begin([Step::shell("touch before"), escalated("touch after")]);
+    scene.editor.wait("item/commandExecution/requestApproval");
+    scene.crash();
+    scene.answer(json!({"decision": "accept"}));
+    scene.complete();
+    assert!(scene.has("before") && scene.has("after"));
+    revert(&mut scene, &turn);
+    assert!(!scene.has("before") && !scene.has("after"));
+}
+
+#[test]
+fn a_fork_undoes_its_parents_turn_even_when_the_parent_is_gone() {
+    let (mut scene, turn) = edited();
+    let fork = text(&scene.call("thread/fork", json!({}))["thread"]["id"]).to_owned();
+    scene.call("thread/delete", json!({}));
+    scene.thread = fork;
+    scene.crash();
+    revert(&mut scene, &turn);
+    assert_eq!(scene.world.read("a"), LINES);
+}
+
+#[test]
+fn ignored_and_protected_files_are_left_alone_and_large_ones_are_named() {
+    let world = World::new();
+    world.configure("sandbox_mode = 'danger-full-access'\ncheckpoints.max_file_bytes = 100\nsandbox_paths.hide = ['../work/secret']", "");
+    world.write(".gitignore", "built\n");
+    world.write("large", "x".repeat(200));
+    let mut scene = Scene::start(world, json!({}));
+    let turn = scene.play([Step::shell("echo HUSH > secret; touch built .git/mark plain; echo >> large")]);
+    assert!(!last_diff(&scene).contains("HUSH"));
+    assert_has(revert(&mut scene, &turn)["skipped"].to_string(), &["work/large", "too large"]);
+    assert_eq!(
+        ["secret", "built", ".git/mark", "plain"].map(|path| scene.has(path)),
+        [true, true, true, false]
+    );
+}
+
+#[test]
+fn a_read_only_turn_does_not_own_what_the_user_changed_meanwhile() {
+    let (mut scene, gate) = (Scene::configured("sandbox_mode = 'read-only'", ""), Gate::new());
+    let turn = scene.begin([Step::shell("sh -c ls"), Step::reply([Part::wait(&gate), Part::text("done")])]);
+    scene.world.model.wait_for(2);
+    scene.world.write("mine", "");
+    gate.open();
+    scene.complete();
+    revert(&mut scene, &turn);
+    assert!(scene.has("mine"));
+}
+
+#[test]
+fn the_diff_grows_through_the_turn_and_has_what_commands_changed() {
+    let mut scene = Scene::new();
+    scene.play([
+        Step::patch("*** Add File: a\n+one"),
+        Step::patch("*** Add File: b\n+two"),
+        Step::shell("echo three > c"),
+    ]);
+    assert_has(text(&scene.editor.params("turn/diff/updated")[1]["diff"]), &["+one", "+two"]);
+    assert_has(last_diff(&scene), &["+one", "+two", "+three"]);
+    scene.play([Step::patch("*** Add File: d\n+four"), Step::shell("rm d")]);
+    assert_eq!(last_diff(&scene), "");
+}
+
+#[test]
+fn with_no_stored_checkpoint_patches_have_a_diff_and_a_revert_says_what_stays() {
+    for (settings, params) in [("", json!({"ephemeral": true})), ("checkpoints.enabled = false", json!({}))] {
+        let world = World::new();
+        world.configure(settings, "");
+        let mut scene = Scene::start(world, params);
+        let turn = scene.play([Step::patch("*** Add File: a\n+plum")]);
+        assert_has(last_diff(&scene), &["+plum"]);
+        assert_has(revert(&mut scene, &turn)["skipped"].to_string(), &["no checkpoint"]);
+        assert!(scene.has("a"));
+        scene.play([Step::patch("*** Add File: b\n+pear")]);
+        assert_has(last_diff(&scene), &["+pear"]);
+    }
+}
+
+#[test]
+fn the_undo_command_shows_the_diff_first_and_can_redo() {
+    let (scene, _) = edited();
+    assert_has(printed(&scene.world, &["undo", "--dry-run"]), &["Takes back: go", "-two"]);
+    assert!(!cli(&scene.world, &["undo"]).0 && scene.world.read("a").contains("two"));
+    printed(&scene.world, &["undo", "--yes"]);
+    assert_eq!(scene.world.read("a"), LINES);
+    assert_has(cli(&scene.world, &["undo", "--yes"]).1, &["no turn to take back"]);
+    printed(&scene.world, &["undo", "--redo", "--yes"]);
+    assert!(scene.world.read("a").contains("two"));
+}
