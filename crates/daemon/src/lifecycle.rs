@@ -39,7 +39,7 @@ pub enum StartError {
     Io(#[from] io::Error),
 }
 
-/// Returns when the daemon has stopped.
+/// Returns when the daemon has stopped. The home stays locked until the process exits.
 pub fn run(options: Options) -> Result<(), StartError> {
     options.home.create()?;
     let election = File::options().append(true).create(true).mode(0o600).open(options.home.lock())?;
@@ -49,6 +49,8 @@ pub fn run(options: Options) -> Result<(), StartError> {
         Err(TryLockError::WouldBlock) => return Err(StartError::AlreadyRunning),
         Err(TryLockError::Error(error)) => return Err(error.into()),
     }
+    // The store's writer can outlive this function, so only the process's end may let a successor in.
+    std::mem::forget(election);
     let store = Store::open(options.home.store())?;
     logging::start(options.home.log(), !options.background);
     if let Err(error) = threadkeep_sandbox::raise_file_limit() {
