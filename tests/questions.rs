@@ -2,9 +2,9 @@
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use threadkeep_scripted::{Step, assert_each_extends_the_last};
+use threadkeep_scripted::{Part, Step, assert_each_extends_the_last};
 
-use crate::harness::{Client, World, escalated, eventually};
+use crate::harness::{Client, UNTIL_GO, World, escalated, items_of};
 
 const ASK: &str = "item/commandExecution/requestApproval";
 
@@ -121,23 +121,57 @@ fn an_approval_waits_through_a_kill_a_stop_and_an_idle_exit() {
     assert_each_extends_the_last(&world.model.requests());
 }
 
+/// Leaves the thread, and returns when `daemon.thread_idle_secs` has passed for it.
+fn abandon(mut editor: Client, thread: &str) {
+    editor.call("thread/unsubscribe", json!({"threadId": thread}));
+    let later = editor.thread(json!({}));
+    editor.call("thread/unsubscribe", json!({"threadId": later}));
+    editor.wait("thread/closed");
+}
+
 #[test]
-fn a_file_change_waits_through_its_threads_leaving_memory() {
+fn an_abandoned_file_change_is_listed_as_waiting_and_keeps_its_fronts_environment() {
     let world = World::new();
     world.configure("daemon.thread_idle_secs = 0", "");
-    world.model.script([Step::patch("*** Add File: new\n+text")]);
-    let mut editor = world.editor();
+    world.model.script([Step::patch("*** Add File: new\n+text"), Step::shell("echo $WHO")]);
+    let mut command = world.command(&["app-server"]);
+    command.env("WHO", "ann");
+    let mut editor = Client::spawn(command).initialized();
     let thread = editor.thread(json!({"sandbox": "read-only"}));
     editor.begin(&thread, "go");
     editor.wait("item/fileChange/requestApproval");
-    editor.call("thread/unsubscribe", json!({"threadId": thread}));
-    editor.wait("serverRequest/resolved");
-    eventually("it is unloaded", || editor.call("thread/loaded/list", json!({}))["data"] == json!([]));
+    abandon(editor, &thread);
+
+    let mut editor = world.editor();
+    let listed = editor.call("thread/list", json!({"idPrefix": thread}));
+    assert_eq!(listed["data"][0]["status"]["activeFlags"], json!(["waitingOnApproval"]));
     editor.rejoin(&thread);
     let request = editor.wait("item/fileChange/requestApproval");
     editor.decide(&request, "accept");
     editor.wait("turn/completed");
     assert_eq!(world.read("new"), "text\n");
+    assert_eq!(world.model.last_request().last_output(), "Exit code: 0\nann\n");
+}
+
+#[test]
+fn a_command_runs_on_unwatched_while_the_next_waits_for_approval() {
+    let world = World::new();
+    world.configure("daemon.thread_idle_secs = 0\ndaemon.idle_exit_secs = 0", "");
+    let calls = [Part::shell(format!("{UNTIL_GO}; sleep 1; touch first")), Part::shell("touch second")];
+    world.model.script([Step::reply(calls)]);
+    let mut editor = world.editor();
+    let thread = editor.thread(json!({"approvalPolicy": "untrusted"}));
+    editor.begin(&thread, "go");
+    let first = editor.wait(ASK);
+    editor.decide(&first, "accept");
+    editor.wait(ASK);
+    abandon(editor, &thread);
+    world.write("go", "");
+    world.wait_for_no_daemon();
+
+    let mut editor = world.editor();
+    assert_eq!(items_of(&editor.rejoin(&thread))[1]["status"], "completed");
+    assert!(editor.wait(ASK)["params"]["command"] == "touch second");
 }
 
 #[test]

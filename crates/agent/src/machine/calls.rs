@@ -58,7 +58,8 @@ impl Machine {
         self.state.calls().iter().find(|call| call.phase == Phase::Queued)
     }
 
-    fn running(&self) -> usize {
+    /// How many calls are running. Some may be while a later one waits for approval.
+    pub fn running(&self) -> usize {
         self.state.calls().iter().filter(|call| call.phase == Phase::Running).count()
     }
 

@@ -27,7 +27,6 @@ pub use self::startup::{interrupt_all, rebuild_indexes, recover_unfinished};
 use crate::connection::{Caller, Connection};
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
-use crate::front::Front;
 use crate::work::{self, Bench, Site};
 use crate::{lock, next_number, now_ms};
 
@@ -37,8 +36,6 @@ pub struct Thread {
     pub bench: Arc<Bench>,
     daemon: Arc<Daemon>,
     journal: Journal,
-    /// Whose context the turn runs in. After a restart it has none until somebody picks it up.
-    front: Option<Arc<Front>>,
     site: Option<Arc<Site>>,
     transcript: work::model::Encoded,
     question: Option<Question>,
@@ -58,7 +55,6 @@ impl Thread {
             handle: handle.clone(),
             daemon: daemon.clone(),
             journal,
-            front: None,
             site: None,
             transcript: Default::default(),
             question: None,
@@ -78,7 +74,8 @@ impl Thread {
 
     /// From now on the thread works in this connection's context.
     pub fn adopt(&mut self, connection: &Arc<Connection>, site: Option<Arc<Site>>) {
-        (self.front, self.site) = (Some(connection.front.clone()), site);
+        *lock(&self.handle.front) = Some(connection.front.clone());
+        self.site = site;
         self.bench.serve(connection);
     }
 
@@ -87,11 +84,8 @@ impl Thread {
         match &self.site {
             Some(site) if site.settings == *settings => Ok(site.clone()),
             _ => {
-                let config = self
-                    .front
-                    .as_ref()
-                    .unwrap_or(&self.daemon.front)
-                    .config(lock(&self.handle.overrides).clone())?;
+                let front = lock(&self.handle.front).clone().unwrap_or_else(|| self.daemon.front.clone());
+                let config = front.config(lock(&self.handle.overrides).clone())?;
                 Ok(self.site.insert(Arc::new(Site::new(config, settings.clone()))).clone())
             }
         }
@@ -207,7 +201,12 @@ impl Thread {
 
     fn publish_status(&self) {
         let status = (!self.stale).then(|| self.machine.status());
-        self.handle.set_status(&self.daemon, status.unwrap_or(protocol::ThreadStatus::SystemError));
+        let has_calls = !self.stale && self.machine.running() > 0;
+        self.handle.set_status(
+            &self.daemon,
+            status.unwrap_or(protocol::ThreadStatus::SystemError),
+            has_calls,
+        );
     }
 
     /// Runs `work` beside the thread, and feeds the thread its report.

@@ -16,6 +16,7 @@ use threadkeep_protocol::{
 
 use super::Thread;
 use crate::connection::{Answer, Connection};
+use crate::lock;
 
 const DECLINED: &str =
     "The user declined this. Do not try to get the same effect another way; go on without it, or ask.";
@@ -89,7 +90,7 @@ impl Thread {
             }
         };
         self.close_question();
-        if self.front.is_none() {
+        if lock(&self.handle.front).is_none() {
             self.adopt(&connection, None);
         }
         let _ = self.feed(None, [Input::Decided { call, decision }]).await;

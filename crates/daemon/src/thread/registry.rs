@@ -17,24 +17,27 @@ use super::{Audience, Journal, Seed, Thread};
 use crate::connection::Connection;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
-use crate::front::Overrides;
+use crate::front::{Front, Overrides};
 use crate::{lock, now_ms};
 
 /// A thread's lock is fair, so it is the thread's queue of inputs, and an idle thread needs no task.
 pub type Locked = OwnedMappedMutexGuard<Option<Thread>, Thread>;
 
-/// What remains of a thread that has left memory while clients are still subscribed.
+/// What remains of a thread that has left memory while clients are subscribed or an approval is pending.
 pub struct Handle {
     pub id: String,
     pub ephemeral: bool,
     pub store: Store,
     pub audience: Audience,
     pub overrides: Mutex<Overrides>,
+    /// Whose context the turn runs in. After a restart it has none until somebody picks it up.
+    pub(super) front: Mutex<Option<Arc<Front>>>,
     thread: Arc<tokio::sync::Mutex<Option<Thread>>>,
     status: Mutex<ThreadStatus>,
     turn_ended: Notify,
     last_used: Mutex<Instant>,
     has_timer: AtomicBool,
+    has_calls: AtomicBool,
     has_jobs: AtomicBool,
     /// When a client last brought other MCP servers.
     tools_changed_at: AtomicI64,
@@ -53,11 +56,13 @@ impl Handle {
             store,
             audience: Audience::new(id),
             overrides: Mutex::default(),
+            front: Mutex::default(),
             thread: Arc::default(),
             status: Mutex::default(),
             turn_ended: Notify::new(),
             last_used: Mutex::new(Instant::now()),
             has_timer: AtomicBool::new(false),
+            has_calls: AtomicBool::new(false),
             has_jobs: AtomicBool::new(false),
             tools_changed_at: AtomicI64::new(0),
             gone: AtomicBool::new(false),
@@ -78,9 +83,15 @@ impl Handle {
         matches!(&*lock(&self.status), ThreadStatus::Active { active_flags } if !active_flags.contains(&ThreadActiveFlag::WaitingOnApproval))
     }
 
-    pub(super) fn set_status(self: &Arc<Self>, daemon: &Arc<Daemon>, status: ThreadStatus) {
+    /// Whether leaving now would cut work off. Earlier calls run on while a later one waits for approval.
+    fn is_working(&self) -> bool {
+        self.is_running() || self.has_calls.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_status(self: &Arc<Self>, daemon: &Arc<Daemon>, status: ThreadStatus, has_calls: bool) {
+        let had_calls = self.has_calls.swap(has_calls, Ordering::Relaxed);
         let is_active = matches!(status, ThreadStatus::Active { .. });
-        if std::mem::replace(&mut *lock(&self.status), status.clone()) != status {
+        if std::mem::replace(&mut *lock(&self.status), status.clone()) != status || had_calls != has_calls {
             daemon.stirred.notify_one();
         }
         if !is_active {
@@ -142,11 +153,13 @@ impl Handle {
             // The end of a turn, and the leaving of a client, each start the timer again.
             self.has_timer.store(false, Ordering::Relaxed);
             let is_watched = !self.audience.is_empty();
-            if self.is_running() || (is_watched && matches!(self.status(), ThreadStatus::Active { .. })) {
+            let is_in_turn = matches!(self.status(), ThreadStatus::Active { .. });
+            if self.is_working() || (is_watched && is_in_turn) {
                 return;
             }
             *slot = None;
-            if !is_watched && daemon.threads.remove(&self) {
+            let is_awaited = is_in_turn && !self.ephemeral;
+            if !is_watched && !is_awaited && daemon.threads.remove(&self) {
                 drop(slot);
                 self.audience.tell_closed();
                 if self.ephemeral {
@@ -239,7 +252,7 @@ impl Threads {
     }
 
     pub fn any_working(&self) -> bool {
-        lock(&self.0).values().any(|handle| handle.is_running() || handle.has_jobs.load(Ordering::Relaxed))
+        lock(&self.0).values().any(|handle| handle.is_working() || handle.has_jobs.load(Ordering::Relaxed))
     }
 
     pub fn leave_all(&self, daemon: &Arc<Daemon>, connection: &Connection) {
