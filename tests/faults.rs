@@ -123,7 +123,7 @@ fn a_store_from_a_newer_version_is_refused_untouched() {
     let before = fs::read(world.home.store()).unwrap();
     Ran::of(world.command(&["exec", "hi"])).assert_fails(1, "upgrade Threadkeep");
     let params = json!({"clientInfo": {"name": "test", "version": "1"}});
-    Client::spawn(world.command(&["app-server"])).assert_refused("initialize", params, "upgrade Threadkeep");
+    world.front().assert_refused("initialize", params, "upgrade Threadkeep");
     assert!(fs::read(world.home.store()).unwrap() == before);
 }
 
@@ -165,7 +165,10 @@ fn bad_lines_get_errors_and_the_connection_goes_on() {
     let mut client = client.initialized();
     let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
     let nested = format!(r#"{{"id":0,"method":"thread/start","params":{{"config":{{"a":{deep}}}}}}}"#);
+    let wide =
+        json!({"id": 0, "method": "thread/start", "params": {"config": {"a": vec![0; 250_000]}}}).to_string();
     for (line, code) in [
+        (wide.as_bytes(), -32602),
         (&b"{\"id\": 1, "[..], -32700),
         (b"{\"id\":0,\"method\":\"thread/list\",\"params\":{\"cwd\":\"\xff\"}}", -32700),
         (deep.as_bytes(), -32600),
@@ -178,7 +181,20 @@ fn bad_lines_get_errors_and_the_connection_goes_on() {
         client.send_line(line);
         assert_eq!(client.wait_for(|message| message["error"].is_object())["error"]["code"], code);
     }
-    client.turn(&thread, "still here");
+    client.turn(&thread, &"\\\"[{,".repeat(1_000));
+}
+
+#[test]
+fn the_deepest_value_that_is_accepted_can_be_read_back() {
+    let world = World::new();
+    let (mut editor, thread) = world.session();
+    let mut params = message(&thread, "deep");
+    params["outputSchema"] = (1..100).fold(json!({}), |inner, _| json!({"not": inner}));
+    editor.assert_refused("turn/start", params.clone(), "nested 100 deep");
+    params["outputSchema"] = params["outputSchema"]["not"].take();
+    editor.call("turn/start", params);
+    world.crash();
+    assert_eq!(words(items_of(&world.editor().stored(&thread)))[0], "deep");
 }
 
 #[test]

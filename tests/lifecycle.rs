@@ -30,7 +30,7 @@ fn in_mid_turn(world: &World, gate: &Gate) -> (Client, String, String) {
 fn fronts_that_start_at_once_elect_one_daemon_even_over_a_stale_socket() {
     let world = World::new();
     for _ in 0..2 {
-        let fronts: Vec<_> = (0..12).map(|_| Client::spawn(world.command(&["app-server"]))).collect();
+        let fronts: Vec<_> = (0..12).map(|_| world.front()).collect();
         let mut fronts: Vec<_> = fronts.into_iter().map(Client::initialized).collect();
         let pids: Vec<_> = fronts.iter_mut().map(pid).collect();
         assert!(pids.iter().all(|pid| *pid == pids[0]), "{pids:?}");

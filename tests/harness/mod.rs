@@ -64,7 +64,16 @@ impl World {
 
     /// Connects and initializes as an editor does.
     pub fn editor(&self) -> Client {
-        Client::spawn(self.command(&["app-server"])).initialized()
+        self.front().initialized()
+    }
+
+    /// What it says on stderr is shown only if the test fails.
+    pub fn front(&self) -> Client {
+        let (said, stderr) = std::io::pipe().unwrap();
+        std::thread::spawn(move || eprint!("{}", std::io::read_to_string(said).unwrap()));
+        let mut command = self.command(&["app-server"]);
+        command.stderr(stderr);
+        Client::spawn(command)
     }
 
     /// Connects to a running daemon's own socket, and does not initialize.

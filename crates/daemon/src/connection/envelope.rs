@@ -9,6 +9,10 @@ use threadkeep_protocol::{RpcError, ServerRequest};
 use crate::error::Error;
 
 const MOST_ID_BYTES: usize = 1024;
+/// Well below serde_json's 128, so that a value can still be read once an entry has wrapped it.
+const MOST_DEPTH: usize = 100;
+/// A parsed value takes a hundred times the two bytes that it can be written in.
+const MOST_VALUES: usize = 250_000;
 
 #[derive(Debug)]
 pub enum Incoming<'a> {
@@ -66,18 +70,41 @@ pub fn parse(line: &[u8]) -> Result<Incoming<'_>, Bytes> {
         (Some(id), _) if !is_id(id) => {
             Err(refuse(None, RpcError::INVALID_REQUEST, "an id is a short string or an integer"))
         }
+        (Some(id), Some(_)) if params.is_some_and(is_too_intricate) => {
+            let limit = format!("params may have {MOST_VALUES} values, nested {MOST_DEPTH} deep");
+            Err(refuse(Some(id), RpcError::INVALID_PARAMS, &limit))
+        }
         (Some(id), Some(method)) => match serde_json::from_str(method.get()) {
             Ok(method) => Ok(Incoming::Request { id, method, params: params.map_or("{}", RawValue::get) }),
             Err(_) => Err(refuse(Some(id), RpcError::INVALID_REQUEST, "a method is a string")),
         },
         (Some(id), None) => {
-            let answer = |id| Incoming::Answer { id, result: result.filter(|_| error.is_none()) };
+            let result = result.filter(|result| error.is_none() && !is_too_intricate(result));
+            let answer = |id| Incoming::Answer { id, result };
             Ok(id.get().parse().map_or(Incoming::Nothing, answer))
         }
         (None, Some(_)) => Ok(Incoming::Nothing),
         (None, None) if error.is_some() => Ok(Incoming::Nothing),
         (None, None) => Err(refuse(None, RpcError::INVALID_REQUEST, "a message needs a method or an id")),
     }
+}
+
+fn is_too_intricate(json: &RawValue) -> bool {
+    let (mut bytes, mut in_string, mut depth, mut values) = (json.get().bytes(), false, 0, 0);
+    while let Some(byte) = bytes.next() {
+        match (in_string, byte) {
+            (_, b'"') => in_string = !in_string,
+            (true, b'\\') => _ = bytes.next(),
+            (false, b'[' | b'{') => (depth, values) = (depth + 1, values + 1),
+            (false, b']' | b'}') => depth -= 1,
+            (false, b',') => values += 1,
+            _ => continue,
+        }
+        if depth > MOST_DEPTH || values > MOST_VALUES {
+            return true;
+        }
+    }
+    false
 }
 
 /// jsonrpsee's response to a request with a null id, under the client's own id.
