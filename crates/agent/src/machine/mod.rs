@@ -81,7 +81,7 @@ impl Machine {
         match work {
             _ if self.state.archived => Err(Rejection::Archived),
             _ if self.run.ending.is_some() => Err(Rejection::Ending),
-            Work::Message(_) => Ok(()),
+            Work::Message(_) | Work::Command { .. } => Ok(()),
             _ if self.state.active.is_some() => Err(Rejection::Busy),
             Work::Continue if !self.state.can_continue() => Err(Rejection::NothingToContinue),
             _ => Ok(()),

@@ -57,6 +57,11 @@ impl Call {
         }
     }
 
+    /// The user's own command, given while the model was at work, runs when the reply has come.
+    pub(super) fn awaits_its_turn(&self) -> bool {
+        self.call_id.is_none() && self.phase == Phase::Queued
+    }
+
     pub fn is_open(&self) -> bool {
         !matches!(self.phase, Phase::Finished { .. })
     }

@@ -17,7 +17,8 @@ impl State {
         if matches!(
             entry,
             Entry::Context { .. } | Entry::Delivered | Entry::Reply { .. } | Entry::Compacted { .. }
-        ) {
+        ) && !self.calls().iter().all(Call::awaits_its_turn)
+        {
             self.abandon_calls(at, changes);
         }
         match entry {
@@ -164,7 +165,8 @@ impl State {
         }
         self.prompt.answered(usage);
         if let Some(active) = &mut self.active {
-            active.wants_answer = !active.calls.is_empty() || self.prompt.has_waiting();
+            active.wants_answer =
+                !active.calls.iter().all(Call::awaits_its_turn) || self.prompt.has_waiting();
         }
         if let Some(usage) = usage {
             self.last_usage = usage;
