@@ -127,6 +127,9 @@ fn item(item: &ThreadItem) -> Option<Value> {
         _ => return None,
     };
     converted["id"] = item.id().into();
+    // The SDK's typings allow these to be absent, and not to be null.
+    let is_optional = |name: &str| ["exit_code", "result", "error"].contains(&name);
+    converted.as_object_mut()?.retain(|name, value| !(value.is_null() && is_optional(name)));
     Some(converted)
 }
 
