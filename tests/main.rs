@@ -18,6 +18,7 @@ mod harness;
 mod kills;
 mod lifecycle;
 mod mcp_servers;
+mod methods;
 mod prompt;
 mod questions;
 mod retries;

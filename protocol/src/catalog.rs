@@ -11,11 +11,39 @@ unions! {
     #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
     pub enum Account {
         ApiKey,
-        Chatgpt { email: Option<String>, plan_type: String },
+        Chatgpt { email: Option<String>, plan_type: PlanType },
     }
 }
 
 words! {
+    /// A ChatGPT plan. Clients reject a name that is not among these.
+    #[serde(rename_all = "snake_case")]
+    pub enum PlanType {
+        Free,
+        Go,
+        Plus,
+        Pro,
+        Prolite,
+        Promax,
+        Team,
+        SelfServeBusinessProlite,
+        SelfServeBusinessUsageBased,
+        Business,
+        Ent26,
+        HcConsumption,
+        Law,
+        Finserv,
+        EnterpriseCbpAutomation,
+        EnterpriseCbpUsageBased,
+        Enterprise,
+        Edu,
+        EduPlus,
+        EduPro,
+        Sci,
+        SciPlus,
+        Unknown,
+    }
+
     #[serde(rename_all = "camelCase")]
     pub enum InputModality {
         Text,

@@ -21,10 +21,20 @@ objects! {
         pub search_term: Option<String>,
         /// Threadkeep's own: the start of a thread's id.
         pub id_prefix: Option<String>,
+        /// Only these threads, of which there may be 100.
+        pub included_thread_ids: Option<Vec<String>>,
+        /// Not these threads, of which there may be 100.
+        pub excluded_thread_ids: Option<Vec<String>>,
         /// Asks for sub-agents' threads, of which there are none.
         pub parent_thread_id: Option<String>,
         /// As `parentThreadId`.
         pub ancestor_thread_id: Option<String>,
+        /// No thread is attached to another, so any value matches none.
+        pub attached_to_thread_id: Option<String>,
+        /// There are no sections, so any value matches no thread.
+        pub section_id: Option<String>,
+        /// There are no projects, so any value matches no thread.
+        pub project_id: Option<String>,
     }
 
     #[derive(Default)]
@@ -182,6 +192,7 @@ words! {
     #[serde(rename_all = "snake_case")]
     pub enum ThreadSortKey {
         #[default]
+        #[serde(alias = "section_position")]
         CreatedAt,
         #[serde(alias = "recency_at")]
         UpdatedAt,

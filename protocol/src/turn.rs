@@ -93,6 +93,7 @@ objects! {
     pub struct ReviewStartParams {
         pub thread_id: String,
         pub target: ReviewTarget,
+        pub delivery: Option<ReviewDelivery>,
     }
 
     #[derive(Default)]
@@ -130,6 +131,12 @@ unions! {
 }
 
 words! {
+    /// A review runs in the thread that asks for it. For a separate one, start or fork a thread first.
+    #[serde(rename_all = "camelCase")]
+    pub enum ReviewDelivery {
+        Inline,
+    }
+
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum TurnStatus {

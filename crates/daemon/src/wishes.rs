@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use threadkeep_agent::Settings;
 use threadkeep_config::Config;
 use threadkeep_protocol::{
-    ApprovalsReviewer, AskForApproval, ModeKind, ReasoningEffort, ReasoningSummary, SandboxMode,
-    SandboxPolicy, ThreadOverrides, TurnEnvironmentParams, TurnStartParams,
+    ActivePermissionProfile, ApprovalsReviewer, AskForApproval, ModeKind, ReasoningEffort, ReasoningSummary,
+    SandboxMode, SandboxPolicy, ThreadOverrides, ThreadSettingsUpdateParams, TurnEnvironmentParams,
+    TurnStartParams,
 };
 
 use crate::error::{Error, Result};
@@ -45,16 +46,25 @@ impl Wishes {
         let names = |name: &str| {
             keys.iter().any(|(key, value)| key.split('.').next() == Some(name) && !value.is_null())
         };
+        let names_proxy = keys.iter().any(|(key, value)| {
+            key.starts_with("features.network_proxy")
+                || (key == "features" && !value["network_proxy"].is_null())
+        });
+        let distrusts =
+            names("projects") && config.approval_policy(&current.cwd) == AskForApproval::Untrusted;
         let named = |name, value: &Option<String>| value.clone().filter(|_| names(name));
-        let mode = request.sandbox.or(names("sandbox_mode").then_some(config.sandbox_mode));
-        let mode = mode.or(mode_of(&current.sandbox).filter(|_| names("sandbox_workspace_write")));
+        let mode = request
+            .sandbox
+            .or((names("sandbox_mode") || names("default_permissions")).then_some(config.sandbox_mode));
+        let mode =
+            mode.or(mode_of(&current.sandbox).filter(|_| names("sandbox_workspace_write") || names_proxy));
         Self {
             model: request.model.or(named("model", &config.model)),
             provider: request.model_provider.or(named("model_provider", &config.model_provider)),
             cwd: request.cwd,
             approvals: request
                 .approval_policy
-                .or(names("approval_policy").then(|| config.approval_policy(&current.cwd))),
+                .or((names("approval_policy") || distrusts).then(|| config.approval_policy(&current.cwd))),
             reviewer: request
                 .approvals_reviewer
                 .or(names("approvals_reviewer").then_some(config.approvals_reviewer)),
@@ -83,10 +93,29 @@ impl Wishes {
             profile: request.permissions.take(),
             roots: request.runtime_workspace_roots.take(),
             planning: mode.as_ref().map(|mode| mode.mode == ModeKind::Plan),
+            developer_instructions: mode
+                .as_ref()
+                .and_then(|mode| mode.settings.developer_instructions.clone()),
             effort: mode.and_then(|mode| mode.settings.reasoning_effort).or(request.effort.take()),
             summary: request.summary,
             ..Self::default()
         }
+    }
+
+    pub fn of_update(request: ThreadSettingsUpdateParams) -> Self {
+        Self::of_turn(&mut TurnStartParams {
+            cwd: request.cwd,
+            approval_policy: request.approval_policy,
+            approvals_reviewer: request.approvals_reviewer,
+            sandbox_policy: request.sandbox_policy,
+            permissions: request.permissions,
+            environments: request.environments,
+            collaboration_mode: request.collaboration_mode,
+            model: request.model,
+            effort: request.effort,
+            summary: request.summary,
+            ..TurnStartParams::default()
+        })
     }
 
     /// A relative `cwd` starts at `base`.
@@ -105,9 +134,10 @@ impl Wishes {
         if let Some(cwd) = self.cwd {
             settings.cwd = folder(&base.join(cwd))?;
         }
-        if let Some(sandbox) = sandbox(self.sandbox, self.profile.as_deref(), config)? {
-            settings.sandbox = sandbox;
-        }
+        let named = sandbox(self.sandbox, self.profile.as_deref(), config)?;
+        // New roots replace earlier ones, but not those of the configuration or of the same request.
+        let lasting = named.clone().unwrap_or_else(|| config.sandbox_policy(SandboxMode::WorkspaceWrite));
+        settings.sandbox = named.unwrap_or(settings.sandbox);
         if let (Some(roots), SandboxPolicy::WorkspaceWrite { writable_roots, .. }) =
             (self.roots, &mut settings.sandbox)
         {
@@ -115,6 +145,9 @@ impl Wishes {
                 return Err(Error::invalid(
                     "workspace-write can write in cwd, so runtimeWorkspaceRoots must include it",
                 ));
+            }
+            if let SandboxPolicy::WorkspaceWrite { writable_roots: lasting, .. } = lasting {
+                writable_roots.retain(|root| lasting.contains(root) || roots.contains(root));
             }
             let added: Vec<_> = roots
                 .into_iter()
@@ -216,6 +249,11 @@ pub fn sandbox(
             ))),
         },
     }
+}
+
+pub fn profile_of(policy: &SandboxPolicy, config: &Config) -> Option<ActivePermissionProfile> {
+    let (id, ..) = PROFILES.iter().find(|(_, mode, _)| config.sandbox_policy(*mode) == *policy)?;
+    Some(ActivePermissionProfile { id: (*id).to_owned() })
 }
 
 pub fn mode_of(policy: &SandboxPolicy) -> Option<SandboxMode> {

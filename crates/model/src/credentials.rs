@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use threadkeep_config::{Env, Provider, ProviderKind};
+use threadkeep_protocol::{Account, PlanType};
 
 use crate::error::{ErrorKind, ModelError};
 
@@ -82,6 +83,18 @@ pub(crate) fn names_a_secret(name: &str) -> bool {
 struct Login {
     token: String,
     account: Option<String>,
+    identity: Value,
+}
+
+/// Whose ChatGPT login it is, while there is one that has not expired.
+pub fn chatgpt_account(env: &Env) -> Option<Account> {
+    let identity = Login::read(env).ok()?.identity;
+    let email = identity["email"].as_str().or(identity["https://api.openai.com/profile"]["email"].as_str());
+    let plan = identity["https://api.openai.com/auth"]["chatgpt_plan_type"].clone();
+    Some(Account::Chatgpt {
+        email: email.map(str::to_owned),
+        plan_type: serde_json::from_value(plan).unwrap_or(PlanType::Unknown),
+    })
 }
 
 impl Login {
@@ -107,7 +120,8 @@ impl Login {
         }
         let account = file["tokens"]["account_id"].as_str();
         let account = account.or(claims["https://api.openai.com/auth"]["chatgpt_account_id"].as_str());
-        Ok(Self { token: token.to_owned(), account: account.map(str::to_owned) })
+        let identity = file["tokens"]["id_token"].as_str().and_then(self::claims).unwrap_or_default();
+        Ok(Self { token: token.to_owned(), account: account.map(str::to_owned), identity })
     }
 }
 

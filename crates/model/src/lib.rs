@@ -20,6 +20,7 @@ mod stream;
 mod transcript;
 
 pub use body::Request;
+pub use credentials::chatgpt_account;
 pub use endpoint::Endpoint;
 pub use error::{ErrorKind, ModelError};
 pub use models::Models;

@@ -1,6 +1,7 @@
 //! Opening a connection, and the daemon's own state.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use threadkeep_config::Config;
 use threadkeep_protocol::{
@@ -18,6 +19,9 @@ use crate::error::{Error, Result};
 use crate::front::Overrides;
 use crate::{blocking, lock};
 
+/// It accepts every approval that reaches it, and many of its requests name no reviewer.
+const PYTHON_SDK: &str = "codex_python_sdk";
+
 pub async fn initialize(
     daemon: Arc<Daemon>,
     caller: Caller,
@@ -28,6 +32,9 @@ pub async fn initialize(
         name: params.client_info.name,
         unwanted: unwanted.into_iter().flatten().collect(),
     })?;
+    if caller.client_name() == PYTHON_SDK {
+        caller.connection.wants_auto_review.store(true, Ordering::Relaxed);
+    }
     caller.respond_here();
     for summary in caller
         .connection

@@ -62,14 +62,11 @@ pub async fn configured_model(daemon: &Daemon, config: &Config) -> Result<(Strin
 }
 
 /// There is no login to perform here, so a client is never told that one is required.
-pub async fn account(daemon: Arc<Daemon>, caller: Caller, _: GetAccountParams) -> Result<GetAccountResponse> {
+pub async fn account(_: Arc<Daemon>, caller: Caller, _: GetAccountParams) -> Result<GetAccountResponse> {
     let config = config(&caller)?;
     let provider = config.provider(config.model_provider.as_deref().unwrap_or("openai"))?;
     let account = match provider.kind {
-        ProviderKind::ChatGpt => {
-            let login = daemon.models.endpoint(provider, &config.env, "", &config.model_info("")).await;
-            login.is_ok().then(|| Account::Chatgpt { email: None, plan_type: "unknown".to_owned() })
-        }
+        ProviderKind::ChatGpt => threadkeep_model::chatgpt_account(&config.env),
         _ => provider.api_key(&config.env).map(|_| Account::ApiKey),
     };
     Ok(GetAccountResponse { account, requires_openai_auth: false })

@@ -19,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::thread::{Thread, listed, open};
 
 const DEFAULT_PAGE: usize = 25;
+const MOST_NAMED_THREADS: usize = 100;
 
 pub async fn read(
     daemon: Arc<Daemon>,
@@ -45,8 +46,19 @@ pub async fn list(
     caller: Caller,
     params: ThreadListParams,
 ) -> Result<ThreadListResponse> {
-    if params.parent_thread_id.is_some() || params.ancestor_thread_id.is_some() {
+    let groups = [
+        params.parent_thread_id,
+        params.ancestor_thread_id,
+        params.attached_to_thread_id,
+        params.section_id,
+        params.project_id,
+    ];
+    if groups.iter().any(Option::is_some) {
         return Ok(ThreadListResponse::default());
+    }
+    let named = [&params.included_thread_ids, &params.excluded_thread_ids];
+    if named.into_iter().flatten().any(|ids| ids.len() > MOST_NAMED_THREADS) {
+        return Err(Error::invalid(format!("include or exclude at most {MOST_NAMED_THREADS} threads")));
     }
     let cwds = params.cwd.iter().flat_map(|filter| filter.paths());
     let absolute =
@@ -57,6 +69,8 @@ pub async fn list(
         sources: params.source_kinds.unwrap_or_default(),
         title_contains: params.search_term,
         id_prefix: params.id_prefix,
+        included_ids: params.included_thread_ids,
+        excluded_ids: params.excluded_thread_ids.unwrap_or_default(),
         ..query(params.cursor, params.limit, params.sort_key, params.sort_direction, params.archived)
     };
     let store = daemon.store.clone();

@@ -5,6 +5,7 @@ mod catalog;
 mod history;
 mod revert;
 mod sessions;
+mod settings;
 mod threads;
 mod turns;
 mod usage;
@@ -31,6 +32,7 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(sessions::resume)
         .add(sessions::fork)
         .add(sessions::unsubscribe)
+        .add(settings::update)
         .add(threads::set_name)
         .add(threads::archive)
         .add(threads::unarchive)

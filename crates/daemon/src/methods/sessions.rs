@@ -7,11 +7,11 @@ use threadkeep_agent::log::Origin;
 use threadkeep_agent::machine::{self, Input};
 use threadkeep_config::{Config, instructions};
 use threadkeep_protocol::{
-    ActivePermissionProfile, ApprovalsReviewer, SandboxPolicy, SessionSource, ThreadForkParams,
-    ThreadOverrides, ThreadResumeParams, ThreadResumeResponse, ThreadStartParams, ThreadStartResponse,
-    ThreadStartedNotification, ThreadTokenUsageUpdatedNotification, ThreadTurnsListParams,
-    ThreadUnsubscribeParams, ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, TurnItemsView,
-    TurnPlanUpdatedNotification, TurnStatus,
+    ApprovalsReviewer, SandboxPolicy, SessionSource, ThreadForkParams, ThreadOverrides, ThreadResumeParams,
+    ThreadResumeResponse, ThreadStartParams, ThreadStartResponse, ThreadStartedNotification,
+    ThreadTokenUsageUpdatedNotification, ThreadTurnsListParams, ThreadUnsubscribeParams,
+    ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, TurnItemsView, TurnPlanUpdatedNotification,
+    TurnStatus,
 };
 
 use super::{catalog, history};
@@ -20,12 +20,9 @@ use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 use crate::front::Overrides;
 use crate::thread::{Locked, Seed, Thread, Threads, open};
-use crate::wishes::{self, PROFILES, Wishes};
+use crate::wishes::{self, Wishes};
 use crate::work::{Site, check_client_tools};
 use crate::{blocking, lock, new_id};
-
-/// It accepts every approval that reaches it, and names no reviewer when it resumes.
-const PYTHON_SDK: &str = "codex_python_sdk";
 
 pub async fn start(
     daemon: Arc<Daemon>,
@@ -38,9 +35,9 @@ pub async fn start(
     let overrides = overrides_of(&request, Overrides::new());
     let config = front.config(overrides.clone())?;
     let defaults = wishes::defaults(&config, &front.cwd.join(request.cwd.clone().unwrap_or_default()))?;
+    let named = request.approvals_reviewer;
     let mut wishes = Wishes::of_thread(request, &config, &defaults);
     wishes.environments = environments;
-    let named = wishes.reviewer;
     let mut settings = wishes.applied_to(&defaults, &config, &front.cwd)?;
     settings.client_tools = dynamic_tools.unwrap_or_default();
     check_client_tools(&settings.client_tools)?;
@@ -73,8 +70,8 @@ pub async fn fork(
     let length = state.turns.get(first_left_out).map_or(parent.stored_length(), |turn| turn.seq);
     let overrides = overrides_of(&params.overrides, lock(&parent.handle.overrides).clone());
     let config = front.config(overrides.clone())?;
+    let named = params.overrides.approvals_reviewer;
     let wishes = Wishes::of_thread(params.overrides, &config, &state.settings);
-    let named = reviewer_on_joining(&caller, &wishes);
     let settings = wishes.applied_to(&state.settings, &config, &front.cwd)?;
 
     let ephemeral = params.ephemeral.unwrap_or(parent.handle.ephemeral);
@@ -119,8 +116,8 @@ pub async fn resume(
     let overrides = overrides_of(&params.overrides, before.clone());
     let config = connection.front.config(overrides.clone())?;
     let current = thread.state().settings.clone();
+    let reviewer = params.overrides.approvals_reviewer;
     let wishes = Wishes::of_thread(params.overrides, &config, &current);
-    let reviewer = reviewer_on_joining(&caller, &wishes);
     let wanted = wishes.applied_to(&current, &config, &connection.front.cwd)?;
     let settings = if is_shared { wishes::restrictions(&current, &wanted) } else { wanted.clone() };
     let is_overruled = settings != Settings { reviewer: settings.reviewer, ..wanted };
@@ -214,10 +211,6 @@ fn overrides_of(request: &ThreadOverrides, mut earlier: Overrides) -> Overrides 
     earlier
 }
 
-fn reviewer_on_joining(caller: &Caller, wishes: &Wishes) -> Option<ApprovalsReviewer> {
-    wishes.reviewer.or((caller.client_name() == PYTHON_SDK).then_some(ApprovalsReviewer::AutoReview))
-}
-
 fn source(caller: &Caller) -> SessionSource {
     match caller.client_name().to_lowercase() {
         name if name.ends_with("exec") => SessionSource::Exec,
@@ -242,7 +235,7 @@ async fn describe(daemon: &Daemon, thread: &Thread, config: Config, with_turns: 
         daemon.mcp.warm(site.mcp_scope(thread.id()));
     }
     let Site { settings, config, .. } = site;
-    let profile = PROFILES.iter().find(|profile| config.sandbox_policy(profile.1) == settings.sandbox);
+    let active_permission_profile = wishes::profile_of(&settings.sandbox, &config);
     let mut runtime_workspace_roots = vec![settings.cwd.clone()];
     if let SandboxPolicy::WorkspaceWrite { writable_roots, .. } = &settings.sandbox {
         runtime_workspace_roots.extend(writable_roots.iter().map(|root| settings.cwd.join(root)));
@@ -255,8 +248,7 @@ async fn describe(daemon: &Daemon, thread: &Thread, config: Config, with_turns: 
         approval_policy: settings.approvals,
         approvals_reviewer: settings.reviewer,
         sandbox: settings.sandbox,
-        active_permission_profile: profile
-            .map(|profile| ActivePermissionProfile { id: profile.0.to_owned() }),
+        active_permission_profile,
         runtime_workspace_roots,
         reasoning_effort: settings.effort,
         instruction_sources,

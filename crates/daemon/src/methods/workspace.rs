@@ -13,9 +13,9 @@ use threadkeep_protocol::{
     FuzzyFileSearchParams, FuzzyFileSearchResponse, ThreadBackgroundTerminal,
     ThreadBackgroundTerminalsCleanParams, ThreadBackgroundTerminalsListParams,
     ThreadBackgroundTerminalsListResponse, ThreadBackgroundTerminalsTerminateParams,
-    ThreadBackgroundTerminalsTerminateResponse,
+    ThreadBackgroundTerminalsTerminateResponse, WarningNotification,
 };
-use threadkeep_sandbox::{Confinement, Session, Streams};
+use threadkeep_sandbox::{Confinement, Guard, Session, Streams};
 use threadkeep_tools::file_search;
 use threadkeep_tools::shell::{Invocation, policy_for};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -54,6 +54,7 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
     let env = kept
         .chain(changes.iter().filter_map(|(name, value)| Some((name.into(), value.as_ref()?.into()))))
         .collect();
+    let (guard, policy) = blocking(move || (Guard::arm(&policy), policy)).await;
     let invocation = Invocation { argv: params.command, cwd, env, confinement: Confinement::Policy(policy) };
     let started = invocation.spawn(&Session::new(), Streams::Apart { stdin: false }).await;
     let mut child =
@@ -70,14 +71,18 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
         Duration::from_millis(params.timeout_ms.unwrap_or(EXEC_TIMEOUT_MS))
     };
     let (stdout, stderr) = (drain(child.stdout.take(), cap), drain(child.stderr.take(), cap));
+    let connection = &caller.connection;
     let exit = async move {
         tokio::select! {
             exit = child.wait() => exit.code,
             () = tokio::time::sleep(timeout) => TIMED_OUT,
-            () = caller.connection.gone() => TIMED_OUT,
+            () = connection.gone() => TIMED_OUT,
         }
     };
     let (exit_code, stdout, stderr) = tokio::join!(exit, stdout, stderr);
+    for restored in blocking(move || guard.restore()).await {
+        connection.tell(WarningNotification { thread_id: None, message: restored.to_string() });
+    }
     Ok(CommandExecResponse { exit_code, stdout, stderr })
 }
 
