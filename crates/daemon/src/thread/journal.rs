@@ -43,9 +43,7 @@ impl Log {
     pub fn read(store: &Store, thread: &str) -> Result<Self> {
         let mut records = Vec::new();
         let length = store.read_log(thread, |seq, bytes| {
-            records.extend(
-                bytes.ok().and_then(|bytes| serde_json::from_slice(bytes).ok()).map(|record| (seq, record)),
-            );
+            records.extend(bytes.ok().and_then(|bytes| parse(bytes).ok()).map(|record| (seq, record)));
         })?;
         Ok(Self { records, length: length.ok_or_else(|| Error::no_thread(thread))? })
     }
@@ -157,6 +155,13 @@ impl Journal {
     }
 }
 
+/// A value that a model or a server sent was within the parser's depth, but not with an entry around it.
+fn parse(bytes: &[u8]) -> serde_json::Result<Record> {
+    let mut parser = serde_json::Deserializer::from_slice(bytes);
+    parser.disable_recursion_limit();
+    serde::Deserialize::deserialize(&mut parser)
+}
+
 fn appended(effects: &[Effect]) -> impl Iterator<Item = &Record> {
     effects.iter().filter_map(|effect| if let Effect::Append(record) = effect { Some(record) } else { None })
 }
@@ -166,5 +171,17 @@ fn attachments(record: &Record) -> &[Part] {
         Entry::Message(message) => &message.attachments,
         Entry::CallFinished { outcome, .. } => &outcome.images,
         _ => &[],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_deepest_value_that_parses_can_be_read_back_from_an_entry() {
+        let deep = serde_json::from_str(&["[".repeat(127), "]".repeat(127)].concat()).unwrap();
+        let record = Record { at: 0, entry: Entry::Safeguarded(deep) };
+        assert_eq!(parse(&serde_json::to_vec(&record).unwrap()).unwrap(), record);
     }
 }
