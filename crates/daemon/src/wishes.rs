@@ -192,7 +192,9 @@ pub fn restrictions(current: &Settings, wanted: &Settings) -> Settings {
     if is_within(&wanted.sandbox, &current.sandbox) {
         settings.sandbox = wanted.sandbox.clone();
     }
-    if current.approvals == AskForApproval::OnRequest || wanted.approvals == AskForApproval::Untrusted {
+    // Beside a wider sandbox, `never` means that nothing needs asking, and not that nothing is allowed.
+    let asks_less = current.approvals == AskForApproval::OnRequest && settings.sandbox == wanted.sandbox;
+    if asks_less || wanted.approvals == AskForApproval::Untrusted {
         settings.approvals = wanted.approvals;
     }
     if wanted.reviewer == ApprovalsReviewer::User {
