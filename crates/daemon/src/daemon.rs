@@ -9,14 +9,14 @@ use threadkeep_protocol::{Hello, Home, ServerNotification};
 use threadkeep_store::Store;
 use threadkeep_tools::checkpoint::{Checkpoints, Limits};
 use threadkeep_tools::mcp::McpPool;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::{Connection, Encoded};
 use crate::error::Result;
 use crate::front::{Front, Overrides};
 use crate::thread::Threads;
-use crate::{lock, now_ms};
+use crate::{blocking, lock, now_ms};
 
 pub struct Daemon {
     pub home: Home,
@@ -28,6 +28,7 @@ pub struct Daemon {
     pub started_at: i64,
     pub store: Store,
     pub checkpoints: Checkpoints,
+    queries: Semaphore,
     scratch: OnceLock<Scratch>,
     /// When the user last reloaded MCP servers.
     tools_reloaded_at: AtomicI64,
@@ -48,6 +49,7 @@ pub struct Scratch {
     pub checkpoints: Checkpoints,
 }
 
+const QUERIES_AT_ONCE: usize = 2;
 const TOOLS_RELOADED_AT: &str = "tools reloaded at";
 
 impl Daemon {
@@ -66,6 +68,7 @@ impl Daemon {
             limits: config.daemon,
             started_at: now_ms(),
             checkpoints: Checkpoints::new(store.clone(), limits),
+            queries: Semaphore::new(QUERIES_AT_ONCE),
             scratch: OnceLock::new(),
             tools_reloaded_at: reloaded_at.map_or(0, i64::from_le_bytes).into(),
             mcp: McpPool::new(store.clone()),
@@ -77,6 +80,12 @@ impl Daemon {
             stirred: Notify::new(),
             stopping: CancellationToken::new(),
         }
+    }
+
+    /// Reads an index. Queries wait for each other, so that a flood of them leaves threads for turns.
+    pub async fn query<T: Send + 'static>(&self, query: impl FnOnce(&Store) -> T + Send + 'static) -> T {
+        let (_permit, store) = (self.queries.acquire().await, self.store.clone());
+        blocking(move || query(&store)).await
     }
 
     pub fn scratch(&self) -> Result<&Scratch> {

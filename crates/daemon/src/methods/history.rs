@@ -12,7 +12,6 @@ use threadkeep_protocol::{
 use threadkeep_store::{Archived, ListQuery, MAX_PAGE, SortKey, ThreadSummary};
 
 use super::{bad_cursor, page};
-use crate::blocking;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
@@ -33,7 +32,10 @@ pub async fn read(
         return Ok(ThreadReadResponse { thread: with_status(&daemon, summary) });
     }
     let thread = open(&daemon, &params.thread_id).await?;
-    let mut view = thread.view(with_turns);
+    let mut view = thread.view();
+    if with_turns {
+        view.turns = thread.turns().await;
+    }
     if let Some(last) = view.turns.last_mut() {
         thread.handle.audience.overlay(&mut last.items);
     }
@@ -73,8 +75,7 @@ pub async fn list(
         excluded_ids: params.excluded_thread_ids.unwrap_or_default(),
         ..query(params.cursor, params.limit, params.sort_key, params.sort_direction, params.archived)
     };
-    let store = daemon.store.clone();
-    let page = blocking(move || store.list(&query)).await?;
+    let page = daemon.query(move |store| store.list(&query)).await?;
     let data = page.items.into_iter().map(|summary| with_status(&daemon, summary)).collect();
     Ok(ThreadListResponse { data, next_cursor: page.next_cursor, backwards_cursor: page.backwards_cursor })
 }
@@ -88,8 +89,7 @@ pub async fn search(
         sources: params.source_kinds.unwrap_or_default(),
         ..query(params.cursor, params.limit, params.sort_key, params.sort_direction, params.archived)
     };
-    let store = daemon.store.clone();
-    let page = blocking(move || store.search(&params.search_term, &query)).await?;
+    let page = daemon.query(move |store| store.search(&params.search_term, &query)).await?;
     let data = page
         .items
         .into_iter()

@@ -13,16 +13,19 @@ mod workspace;
 
 use std::sync::Arc;
 
-use jsonrpsee::core::server::{Extensions, Methods, RpcModule};
-use jsonrpsee::types::{ErrorObjectOwned, Params};
-use threadkeep_protocol::Request;
+use jsonrpsee::core::server::{AsyncMethod, IntoResponse, MethodCallback, MethodResponse, Methods};
+use threadkeep_protocol::{
+    Request, ThreadForkParams, ThreadItemsListParams, ThreadReadParams, ThreadResumeParams,
+    ThreadRevertParams, ThreadRevertUndoParams, ThreadTurnsListParams,
+};
 
+use crate::blocking;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 
 pub fn table(daemon: Arc<Daemon>) -> Methods {
-    let mut table = Table(RpcModule::from_arc(daemon));
+    let mut table = Table { daemon, methods: Methods::new() };
     table
         .add(admin::initialize)
         .add(admin::status)
@@ -70,10 +73,24 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(workspace::list_jobs)
         .add(workspace::stop_job)
         .add(workspace::stop_jobs);
-    table.0.into()
+    table.methods
 }
 
-struct Table(RpcModule<Daemon>);
+/// These responses can hold a whole thread, and writing one out must not hold up the other threads.
+const BULKY: [&str; 7] = [
+    ThreadResumeParams::METHOD,
+    ThreadForkParams::METHOD,
+    ThreadReadParams::METHOD,
+    ThreadTurnsListParams::METHOD,
+    ThreadItemsListParams::METHOD,
+    ThreadRevertParams::METHOD,
+    ThreadRevertUndoParams::METHOD,
+];
+
+struct Table {
+    daemon: Arc<Daemon>,
+    methods: Methods,
+}
 
 impl Table {
     /// The handler's parameter type says which method it is.
@@ -82,15 +99,26 @@ impl Table {
         handler: impl Fn(Arc<Daemon>, Caller, P) -> Handled + Copy + Send + Sync + 'static,
     ) -> &mut Self
     where
-        P: Request<Response: Clone + 'static> + Send,
+        P: Request<Response: Clone + Send + 'static> + Send,
         Handled: Future<Output = Result<P::Response>> + Send,
     {
-        let serve = move |params: Params<'static>, daemon, extensions: Extensions| async move {
-            let caller = extensions.get::<Caller>().cloned().ok_or_else(|| Error::internal("no caller"))?;
-            let params = params.parse().map_err(|error| Error::bad_params(P::METHOD, &error))?;
-            Ok::<_, ErrorObjectOwned>(handler(daemon, caller, params).await?)
-        };
-        assert!(self.0.register_async_method(P::METHOD, serve).is_ok(), "two handlers for {}", P::METHOD);
+        let daemon = self.daemon.clone();
+        let serve: AsyncMethod = Arc::new(move |id, params, _, most_bytes, extensions| {
+            let daemon = daemon.clone();
+            Box::pin(async move {
+                let handled = async move {
+                    let caller =
+                        extensions.get::<Caller>().cloned().ok_or_else(|| Error::internal("no caller"))?;
+                    let params = params.parse().map_err(|error| Error::bad_params(P::METHOD, &error))?;
+                    handler(daemon, caller, params).await
+                };
+                let result = handled.await;
+                let respond = move || MethodResponse::response(id, result.into_response(), most_bytes);
+                if BULKY.contains(&P::METHOD) { blocking(respond).await } else { respond() }
+            })
+        });
+        let added = self.methods.verify_and_insert(P::METHOD, MethodCallback::Async(serve));
+        assert!(added.is_ok(), "two handlers for {}", P::METHOD);
         self
     }
 }

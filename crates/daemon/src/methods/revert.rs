@@ -106,7 +106,9 @@ async fn carry_out(
         thread.handle.audience.tell(&ThreadRevertedNotification { thread_id: thread.id().to_owned() }.into());
     }
     (response.turns_backwards_cursor, response.items_backwards_cursor) = newest_cursors(thread.state());
-    Ok(ThreadRevertResponse { thread: thread.view(true), ..response })
+    response.thread = thread.view();
+    response.thread.turns = thread.turns().await;
+    Ok(response)
 }
 
 async fn plan(

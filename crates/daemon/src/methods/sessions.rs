@@ -99,7 +99,7 @@ async fn welcome(
 ) -> Result<ThreadStartResponse> {
     let response = describe(daemon, thread, config, with_turns).await;
     thread.handle.audience.join(caller, reviewer, &mut []);
-    caller.connection.tell(ThreadStartedNotification { thread: thread.view(false) });
+    caller.connection.tell(ThreadStartedNotification { thread: thread.view() });
     Ok(response)
 }
 
@@ -234,6 +234,10 @@ async fn describe(daemon: &Daemon, thread: &Thread, config: Config, with_turns: 
     if thread.state().turns.is_empty() {
         daemon.mcp.warm(site.mcp_scope(thread.id()));
     }
+    let mut view = thread.view();
+    if with_turns {
+        view.turns = thread.turns().await;
+    }
     let Site { settings, config, .. } = site;
     let active_permission_profile = wishes::profile_of(&settings.sandbox, &config);
     let mut runtime_workspace_roots = vec![settings.cwd.clone()];
@@ -241,7 +245,7 @@ async fn describe(daemon: &Daemon, thread: &Thread, config: Config, with_turns: 
         runtime_workspace_roots.extend(writable_roots.iter().map(|root| settings.cwd.join(root)));
     }
     ThreadStartResponse {
-        thread: thread.view(with_turns),
+        thread: view,
         model: settings.model,
         model_provider: settings.provider,
         cwd: settings.cwd,

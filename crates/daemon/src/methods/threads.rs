@@ -53,7 +53,7 @@ pub async fn unarchive(
     let mut thread = open(&daemon, &params.thread_id).await?;
     thread.feed(Some(&caller), [Input::Archive(false)]).await?;
     daemon.tell_everyone(ThreadUnarchivedNotification { thread_id: params.thread_id });
-    Ok(ThreadUnarchiveResponse { thread: thread.view(false) })
+    Ok(ThreadUnarchiveResponse { thread: thread.view() })
 }
 
 pub async fn delete(

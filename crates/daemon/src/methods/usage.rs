@@ -7,7 +7,6 @@ use threadkeep_config::Price;
 use threadkeep_protocol::{PrefixBreak, UsageGroupBy, UsageReadParams, UsageReadResponse, UsageRow};
 use threadkeep_store::{self as store, StoreError, UsageFilter, UsageGroup};
 
-use crate::blocking;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::Result;
@@ -29,10 +28,11 @@ pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) 
         since_ms: params.since.map(|since| since.saturating_mul(1000)),
         until_ms: None,
     };
-    let store = daemon.store.clone();
-    let (parts, breaks) =
-        blocking(move || Ok::<_, StoreError>((store.usage(&filter, group)?, store.prefix_breaks(&filter)?)))
-            .await?;
+    let (parts, breaks) = daemon
+        .query(move |store| {
+            Ok::<_, StoreError>((store.usage(&filter, group)?, store.prefix_breaks(&filter)?))
+        })
+        .await?;
 
     let (mut rows, mut places, mut steps) = (Vec::<UsageRow>::new(), HashMap::new(), HashMap::new());
     for part in parts {

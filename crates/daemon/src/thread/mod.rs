@@ -14,7 +14,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use threadkeep_agent::machine::{Effect, Input};
 use threadkeep_agent::{Machine, State};
-use threadkeep_protocol::{self as protocol, ServerNotification, TurnError};
+use threadkeep_protocol::{self as protocol, ServerNotification, TurnError, TurnItemsView};
 use tokio_util::sync::CancellationToken;
 
 pub use self::audience::{Audience, Piece};
@@ -91,15 +91,26 @@ impl Thread {
         }
     }
 
-    /// The thread as it is stored, without what is still streaming.
-    pub fn view(&self, with_turns: bool) -> protocol::Thread {
-        let turns =
-            self.state().turns.iter().filter(|_| with_turns).map(|record| record.turn.clone()).collect();
+    /// The thread without its turns.
+    pub fn view(&self) -> protocol::Thread {
         protocol::Thread {
             ephemeral: self.handle.ephemeral,
-            turns,
             ..listed(index::summary(self.state()), self.machine.status())
         }
+    }
+
+    /// The stored turns, without what is still streaming. Copying a long thread lets other threads run.
+    pub async fn turns(&self) -> Vec<protocol::Turn> {
+        let mut turns = Vec::with_capacity(self.state().turns.len());
+        for record in &self.state().turns {
+            let mut turn = record.view(TurnItemsView::NotLoaded);
+            for items in record.turn.items.chunks(8) {
+                turn.items.extend_from_slice(items);
+                tokio::task::consume_budget().await;
+            }
+            turns.push(protocol::Turn { items_view: TurnItemsView::Full, ..turn });
+        }
+        turns
     }
 
     /// How many entries a fork can share.
