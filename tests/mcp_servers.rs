@@ -90,6 +90,32 @@ fn the_users_settings_allow_question_or_hide_a_tool() {
 }
 
 #[test]
+fn a_threads_restriction_of_a_server_is_stored_without_the_server() {
+    let world = World::new();
+    world.write("server.sh", SERVER);
+    world.write("tools", "write look die");
+    let server = json!({"command": "bash", "args": ["server.sh"], "required": true, "env": {"K": "hunter2"}});
+    let config = json!({
+        "mcp_servers": {"s": server},
+        "mcp_servers.s.disabled_tools": ["die"],
+        "shell_environment_policy": {"inherit": "core", "set": {"K": "hunter2"}},
+    });
+    let mut scene = Scene::start(world, json!({"config": config}));
+    scene.crash();
+    scene.say("with the server gone");
+    assert!(offered(&scene).is_empty());
+
+    scene.call("thread/resume", json!({"config": {"mcp_servers.s": server}}));
+    scene.say("with the server back");
+    assert_eq!(offered(&scene), ["look", "write"]);
+    let mut search = std::process::Command::new("grep");
+    assert_eq!(
+        search.args(["-rq", "hunter2"]).arg(scene.world.home.path()).status().unwrap().code(),
+        Some(1)
+    );
+}
+
+#[test]
 fn the_tool_list_is_frozen_until_a_reload_or_a_compaction() {
     let mut scene = with_server("");
     scene.say("one");

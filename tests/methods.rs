@@ -32,6 +32,23 @@ fn connect_as(world: &World, name: &str, capabilities: Value) -> Client {
 }
 
 #[test]
+fn a_newcomer_hears_only_of_the_running_turns_plan() {
+    let world = World::new();
+    let (mut editor, thread) = world.session();
+    let plan = || Step::call("update_plan", json!({"plan": [{"step": "one", "status": "pending"}]}));
+    for (steps, requests, plans) in [(vec![plan()], 2, 1), (vec![], 3, 0)] {
+        let gate = Gate::new();
+        world.model.script(steps.into_iter().chain([Step::reply([Part::wait(&gate), Part::text("Done.")])]));
+        let turn = editor.begin(&thread, "go");
+        world.model.wait_for(requests);
+        let mut newcomer = world.joined(&thread);
+        gate.open();
+        newcomer.finish(&turn);
+        assert_eq!(newcomer.params("turn/plan/updated").len(), plans);
+    }
+}
+
+#[test]
 fn every_method_of_the_table_has_a_handler_and_every_absent_one_has_none() {
     let world = World::new();
     let mut editor = world.editor();

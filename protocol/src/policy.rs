@@ -186,7 +186,28 @@ impl From<&str> for ReasoningEffort {
     }
 }
 
+impl SandboxMode {
+    /// The id of the permission profile that means this mode.
+    pub const fn profile(self) -> &'static str {
+        match self {
+            Self::ReadOnly => ":read-only",
+            Self::WorkspaceWrite => ":workspace",
+            Self::DangerFullAccess => ":danger-full-access",
+        }
+    }
+}
+
 impl SandboxPolicy {
+    /// `None` for an external sandbox, which no mode names.
+    pub fn mode(&self) -> Option<SandboxMode> {
+        match self {
+            Self::ReadOnly { .. } => Some(SandboxMode::ReadOnly),
+            Self::WorkspaceWrite { .. } => Some(SandboxMode::WorkspaceWrite),
+            Self::DangerFullAccess => Some(SandboxMode::DangerFullAccess),
+            Self::ExternalSandbox { .. } => None,
+        }
+    }
+
     /// Whether the policy lets commands read only some folders.
     pub fn restricts_reads(&self) -> bool {
         matches!(

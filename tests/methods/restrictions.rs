@@ -55,6 +55,31 @@ fn a_restriction_in_config_also_holds_on_resuming_and_forking() {
 }
 
 #[test]
+fn a_restriction_in_config_outlasts_the_daemon_until_it_is_lifted() {
+    let world = World::new();
+    for method in ["thread/start", "thread/resume", "thread/fork"] {
+        for config in [json!({"features.shell_tool": false}), json!({"features": {"shell_tool": false}})] {
+            let mut editor = world.editor();
+            let first = editor.thread(json!({}));
+            let opened = editor.call(method, json!({"threadId": first, "config": config}));
+            let thread = opened["thread"]["id"].as_str().unwrap();
+            world.crash();
+
+            let mut editor = world.editor();
+            world.model.script([Step::shell("touch made")]);
+            editor.turn(thread, "go");
+            assert!(!world.work.join("made").exists(), "{method} {config}");
+
+            editor
+                .call("thread/resume", json!({"threadId": thread, "config": {"features.shell_tool": true}}));
+            world.model.script([Step::shell("touch made")]);
+            editor.turn(thread, "go");
+            std::fs::remove_file(world.work.join("made")).unwrap();
+        }
+    }
+}
+
+#[test]
 fn an_update_narrows_the_running_turn_and_every_subscriber_hears_of_it() {
     let (world, gate) = (World::new(), Gate::new());
     world.model.script([Step::reply([Part::wait(&gate), Part::shell("touch made")])]);

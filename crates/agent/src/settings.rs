@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use threadkeep_protocol::{
     ApprovalsReviewer, AskForApproval, DynamicToolSpec, ReasoningEffort, ReasoningSummary, SandboxMode,
     SandboxPolicy,
@@ -27,6 +28,9 @@ pub struct Settings {
     pub base_instructions: Option<String>,
     pub developer_instructions: Option<String>,
     pub client_tools: Vec<DynamicToolSpec>,
+    /// The keys of requests' `config` that restrict the agent, from a fixed list of their own.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub kept_config: Map<String, Value>,
 }
 
 impl Settings {

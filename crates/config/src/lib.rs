@@ -7,6 +7,7 @@ mod describe;
 mod edit;
 mod env;
 pub mod instructions;
+mod kept;
 mod keys;
 mod layers;
 mod load;

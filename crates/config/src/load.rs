@@ -10,7 +10,7 @@ use serde_path_to_error::Segment;
 
 use crate::layers::{Layer, Origin, Table, join_key, merge, place_in};
 use crate::provider::ProviderSettings;
-use crate::{Config, ConfigError, Env, keys, mcp, restrictions};
+use crate::{Config, ConfigError, Env, kept, keys, mcp, restrictions};
 
 pub(crate) const FILE_NAME: &str = "config.toml";
 pub(crate) const SYSTEM_FOLDER: &str = "/etc/codex";
@@ -27,6 +27,8 @@ pub struct Sources {
     pub overrides: Vec<String>,
     /// The `config` of `thread/start`. Its keys may be dotted.
     pub thread: Table,
+    /// The restrictions stored with the thread, from [`Sources::keep`].
+    pub kept: Table,
 }
 
 impl Config {
@@ -150,6 +152,9 @@ fn gather(
         layers.extend(parts);
     }
     layers.extend(session.into_iter().filter(|layer| !layer.values.is_empty()));
+    if !sources.kept.is_empty() {
+        layers.push(kept::layer(&sources.kept, &layers)?);
+    }
     Ok(layers)
 }
 

@@ -126,7 +126,7 @@ fn tighten(config: &mut Config, merged: &Value) {
 }
 
 /// Codex writes a switch as a boolean, or as a table with `enabled`.
-fn switch(value: &Value) -> Option<bool> {
+pub(crate) fn switch(value: &Value) -> Option<bool> {
     value.as_bool().or_else(|| value["enabled"].as_bool())
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 use threadkeep_config::{Config, Env, Sources};
-use threadkeep_protocol::{Hello, Home};
+use threadkeep_protocol::{Hello, Home, ThreadOverrides};
 
 use crate::error::Result;
 
@@ -33,11 +33,24 @@ impl Front {
             profile: self.profile.clone(),
             overrides: self.flags.clone(),
             thread,
+            kept: Overrides::new(),
         }
     }
 
     /// Read anew each time, so an edit counts from the next turn.
     pub fn config(&self, thread: Overrides) -> Result<Config> {
         Ok(Config::load(self.sources(thread))?)
+    }
+
+    /// With the restrictions that a thread has stored.
+    pub fn thread_config(&self, thread: Overrides, kept: &Overrides) -> Result<Config> {
+        Ok(Config::load(Sources { kept: kept.clone(), ..self.sources(thread) })?)
+    }
+
+    /// What a thread that has stored `kept` must store after this request.
+    pub fn keep(&self, kept: Overrides, request: &ThreadOverrides) -> Result<Overrides> {
+        let mut sources = Sources { kept, ..self.sources(Overrides::new()) };
+        sources.keep(&request.config.clone().into_iter().flatten().collect())?;
+        Ok(sources.kept)
     }
 }

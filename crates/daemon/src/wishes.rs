@@ -16,9 +16,13 @@ use crate::error::{Error, Result};
 
 /// The values of `permissions`.
 pub const PROFILES: [(&str, SandboxMode, &str); 3] = [
-    (":read-only", SandboxMode::ReadOnly, "Reads files, and asks before anything else"),
-    (":workspace", SandboxMode::WorkspaceWrite, "Writes in the workspace, with no network"),
-    (":danger-full-access", SandboxMode::DangerFullAccess, "No sandbox"),
+    (SandboxMode::ReadOnly.profile(), SandboxMode::ReadOnly, "Reads files, and asks before anything else"),
+    (
+        SandboxMode::WorkspaceWrite.profile(),
+        SandboxMode::WorkspaceWrite,
+        "Writes in the workspace, with no network",
+    ),
+    (SandboxMode::DangerFullAccess.profile(), SandboxMode::DangerFullAccess, "No sandbox"),
 ];
 
 #[derive(Default)]
@@ -57,7 +61,7 @@ impl Wishes {
             .sandbox
             .or((names("sandbox_mode") || names("default_permissions")).then_some(config.sandbox_mode));
         let mode =
-            mode.or(mode_of(&current.sandbox).filter(|_| names("sandbox_workspace_write") || names_proxy));
+            mode.or(current.sandbox.mode().filter(|_| names("sandbox_workspace_write") || names_proxy));
         Self {
             model: request.model.or(named("model", &config.model)),
             provider: request.model_provider.or(named("model_provider", &config.model_provider)),
@@ -256,15 +260,6 @@ pub fn sandbox(
 pub fn profile_of(policy: &SandboxPolicy, config: &Config) -> Option<ActivePermissionProfile> {
     let (id, ..) = PROFILES.iter().find(|(_, mode, _)| config.sandbox_policy(*mode) == *policy)?;
     Some(ActivePermissionProfile { id: (*id).to_owned() })
-}
-
-pub fn mode_of(policy: &SandboxPolicy) -> Option<SandboxMode> {
-    match policy {
-        SandboxPolicy::ReadOnly { .. } => Some(SandboxMode::ReadOnly),
-        SandboxPolicy::WorkspaceWrite { .. } => Some(SandboxMode::WorkspaceWrite),
-        SandboxPolicy::DangerFullAccess => Some(SandboxMode::DangerFullAccess),
-        SandboxPolicy::ExternalSandbox { .. } => None,
-    }
 }
 
 fn folder(path: &Path) -> Result<PathBuf> {

@@ -118,6 +118,9 @@ impl State {
         let index = call.item;
         if let Some(plan) = outcome.plan.take() {
             self.plan = Some(plan);
+            if let Some(active) = &mut self.active {
+                active.has_plan = true;
+            }
             changes.push(Change::Plan);
         }
         if let (Some(index), Some(last)) = (index, self.turns.last_mut()) {

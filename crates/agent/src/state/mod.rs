@@ -65,6 +65,8 @@ pub struct Active {
     /// The model has something that it has not answered.
     pub wants_answer: bool,
     pub has_message: bool,
+    /// The thread's plan is from this turn.
+    pub has_plan: bool,
     /// The calls of the current step, until all have finished.
     pub calls: Vec<Call>,
     pub safeguard: Option<Value>,

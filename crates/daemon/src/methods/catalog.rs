@@ -16,13 +16,13 @@ use threadkeep_protocol::{
 use threadkeep_tools::shell::policy_for;
 
 use super::page;
+use crate::blocking;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::Result;
 use crate::front::Overrides;
 use crate::thread::open;
 use crate::wishes::PROFILES;
-use crate::{blocking, lock};
 
 /// Clients ask for the list as they start, and wait for it.
 const LIST_PATIENCE: Duration = Duration::from_secs(3);
@@ -163,13 +163,13 @@ pub async fn mcp_servers(
     params: ListMcpServerStatusParams,
 ) -> Result<ListMcpServerStatusResponse> {
     let front = &caller.connection.front;
-    let (overrides, cwd) = match &params.thread_id {
-        Some(id) => open(&daemon, id)
-            .await
-            .map(|thread| (lock(&thread.handle.overrides).clone(), thread.state().settings.cwd.clone()))?,
-        None => (Overrides::new(), front.cwd.clone()),
+    let (mut config, cwd) = match &params.thread_id {
+        Some(id) => {
+            let thread = open(&daemon, id).await?;
+            (thread.config(front)?, thread.state().settings.cwd.clone())
+        }
+        None => (config(&caller)?, front.cwd.clone()),
     };
-    let mut config = front.config(overrides)?;
     config.mcp_servers.retain(|name, _| params.server_name.as_ref().is_none_or(|wanted| wanted == name));
     let (data, next_cursor) =
         page(daemon.mcp.status(&config, &cwd).await, params.cursor.as_deref(), params.limit)?;

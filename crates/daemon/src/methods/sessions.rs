@@ -14,6 +14,7 @@ use threadkeep_protocol::{
     TurnStatus,
 };
 
+use super::settings::announce_change;
 use super::{catalog, history};
 use crate::connection::Caller;
 use crate::daemon::Daemon;
@@ -33,12 +34,13 @@ pub async fn start(
         params;
     let front = &caller.connection.front;
     let overrides = overrides_of(&request, Overrides::new());
-    let config = front.config(overrides.clone())?;
+    let kept_config = front.keep(Overrides::new(), &request)?;
+    let config = front.thread_config(overrides.clone(), &kept_config)?;
     let defaults = wishes::defaults(&config, &front.cwd.join(request.cwd.clone().unwrap_or_default()))?;
     let named = request.approvals_reviewer;
     let mut wishes = Wishes::of_thread(request, &config, &defaults);
     wishes.environments = environments;
-    let mut settings = wishes.applied_to(&defaults, &config, &front.cwd)?;
+    let mut settings = Settings { kept_config, ..wishes.applied_to(&defaults, &config, &front.cwd)? };
     settings.client_tools = dynamic_tools.unwrap_or_default();
     check_client_tools(&settings.client_tools)?;
     (settings.provider, settings.model) =
@@ -69,10 +71,11 @@ pub async fn fork(
     };
     let length = state.turns.get(first_left_out).map_or(parent.stored_length(), |turn| turn.seq);
     let overrides = overrides_of(&params.overrides, lock(&parent.handle.overrides).clone());
-    let config = front.config(overrides.clone())?;
+    let kept_config = front.keep(state.settings.kept_config.clone(), &params.overrides)?;
+    let config = front.thread_config(overrides.clone(), &kept_config)?;
     let named = params.overrides.approvals_reviewer;
     let wishes = Wishes::of_thread(params.overrides, &config, &state.settings);
-    let settings = wishes.applied_to(&state.settings, &config, &front.cwd)?;
+    let settings = Settings { kept_config, ..wishes.applied_to(&state.settings, &config, &front.cwd)? };
 
     let ephemeral = params.ephemeral.unwrap_or(parent.handle.ephemeral);
     let (store, same_store) = (parent.handle.store.clone(), ephemeral == parent.handle.ephemeral);
@@ -114,8 +117,9 @@ pub async fn resume(
         || handle.audience.connections().iter().any(|other| other.id != connection.id);
     let before = lock(&handle.overrides).clone();
     let overrides = overrides_of(&params.overrides, before.clone());
-    let config = connection.front.config(overrides.clone())?;
-    let current = thread.state().settings.clone();
+    let mut current = thread.state().settings.clone();
+    current.kept_config = connection.front.keep(current.kept_config, &params.overrides)?;
+    let config = connection.front.thread_config(overrides.clone(), &current.kept_config)?;
     let reviewer = params.overrides.approvals_reviewer;
     let wishes = Wishes::of_thread(params.overrides, &config, &current);
     let wanted = wishes.applied_to(&current, &config, &connection.front.cwd)?;
@@ -123,6 +127,7 @@ pub async fn resume(
     let is_overruled = settings != Settings { reviewer: settings.reviewer, ..wanted };
     let configured = configure(&thread, settings).await;
     thread.feed(None, [configured]).await?;
+    announce_change(&thread, &current, &config);
     if overrides.iter().any(|(key, value)| key.starts_with("mcp_servers") && before.get(key) != Some(value)) {
         handle.note_tools_changed();
     }
@@ -159,7 +164,8 @@ fn catch_up(caller: &Caller, thread: &Thread, configured_window: Option<u64>) {
     let state = thread.state();
     let Some(last) = state.turns.last() else { return };
     let (thread_id, turn_id) = (thread.id().to_owned(), last.turn.id.clone());
-    if let Some(plan) = state.plan.clone().filter(|_| state.active.is_some()) {
+    if let Some(plan) = state.plan.clone().filter(|_| state.active.as_ref().is_some_and(|turn| turn.has_plan))
+    {
         let (thread_id, turn_id) = (thread_id.clone(), turn_id.clone());
         caller.connection.tell(TurnPlanUpdatedNotification {
             thread_id,

@@ -11,13 +11,14 @@ use threadkeep_protocol::{
 };
 
 use super::sessions::configure;
+use super::settings::announce_change;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
+use crate::new_id;
 use crate::thread::{Handle, Locked, open};
 use crate::wishes::Wishes;
 use crate::work::{Site, message};
-use crate::{lock, new_id};
 
 /// During a turn, the message joins that turn.
 pub async fn start(
@@ -26,15 +27,17 @@ pub async fn start(
     mut params: TurnStartParams,
 ) -> Result<TurnStartResponse> {
     let mut thread = open_for_work(&daemon, &params.thread_id).await?;
-    let config = caller.connection.front.config(lock(&thread.handle.overrides).clone())?;
-    let (wishes, current) = (Wishes::of_turn(&mut params), &thread.state().settings);
+    let config = thread.config(&caller.connection.front)?;
+    let (wishes, current) = (Wishes::of_turn(&mut params), thread.state().settings.clone());
     let reviewer = wishes.reviewer;
-    let settings = wishes.applied_to(current, &config, &current.cwd)?;
+    let settings = wishes.applied_to(&current, &config, &current.cwd)?;
     let site = Arc::new(Site::new(config, settings.clone()));
     let message =
         message::compose(&site, &thread.handle, params.input, params.client_user_message_id).await?;
     let work = Work::Message(Message { output_schema: params.output_schema, ..message });
-    Ok(TurnStartResponse { turn: begin(&caller, &mut thread, work, Some(site), reviewer).await? })
+    let turn = begin(&caller, &mut thread, work, Some(site.clone()), reviewer).await?;
+    announce_change(&thread, &current, &site.config);
+    Ok(TurnStartResponse { turn })
 }
 
 pub async fn resume(

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use threadkeep_agent::machine::{Effect, Input};
 use threadkeep_agent::{Machine, State};
+use threadkeep_config::Config;
 use threadkeep_protocol::{self as protocol, ServerNotification, TurnError, TurnItemsView};
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +28,7 @@ pub use self::startup::{interrupt_all, rebuild_indexes, recover_unfinished};
 use crate::connection::{Caller, Connection};
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
+use crate::front::Front;
 use crate::work::{self, Bench, Site};
 use crate::{lock, next_number, now_ms};
 
@@ -79,13 +81,18 @@ impl Thread {
         self.bench.serve(connection);
     }
 
+    /// The thread's configuration, as this front has it.
+    pub fn config(&self, front: &Front) -> Result<Config> {
+        front.thread_config(lock(&self.handle.overrides).clone(), &self.state().settings.kept_config)
+    }
+
     pub fn site(&mut self) -> Result<Arc<Site>> {
         let settings = &self.machine.state().settings;
         match &self.site {
             Some(site) if site.settings == *settings => Ok(site.clone()),
             _ => {
                 let front = lock(&self.handle.front).clone().unwrap_or_else(|| self.daemon.front.clone());
-                let config = front.config(lock(&self.handle.overrides).clone())?;
+                let config = self.config(&front)?;
                 Ok(self.site.insert(Arc::new(Site::new(config, settings.clone()))).clone())
             }
         }
