@@ -207,23 +207,32 @@ fn a_picked_mode_outlasts_its_editor() {
 }
 
 #[test]
-fn a_wider_mode_waits_for_the_running_turn() {
-    let world = World::new();
-    world.model.script([
-        escalated("true"),
-        escalated("true"),
-        Step::say("Done."),
-        Step::shell("touch ../user/made"),
-    ]);
+fn a_mode_reaches_the_running_turn() {
+    let (world, gate) = (World::new(), Gate::new());
+    world.model.script([Step::reply([Part::wait(&gate), Part::shell("touch ../user/made")])]);
     let (mut editor, session) = Editor::start(&world);
     let prompt = editor.begin(&session, "go");
-    editor.wire.wait("session/request_permission");
+    world.model.wait_for(1);
     editor.call("session/set_mode", json!({"sessionId": session, "modeId": "full-access"}));
-    editor.choose("reject");
-    editor.choose("reject");
+    gate.open();
     editor.expect_stop(prompt, "end_turn");
-    editor.prompt(&session, "again");
     assert!(world.user.join("made").exists());
+}
+
+#[test]
+fn a_mode_from_another_frontend_is_shown_and_no_prompt_undoes_it() {
+    let world = World::new();
+    let (mut editor, session) = Editor::start(&world);
+    editor.call("session/set_mode", json!({"sessionId": session, "modeId": "full-access"}));
+    let mut other = world.editor();
+    let change = json!({"threadId": session, "permissions": ":workspace", "approvalPolicy": "on-request"});
+    other.call("thread/settings/update", change);
+    editor.wait_for_update("current_mode_update", "auto");
+    other.call("thread/resume", json!({"threadId": session, "sandbox": "read-only"}));
+    editor.wait_for_update("current_mode_update", "read-only");
+    world.model.script([Step::shell("touch made")]);
+    editor.prompt(&session, "go");
+    assert!(!world.work.join("made").exists());
 }
 
 #[test]

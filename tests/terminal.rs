@@ -208,9 +208,8 @@ fn one_client_steers_and_interrupts_and_another_continues() {
     assert!(world.model.last_request().contains("turn left"));
 
     first.press("/model other\r");
-    first.wait("with your next message");
-    first.press("again\r");
     second.wait("Model: other");
+    first.press("again\r");
     second.wait_for_end_of_turn("done");
     assert_eq!(world.model.last_request().body()["model"], "other");
 }
@@ -273,6 +272,22 @@ fn permissions_and_the_model_reach_the_next_turn_and_the_next_thread() {
     terminal.wait_for_end_of_turn("Tried.");
     assert_eq!(world.model.last_request().body()["model"], "other");
     assert!(!world.work.join("made").exists());
+}
+
+#[test]
+fn flags_change_a_thread_in_use_and_another_clients_change_is_shown() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let thread = editor.thread(json!({"sandbox": "read-only"}));
+    editor.turn(&thread, "one");
+    let mut terminal = Terminal::open(&world, &["resume", &thread, "-m", "other", "-s", "workspace-write"]);
+    terminal.wait("Permissions: workspace");
+    let settings = editor.wait("thread/settings/updated")["params"]["threadSettings"].take();
+    assert_eq!(settings["model"], "other");
+
+    let input = json!([{"type": "text", "text": "two"}]);
+    editor.call("turn/start", json!({"threadId": thread, "input": input, "model": "third"}));
+    terminal.wait("Model: third");
 }
 
 #[test]

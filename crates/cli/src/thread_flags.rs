@@ -86,7 +86,7 @@ impl Named {
         Ok(Self { read, has_profile: settings.profile.is_some() })
     }
 
-    /// The settings that only `turn/start` can name.
+    /// The settings that `thread/resume` has no field for.
     pub fn for_turn<'a>(
         &self,
         session: &ThreadStartResponse,

@@ -6,6 +6,7 @@
 mod client;
 mod connect;
 mod launch;
+pub mod presets;
 mod pump;
 
 use std::io;

@@ -2,39 +2,8 @@
 
 use agent_client_protocol::Error;
 use agent_client_protocol::v1::schema::{SessionMode, SessionModeId, SessionModeState};
-use threadkeep_client::Client;
-use threadkeep_protocol::{AskForApproval, SandboxMode, SandboxPolicy, ThreadOverrides, ThreadResumeParams};
-
-const PRESETS: [(&str, &str, &str, SandboxMode, AskForApproval); 4] = [
-    (
-        "read-only",
-        "Read only",
-        "Asks before it changes anything",
-        SandboxMode::ReadOnly,
-        AskForApproval::OnRequest,
-    ),
-    (
-        "ask",
-        "Ask first",
-        "Works in the workspace, and asks before every edit and every command that may write",
-        SandboxMode::WorkspaceWrite,
-        AskForApproval::Untrusted,
-    ),
-    (
-        "auto",
-        "Workspace",
-        "Works in the workspace, and asks before it leaves the sandbox",
-        SandboxMode::WorkspaceWrite,
-        AskForApproval::OnRequest,
-    ),
-    (
-        "full-access",
-        "Full access",
-        "Has no sandbox, and never asks",
-        SandboxMode::DangerFullAccess,
-        AskForApproval::Never,
-    ),
-];
+use threadkeep_client::presets::{PRESETS, Preset};
+use threadkeep_protocol::{AskForApproval, SandboxPolicy};
 
 pub struct Mode {
     shown: SessionMode,
@@ -42,63 +11,39 @@ pub struct Mode {
     pub approval: AskForApproval,
 }
 
-impl Mode {
-    /// Puts the mode on the thread now, because the next prompt may come from another process.
-    pub async fn store(&self, client: &Client, thread_id: String) -> threadkeep_client::Result<()> {
-        let resume = |overrides| {
-            let thread_id = thread_id.clone();
-            client.call(ThreadResumeParams {
-                thread_id,
-                overrides,
-                exclude_turns: Some(true),
-                ..Default::default()
-            })
-        };
-        let sandbox = resume(ThreadOverrides { sandbox: kind(&self.sandbox), ..Default::default() })
-            .await?
-            .session
-            .sandbox;
-        // A thread in use takes only what restricts it. Never asking, inside the old sandbox, is not full access.
-        if kind(&sandbox) == kind(&self.sandbox) {
-            resume(ThreadOverrides { approval_policy: Some(self.approval), ..Default::default() }).await?;
-        }
-        Ok(())
-    }
-}
-
-fn kind(sandbox: &SandboxPolicy) -> Option<SandboxMode> {
-    match sandbox {
-        SandboxPolicy::ReadOnly { .. } => Some(SandboxMode::ReadOnly),
-        SandboxPolicy::WorkspaceWrite { .. } => Some(SandboxMode::WorkspaceWrite),
-        SandboxPolicy::DangerFullAccess => Some(SandboxMode::DangerFullAccess),
-        SandboxPolicy::ExternalSandbox { .. } => None,
-    }
-}
-
 pub struct Modes {
     all: Vec<Mode>,
     current: usize,
-    picked: bool,
 }
 
 impl Modes {
-    /// The modes of a thread with these settings. Settings that fit no preset are a mode of their own.
+    /// The modes of a thread with these settings.
     pub fn new(sandbox: SandboxPolicy, approval: AskForApproval) -> Self {
-        let preset =
-            |(id, name, description, wanted, approval): (&'static str, &str, &str, SandboxMode, _)| Mode {
-                shown: SessionMode::new(id, name).description(description),
-                // The user's extra roots and network setting outlast a change of mode.
-                sandbox: if kind(&sandbox) == Some(wanted) { sandbox.clone() } else { wanted.into() },
-                approval,
-            };
-        let mut all = Vec::from(PRESETS.map(preset));
-        let current = all.iter().position(|mode| mode.sandbox == sandbox && mode.approval == approval);
-        let current = current.unwrap_or_else(|| {
+        let mode = |preset: Preset| Mode {
+            shown: SessionMode::new(preset.id, preset.name).description(preset.description),
+            sandbox: preset.sandbox.into(),
+            approval: preset.approval,
+        };
+        let mut modes = Self { all: PRESETS.map(mode).into(), current: 0 };
+        modes.follow(sandbox, approval);
+        modes
+    }
+
+    /// Takes the thread's settings, and returns their mode if it is another than before. Settings that fit
+    /// no preset are a mode of their own.
+    pub fn follow(&mut self, sandbox: SandboxPolicy, approval: AskForApproval) -> Option<SessionModeId> {
+        // The user's extra roots and network setting outlast a change of mode.
+        for mode in self.all.iter_mut().filter(|mode| mode.sandbox.mode() == sandbox.mode()) {
+            mode.sandbox = sandbox.clone();
+        }
+        let found = self.all.iter().position(|mode| mode.sandbox == sandbox && mode.approval == approval);
+        let current = found.unwrap_or_else(|| {
             let shown = SessionMode::new("custom", "As configured").description("The thread's own settings");
-            all.push(Mode { shown, sandbox, approval });
-            all.len() - 1
+            self.all.truncate(PRESETS.len());
+            self.all.push(Mode { shown, sandbox, approval });
+            PRESETS.len()
         });
-        Self { all, current, picked: false }
+        (std::mem::replace(&mut self.current, current) != current).then(|| self.all[current].shown.id.clone())
     }
 
     pub fn state(&self) -> SessionModeState {
@@ -106,17 +51,10 @@ impl Modes {
         SessionModeState::new(self.all[self.current].shown.id.clone(), shown)
     }
 
-    pub fn pick(&mut self, id: &SessionModeId) -> Result<&Mode, Error> {
-        self.current = self.all.iter().position(|mode| mode.shown.id == *id).ok_or_else(|| {
+    pub fn find(&self, id: &SessionModeId) -> Result<&Mode, Error> {
+        self.all.iter().find(|mode| mode.shown.id == *id).ok_or_else(|| {
             let ids: Vec<_> = self.all.iter().map(|mode| mode.shown.id.to_string()).collect();
             super::invalid(format!("there is no mode `{id}`; the modes are {}", ids.join(", ")))
-        })?;
-        self.picked = true;
-        Ok(&self.all[self.current])
-    }
-
-    /// `None` until the user picks a mode, so that merely joining a thread changes nothing.
-    pub fn picked(&self) -> Option<&Mode> {
-        self.picked.then(|| &self.all[self.current])
+        })
     }
 }

@@ -9,8 +9,9 @@ use agent_client_protocol::{Error, is_connection_terminated, is_incoming_transpo
 use serde_json::Value;
 use threadkeep_client::{Client, Connector, Event, Events};
 use threadkeep_protocol::{
-    RequestId, RpcError, ServerNotification, ServerRequest, ThreadOverrides, ThreadResumeParams,
-    ThreadStartParams, ThreadStartResponse, Turn, TurnInterruptParams, TurnStartParams, TurnStatus,
+    AskForApproval, RequestId, RpcError, SandboxPolicy, ServerNotification, ServerRequest, ThreadOverrides,
+    ThreadResumeParams, ThreadSettingsUpdateParams, ThreadStartParams, ThreadStartResponse, Turn,
+    TurnInterruptParams, TurnStartParams, TurnStatus,
 };
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
@@ -162,13 +163,27 @@ impl Session {
         }
         let (daemon, joined) = join(&self.connector, &self.id, &self.config).await?;
         self.replay(joined.thread.turns);
+        self.show_mode(joined.sandbox, joined.approval_policy);
         Ok(self.daemon.insert(daemon).0.clone())
     }
 
     async fn set_mode(&mut self, id: acp::SessionModeId) -> Result<acp::SetSessionModeResponse, Error> {
         let client = self.client().await?;
-        self.modes.pick(&id)?.store(&client, self.id.to_string()).await.map_err(from_daemon)?;
+        let mode = self.modes.find(&id)?;
+        let params = ThreadSettingsUpdateParams {
+            thread_id: self.id.to_string(),
+            sandbox_policy: Some(mode.sandbox.clone()),
+            approval_policy: Some(mode.approval),
+            ..Default::default()
+        };
+        client.call(params).await.map_err(from_daemon)?;
         Ok(acp::SetSessionModeResponse::new())
+    }
+
+    fn show_mode(&mut self, sandbox: SandboxPolicy, approval: AskForApproval) {
+        if let Some(mode) = self.modes.follow(sandbox, approval) {
+            self.editor.update(&self.id, SessionUpdate::CurrentModeUpdate(acp::CurrentModeUpdate::new(mode)));
+        }
     }
 
     async fn start_turn(&mut self, blocks: Vec<acp::ContentBlock>) -> Result<String, Error> {
@@ -180,8 +195,6 @@ impl Session {
             thread_id: self.id.to_string(),
             input,
             client_user_message_id: Some(client_id),
-            sandbox_policy: self.modes.picked().map(|mode| mode.sandbox.clone()),
-            approval_policy: self.modes.picked().map(|mode| mode.approval),
             ..Default::default()
         };
         Ok(client.call(params).await.map_err(from_daemon)?.turn.id)
@@ -251,6 +264,9 @@ impl Session {
             ServerNotification::ThreadNameUpdated(event) => {
                 let info = acp::SessionInfoUpdate::new().title(event.thread_name);
                 self.editor.update(&self.id, SessionUpdate::SessionInfoUpdate(info));
+            }
+            ServerNotification::ThreadSettingsUpdated(event) => {
+                self.show_mode(event.thread_settings.sandbox_policy, event.thread_settings.approval_policy)
             }
             ServerNotification::ServerRequestResolved(event) => self.withdraw(&event.request_id),
             ServerNotification::Warning(event) => self.editor.warn(&self.id, &event.message),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use threadkeep_protocol::{
-    Model, RequestId, Thread, ThreadOverrides, ThreadRevertResponse, ThreadStartResponse, Turn,
+    Model, RequestId, Thread, ThreadOverrides, ThreadRevertResponse, ThreadSettingsUpdateParams, Turn,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,8 +35,8 @@ pub enum Call {
     },
     Continue,
     Compact,
-    /// With nothing named, it only reads the settings.
-    Configure(Box<ThreadOverrides>),
+    /// Its `thread_id` is filled in when it is sent.
+    Configure(Box<ThreadSettingsUpdateParams>),
     ListModels {
         provider: String,
     },
@@ -59,9 +59,6 @@ pub enum Rewind {
 #[derive(Debug)]
 pub enum Reply {
     Done,
-    Sent,
-    /// What was asked for, and what is in force.
-    Configured(Box<ThreadOverrides>, Box<ThreadStartResponse>),
     Models(Vec<Model>),
     Threads(Vec<Thread>),
     /// `None` where git cannot tell.

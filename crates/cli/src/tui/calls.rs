@@ -7,6 +7,7 @@ use threadkeep_client::{Client, Connector, Events};
 use threadkeep_protocol::*;
 
 use super::action::{Call, Reply, Rewind, Target};
+use crate::thread_flags::Named;
 
 pub const CLIENT_NAME: &str = "threadkeep_tui";
 const MOST_THREADS: usize = 500;
@@ -45,37 +46,62 @@ pub async fn open(client: &Client, target: Target) -> threadkeep_client::Result<
     }
 }
 
+/// Joins a thread, and gives it what the command line names, though it be in use.
+pub async fn resume(
+    client: &Client,
+    thread_id: String,
+    flags: ThreadOverrides,
+    named: &Named,
+) -> threadkeep_client::Result<ThreadStartResponse> {
+    // An update has no field for the first two, and a reviewer is also the connection's own choice.
+    let overrides = ThreadOverrides {
+        model_provider: flags.model_provider.clone(),
+        developer_instructions: flags.developer_instructions,
+        approvals_reviewer: flags.approvals_reviewer,
+        ..Default::default()
+    };
+    let session = open(client, Target::Existing(thread_id.clone(), overrides.into())).await?;
+    let has_provider = flags.model_provider.is_none_or(|provider| provider == session.model_provider);
+    let TurnStartParams { sandbox_policy, effort, summary, .. } = named.for_turn(&session, []);
+    let change = ThreadSettingsUpdateParams {
+        cwd: flags.cwd,
+        model: flags.model.filter(|_| has_provider),
+        approval_policy: flags.approval_policy,
+        permissions: flags.sandbox.map(|mode| mode.profile().to_owned()),
+        sandbox_policy: sandbox_policy.filter(|_| flags.sandbox.is_none()),
+        effort,
+        summary,
+        ..Default::default()
+    };
+    if change != ThreadSettingsUpdateParams::default() {
+        client.call(ThreadSettingsUpdateParams { thread_id, ..change }).await?;
+    }
+    Ok(session)
+}
+
 /// The thread that a call is about.
 pub struct Subject {
     pub thread: String,
     pub cwd: PathBuf,
-    /// Settings that only a message can carry.
-    pub turn_settings: TurnStartParams,
 }
 
 pub async fn perform(client: &Client, subject: Subject, call: Call) -> Result<Reply> {
-    let Subject { ref thread, cwd, turn_settings } = subject;
+    let Subject { ref thread, cwd } = subject;
     let thread_id = thread.clone();
     let done = |result: threadkeep_client::Result<()>| result.map(|()| Reply::Done);
     Ok(match call {
         Call::Send(text) => {
-            let params = TurnStartParams { thread_id, input: vec![UserInput::text(text)], ..turn_settings };
-            client.call(params).await?;
-            Reply::Sent
+            let params =
+                TurnStartParams { thread_id, input: vec![UserInput::text(text)], ..Default::default() };
+            done(client.call(params).await.map(drop))?
         }
         Call::Interrupt { turn } => {
             done(client.call(TurnInterruptParams { thread_id, turn_id: turn }).await.map(drop))?
         }
         Call::Continue => done(client.call(TurnContinueParams { thread_id }).await.map(drop))?,
         Call::Compact => done(client.call(ThreadCompactStartParams { thread_id }).await.map(drop))?,
-        Call::Configure(overrides) => {
-            let params = ThreadResumeParams {
-                thread_id,
-                overrides: (*overrides).clone(),
-                exclude_turns: Some(true),
-                ..Default::default()
-            };
-            Reply::Configured(overrides, client.call(params).await?.session.into())
+        Call::Configure(change) => {
+            done(client.call(ThreadSettingsUpdateParams { thread_id, ..*change }).await.map(drop))?
         }
         Call::ListModels { provider } => Reply::Models(
             client.call(ModelListParams { model_provider: Some(provider), ..Default::default() }).await?.data,

@@ -123,7 +123,7 @@ impl Driver {
             return self.view.failed(call, "there is no connection to the daemon");
         };
         let (thread, cwd) = (self.view.thread_id().to_owned(), self.view.cwd().to_owned());
-        let subject = Subject { thread, cwd, turn_settings: self.view.turn_settings().clone() };
+        let subject = Subject { thread, cwd };
         self.calls
             .push(async move { (call.clone(), calls::perform(&client, subject, call).await) }.boxed_local());
     }

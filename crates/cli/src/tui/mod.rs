@@ -123,15 +123,14 @@ impl Launch {
     ) -> Result<ExitCode> {
         let Self { settings, connector, client, events } = self;
         let named = Named::read(&client, &settings, thread.is_some()).await?;
-        let overrides = flags.overrides(&named, &settings).await?.into();
-        let target = match thread {
-            Some(id) => Target::Existing(id, overrides),
-            None => Target::New(overrides),
+        let overrides = flags.overrides(&named, &settings).await?;
+        let session = match thread {
+            Some(id) => calls::resume(&client, id, overrides, &named).await?,
+            None => calls::open(&client, Target::New(overrides.into())).await?,
         };
-        let session = calls::open(&client, target.clone()).await?;
-        let turn_settings = named.for_turn(&session, []);
+        let target = Target::Existing(session.thread.id.clone(), Box::default());
 
-        let mut view = View::new(std::env::home_dir(), screen::size()?.columns, turn_settings);
+        let mut view = View::new(std::env::home_dir(), screen::size()?.columns);
         if let Some(prompt) = prompt.filter(|prompt| !prompt.trim().is_empty()) {
             view.call(Call::Send(prompt));
         }

@@ -14,8 +14,7 @@ use std::path::{Path, PathBuf};
 
 use threadkeep_client::Event;
 use threadkeep_protocol::{
-    ServerNotification, ThreadItem, ThreadStartResponse, ThreadTokenUsage, Turn, TurnStartParams, TurnStatus,
-    VERSION,
+    ServerNotification, ThreadItem, ThreadStartResponse, ThreadTokenUsage, Turn, TurnStatus, VERSION,
 };
 
 pub use self::replies::thread_menu;
@@ -31,8 +30,6 @@ use super::transcript::Transcript;
 pub struct View {
     /// The thread, without its turns, and its settings.
     session: ThreadStartResponse,
-    /// Settings that wait for the next message to carry them.
-    turn_settings: TurnStartParams,
     user_home: Option<PathBuf>,
     link: Link,
     transcript: Transcript,
@@ -72,8 +69,8 @@ struct Running {
 }
 
 impl View {
-    pub fn new(user_home: Option<PathBuf>, columns: usize, turn_settings: TurnStartParams) -> Self {
-        let mut view = Self { user_home, turn_settings, ..Self::default() };
+    pub fn new(user_home: Option<PathBuf>, columns: usize) -> Self {
+        let mut view = Self { user_home, ..Self::default() };
         view.transcript.columns = columns;
         view
     }
@@ -125,7 +122,7 @@ impl View {
                 self.note(&format!("The turn goes on in {left}."));
             }
             if !left.is_empty() {
-                (self.usage, self.turn_diff, self.turn_settings) = Default::default();
+                (self.usage, self.turn_diff) = Default::default();
             }
             self.transcript.print(self.banner());
             for item in turns.iter().flat_map(|turn| &turn.items) {
@@ -144,9 +141,6 @@ impl View {
             .for_each(|turn| self.follow(turn, turn.started_at.map_or(now, |at| at * 1000)));
         self.transcript.load(turns);
         self.set_link(Link::Online);
-        if let Target::Existing(_, asked) = target {
-            self.defer(asked);
-        }
     }
 
     fn banner(&self) -> Vec<Line> {
@@ -205,8 +199,6 @@ impl View {
                 self.follow(&event.turn, now);
                 // An undo was previewed for a thread that has moved on.
                 self.questions.clear();
-                // Another client may have changed the settings, and no notification says so.
-                self.call(Call::Configure(Box::default()));
             }
             N::TurnCompleted(ref event) => {
                 self.follow(&event.turn, now);
@@ -218,8 +210,7 @@ impl View {
             }
             N::ThreadTokenUsageUpdated(event) => self.usage = Some(event.token_usage),
             N::TurnDiffUpdated(event) => self.turn_diff = event.diff,
-            // This client does what the warning advises.
-            N::Warning(event) if event.message.contains("Name the others on turn/start") => {}
+            N::ThreadSettingsUpdated(event) => self.configured(event.thread_settings),
             N::Warning(event) if self.running.is_some() => {
                 self.transcript.print(cells::warning(&event.message))
             }

@@ -21,12 +21,6 @@ impl View {
     pub fn replied(&mut self, reply: Reply, now: i64) {
         match reply {
             Reply::Done => {}
-            Reply::Sent => {
-                if std::mem::take(&mut self.turn_settings) != Default::default() {
-                    self.call(Call::Configure(Box::default()));
-                }
-            }
-            Reply::Configured(asked, session) => self.configured(&asked, *session),
             Reply::Models(models) => self.offer_models(&models),
             Reply::Threads(mut threads) => {
                 threads.retain(|thread| thread.id != self.thread_id());
@@ -71,7 +65,6 @@ impl View {
             }
             // The turn ended by itself first.
             Call::Interrupt { turn } if self.running.as_ref().is_none_or(|running| running.turn != turn) => {}
-            Call::Configure(overrides) if overrides == Box::default() => {}
             _ => self.complain(why),
         }
     }

@@ -20,8 +20,7 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
-        let mut bench =
-            Self { view: View::new(None, 70, TurnStartParams::default()), scrollback: Vec::new(), now: 0 };
+        let mut bench = Self { view: View::new(None, 70), scrollback: Vec::new(), now: 0 };
         bench.join(TurnStatus::InProgress, Vec::new());
         bench.scrollback.clear();
         bench
