@@ -41,6 +41,7 @@ pub enum StartError {
 
 /// Returns when the daemon has stopped. The home stays locked until the process exits.
 pub fn run(options: Options) -> Result<(), StartError> {
+    share_one_heap();
     options.home.create()?;
     let election = File::options().append(true).create(true).mode(0o600).open(options.home.lock())?;
     match election.try_lock() {
@@ -61,6 +62,16 @@ pub fn run(options: Options) -> Result<(), StartError> {
     let served = runtime.block_on(serve(options, store));
     runtime.shutdown_timeout(FAREWELL);
     served
+}
+
+/// glibc gives each thread a heap of its own. Ours seldom run at once, and would each hold on to their peak.
+fn share_one_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code)]
+    // SAFETY: it takes two integers, and no other thread exists yet.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }
 
 async fn serve(options: Options, store: Store) -> Result<(), StartError> {

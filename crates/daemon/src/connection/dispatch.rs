@@ -4,9 +4,11 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use jsonrpsee::core::server::{ConnectionId, Extensions, MethodCallback, Methods};
 use jsonrpsee::types::{Id, Params};
+use serde::Serialize;
 use serde_json::value::RawValue;
 use threadkeep_protocol::{InitializeParams, MAX_LINE_BYTES, Request, RpcError};
 use tokio::sync::Semaphore;
@@ -25,6 +27,7 @@ const MOST_WEIGHT: usize = 2 * MAX_LINE_BYTES;
 #[derive(Clone)]
 pub struct Caller {
     pub connection: Arc<Connection>,
+    id: Arc<RawValue>,
     ticket: u64,
     reserved: Arc<AtomicBool>,
 }
@@ -32,6 +35,18 @@ pub struct Caller {
 impl Caller {
     pub fn client_name(&self) -> &str {
         self.connection.client().map_or("", |client| &client.name)
+    }
+
+    /// Responds with a large result directly, as jsonrpsee would copy it and read it again.
+    pub fn respond_with(&self, result: &impl Serialize) -> Result<(), Error> {
+        self.respond(envelope::result(&self.id, result)?);
+        Ok(())
+    }
+
+    /// Only the first response is sent.
+    fn respond(&self, json: Bytes) {
+        self.respond_here();
+        self.connection.outbox.fill(self.ticket, json);
     }
 
     /// Fixes the response's place in the outbox: before every event from now on.
@@ -87,8 +102,12 @@ impl Dispatcher {
         let permit = self.room.clone().try_acquire_many_owned(weight).map_err(overloaded)?;
         tracing::debug!(connection = self.connection.id, method, "request");
 
-        let caller =
-            Caller { connection: self.connection.clone(), ticket: next_number(), reserved: Arc::default() };
+        let caller = Caller {
+            connection: self.connection.clone(),
+            id: id.to_owned().into(),
+            ticket: next_number(),
+            reserved: Arc::default(),
+        };
         let mut extensions = Extensions::new();
         extensions.insert(caller.clone());
         let handled = handler(
@@ -98,14 +117,12 @@ impl Dispatcher {
             usize::MAX,
             extensions,
         );
-        let id = id.to_owned();
         let mut served = Box::pin(async move {
             let json = match AssertUnwindSafe(handled).catch_unwind().await {
-                Ok(response) => envelope::response(&id, response.as_json()),
-                Err(_) => envelope::error(Some(&id), &Error::panicked()),
+                Ok(response) => envelope::response(&caller.id, response.as_json()),
+                Err(_) => envelope::error(Some(&caller.id), &Error::panicked()),
             };
-            caller.respond_here();
-            caller.connection.outbox.fill(caller.ticket, json);
+            caller.respond(json);
             drop(permit);
         });
         // A handler's first poll takes its place in its thread's queue, so requests keep their order.

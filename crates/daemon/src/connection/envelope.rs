@@ -109,11 +109,17 @@ fn is_too_intricate(json: &RawValue) -> bool {
 
 /// jsonrpsee's response to a request with a null id, under the client's own id.
 pub fn response(id: &RawValue, dispatched: &RawValue) -> Bytes {
-    // Taking the rest as it is spares a second pass over a result that may hold a whole thread.
     match dispatched.get().strip_prefix(r#"{"jsonrpc":"2.0","id":null,"#) {
         Some(rest) => [r#"{"id":"#, id.get(), ",", rest].concat().into(),
         None => error(Some(id), &Error::internal("the response could not be written")),
     }
+}
+
+pub fn result(id: &RawValue, result: &impl Serialize) -> serde_json::Result<Bytes> {
+    let mut json = format!(r#"{{"id":{id},"result":"#).into_bytes();
+    serde_json::to_writer(&mut json, result)?;
+    json.push(b'}');
+    Ok(json.into())
 }
 
 pub fn error(id: Option<&RawValue>, error: &Error) -> Bytes {

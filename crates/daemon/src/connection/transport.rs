@@ -1,6 +1,6 @@
 //! Whole messages over a socket, as JSON lines or as a WebSocket.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -119,12 +119,14 @@ impl Writer {
     pub async fn send(&mut self, batch: Vec<Bytes>) -> io::Result<()> {
         match self {
             Self::Lines(writer) => {
-                let mut lines = Vec::with_capacity(batch.iter().map(|json| json.len() + 1).sum());
-                for json in batch {
-                    lines.extend_from_slice(&json);
-                    lines.push(b'\n');
+                let mut lines: Vec<_> =
+                    batch.iter().flat_map(|json| [&json[..], b"\n"]).map(IoSlice::new).collect();
+                let mut rest = &mut lines[..];
+                while !rest.is_empty() {
+                    let written = writer.write_vectored(rest).await?;
+                    IoSlice::advance_slices(&mut rest, written);
                 }
-                writer.write_all(&lines).await
+                Ok(())
             }
             Self::WebSocket(writer) => {
                 for json in batch {

@@ -13,7 +13,8 @@ mod workspace;
 
 use std::sync::Arc;
 
-use jsonrpsee::core::server::{AsyncMethod, IntoResponse, MethodCallback, MethodResponse, Methods};
+use jsonrpsee::core::server::{Extensions, Methods, RpcModule};
+use jsonrpsee::types::Params;
 use threadkeep_protocol::{
     Request, ThreadForkParams, ThreadItemsListParams, ThreadReadParams, ThreadResumeParams,
     ThreadRevertParams, ThreadRevertUndoParams, ThreadTurnsListParams,
@@ -25,7 +26,7 @@ use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 
 pub fn table(daemon: Arc<Daemon>) -> Methods {
-    let mut table = Table { daemon, methods: Methods::new() };
+    let mut table = Table(RpcModule::from_arc(daemon));
     table
         .add(admin::initialize)
         .add(admin::status)
@@ -73,7 +74,7 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(workspace::list_jobs)
         .add(workspace::stop_job)
         .add(workspace::stop_jobs);
-    table.methods
+    table.0.into()
 }
 
 /// These responses can hold a whole thread, and writing one out must not hold up the other threads.
@@ -87,10 +88,7 @@ const BULKY: [&str; 7] = [
     ThreadRevertUndoParams::METHOD,
 ];
 
-struct Table {
-    daemon: Arc<Daemon>,
-    methods: Methods,
-}
+struct Table(RpcModule<Daemon>);
 
 impl Table {
     /// The handler's parameter type says which method it is.
@@ -102,23 +100,16 @@ impl Table {
         P: Request<Response: Clone + Send + 'static> + Send,
         Handled: Future<Output = Result<P::Response>> + Send,
     {
-        let daemon = self.daemon.clone();
-        let serve: AsyncMethod = Arc::new(move |id, params, _, most_bytes, extensions| {
-            let daemon = daemon.clone();
-            Box::pin(async move {
-                let handled = async move {
-                    let caller =
-                        extensions.get::<Caller>().cloned().ok_or_else(|| Error::internal("no caller"))?;
-                    let params = params.parse().map_err(|error| Error::bad_params(P::METHOD, &error))?;
-                    handler(daemon, caller, params).await
-                };
-                let result = handled.await;
-                let respond = move || MethodResponse::response(id, result.into_response(), most_bytes);
-                if BULKY.contains(&P::METHOD) { blocking(respond).await } else { respond() }
-            })
-        });
-        let added = self.methods.verify_and_insert(P::METHOD, MethodCallback::Async(serve));
-        assert!(added.is_ok(), "two handlers for {}", P::METHOD);
+        let serve = move |params: Params<'static>, daemon, extensions: Extensions| async move {
+            let caller = extensions.get::<Caller>().cloned().ok_or_else(|| Error::internal("no caller"))?;
+            let params = params.parse().map_err(|error| Error::bad_params(P::METHOD, &error))?;
+            let response = handler(daemon, caller.clone(), params).await?;
+            if !BULKY.contains(&P::METHOD) {
+                return Ok(Some(response));
+            }
+            blocking(move || caller.respond_with(&response)).await.map(|()| None)
+        };
+        assert!(self.0.register_async_method(P::METHOD, serve).is_ok(), "two handlers for {}", P::METHOD);
         self
     }
 }
