@@ -51,14 +51,12 @@ enum Command {
     Usage(usage::Args),
     /// Check the settings, the endpoint, the sandbox and the store
     Doctor(doctor::Args),
-    /// Serve the app-server protocol to an editor or an SDK
-    AppServer(app_server::Args),
+    #[command(flatten)]
+    Resident(Resident),
     /// Serve the Agent Client Protocol to Zed, JetBrains, Neovim or Emacs
     Acp,
     /// List, add or remove MCP servers
     Mcp(mcp::Args),
-    /// Run, inspect or stop the daemon
-    Daemon(daemon::Args),
     /// Run a command in the sandbox that the agent's commands get
     Sandbox(sandbox::Args),
     /// Watch a thread outlive its daemon, with no key and no network
@@ -67,6 +65,32 @@ enum Command {
     Scripted(scripted::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+}
+
+// Editors wait for these and keep them running, so they are parsed without building every other command.
+#[derive(Parser)]
+enum Resident {
+    /// Serve the app-server protocol to an editor or an SDK
+    AppServer(app_server::Args),
+    /// Run, inspect or stop the daemon
+    Daemon(daemon::Args),
+}
+
+impl Resident {
+    fn run(self, settings: Settings) -> Result<ExitCode> {
+        match self {
+            Self::AppServer(args) => app_server::run(args, settings),
+            Self::Daemon(args) => daemon::run(args, settings),
+        }
+    }
+}
+
+/// Kept out of `main`, whose stack frame a front holds for life.
+#[inline(never)]
+fn parse_and_run() -> Result<ExitCode> {
+    let matches = command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    run(cli, Settings::from_matches(&matches))
 }
 
 fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
@@ -84,10 +108,9 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Undo(args) => block_on(undo::run(args, settings)),
         Command::Usage(args) => block_on(usage::run(args, settings)),
         Command::Doctor(args) => block_on(doctor::run(args, settings)),
-        Command::AppServer(args) => app_server::run(args, settings),
+        Command::Resident(command) => command.run(settings),
         Command::Acp => acp::run(settings),
         Command::Mcp(args) => mcp::run(args, settings),
-        Command::Daemon(args) => daemon::run(args, settings),
         Command::Sandbox(args) => sandbox::run(args, settings),
         Command::Demo => block_on(demo::run()),
         Command::Scripted(args) => scripted::run(args),
@@ -96,16 +119,22 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let matches = command().get_matches();
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    run(cli, Settings::from_matches(&matches)).unwrap_or_else(|error| {
-        // A reader such as `head` that has seen enough needs no message.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::from(128 + rustix::process::Signal::PIPE.as_raw() as u8);
-        }
-        report("error", format_args!("{error:#}"));
-        ExitCode::FAILURE
-    })
+    let resident = Settings::add_flags(Resident::command())
+        .try_get_matches()
+        .and_then(|matches| Ok((Resident::from_arg_matches(&matches)?, Settings::from_matches(&matches))));
+    resident.map_or_else(|_| parse_and_run(), |(command, settings)| command.run(settings)).unwrap_or_else(
+        |error| {
+            // A reader such as `head` that has seen enough needs no message.
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+            {
+                return ExitCode::from(128 + rustix::process::Signal::PIPE.as_raw() as u8);
+            }
+            report("error", format_args!("{error:#}"));
+            ExitCode::FAILURE
+        },
+    )
 }
 
 fn command() -> clap::Command {

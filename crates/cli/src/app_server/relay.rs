@@ -7,6 +7,9 @@ use serde_json::json;
 use threadkeep_client::Connector;
 use threadkeep_protocol::{MAX_LINE_BYTES, RequestId, RpcError};
 
+/// As much as a socket holds. Only the pages that are used take memory.
+pub const BUFFER_BYTES: usize = 256 << 10;
+
 pub fn connect(connector: &Connector) -> threadkeep_client::Result<UnixStream> {
     let connection = connector.connect()?;
     if let Some(warning) = connection.warning {
@@ -19,7 +22,7 @@ pub fn connect(connector: &Connector) -> threadkeep_client::Result<UnixStream> {
 ///
 /// Not `io::copy`: that splices, and a splice that waits for a socket keeps the pipe locked against its reader.
 pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
-    let mut buffer = vec![0; 32 << 10];
+    let mut buffer = vec![0; BUFFER_BYTES];
     loop {
         match from.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
