@@ -156,5 +156,8 @@ async fn shut_down(daemon: &Arc<Daemon>) {
     let connections: Vec<_> = lock(&daemon.connections).values().cloned().collect();
     let flushed = futures_util::future::join_all(connections.iter().map(|connection| connection.close()));
     let _ = tokio::time::timeout(FAREWELL, flushed).await;
+    if let Err(error) = daemon.store.empty_wal().await {
+        tracing::warn!(%error, "the WAL stays for the next start");
+    }
     tracing::info!("stopped");
 }

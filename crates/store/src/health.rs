@@ -17,6 +17,14 @@ pub struct Sizes {
 }
 
 impl Store {
+    /// Moves what the WAL holds into the database, which is then the whole store.
+    pub async fn empty_wal(&self) -> Result<()> {
+        self.db
+            .in_slices(|db| Ok(Some(db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)))
+            .done()
+            .await
+    }
+
     /// SQLite's own check of every page and index. Returns the problems, so none means sound.
     pub fn integrity_check(&self) -> Result<Vec<String>> {
         self.db.read(|db| {
