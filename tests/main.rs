@@ -19,6 +19,7 @@ mod kills;
 mod lifecycle;
 mod mcp_servers;
 mod methods;
+mod old_stores;
 mod prompt;
 mod questions;
 mod retries;
