@@ -256,3 +256,15 @@ fn a_front_whose_input_ends_still_passes_on_its_answers() {
         ran.stdout.starts_with(r#"{"id":-1,"result""#) && ran.stdout.contains(r#"{"id":"last","result""#)
     );
 }
+
+#[test]
+fn joining_cannot_lift_a_restriction_of_a_thread_in_use() {
+    let world = World::new();
+    let (mut owner, mut joiner) = (world.editor(), world.editor());
+    let thread = owner.thread(json!({"config": {"features.shell_tool": false}}));
+    let refused =
+        joiner.request("thread/resume", json!({"threadId": thread, "config": {"features.shell_tool": true}}));
+    assert!(refused["error"]["message"].as_str().unwrap().contains("in use"), "{refused}");
+    owner.turn(&thread, "go");
+    assert!(!world.model.last_request().tools().contains(&"shell"));
+}

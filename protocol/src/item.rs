@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::null_as_default;
+use crate::{SharedText, null_as_default};
 
 unions! {
     #[serde(tag = "type", rename_all = "camelCase")]
@@ -160,7 +160,9 @@ objects! {
         pub status: CommandExecutionStatus,
         pub command_actions: Vec<CommandAction>,
         /// Standard output and standard error, as they were interleaved.
-        pub aggregated_output: Option<String>,
+        #[schemars(with = "Option<String>")]
+        #[ts(as = "Option<String>")]
+        pub aggregated_output: Option<SharedText>,
         pub exit_code: Option<i32>,
         pub duration_ms: Option<i64>,
     }

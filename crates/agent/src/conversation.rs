@@ -1,6 +1,7 @@
 //! What a model reads and writes, in no provider's dialect.
 
 use serde::{Deserialize, Serialize};
+use threadkeep_protocol::SharedText;
 
 /// One element of the model's input or output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ pub enum PromptItem {
 
 impl PromptItem {
     pub fn text(role: Role, text: impl Into<String>) -> Self {
-        Self::Message { role, parts: vec![Part::Text(text.into())], phase: None }
+        Self::Message { role, parts: vec![Part::text(text)], phase: None }
     }
 
     pub fn parts(&self) -> &[Part] {
@@ -55,7 +56,7 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
-    Text(String),
+    Text(SharedText),
     /// `blob` is the hash, in hex, under which the store keeps the bytes.
     Image {
         mime: String,
@@ -66,6 +67,10 @@ pub enum Part {
 }
 
 impl Part {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text(text.into().into())
+    }
+
     pub fn as_text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }

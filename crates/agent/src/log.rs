@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use threadkeep_protocol::{
-    McpToolCallResult, SessionSource, ThreadItem, TurnError, TurnPlanStep, TurnStatus, UserInput,
+    McpToolCallResult, SessionSource, SharedText, ThreadItem, TurnError, TurnPlanStep, TurnStatus, UserInput,
 };
 
 use crate::Settings;
@@ -179,7 +179,8 @@ pub struct Output {
 pub struct Outcome {
     pub status: CallStatus,
     pub note: String,
-    pub output: String,
+    #[serde(deserialize_with = "SharedText::deserialize_lazily")]
+    pub output: SharedText,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Part>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -206,9 +207,9 @@ impl Outcome {
         Self { status: CallStatus::Declined, ..Self::completed(note) }
     }
 
-    pub fn text(&self) -> String {
+    pub fn text(&self) -> SharedText {
         let gap = if self.note.is_empty() || self.output.is_empty() { "" } else { "\n" };
-        [&self.note, gap, &self.output].concat()
+        self.output.after([&self.note, gap].concat())
     }
 }
 

@@ -215,7 +215,7 @@ fn without_images(item: &PromptItem) -> Arc<PromptItem> {
         parts
             .iter_mut()
             .filter(|part| is_image(part))
-            .for_each(|part| *part = Part::Text("[image left out]".to_owned()));
+            .for_each(|part| *part = Part::text("[image left out]"));
     }
     Arc::new(item)
 }

@@ -4,6 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use threadkeep_agent::Settings;
 use threadkeep_config::Config;
 use threadkeep_protocol::{
@@ -13,6 +14,7 @@ use threadkeep_protocol::{
 };
 
 use crate::error::{Error, Result};
+use crate::front::Overrides;
 
 /// The values of `permissions`.
 pub const PROFILES: [(&str, SandboxMode, &str); 3] = [
@@ -205,6 +207,14 @@ pub fn restrictions(current: &Settings, wanted: &Settings) -> Settings {
         settings.reviewer = wanted.reviewer;
     }
     settings
+}
+
+/// Whether every value of `part` is in `whole` too.
+pub fn includes(whole: &Overrides, part: &Overrides) -> bool {
+    part.iter().all(|(key, value)| match (whole.get(key), value) {
+        (Some(Value::Object(whole)), Value::Object(part)) => includes(whole, part),
+        (found, _) => found == Some(value),
+    })
 }
 
 pub fn is_within(inner: &SandboxPolicy, outer: &SandboxPolicy) -> bool {

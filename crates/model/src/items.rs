@@ -86,6 +86,6 @@ pub(crate) fn compacted(item: &Value, provider: &str) -> Option<PromptItem> {
 fn parts(content: &Value) -> Vec<Part> {
     let listed = content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice);
     let part =
-        |part| texts(part).pop().map(Part::Text).or_else(|| string(&part["image_url"]).map(Part::ImageUrl));
+        |part| texts(part).pop().map(Part::text).or_else(|| string(&part["image_url"]).map(Part::ImageUrl));
     listed.iter().filter_map(part).collect()
 }

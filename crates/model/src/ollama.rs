@@ -84,8 +84,7 @@ pub(crate) async fn would_truncate(link: &Link, model: &str, window: u64, reques
 
 /// `item` as a message of `/api/chat`, which takes about as many tokens as it will in the real request.
 pub(crate) fn trial_message(item: &PromptItem, images: Vec<&str>) -> Option<Value> {
-    let texts =
-        item.parts().iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
+    let texts = item.parts().iter().filter_map(Part::as_text);
     let content = texts.collect::<Vec<_>>().join("\n");
     Some(match item {
         PromptItem::Message { role: Role::Assistant, .. } => {

@@ -142,7 +142,7 @@ impl State {
             match call.call_id {
                 Some(call_id) => self.prompt.push(PromptItem::Output { call_id, parts }),
                 None => {
-                    parts.insert(0, Part::Text(format!("I ran this myself: {}\n", call.arguments)));
+                    parts.insert(0, Part::text(format!("I ran this myself: {}\n", call.arguments)));
                     self.prompt.queue(PromptItem::Message { role: Role::User, parts, phase: None });
                 }
             }
@@ -176,7 +176,7 @@ fn complete(item: &mut ThreadItem, outcome: Outcome, duration_ms: Option<i64>) {
         ThreadItem::CommandExecution(command) => {
             // With no exit code and no output, only the note tells the user what happened.
             let unexplained = !succeeded && outcome.exit_code.is_none() && outcome.output.is_empty();
-            command.aggregated_output = Some(if unexplained { outcome.note } else { outcome.output });
+            command.aggregated_output = Some(if unexplained { outcome.note.into() } else { outcome.output });
             (command.status, command.exit_code, command.duration_ms) =
                 (status, outcome.exit_code, duration_ms);
             command.process_id = outcome.job.or(command.process_id.take());
@@ -184,7 +184,7 @@ fn complete(item: &mut ThreadItem, outcome: Outcome, duration_ms: Option<i64>) {
         ThreadItem::FileChange(change) => change.status = status,
         ThreadItem::McpToolCall(call) => {
             (call.status, call.duration_ms) = (tool_status, duration_ms);
-            call.error = (!succeeded).then(|| McpToolCallError { message: outcome.text() });
+            call.error = (!succeeded).then(|| McpToolCallError { message: outcome.text().to_string() });
             let plain = || McpToolCallResult {
                 content: vec![json!({"type": "text", "text": outcome.output})],
                 structured_content: None,
@@ -194,7 +194,7 @@ fn complete(item: &mut ThreadItem, outcome: Outcome, duration_ms: Option<i64>) {
         ThreadItem::DynamicToolCall(call) => {
             (call.status, call.success, call.duration_ms) = (tool_status, Some(succeeded), duration_ms);
             call.content_items =
-                Some(vec![DynamicToolCallOutputContentItem::InputText { text: outcome.text() }]);
+                Some(vec![DynamicToolCallOutputContentItem::InputText { text: outcome.text().to_string() }]);
         }
         _ => {}
     }

@@ -36,7 +36,7 @@ impl State {
             }
             Entry::Context { kind, notice, text } => self.prompt.set_context(kind, &notice, text),
             Entry::Message(message) => self.add_message(*message, changes),
-            Entry::Task(text) => self.add_request(vec![Part::Text(text)]),
+            Entry::Task(text) => self.add_request(vec![Part::text(text)]),
             Entry::Delivered => self.prompt.deliver(),
             Entry::Reply { outputs, usage } => self.add_reply(outputs, usage, changes),
             Entry::Shown(item) => self.show_whole(*item, changes),
@@ -120,7 +120,7 @@ impl State {
     fn add_message(&mut self, message: Message, changes: &mut Vec<Change>) {
         let Message { id, client_id, input, attachments, output_schema } = message;
         let inline = input.iter().filter_map(|input| match input {
-            UserInput::Text { text, .. } => Some(Part::Text(text.clone())),
+            UserInput::Text { text, .. } => Some(Part::text(text)),
             UserInput::Image { url } => Some(Part::ImageUrl(url.clone())),
             UserInput::LocalImage { .. } | UserInput::Skill { .. } | UserInput::Mention { .. } => None,
         });

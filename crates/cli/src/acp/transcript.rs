@@ -81,7 +81,9 @@ impl Transcript {
             }
             item => {
                 let output = match &item {
-                    ThreadItem::CommandExecution(command) => command.aggregated_output.clone(),
+                    ThreadItem::CommandExecution(command) => {
+                        command.aggregated_output.as_deref().map(str::to_owned)
+                    }
                     _ => None,
                 };
                 let Some(call) = describe(item, finished) else { return };

@@ -161,7 +161,7 @@ mod tests {
     fn backticks_in_a_command_or_its_output_stay_inside_the_code() {
         let item = ThreadItem::CommandExecution(CommandExecutionItem {
             command: "cat `ls`".to_owned(),
-            aggregated_output: Some("```\n# not a heading\n".to_owned()),
+            aggregated_output: Some("```\n# not a heading\n".into()),
             status: CommandExecutionStatus::Failed,
             exit_code: Some(2),
             ..Default::default()

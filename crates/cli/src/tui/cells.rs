@@ -254,7 +254,7 @@ mod tests {
         let item = ThreadItem::CommandExecution(CommandExecutionItem {
             command: "make".into(),
             status: CommandExecutionStatus::Failed,
-            aggregated_output: Some(output + "50%\r100%\r\n\x1b[31ma long last line\n"),
+            aggregated_output: Some((output + "50%\r100%\r\n\x1b[31ma long last line\n").into()),
             exit_code: Some(2),
             duration_ms: Some(61_000),
             ..CommandExecutionItem::default()

@@ -137,10 +137,10 @@ impl Transcript {
             N::CommandExecutionOutputDelta(event) => {
                 if let Some(Open { item: ThreadItem::CommandExecution(item), .. }) = self.find(&event.item_id)
                 {
-                    let output = item.aggregated_output.get_or_insert_default();
-                    output.push_str(&event.delta);
-                    output
-                        .drain(..output.floor_char_boundary(output.len().saturating_sub(LIVE_OUTPUT_BYTES)));
+                    let output =
+                        [item.aggregated_output.as_deref().unwrap_or_default(), &event.delta].concat();
+                    let start = output.floor_char_boundary(output.len().saturating_sub(LIVE_OUTPUT_BYTES));
+                    item.aggregated_output = Some(output[start..].into());
                 }
             }
             N::TurnPlanUpdated(event) if event.plan != self.plan => {

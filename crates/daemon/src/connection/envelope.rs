@@ -117,8 +117,11 @@ pub fn response(id: &RawValue, dispatched: &RawValue) -> Bytes {
 
 pub fn result(id: &RawValue, result: &impl Serialize) -> serde_json::Result<Bytes> {
     let mut json = format!(r#"{{"id":{id},"result":"#).into_bytes();
+    // Room that is not used is never touched, and growing would copy.
+    json.reserve(4 << 20);
     serde_json::to_writer(&mut json, result)?;
     json.push(b'}');
+    json.shrink_to_fit();
     Ok(json.into())
 }
 

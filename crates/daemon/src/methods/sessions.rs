@@ -1,5 +1,6 @@
 //! Starting, forking, joining and leaving threads.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use threadkeep_agent::Settings;
@@ -10,7 +11,7 @@ use threadkeep_protocol::{
     ApprovalsReviewer, SandboxPolicy, SessionSource, ThreadForkParams, ThreadOverrides, ThreadResumeParams,
     ThreadResumeResponse, ThreadStartParams, ThreadStartResponse, ThreadStartedNotification,
     ThreadTokenUsageUpdatedNotification, ThreadTurnsListParams, ThreadUnsubscribeParams,
-    ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, TurnItemsView, TurnPlanUpdatedNotification,
+    ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, Turn, TurnItemsView, TurnPlanUpdatedNotification,
     TurnStatus,
 };
 
@@ -47,10 +48,15 @@ pub async fn start(
         catalog::choose_model(&daemon, &config, settings.provider, settings.model).await?;
 
     let origin = Origin { id: new_id(), source: source(&caller), thread_source, forked_from: None };
-    let mut thread =
-        Threads::create(&daemon, origin, settings, ephemeral == Some(true), Seed::Nothing).await?;
+    let surveyed = survey(config, settings.clone());
+    let (survey, thread) = tokio::join!(
+        surveyed,
+        Threads::create(&daemon, origin, settings, ephemeral == Some(true), Seed::Nothing)
+    );
+    let thread = thread?;
     *lock(&thread.handle.overrides) = overrides;
-    welcome(&daemon, &caller, &mut thread, config, named, false).await
+    welcome(&caller, &thread, named);
+    Ok(describe(&daemon, &thread, survey, Vec::new()))
 }
 
 pub async fn fork(
@@ -87,23 +93,17 @@ pub async fn fork(
         forked_from: Some(params.thread_id),
     };
     drop(parent);
-    let mut thread = Threads::create(&daemon, origin, settings, ephemeral, seed).await?;
+    let thread = Threads::create(&daemon, origin, settings.clone(), ephemeral, seed).await?;
     *lock(&thread.handle.overrides) = overrides;
-    welcome(&daemon, &caller, &mut thread, config, named, params.exclude_turns != Some(true)).await
+    let (survey, turns) =
+        tokio::join!(survey(config, settings), thread.turns_if(params.exclude_turns != Some(true)));
+    welcome(&caller, &thread, named);
+    Ok(describe(&daemon, &thread, survey, turns))
 }
 
-async fn welcome(
-    daemon: &Daemon,
-    caller: &Caller,
-    thread: &mut Thread,
-    config: Config,
-    reviewer: Option<ApprovalsReviewer>,
-    with_turns: bool,
-) -> Result<ThreadStartResponse> {
-    let response = describe(daemon, thread, config, with_turns).await;
+fn welcome(caller: &Caller, thread: &Thread, reviewer: Option<ApprovalsReviewer>) {
     thread.handle.audience.join(caller, reviewer, &mut []);
     caller.connection.tell(ThreadStartedNotification { thread: thread.view() });
-    Ok(response)
 }
 
 pub async fn resume(
@@ -119,6 +119,11 @@ pub async fn resume(
     let overrides = overrides_of(&params.overrides, before.clone());
     let mut current = thread.state().settings.clone();
     current.kept_config = connection.front.keep(current.kept_config, &params.overrides)?;
+    if is_shared && !wishes::includes(&current.kept_config, &thread.state().settings.kept_config) {
+        return Err(Error::refused(
+            "the thread is in use, so joining it cannot replace a restriction of its config; resume it without that key",
+        ));
+    }
     let config = connection.front.thread_config(overrides.clone(), &current.kept_config)?;
     let reviewer = params.overrides.approvals_reviewer;
     let wishes = Wishes::of_thread(params.overrides, &config, &current);
@@ -134,7 +139,9 @@ pub async fn resume(
     *lock(&handle.overrides) = overrides;
 
     let window = config.model_info(&thread.state().settings.model).context_window;
-    let mut session = describe(&daemon, &thread, config, params.exclude_turns != Some(true)).await;
+    let surveyed = survey(config, thread.state().settings.clone());
+    let (survey, turns) = tokio::join!(surveyed, thread.turns_if(params.exclude_turns != Some(true)));
+    let mut session = describe(&daemon, &thread, survey, turns);
     let initial_page = params.initial_turns_page.map(|page| {
         let (limit, sort_direction, items_view) = (page.limit, page.sort_direction, page.items_view);
         history::turns_page(
@@ -228,21 +235,23 @@ fn source(caller: &Caller) -> SessionSource {
     }
 }
 
-async fn describe(daemon: &Daemon, thread: &Thread, config: Config, with_turns: bool) -> ThreadStartResponse {
-    let settings = thread.state().settings.clone();
-    let (site, instruction_sources) = blocking(move || {
+/// A site, and the AGENTS.md files that apply there.
+type Survey = (Site, Vec<PathBuf>);
+
+async fn survey(config: Config, settings: Settings) -> Survey {
+    blocking(move || {
         let site = Site::new(config, settings);
         let sources =
             instructions::load(&site.config, &site.settings.cwd, &|path| site.policy.open_read(path)).sources;
         (site, sources)
     })
-    .await;
+    .await
+}
+
+fn describe(daemon: &Daemon, thread: &Thread, survey: Survey, turns: Vec<Turn>) -> ThreadStartResponse {
+    let (site, instruction_sources) = survey;
     if thread.state().turns.is_empty() {
         daemon.mcp.warm(site.mcp_scope(thread.id()));
-    }
-    let mut view = thread.view();
-    if with_turns {
-        view.turns = thread.turns().await;
     }
     let Site { settings, config, .. } = site;
     let active_permission_profile = wishes::profile_of(&settings.sandbox, &config);
@@ -251,7 +260,7 @@ async fn describe(daemon: &Daemon, thread: &Thread, config: Config, with_turns: 
         runtime_workspace_roots.extend(writable_roots.iter().map(|root| settings.cwd.join(root)));
     }
     ThreadStartResponse {
-        thread: view,
+        thread: threadkeep_protocol::Thread { turns, ..thread.view() },
         model: settings.model,
         model_provider: settings.provider,
         cwd: settings.cwd,

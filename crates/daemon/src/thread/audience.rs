@@ -71,7 +71,7 @@ impl Inner {
             if let ThreadItem::CommandExecution(command) = item
                 && let Some(output) = self.outputs.get(&command.id)
             {
-                command.aggregated_output = Some(output.clone());
+                command.aggregated_output = Some(output.as_str().into());
             }
         }
         items.extend(self.streamed.iter().cloned());

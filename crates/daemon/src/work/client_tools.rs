@@ -104,7 +104,7 @@ pub async fn call(
     let status = if answer.success { CallStatus::Completed } else { CallStatus::Failed };
     Ok(Outcome {
         status,
-        output: tokens::clip(&texts.join("\n"), task.output_bytes() as u64 / 2),
+        output: tokens::clip(&texts.join("\n"), task.output_bytes() as u64 / 2).into(),
         images,
         ..Outcome::default()
     })

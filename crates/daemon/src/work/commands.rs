@@ -71,7 +71,13 @@ pub async fn shell(task: &Task, id: &str, shell: Shell, facts: Command) -> Resul
     note.push_str(denial_advice(task, ran.denied));
     let succeeded = ran.exit_code == 0 && !ran.cancelled && !ran.timed_out;
     let status = if succeeded { CallStatus::Completed } else { CallStatus::Failed };
-    Ok(Outcome { status, note, output: ran.output, exit_code: Some(ran.exit_code), ..Outcome::default() })
+    Ok(Outcome {
+        status,
+        note,
+        output: ran.output.into(),
+        exit_code: Some(ran.exit_code),
+        ..Outcome::default()
+    })
 }
 
 pub async fn job(task: &Task, job: Job) -> Result<Outcome> {
@@ -107,7 +113,7 @@ async fn wait(task: &Task, id: JobId, until: Until, timeout: Duration) -> Result
     Ok(Outcome {
         status,
         note,
-        output: seen.output,
+        output: seen.output.into(),
         exit_code: seen.exit_code,
         job: Some(id.to_string()),
         ..Outcome::default()

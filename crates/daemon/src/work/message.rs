@@ -39,7 +39,7 @@ pub async fn compose(
     for part in input.iter().filter(|part| part.as_text().is_none()) {
         let (site, part) = (site.clone(), part.clone());
         match blocking(move || read(&site, &part)).await? {
-            Some(Attachment::Text(text)) => attachments.push(Part::Text(text)),
+            Some(Attachment::Text(text)) => attachments.push(Part::text(text)),
             Some(Attachment::Image(image)) => attachments.push(store_image(handle, image).await?),
             None => {}
         }

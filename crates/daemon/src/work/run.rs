@@ -98,7 +98,7 @@ async fn call_mcp(task: &Task, server: &str, tool: &str, arguments: Value) -> Re
     Ok(Outcome {
         status: if output.is_error { CallStatus::Failed } else { CallStatus::Completed },
         mcp_result: output.result.filter(|result| !is_plain(result)),
-        output: output.text,
+        output: output.text.into(),
         images,
         ..Outcome::default()
     })

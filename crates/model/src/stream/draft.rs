@@ -173,7 +173,7 @@ impl Item {
         let (item, detail) = match self.kind {
             Kind::Message if self.text.is_empty() => return None,
             Kind::Message => {
-                let parts = vec![Part::Text(self.text)];
+                let parts = vec![Part::text(self.text)];
                 (PromptItem::Message { role: Role::Assistant, parts, phase: self.phase }, None)
             }
             Kind::Call => {

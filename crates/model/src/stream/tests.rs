@@ -83,7 +83,7 @@ fn shown(reply: &Reply) -> Vec<String> {
         (_, Some(Detail::Reasoning { summary, content })) => format!("{summary:?} {content:?}"),
         (_, Some(Detail::WebSearch { query, .. })) => format!("search {query}"),
         (item, None) => match item.parts() {
-            [Part::Text(text)] => text.clone(),
+            [Part::Text(text)] => text.to_string(),
             other => panic!("{other:?}"),
         },
     };

@@ -74,7 +74,7 @@ async fn a_long_thread_only_grows_on_one_connection_and_is_the_same_when_rebuilt
             items.extend(reply.outputs.iter().map(|output| output.item.clone()));
             for made in reply.outputs {
                 if let PromptItem::Call { call_id, .. } = made.item {
-                    items.push(output(&call_id, Part::Text("line\n".repeat(2000))));
+                    items.push(output(&call_id, Part::text("line\n".repeat(2000))));
                 }
             }
             items[request.input.len()..].iter().for_each(|item| request.input.push(item, |_| None));
@@ -127,7 +127,7 @@ async fn calls_that_a_server_would_refuse_are_made_legal() {
     let rig = Rig::new(ProviderKind::OpenAi);
     let long = "x".repeat(100);
     let items = [call(&long, "a b.é", "{\"a\":"), call("2", "", ""), call("3", &long, "[1]")];
-    let results = [&long, "2", "3"].map(|id| output(id, Part::Text(String::new())));
+    let results = [&long, "2", "3"].map(|id| output(id, Part::text(String::new())));
     rig.ask(&[items, results].concat()).await.unwrap();
     let request = rig.server.last_request();
     let field =
