@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use reqwest::{Method, Url};
+use reqwest::Method;
 use serde_json::Value;
 use threadkeep_config::{Env, ModelInfo, Provider, ProviderKind};
 use threadkeep_http::is_loopback;
@@ -48,14 +48,6 @@ pub(crate) struct Learned {
 impl Models {
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// A client for `url` that uses the proxy and certificates of `env`, and never follows a redirect
-    /// to another origin.
-    pub async fn http_client(&self, env: &Env, url: &str) -> Result<reqwest::Client, ModelError> {
-        let url =
-            Url::parse(url).map_err(|error| ModelError::other(format!("The URL is invalid: {error}.")))?;
-        self.0.clients.get(env, &url).await
     }
 
     /// The provider's id and the model for a user who has configured neither.
