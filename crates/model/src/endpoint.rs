@@ -47,7 +47,8 @@ impl Endpoint {
                 wire: provider.wire_api,
                 images: info.images,
             },
-            window: active_window(&link, model).await,
+            // The first request asks again, and reports the failure.
+            window: active_window(&link, model).await.unwrap_or_default(),
             link: Arc::new(link),
             learned,
             identified,
@@ -159,7 +160,7 @@ impl Endpoint {
         loop {
             let extras = self.extras(request);
             let failure = match self.attempt(request, &extras, on_event).await {
-                Ok(reply) => return self.check_window(reply),
+                Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
             match &failure {
@@ -192,8 +193,13 @@ impl Endpoint {
             let message = format!("{name} came up after this turn began. Send the message again.");
             return Err(Failure::Final(ModelError::other(message)));
         }
-        if let (ProviderKind::Ollama, Some(window)) = (self.dialect.kind, self.window)
-            && ollama::would_truncate(&self.link, &self.model, window, request).await
+        let window = match self.window {
+            // The server may have come up, or loaded the model, since the turn began.
+            None => active_window(&self.link, &self.model).await?,
+            known => known,
+        };
+        if let (ProviderKind::Ollama, Some(window)) = (self.dialect.kind, window)
+            && ollama::would_truncate(&self.link, &self.model, window, request).await?
         {
             return Err(Failure::Final(self.overflow(window)));
         }
@@ -207,7 +213,8 @@ impl Endpoint {
         }
         let idle = self.link.provider.stream_idle_timeout;
         let response = self.link.send(body::streamed(self, request, extras).attach(post), idle).await?;
-        stream::read(response, &self.dialect, idle, on_event).await
+        let reply = stream::read(response, &self.dialect, idle, on_event).await?;
+        self.check_window(reply, window).map_err(Failure::Final)
     }
 
     /// The optional parts of `request` that this model is not known to refuse.
@@ -242,8 +249,8 @@ impl Endpoint {
     }
 
     /// Local servers call a reply complete even when they stopped it, so the token counts have to tell.
-    fn check_window(&self, mut reply: Reply) -> Result<Reply, ModelError> {
-        let (Some(window), Some(usage)) = (self.window, reply.usage) else { return Ok(reply) };
+    fn check_window(&self, mut reply: Reply, window: Option<u64>) -> Result<Reply, ModelError> {
+        let (Some(window), Some(usage)) = (window, reply.usage) else { return Ok(reply) };
         if usage.input.saturating_add(usage.output) >= window {
             if usage.input >= window || reply.has_calls() || !reply.has_text() {
                 return Err(self.overflow(window));
@@ -266,18 +273,19 @@ impl Endpoint {
     }
 }
 
-async fn active_window(link: &Link, model: &str) -> Option<u64> {
+async fn active_window(link: &Link, model: &str) -> Result<Option<u64>, Failure> {
     let (request, pointer) = match link.provider.kind {
         ProviderKind::Ollama => return ollama::window(link, model).await,
         ProviderKind::LlamaCpp => (link.request(Method::GET, "models"), "/meta/n_ctx"),
         ProviderKind::LmStudio => (link.native(Method::GET, "api/v0/models"), "/loaded_context_length"),
-        _ => return None,
+        _ => return Ok(None),
     };
-    let json = link.fetch(request, QUICK).await.ok()?;
-    let entry = match json["data"].as_array()?.as_slice() {
+    // Here the window only helps, so a request goes ahead without it.
+    let json = link.fetch(request, QUICK).await.unwrap_or_default();
+    let entry = match json["data"].as_array().map_or(&[][..], Vec::as_slice) {
         // A server with one model runs it whatever name it is asked for.
-        [only] => only,
-        all => all.iter().find(|entry| entry["id"] == model)?,
+        [only] => Some(only),
+        all => all.iter().find(|entry| entry["id"] == model),
     };
-    entry.pointer(pointer)?.as_u64().filter(|window| *window > 0)
+    Ok(entry.and_then(|entry| entry.pointer(pointer)?.as_u64()).filter(|window| *window > 0))
 }

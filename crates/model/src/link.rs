@@ -40,6 +40,17 @@ pub(crate) enum Failure {
     Final(ModelError),
 }
 
+impl Failure {
+    /// Whether the server is down or still starting, so that this says nothing about what it can do.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Unreachable(_) | Self::Broken(_) => true,
+            Self::Rejected(rejection) => matches!(rejection.status, Some(502..=504)),
+            Self::Final(_) => false,
+        }
+    }
+}
+
 impl From<Rejection> for Failure {
     fn from(rejection: Rejection) -> Self {
         Self::Rejected(Box::new(rejection))
@@ -124,6 +135,14 @@ impl Link {
         read_json(self.send(request, patience).await?, patience).await
     }
 
+    /// [`Link::fetch`] for a route that the server may lack, which gives null. Only an outage is a failure.
+    pub async fn inquire(&self, request: RequestBuilder, patience: Duration) -> Result<Value, Failure> {
+        match self.fetch(request, patience).await {
+            Err(failure) if failure.is_outage() => Err(failure),
+            answer => Ok(answer.unwrap_or_default()),
+        }
+    }
+
     /// The error for a request that is tried only once.
     pub fn give_up(&self, failure: &Failure) -> ModelError {
         let kind = match failure {
@@ -163,7 +182,7 @@ impl Link {
                 "Start it with `llama-server -m MODEL.gguf`."
             }
             (_, Failure::Rejected(rejection), kind) if rejection.status == Some(404) => match kind {
-                ProviderKind::Ollama if rejection.message.contains("model") => "Get it with `ollama pull`.",
+                ProviderKind::Ollama if rejection.is_about_a_missing_model() => "Get it with `ollama pull`.",
                 ProviderKind::Ollama => "Threadkeep needs Ollama 0.13.4 or later.",
                 ProviderKind::Unknown => {
                     "Check model and base_url; a server with only Chat Completions needs wire_api = \"chat\"."

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use reqwest::Method;
-use serde_json::Value;
 use threadkeep_config::{Env, ModelInfo, Provider, ProviderKind};
 use threadkeep_http::is_loopback;
 
@@ -17,6 +16,8 @@ use crate::ollama;
 use crate::rejection::Extra;
 
 const OPENAI_DEFAULT_MODEL: &str = "gpt-6.2-sol";
+/// The built-in providers to look for. CODEX_OSS_BASE_URL gives both one address, whoever listens there.
+const LOCAL: [&str; 2] = ["ollama", "lmstudio"];
 const MAX_SERVERS: usize = 256;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -61,7 +62,7 @@ impl Models {
     /// A running Ollama or LM Studio, as the provider's id and a model.
     pub async fn local_provider(&self, env: &Env) -> Result<(String, String), ModelError> {
         let mut has_no_model = None;
-        for provider in ["ollama", "lmstudio"].into_iter().filter_map(|id| Provider::built_in(id, env)) {
+        for provider in LOCAL.into_iter().filter_map(|id| Provider::built_in(id, env)) {
             let link = self.link(&provider, env).await?;
             let Ok(names) = model_names(&link).await else { continue };
             match choose_model(&link, names).await {
@@ -156,7 +157,9 @@ impl Models {
 pub(crate) async fn identify(link: &Link, learned: &Mutex<Learned>) -> Option<ProviderKind> {
     let configured = link.provider.kind;
     let may_be_local = link.base.scheme() == "http" || is_loopback(&link.base);
-    if !may_be_local || !matches!(configured, ProviderKind::Unknown | ProviderKind::OpenAi) {
+    let may_be_another = matches!(configured, ProviderKind::Unknown | ProviderKind::OpenAi)
+        || LOCAL.contains(&link.provider.id.as_str());
+    if !may_be_local || !may_be_another {
         return Some(configured);
     }
     let remembered = lock(learned).kind;
@@ -169,12 +172,7 @@ pub(crate) async fn identify(link: &Link, learned: &Mutex<Learned>) -> Option<Pr
 }
 
 async fn probe(link: &Link) -> Option<ProviderKind> {
-    let ask = async |request| match link.fetch(request, PROBE_TIMEOUT).await {
-        Ok(json) => Some(json),
-        Err(Failure::Unreachable(_) | Failure::Broken(_)) => None,
-        Err(Failure::Rejected(rejection)) if matches!(rejection.status, Some(502..=504)) => None,
-        Err(_) => Some(Value::Null),
-    };
+    let ask = async |request| link.inquire(request, PROBE_TIMEOUT).await.ok();
     Some(match ask(link.request(Method::GET, "models")).await?["data"][0]["owned_by"].as_str() {
         Some("llamacpp") => ProviderKind::LlamaCpp,
         Some("organization_owner") => ProviderKind::LmStudio,

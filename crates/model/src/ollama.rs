@@ -2,7 +2,7 @@
 //!
 //! Ollama answers input that is too long by dropping its oldest messages, with no sign of having done so.
 
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role};
 
@@ -30,11 +30,12 @@ fn runs_remotely(model: &str) -> bool {
 
 /// A local model that can call tools: a loaded one, else the newest.
 pub(crate) async fn choose_model(link: &Link, mut names: Vec<String>) -> Option<String> {
-    let loaded = loaded_models(link).await;
+    let loaded = loaded_models(link).await.unwrap_or_default();
     names.retain(|name| !runs_remotely(name));
     names.sort_by_key(|name| !loaded.iter().any(|model| model["name"] == **name));
     for name in names.into_iter().take(MAX_CANDIDATES) {
-        let shown = post(link, "api/show", object(&json!({ "model": name }))).await.unwrap_or_default();
+        let show = post(link, "api/show", object(&json!({ "model": name })));
+        let shown = link.fetch(show, QUICK).await.unwrap_or_default();
         if shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!("tools"))) {
             return Some(name);
         }
@@ -42,22 +43,40 @@ pub(crate) async fn choose_model(link: &Link, mut names: Vec<String>) -> Option<
     None
 }
 
-/// The window that our requests will get.
-pub(crate) async fn window(link: &Link, model: &str) -> Option<u64> {
+/// The window that our requests will get. A model that cannot run now is a failure and not a small window,
+/// for which a long thread would be compacted.
+pub(crate) async fn window(link: &Link, model: &str) -> Result<Option<u64>, Failure> {
     if runs_remotely(model) {
-        return None;
+        return Ok(None);
     }
     // A request with no prompt loads the model. It is sent even if the model is loaded, because another
-    // client may have loaded it with a window that ours would replace. The turn reports any failure.
-    let _ = post(link, "api/generate", object(&json!({ "model": model, "stream": false }))).await;
-    let loaded = loaded_models(link).await;
+    // client may have loaded it with a window that ours would replace.
+    let load = post(link, "api/generate", object(&json!({ "model": model, "stream": false })));
+    if let Err(failure) = link.fetch(load, link.provider.stream_idle_timeout).await
+        && cannot_load(&failure)
+    {
+        return Err(failure);
+    }
+    let loaded = loaded_models(link).await?;
     let ours = loaded.iter().find(|entry| entry["name"].as_str().is_some_and(|name| same_model(name, model)));
-    Some(ours.and_then(|entry| entry["context_length"].as_u64()).unwrap_or(DEFAULT_WINDOW))
+    Ok(Some(ours.and_then(|entry| entry["context_length"].as_u64()).unwrap_or(DEFAULT_WINDOW)))
+}
+
+/// Any other refusal may come from a proxy that passes on only `/v1`.
+fn cannot_load(failure: &Failure) -> bool {
+    failure.is_outage()
+        || matches!(failure, Failure::Rejected(rejection)
+            if rejection.status == Some(500) || rejection.is_about_a_missing_model())
 }
 
 /// Whether Ollama would drop part of `request`. No estimate can tell, since a token may be one byte or
 /// ten, so Ollama is asked to render the prompt without running the model.
-pub(crate) async fn would_truncate(link: &Link, model: &str, window: u64, request: &Request<'_>) -> bool {
+pub(crate) async fn would_truncate(
+    link: &Link,
+    model: &str,
+    window: u64,
+    request: &Request<'_>,
+) -> Result<bool, Failure> {
     let mut body = Rope::default();
     body.raw(r#"{"_debug_render_only":true,"stream":false,"options":{"num_predict":1}"#);
     body.field("model", &model);
@@ -72,14 +91,14 @@ pub(crate) async fn would_truncate(link: &Link, model: &str, window: u64, reques
     body.raw("]}");
     let bytes = body.len() as u64;
     if bytes + TEMPLATE_TOKENS <= window {
-        return false;
+        return Ok(false);
     }
-    match post(link, "api/chat", body).await.unwrap_or_default()["_debug_info"]["rendered_template"].as_str()
-    {
+    let trial = link.inquire(post(link, "api/chat", body), link.provider.stream_idle_timeout).await?;
+    Ok(match trial["_debug_info"]["rendered_template"].as_str() {
         Some(prompt) => !prompt.contains(CANARY),
         // Rendering is not a documented part of the API, and a proxy may pass on only `/v1`.
         None => !request.input.has_images() && bytes / USUAL_BYTES_PER_TOKEN > window,
-    }
+    })
 }
 
 /// `item` as a message of `/api/chat`, which takes about as many tokens as it will in the real request.
@@ -106,13 +125,13 @@ pub(crate) fn trial_message(item: &PromptItem, images: Vec<&str>) -> Option<Valu
     })
 }
 
-async fn loaded_models(link: &Link) -> Vec<Value> {
-    let json = link.fetch(link.native(Method::GET, "api/ps"), QUICK).await.unwrap_or_default();
-    json["models"].as_array().cloned().unwrap_or_default()
+async fn loaded_models(link: &Link) -> Result<Vec<Value>, Failure> {
+    let json = link.inquire(link.native(Method::GET, "api/ps"), QUICK).await?;
+    Ok(json["models"].as_array().cloned().unwrap_or_default())
 }
 
-async fn post(link: &Link, route: &str, body: Rope) -> Result<Value, Failure> {
-    link.fetch(body.attach(link.native(Method::POST, route)), link.provider.stream_idle_timeout).await
+fn post(link: &Link, route: &str, body: Rope) -> RequestBuilder {
+    body.attach(link.native(Method::POST, route))
 }
 
 fn object(json: &Value) -> Rope {

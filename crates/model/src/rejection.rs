@@ -116,6 +116,11 @@ impl Rejection {
         Some(lasting)
     }
 
+    /// As opposed to a missing route.
+    pub fn is_about_a_missing_model(&self) -> bool {
+        self.status == Some(404) && self.message.contains("model")
+    }
+
     /// Whether the server refuses the request because it has `extra`.
     pub fn objects_to(&self, extra: Extra) -> bool {
         let words = format!("{} {}", self.param, self.message.to_lowercase());

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use threadkeep_agent::conversation::{PromptItem, Role};
-use threadkeep_config::{Env, ProviderKind};
+use threadkeep_config::{Env, Provider, ProviderKind};
 use threadkeep_model::{ErrorKind, StreamEvent};
 use threadkeep_scripted::{Scripted, Step};
 
@@ -69,6 +69,51 @@ async fn ollama_loads_the_model_and_names_the_window_of_the_right_one() {
         assert_eq!(endpoint.window(), window);
     }
     assert_eq!(rig.server.requests_to("/api/generate")[0].body()["model"], "smol-360M-q8");
+}
+
+#[tokio::test]
+async fn a_model_that_ollama_cannot_run_is_reported_and_gets_no_guessed_window() {
+    let long = [user(&"word ".repeat(4000))];
+    for (refusal, words) in [
+        (Step::error(502, "starting"), "starting"),
+        (Step::http(500, json!({ "error": "model requires more system memory" })), "more system memory"),
+        (captured(404, "ollama-unknown-model.json"), "ollama pull"),
+    ] {
+        let mut rig = Rig::new(ProviderKind::Ollama);
+        rig.provider.request_max_retries = 0;
+        rig.server.route("/api/generate", refusal);
+        let early = rig.endpoint().await;
+        assert_eq!(early.window(), None);
+        let error = early.respond(rig.request(&early, &long), |_| {}).await.unwrap_err();
+        assert!(error.message.contains(words), "{error}");
+
+        // Once it runs, its real window guards the same turn's requests.
+        rig.server.route("/api/generate", Step::http(200, json!({ "done": true })));
+        let loaded = json!({ "models": [{ "name": "m", "context_length": 3000 }] });
+        rig.server.route("/api/ps", Step::http(200, loaded));
+        let error = early.respond(rig.request(&early, &long), |_| {}).await.unwrap_err();
+        assert_eq!(error.kind, ErrorKind::Overflow { window: Some(3000) });
+        assert!(rig.server.requests().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn an_outage_during_the_trial_rendering_is_no_overflow() {
+    let mut rig = ollama();
+    rig.provider.request_max_retries = 0;
+    rig.server.route("/api/chat", Step::error(503, "busy"));
+    assert_eq!(rig.ask(&[user(&" ".repeat(9000))]).await.unwrap_err().kind, ErrorKind::RetriesExhausted);
+}
+
+#[tokio::test]
+async fn the_shared_local_address_may_name_another_server_than_ollama() {
+    let mut rig = llamacpp();
+    let models = json!([{ "id": "m", "owned_by": "llamacpp", "meta": { "n_ctx": 32768 } }]);
+    rig.server.route("/v1/models", Step::http(200, json!({ "data": models })));
+    rig.env = Env::from_iter([("CODEX_OSS_BASE_URL", rig.server.base_url())]);
+    let (id, _) = rig.models.local_provider(&rig.env).await.unwrap();
+    rig.provider = Provider::built_in(&id, &rig.env).unwrap();
+    assert_eq!(rig.endpoint().await.window(), Some(32768));
 }
 
 #[tokio::test]
