@@ -53,8 +53,7 @@ pub(crate) enum Extra {
 
 impl Rejection {
     pub fn from_reply(status: u16, headers: &HeaderMap, body: &[u8]) -> Self {
-        let json = serde_json::from_slice(body).unwrap_or_else(|_| String::from_utf8_lossy(body).into());
-        let stated = Self::from_json(&json);
+        let stated = Self::from_bytes(body);
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let wait = header("retry-after-ms").and_then(|number| seconds(number, 0.001));
         let wait = wait.or_else(|| header("retry-after").and_then(retry_after));
@@ -64,6 +63,13 @@ impl Rejection {
             should_retry: header("x-should-retry").and_then(|value| value.parse().ok()),
             ..stated
         }
+    }
+
+    /// Reads JSON or plain text.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self::from_json(
+            &serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into()),
+        )
     }
 
     /// Reads an error, or an object that has one under `error`.

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Text;
-use super::draft::{Draft, Field, Item, Kind, Progress};
+use super::draft::{Draft, Field, Item, Kind, Progress, ended_early};
 use crate::items::{self, string};
 use crate::link::Failure;
 use crate::rejection::Rejection;
@@ -43,6 +43,12 @@ struct Delta<'a> {
 pub(super) fn event(draft: &mut Draft, data: &[u8]) -> Result<(), Failure> {
     let Ok(chunk) = serde_json::from_slice::<Chunk>(data) else {
         if data == b"[DONE]" {
+            // Some servers give no `finish_reason`, but a gateway also ends so when its own source has died.
+            let is_partial = draft.items.iter().any(Item::is_cut_call)
+                || draft.items.iter().all(|item| item.kind == Kind::Reasoning);
+            if draft.progress == Progress::Streaming && is_partial {
+                return Err(ended_early());
+            }
             draft.progress = Progress::Ended;
         }
         draft.damaged |= data.starts_with(b"{");

@@ -153,9 +153,7 @@ impl Draft {
         let mut items: Vec<_> = self.items.into_iter().enumerate().collect();
         items.sort_by_key(|(_, item)| item.rank);
         if self.cut_short.is_some() {
-            // Cut before its first byte, a call would pass for one that takes no arguments.
-            items
-                .retain(|(_, i)| i.kind != Kind::Call || serde_json::from_str::<IgnoredAny>(&i.text).is_ok());
+            items.retain(|(_, item)| !item.is_cut_call());
         }
         let mut call_ids = HashSet::new();
         let outputs = items.into_iter().filter_map(|(slot, item)| item.output(slot, provider, &mut call_ids));
@@ -164,6 +162,11 @@ impl Draft {
 }
 
 impl Item {
+    /// For a reply that was stopped. Cut before its first byte, a call would pass for one with no arguments.
+    pub fn is_cut_call(&self) -> bool {
+        self.kind == Kind::Call && serde_json::from_str::<IgnoredAny>(&self.text).is_err()
+    }
+
     fn output(mut self, slot: usize, provider: &str, call_ids: &mut HashSet<String>) -> Option<Output> {
         let opaque = |kind, json: Value| PromptItem::Opaque {
             kind,

@@ -19,6 +19,7 @@ use threadkeep_http::root_cause;
 
 use self::draft::{Draft, Progress};
 use crate::link::{Failure, not_an_api, read_json, too_large};
+use crate::rejection::Rejection;
 use crate::reply::{Reply, StreamEvent};
 use crate::transcript::Dialect;
 
@@ -48,6 +49,7 @@ impl Parser {
     fn feed(&mut self, chunk: Option<&[u8]>) -> Result<(), Failure> {
         let mut on_event = |name: &[u8], data: &[u8]| match self.wire {
             _ if self.draft.progress == Progress::Ended => Ok(()),
+            _ if name == b"error" => Err(Rejection::from_bytes(data).into()),
             WireApi::Responses => responses::event(&mut self.draft, name, data),
             WireApi::Chat => chat::event(&mut self.draft, data),
         };

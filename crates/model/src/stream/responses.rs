@@ -57,8 +57,6 @@ pub(super) fn event(draft: &mut Draft, name: &[u8], data: &[u8]) -> Result<(), F
                 return Err(ended_early());
             }
             draft.progress = Progress::Ended;
-        } else if name == b"error" {
-            return Err(Rejection::from_json(&String::from_utf8_lossy(data).into()).into());
         }
         draft.damaged |= data.starts_with(b"{");
         return Ok(());

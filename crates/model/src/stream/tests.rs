@@ -254,6 +254,32 @@ fn chat_calls_are_told_apart_without_a_useful_index() {
 }
 
 #[test]
+fn a_chat_stream_with_no_finish_reason_counts_only_if_it_looks_whole() {
+    let ending_after = |count| sse(&events_of(&chat_stream())[..count]) + "data: [DONE]\n\n";
+    // Nothing, only reasoning, and half a call.
+    for count in [1, 2, 4, 5] {
+        assert!(matches!(parse(WireApi::Chat, &ending_after(count)), Err(Failure::Broken(_))), "{count}");
+    }
+    for (count, last) in [(3, "né 🦀"), (6, "g {}")] {
+        assert_eq!(shown(&parse(WireApi::Chat, &ending_after(count)).unwrap()).last().unwrap(), last);
+    }
+}
+
+#[test]
+fn an_event_named_error_fails_the_reply_whatever_its_shape() {
+    let chat_start = sse(&events_of(&chat_stream())[..3]);
+    for (wire, start) in
+        [(WireApi::Chat, chat_start), (WireApi::Responses, sse(&[done(call("1", "a", "{}"))]))]
+    {
+        for data in ["oops", r#"{"type":"server_error","message":"oops"}"#, r#"{"error":{"message":"oops"}}"#]
+        {
+            let outcome = parse(wire, &format!("{start}event: error\ndata: {data}\n\ndata: [DONE]\n\n"));
+            assert!(matches!(&outcome, Err(Failure::Rejected(why)) if why.message == "oops"), "{outcome:?}");
+        }
+    }
+}
+
+#[test]
 fn endless_lines_text_and_items_are_refused() {
     let megabyte = "x".repeat(1 << 20);
     assert!(matches!(
