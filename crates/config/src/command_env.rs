@@ -13,12 +13,28 @@ const CORE: [&str; 11] =
     ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER"];
 
 /// A name looks secret if it holds one of these anywhere...
-const SECRET_PARTS: [&str; 7] =
-    ["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CONNECTION_STRING", "AUTHORIZATION"];
+const SECRET_PARTS: &[&str] =
+    &["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CONNECTION_STRING", "AUTHORIZATION"];
 /// ...or has a word that ends like this, so that `TOKENIZERS_PARALLELISM` and `KEYMAP` pass...
-const SECRET_ENDINGS: [&str; 4] = ["KEY", "KEYS", "TOKEN", "TOKENS"];
+const SECRET_ENDINGS: &[&str] = &["KEY", "KEYS", "TOKEN", "TOKENS"];
 /// ...or has one of these words, so that `GIT_AUTHOR_NAME` and `PATH` pass.
-const SECRET_WORDS: [&str; 9] = ["AUTH", "BEARER", "COOKIE", "CREDS", "DSN", "JWT", "PASS", "PAT", "WEBHOOK"];
+const SECRET_WORDS: &[&str] =
+    &["AUTH", "BEARER", "COOKIE", "CREDS", "DBPASS", "DSN", "JWT", "PASS", "PAT", "PW", "SSHPASS", "WEBHOOK"];
+/// The sessions of Bitwarden and 1Password, each of which unlocks a whole vault.
+const SECRET_STARTS: &[&str] = &["BW_SESSION", "OP_SESSION_"];
+/// A value is secret if it holds one of these, in any letter case.
+const SECRET_MARKS: &[&str] = &[
+    "password=",
+    ";pwd=",
+    "accountkey=",
+    "accesskey=",
+    "api_key=",
+    "apikey=",
+    "secret=",
+    "token=",
+    "authorization:",
+    "private key-----",
+];
 
 /// `[shell_environment_policy]`. Patterns have `*` and `?`, and ignore letter case.
 #[derive(Clone, Default, Deserialize)]
@@ -107,20 +123,20 @@ pub(crate) fn looks_secret(name: &str) -> bool {
         |word: &str| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end));
     !name.starts_with("GIT_CONFIG_KEY_")
         && (SECRET_PARTS.iter().any(|part| name.contains(part))
+            || SECRET_STARTS.iter().any(|start| name.starts_with(start))
             || name.ends_with("_PWD")
             || name.split(|c: char| !c.is_ascii_alphabetic()).any(secret_word))
 }
 
-/// A URL with a password (or, over HTTP, a token in place of the user), a connection string with one, an
-/// authorization header or a private key.
-fn holds_password(value: &str) -> bool {
+/// A URL with a password (or, over HTTP, a token in place of the user), a query or connection string with
+/// one, an authorization header or a private key.
+pub(crate) fn holds_password(value: &str) -> bool {
     let value = value.to_ascii_lowercase();
     let in_url = |(at, _)| {
         let user = authority(&value[at..]).and_then(|authority| authority.rsplit_once('@'));
         user.is_some_and(|(user, _)| user.contains(':') || value[..at].ends_with("https"))
     };
-    value.match_indices("://").any(in_url)
-        || ["password=", "authorization:", "private key-----"].iter().any(|mark| value.contains(mark))
+    value.match_indices("://").any(in_url) || SECRET_MARKS.iter().any(|mark| value.contains(mark))
 }
 
 #[cfg(test)]
@@ -136,9 +152,8 @@ mod tests {
 
     #[test]
     fn secret_looking_names_are_dropped_and_their_lookalikes_kept() {
-        let secret =
-            "AWS_ACCESS_KEY_ID DB_PASS GH_PAT GITHUB_TOKEN MYSQL_PWD PGPASSWORD SSH_AUTH_SOCK apiKey key2";
-        let plain = "GIT_AUTHOR_NAME KEYMAP OLDPWD PATH PWD TOKENIZERS_PARALLELISM";
+        let secret = "AWS_ACCESS_KEY_ID BW_SESSION OP_SESSION_me SSHPASS DB_PASS GH_PAT GITHUB_TOKEN MYSQL_PWD PGPASSWORD SSH_AUTH_SOCK apiKey key2";
+        let plain = "DESKTOP_SESSION GIT_AUTHOR_NAME KEYMAP OLDPWD PATH PWD TOKENIZERS_PARALLELISM";
         let variables: Vec<_> = secret.split(' ').chain(plain.split(' ')).map(|name| (name, "x")).collect();
         assert_eq!(names("", &variables), plain);
     }
@@ -151,6 +166,9 @@ mod tests {
             ("C", "Server=db;Password=x"),
             ("D", "postgres://app@db:5432/app"),
             ("E", "https://registry.example/@scope/a:b"),
+            ("F", "Driver=x;Uid=app;Pwd=hunter2"),
+            ("G", "AccountName=a;AccountKey=eA=="),
+            ("H", "https://a.example/feed?access_token=1"),
         ];
         assert_eq!(names("", &variables), "D E");
     }

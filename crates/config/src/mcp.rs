@@ -1,5 +1,6 @@
 //! `[mcp_servers.*]`.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Env;
+use crate::command_env::{holds_password, looks_secret};
 use crate::describe::REDACTED;
 use crate::layers::{Table, expand_home};
 use crate::provider::{authority, is_http};
@@ -116,20 +118,51 @@ pub enum McpLaunch {
 impl McpLaunch {
     /// `text` without the values that were given to the server, which its errors tend to repeat.
     pub fn redact(&self, text: &str) -> String {
-        let (text, values): (String, Vec<&str>) = match self {
-            Self::Stdio { env, .. } => {
+        let (text, mut values): (String, Vec<&str>) = match self {
+            Self::Stdio { env, args, .. } => {
                 let given =
                     env.iter().filter(|(name, _)| !INHERITED.iter().any(|inherited| name == inherited));
-                (text.to_owned(), given.filter_map(|(_, value)| value.to_str()).collect())
+                let given = given.filter_map(|(_, value)| value.to_str());
+                (text.to_owned(), given.chain(secret_arguments(args)).collect())
             }
             Self::Http { url, headers } => (
                 text.replace(url, &origin(url)),
-                headers.values().filter_map(|v| v.rsplit(' ').next()).collect(),
+                headers.values().map(|value| last_word(value)).chain(url_values(url)).collect(),
             ),
         };
-        let long = values.into_iter().filter(|value| value.len() >= MIN_SECRET_BYTES);
-        long.fold(text, |text, value| text.replace(value, REDACTED))
+        values.retain(|value| value.len() >= MIN_SECRET_BYTES);
+        // A value that holds another goes first, while it is still in one piece.
+        values.sort_by_key(|value| Reverse(value.len()));
+        values.into_iter().fold(text, |text, value| text.replace(value, REDACTED))
     }
+}
+
+/// The other arguments are mostly paths and package names, which an error needs.
+fn secret_arguments(args: &[String]) -> impl Iterator<Item = &str> {
+    let before = std::iter::once("").chain(args.iter().map(String::as_str));
+    let is_secret_flag = |flag: &str| flag.starts_with('-') && !flag.contains('=') && looks_secret(flag);
+    before.zip(args).flat_map(move |(before, arg)| match arg.split_once('=') {
+        _ if is_secret_flag(before) => vec![last_word(arg)],
+        _ if is_http(arg) => url_values(arg).collect(),
+        Some((name, value)) if looks_secret(name) => vec![last_word(value)],
+        _ if holds_password(arg) => vec![arg, last_word(arg)],
+        _ => Vec::new(),
+    })
+}
+
+/// The user, the password, the path's segments and the query's values: any of them may be the key.
+fn url_values(url: &str) -> impl Iterator<Item = &str> {
+    let authority = authority(url).unwrap_or_default();
+    let user = authority.rsplit_once('@').map_or("", |(user, _)| user);
+    let rest = url.split_once("://").map_or("", |(_, rest)| &rest[authority.len()..]);
+    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let values = query.split('&').map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+    user.split(':').chain(path.split('/')).chain(values)
+}
+
+/// A credential without its scheme, such as `Bearer`.
+fn last_word(value: &str) -> &str {
+    value.split_whitespace().next_back().unwrap_or_default()
 }
 
 impl McpServer {
@@ -250,5 +283,40 @@ pub(crate) fn forget_replaced_servers(merged: &mut Table, layer: &Table) {
                 old.remove(replaced);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::World;
+
+    fn redacted(server: &str, error: &str) -> String {
+        let config = World::new().load(format!("[mcp_servers.s]\n{server}")).unwrap();
+        config.mcp_servers["s"].launch(&config.env, &config.home).unwrap().redact(error)
+    }
+
+    #[test]
+    fn an_error_loses_the_keys_among_the_arguments_and_keeps_the_rest() {
+        for (args, repeated) in [
+            ("'--api-key', 'SECRET-123'", "SECRET-123"),
+            ("'--token=SECRET-123'", "SECRET-123"),
+            ("'-e', 'GITHUB_TOKEN=SECRET-123'", "SECRET-123"),
+            ("'--header', 'Authorization: Bearer SECRET-123'", "SECRET-123"),
+            ("'https://a.example/s/SECRET-123/sse'", "SECRET-123"),
+            ("'postgres://app:SECRET@db/app'", "postgres://app:SECRET@db/app"),
+        ] {
+            let server = format!("command = 'npx'\nargs = ['@scope/server', {args}, '/srv/projects']");
+            let error = redacted(&server, &format!("@scope/server in /srv/projects: bad {repeated}"));
+            assert_eq!(error, "@scope/server in /srv/projects: bad <redacted>");
+        }
+    }
+
+    #[test]
+    fn an_error_loses_the_keys_in_any_part_of_the_url() {
+        let server = "url = 'https://me:SECRET-1@a.example/s/SECRET-12/mcp?access_token=SECRET-123=='";
+        assert_eq!(
+            redacted(server, "SECRET-1 cannot POST /s/SECRET-12/mcp?access_token=SECRET-123== at a.example"),
+            "<redacted> cannot POST /s/<redacted>/mcp?access_token=<redacted> at a.example"
+        );
     }
 }
