@@ -113,6 +113,10 @@ fn redacted(table: &Table) -> Table {
             Value::Object(profiles) if key == "profiles" => {
                 profiles.values_mut().filter_map(Value::as_object_mut).for_each(|p| *p = redacted(p));
             }
+            // The user's name for an entry, such as `aws`, says nothing about what is in it.
+            Value::Object(named) if key == "mcp_servers" || key == "model_providers" => {
+                named.values_mut().for_each(|entry| redact("", entry, entry.is_string()));
+            }
             Value::Object(_) | Value::Array(_) if !keys::is_ours(key) && !SHOWN.contains(&key.as_str()) => {
                 continue;
             }
@@ -161,6 +165,7 @@ mod tests {
             profiles.p.model_providers.x.http_headers.h = "SECRET"
             mcp_servers.a = { command = "a", args = ["--k", "SECRET"], env.B = "SECRET" }
             mcp_servers.b = { url = "https://b.example/s/SECRET/mcp", bearer_token = "SECRET" }
+            mcp_servers.aws = { command = "uvx", env.C = "SECRET" }
             [model_providers.x]
             base_url = "https://me:SECRET@x.example/v1"
             env_key = "X_KEY"
@@ -175,6 +180,7 @@ mod tests {
         );
         assert_eq!(shown["config"]["model_providers"]["x"]["env_key"], "X_KEY");
         assert_eq!(shown["config"]["mcp_servers"]["b"]["url"], "https://b.example/<redacted>");
+        assert_eq!(shown["config"]["mcp_servers"]["aws"]["command"], "uvx");
     }
 
     #[test]
