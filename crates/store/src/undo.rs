@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use blake3::Hash;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
 use crate::blobs::{self, Chunk};
 use crate::log::Log;
@@ -104,6 +104,8 @@ fn history_cutoff(db: &Connection, budget: u64) -> Result<Option<i64>> {
 fn evict_workspace(db: &Connection, leases: &Leases, budget: u64) -> Result<bool> {
     let over = "SELECT id FROM (SELECT id, sum(bytes) OVER (ORDER BY used_at DESC, id DESC) AS total FROM workspaces)
         WHERE total > ? ORDER BY total DESC";
-    let oldest = db.prepare_cached(over)?.query_row([budget as i64], |row| row.get(0)).optional()?;
-    leases.doom_one(db, oldest.as_slice())
+    let mut select = db.prepare_cached(over)?;
+    let oldest_first: Vec<i64> =
+        select.query_map([budget as i64], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    leases.doom_one(db, &oldest_first)
 }

@@ -1,4 +1,4 @@
-use threadkeep_store::Append;
+use threadkeep_store::{Append, Store};
 
 use crate::{Home, bury, fork, found, log, noise, say, texts};
 
@@ -68,4 +68,19 @@ async fn a_deletion_cut_short_is_finished_by_the_next_open() {
     home.raw().execute_batch("UPDATE logs SET thread = NULL, doomed = 1; DELETE FROM threads").unwrap();
     drop(home.open());
     assert!(!home.holds("ylophonic"));
+}
+
+#[test]
+fn a_workspace_in_use_does_not_keep_others_past_the_budget() {
+    let store = Store::in_memory().unwrap();
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(say(&store, "a", &["x"]));
+    let copy = |root: &[u8]| {
+        let mut update = store.update_workspace(store.open_workspace(root).unwrap(), "a");
+        update.put(b"file", b"state", None).unwrap();
+        update.finish(100).unwrap()
+    };
+    let in_use = copy(b"/oldest");
+    let [older, newest] = [b"/older_", b"/newest"].map(|root| copy(root).id());
+    store.prune(u64::MAX, 150).unwrap();
+    assert_eq!([in_use.id(), older, newest].map(|id| store.snapshot(id).is_some()), [true, false, true]);
 }
