@@ -38,16 +38,6 @@ pub enum StoreError {
     Io(io::Error),
 }
 
-impl StoreError {
-    /// Whether the write failed for want of room. The same write succeeds once there is some.
-    pub fn is_full(&self) -> bool {
-        match self {
-            Self::Open { source, .. } => source.is_full(),
-            other => matches!(other, Self::Full(_)),
-        }
-    }
-}
-
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         // SQLite says FULL only for ENOSPC in a write. A quota or a file size limit is a failed write,

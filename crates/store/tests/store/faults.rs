@@ -97,7 +97,7 @@ async fn a_full_disk_fails_the_append_and_work_goes_on_with_room() {
             Err(error) => break error,
         }
     };
-    assert!(error.is_full() && saved > 0, "{error}");
+    assert!(matches!(error, StoreError::Full(_)) && saved > 0, "{error}");
     assert_eq!(log(&store, "a").len() as u64, saved);
 
     setrlimit(Resource::Fsize, room).unwrap();
