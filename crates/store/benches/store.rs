@@ -203,6 +203,17 @@ async fn searching(home: &Path) -> Result {
     store.append(Append { search: (0..1000).map(|_| text()).collect(), ..first_append(10_000) }).await?;
     drop(store);
     let store = Store::open(home.join("store.db"))?;
-    report("delete a thread of 1,000 texts", vec![timed(store.delete(&id(10_000))).await?]);
+    let other = store.clone();
+    let deletion = tokio::spawn(async move {
+        let start = Instant::now();
+        other.delete(&id(10_000)).await.map(|_| start.elapsed())
+    });
+    let mut waits = Vec::new();
+    for first_seq in (1..).take_while(|_| !deletion.is_finished()) {
+        std::thread::sleep(Duration::from_millis(2));
+        waits.push(timed(store.append(Append { first_seq, ..first_append(1) })).await?);
+    }
+    report("delete a thread of 1,000 texts", vec![deletion.await??]);
+    report("append to another meanwhile", waits);
     Ok(())
 }
