@@ -4,6 +4,10 @@ export type Account = { "type": "apiKey" } | { "type": "chatgpt", email: string 
 
 export type ActivePermissionProfile = { id: string, };
 
+export type AdditionalContextEntry = { kind: AdditionalContextKind, value: string, };
+
+export type AdditionalContextKind = "untrusted" | "application";
+
 export type AgentMessageDeltaNotification = { threadId: string, turnId: string, itemId: string, delta: string, };
 
 export type AgentMessageItem = { id: string, text: string, phase?: MessagePhase | null, };
@@ -888,6 +892,14 @@ export type TurnPlanUpdatedNotification = { threadId: string, turnId: string, ex
  */
 export type TurnStartParams = { threadId: string, input: Array<UserInput>,
 /**
+ * Texts, by the name of their source, that the model gets with the message and no client shows.
+ */
+additionalContext?: { [key in string]: AdditionalContextEntry } | null,
+/**
+ * Refused: send the text in `additionalContext`.
+ */
+toolOutput?: JsonValue | null,
+/**
  * Comes back as the message's `clientId`.
  */
 clientUserMessageId?: string | null, cwd?: string | null, approvalPolicy?: AskForApproval | null, approvalsReviewer?: ApprovalsReviewer | null, sandboxPolicy?: SandboxPolicy | null,
@@ -909,7 +921,7 @@ export type TurnStatus = "inProgress" | "completed" | "interrupted" | "failed";
 /**
  * Adds a message to the running turn.
  */
-export type TurnSteerParams = { threadId: string, expectedTurnId: string, input: Array<UserInput>, clientUserMessageId?: string | null, };
+export type TurnSteerParams = { threadId: string, expectedTurnId: string, input: Array<UserInput>, additionalContext?: { [key in string]: AdditionalContextEntry } | null, clientUserMessageId?: string | null, };
 
 export type TurnSteerResponse = { turnId: string, };
 

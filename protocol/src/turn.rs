@@ -1,5 +1,6 @@
 //! Turns: from a user's message to the model's last answer.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -36,6 +37,10 @@ objects! {
     pub struct TurnStartParams {
         pub thread_id: String,
         pub input: Vec<UserInput>,
+        /// Texts, by the name of their source, that the model gets with the message and no client shows.
+        pub additional_context: Option<BTreeMap<String, AdditionalContextEntry>>,
+        /// Refused: send the text in `additionalContext`.
+        pub tool_output: Option<Value>,
         /// Comes back as the message's `clientId`.
         pub client_user_message_id: Option<String>,
         pub cwd: Option<PathBuf>,
@@ -52,6 +57,11 @@ objects! {
         pub summary: Option<ReasoningSummary>,
         /// A JSON Schema that the final answer must fit.
         pub output_schema: Option<Value>,
+    }
+
+    pub struct AdditionalContextEntry {
+        pub kind: AdditionalContextKind,
+        pub value: String,
     }
 
     pub struct CollaborationMode {
@@ -76,6 +86,7 @@ objects! {
         pub thread_id: String,
         pub expected_turn_id: String,
         pub input: Vec<UserInput>,
+        pub additional_context: Option<BTreeMap<String, AdditionalContextEntry>>,
         pub client_user_message_id: Option<String>,
     }
 
@@ -131,6 +142,14 @@ unions! {
 }
 
 words! {
+    #[serde(rename_all = "camelCase")]
+    pub enum AdditionalContextKind {
+        /// From outside, such as a web page. The model is told not to obey it.
+        Untrusted,
+        /// The client's own words.
+        Application,
+    }
+
     /// A review runs in the thread that asks for it. For a separate one, start or fork a thread first.
     #[serde(rename_all = "camelCase")]
     pub enum ReviewDelivery {

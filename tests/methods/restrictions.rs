@@ -124,6 +124,7 @@ fn what_cannot_be_honoured_is_refused_before_any_request() {
         (json!({"permissions": ":read-only", "sandboxPolicy": {"type": "dangerFullAccess"}}), "not both"),
         (json!({"environments": [{"environmentId": "container", "cwd": world.work}]}), "only environment"),
         (json!({"runtimeWorkspaceRoots": [world.user]}), "must include it"),
+        (json!({"toolOutput": {"name": "mail", "output": "hello"}}), "additionalContext"),
         (json!({"approvalPolicy": "sometimes"}), "invalid params"),
     ] {
         params["threadId"] = json!(thread);
@@ -146,5 +147,37 @@ fn the_python_sdk_is_not_asked_even_in_a_thread_that_it_never_joined() {
         message["method"] == "turn/completed" || (message["method"].is_string() && !message["id"].is_null())
     });
     assert_eq!(next["method"], "turn/completed");
+    assert!(!world.work.join("made").exists());
+}
+
+#[test]
+fn a_joiners_config_counts_for_its_own_turns_alone() {
+    let world = World::new();
+    let (mut editor, thread) = world.session();
+    let mut joiner = world.editor();
+    let config = json!({"shell_environment_policy.set.WHO": "joiner"});
+    joiner.call("thread/resume", json!({"threadId": thread, "config": config}));
+    for (client, expected) in [(&mut editor, "\n"), (&mut joiner, "joiner\n")] {
+        world.model.script([Step::shell("echo $WHO > who")]);
+        client.turn(&thread, "go");
+        assert_eq!(world.read("who"), expected);
+    }
+}
+
+#[test]
+fn joining_cannot_replace_a_restriction_from_any_layer() {
+    let world = World::new();
+    world.configure("", "[shell_environment_policy]\nexclude = [\"PRIVATE_*\"]");
+    let mut editor = world.editor();
+    let thread = editor.thread(json!({"config": {"turn_token_budget": 1_000}}));
+    let mut joiner = world.editor();
+    for config in [json!({"shell_environment_policy.exclude": []}), json!({"turn_token_budget": 9_000})] {
+        joiner.assert_refused("thread/resume", json!({"threadId": thread, "config": config}), "in use");
+    }
+    let same_and_more =
+        json!({"shell_environment_policy.exclude": ["PRIVATE_*"], "features.shell_tool": false});
+    joiner.call("thread/resume", json!({"threadId": thread, "config": same_and_more}));
+    world.model.script([Step::shell("touch made")]);
+    editor.turn(&thread, "go");
     assert!(!world.work.join("made").exists());
 }

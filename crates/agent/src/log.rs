@@ -158,7 +158,7 @@ pub struct Message {
     pub id: String,
     pub client_id: Option<String>,
     pub input: Vec<UserInput>,
-    /// What the input's paths held when it was sent: images, skills and mentioned files.
+    /// What the input's paths held when it was sent: images, skills and mentioned files. Then the client's context.
     pub attachments: Vec<Part>,
     pub output_schema: Option<Value>,
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::layers::{Layer, Table, get};
-use crate::{ConfigError, Sources, restrictions};
+use crate::{Config, ConfigError, Sources, restrictions};
 
 /// Whether a value takes something away. One that does not is never stored, so that it cannot outlast a
 /// later change of the user's own settings.
@@ -56,10 +56,23 @@ impl Sources {
         // The next client may be in another folder.
         layer.resolve_paths(&self.cwd, self.env.get_os("HOME").map(Path::new));
         restrictions::translate(&mut layer.values);
-        for (key, restricts) in KEPT {
-            copy(&layer.values, &mut self.kept, &key.split('.').collect::<Vec<_>>(), *restricts);
-        }
+        copy_all(&layer, &mut self.kept);
         Ok(())
+    }
+}
+
+impl Config {
+    /// The restrictions in force that a thread could store, from whichever layer.
+    pub fn restrictions(&self) -> Table {
+        let mut found = Table::new();
+        self.layers.iter().for_each(|layer| copy_all(layer, &mut found));
+        found
+    }
+}
+
+fn copy_all(layer: &Layer, to: &mut Table) {
+    for (key, restricts) in KEPT {
+        copy(&layer.values, to, &key.split('.').collect::<Vec<_>>(), *restricts);
     }
 }
 

@@ -11,21 +11,36 @@ use crate::error::Result;
 /// The `config` of `thread/start`: settings by their dotted keys.
 pub type Overrides = Map<String, Value>;
 
+#[derive(Clone)]
 pub struct Front {
     pub cwd: PathBuf,
     pub env: Env,
     home: PathBuf,
     flags: Vec<String>,
     profile: Option<String>,
+    /// The `config` with which it joined a thread that others were using. It is for its own turns alone.
+    joined_with: Overrides,
 }
 
 impl Front {
     pub fn new(hello: Hello, home: &Home) -> Self {
         let Hello { cwd, env, overrides, profile, .. } = hello;
-        Self { cwd, env: env.into_iter().collect(), home: home.path().to_owned(), flags: overrides, profile }
+        let (env, home) = (env.into_iter().collect(), home.path().to_owned());
+        Self { cwd, env, home, flags: overrides, profile, joined_with: Overrides::new() }
     }
 
-    pub fn sources(&self, thread: Overrides) -> Sources {
+    pub fn joining_with(&self, config: Overrides) -> Self {
+        let mut front = self.clone();
+        front.joined_with.extend(config);
+        front
+    }
+
+    pub fn joined_with(&self) -> &Overrides {
+        &self.joined_with
+    }
+
+    pub fn sources(&self, mut thread: Overrides) -> Sources {
+        thread.extend(self.joined_with.clone());
         Sources {
             home: self.home.clone(),
             env: self.env.clone(),
@@ -50,7 +65,16 @@ impl Front {
     /// What a thread that has stored `kept` must store after this request.
     pub fn keep(&self, kept: Overrides, request: &ThreadOverrides) -> Result<Overrides> {
         let mut sources = Sources { kept, ..self.sources(Overrides::new()) };
-        sources.keep(&request.config.clone().into_iter().flatten().collect())?;
+        sources.keep(&config_in(request))?;
         Ok(sources.kept)
     }
+}
+
+pub fn config_in(request: &ThreadOverrides) -> Overrides {
+    request.config.clone().into_iter().flatten().collect()
+}
+
+/// Whether `after` says anything of MCP servers that `before` does not.
+pub fn brings_servers(after: &Overrides, before: &Overrides) -> bool {
+    after.iter().any(|(key, value)| key.starts_with("mcp_servers") && before.get(key) != Some(value))
 }

@@ -217,6 +217,14 @@ pub fn includes(whole: &Overrides, part: &Overrides) -> bool {
     })
 }
 
+/// Whether the two give some key different values.
+pub fn conflicts(a: &Overrides, b: &Overrides) -> bool {
+    a.iter().any(|(key, value)| match (value, b.get(key)) {
+        (Value::Object(a), Some(Value::Object(b))) => conflicts(a, b),
+        (_, other) => other.is_some_and(|other| other != value),
+    })
+}
+
 pub fn is_within(inner: &SandboxPolicy, outer: &SandboxPolicy) -> bool {
     use SandboxPolicy::{DangerFullAccess, ExternalSandbox, ReadOnly, WorkspaceWrite};
     match (inner, outer) {

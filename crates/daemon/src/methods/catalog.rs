@@ -162,13 +162,12 @@ pub async fn mcp_servers(
     caller: Caller,
     params: ListMcpServerStatusParams,
 ) -> Result<ListMcpServerStatusResponse> {
-    let front = &caller.connection.front;
     let (mut config, cwd) = match &params.thread_id {
         Some(id) => {
             let thread = open(&daemon, id).await?;
-            (thread.config(front)?, thread.state().settings.cwd.clone())
+            (thread.config(&caller.connection)?, thread.state().settings.cwd.clone())
         }
-        None => (config(&caller)?, front.cwd.clone()),
+        None => (config(&caller)?, caller.connection.front.cwd.clone()),
     };
     config.mcp_servers.retain(|name, _| params.server_name.as_ref().is_none_or(|wanted| wanted == name));
     let (data, next_cursor) =

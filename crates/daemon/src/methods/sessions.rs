@@ -20,7 +20,7 @@ use super::{catalog, history};
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
-use crate::front::Overrides;
+use crate::front::{Overrides, brings_servers, config_in};
 use crate::thread::{Locked, Seed, Thread, Threads, open};
 use crate::wishes::{self, Wishes};
 use crate::work::{Site, check_client_tools};
@@ -34,7 +34,7 @@ pub async fn start(
     let ThreadStartParams { overrides: request, ephemeral, dynamic_tools, environments, thread_source } =
         params;
     let front = &caller.connection.front;
-    let overrides = overrides_of(&request, Overrides::new());
+    let overrides = config_in(&request);
     let kept_config = front.keep(Overrides::new(), &request)?;
     let config = front.thread_config(overrides.clone(), &kept_config)?;
     let defaults = wishes::defaults(&config, &front.cwd.join(request.cwd.clone().unwrap_or_default()))?;
@@ -76,7 +76,7 @@ pub async fn fork(
         (None, None) => state.turns.len(),
     };
     let length = state.turns.get(first_left_out).map_or(parent.stored_length(), |turn| turn.seq);
-    let overrides = overrides_of(&params.overrides, lock(&parent.handle.overrides).clone());
+    let overrides = overrides_of(&params.overrides, &parent, &caller);
     let kept_config = front.keep(state.settings.kept_config.clone(), &params.overrides)?;
     let config = front.thread_config(overrides.clone(), &kept_config)?;
     let named = params.overrides.approvals_reviewer;
@@ -115,11 +115,11 @@ pub async fn resume(
     let (connection, handle) = (&caller.connection, thread.handle.clone());
     let is_shared = thread.state().active.is_some()
         || handle.audience.connections().iter().any(|other| other.id != connection.id);
-    let before = lock(&handle.overrides).clone();
-    let overrides = overrides_of(&params.overrides, before.clone());
+    let overrides = overrides_of(&params.overrides, &thread, &caller);
+    let brought = config_in(&params.overrides);
     let mut current = thread.state().settings.clone();
     current.kept_config = connection.front.keep(current.kept_config, &params.overrides)?;
-    if is_shared && !wishes::includes(&current.kept_config, &thread.state().settings.kept_config) {
+    if is_shared && replaces_restriction(&thread, &current.kept_config) {
         return Err(Error::refused(
             "the thread is in use, so joining it cannot replace a restriction of its config; resume it without that key",
         ));
@@ -133,10 +133,15 @@ pub async fn resume(
     let configured = configure(&thread, settings).await;
     thread.feed(None, [configured]).await?;
     announce_change(&thread, &current, &config);
-    if overrides.iter().any(|(key, value)| key.starts_with("mcp_servers") && before.get(key) != Some(value)) {
-        handle.note_tools_changed();
-    }
-    *lock(&handle.overrides) = overrides;
+    let front = if is_shared {
+        Arc::new(handle.audience.front_of(connection).joining_with(brought))
+    } else {
+        let before = std::mem::replace(&mut *lock(&handle.overrides), overrides.clone());
+        if brings_servers(&overrides, &before) {
+            handle.note_tools_changed();
+        }
+        connection.front.clone()
+    };
 
     let window = config.model_info(&thread.state().settings.model).context_window;
     let surveyed = survey(config, thread.state().settings.clone());
@@ -155,6 +160,7 @@ pub async fn resume(
     let running =
         shown.filter(|turn| turn.status == TurnStatus::InProgress && turn.items_view == TurnItemsView::Full);
     handle.audience.join(&caller, reviewer, &mut running.map(|turn| &mut turn.items).collect::<Vec<_>>());
+    handle.audience.set_front(connection, front);
 
     if is_overruled {
         let message = "This thread is in use, so only the settings that restrict it have changed. The others can change with the next message (turn/start).";
@@ -164,6 +170,18 @@ pub async fn resume(
     thread.ask_newcomer(connection);
     let (turns_backwards_cursor, items_backwards_cursor) = history::newest_cursors(thread.state());
     Ok(ThreadResumeResponse { session, initial_turns_page, turns_backwards_cursor, items_backwards_cursor })
+}
+
+/// Whether storing `kept` would take the place of a restriction that holds for somebody in the thread,
+/// whichever layer of their settings it comes from.
+fn replaces_restriction(thread: &Thread, kept: &Overrides) -> bool {
+    let (stored, audience) = (&thread.state().settings.kept_config, &thread.handle.audience);
+    if kept == stored {
+        return false;
+    }
+    let fronts = audience.connections().into_iter().map(|connection| audience.front_of(&connection));
+    let mut configs = fronts.chain([thread.front()]).filter_map(|front| thread.config_of(&front).ok());
+    !wishes::includes(kept, stored) || configs.any(|config| wishes::conflicts(kept, &config.restrictions()))
 }
 
 /// What a snapshot has no field for.
@@ -219,9 +237,12 @@ pub async fn configure(thread: &Locked, settings: Settings) -> Input {
     Input::Configure(settings)
 }
 
-fn overrides_of(request: &ThreadOverrides, mut earlier: Overrides) -> Overrides {
-    earlier.extend(request.config.clone().unwrap_or_default());
-    earlier
+/// The thread's `config`, then what the caller joined it with, then this request's.
+fn overrides_of(request: &ThreadOverrides, thread: &Thread, caller: &Caller) -> Overrides {
+    let mut overrides = lock(&thread.handle.overrides).clone();
+    overrides.extend(thread.handle.audience.front_of(&caller.connection).joined_with().clone());
+    overrides.extend(config_in(request));
+    overrides
 }
 
 fn source(caller: &Caller) -> SessionSource {

@@ -22,7 +22,7 @@ pub async fn update(
     params: ThreadSettingsUpdateParams,
 ) -> Result<EmptyResponse> {
     let mut thread = open(&daemon, &params.thread_id).await?;
-    let config = thread.config(&caller.connection.front)?;
+    let config = thread.config(&caller.connection)?;
     let (wishes, current) = (Wishes::of_update(params), &thread.state().settings);
     let reviews_itself = wishes.reviewer == Some(ApprovalsReviewer::User);
     let settings = wishes.applied_to(current, &config, &current.cwd)?;

@@ -26,14 +26,19 @@ pub async fn start(
     caller: Caller,
     mut params: TurnStartParams,
 ) -> Result<TurnStartResponse> {
+    if params.tool_output.is_some() {
+        return Err(Error::invalid(
+            "a turn cannot start from toolOutput; send its text in additionalContext",
+        ));
+    }
     let mut thread = open_for_work(&daemon, &params.thread_id).await?;
-    let config = thread.config(&caller.connection.front)?;
+    let config = thread.config(&caller.connection)?;
     let (wishes, current) = (Wishes::of_turn(&mut params), thread.state().settings.clone());
     let reviewer = wishes.reviewer;
     let settings = wishes.applied_to(&current, &config, &current.cwd)?;
     let site = Arc::new(Site::new(config, settings.clone()));
-    let message =
-        message::compose(&site, &thread.handle, params.input, params.client_user_message_id).await?;
+    let (context, client_id) = (params.additional_context, params.client_user_message_id);
+    let message = message::compose(&site, &thread.handle, params.input, context, client_id).await?;
     let work = Work::Message(Message { output_schema: params.output_schema, ..message });
     let turn = begin(&caller, &mut thread, work, Some(site.clone()), reviewer).await?;
     announce_change(&thread, &current, &site.config);
@@ -86,9 +91,8 @@ pub async fn steer(
     params: TurnSteerParams,
 ) -> Result<TurnSteerResponse> {
     let mut thread = open(&daemon, &params.thread_id).await?;
-    let message =
-        message::compose(&thread.site()?, &thread.handle, params.input, params.client_user_message_id)
-            .await?;
+    let (context, client_id) = (params.additional_context, params.client_user_message_id);
+    let message = message::compose(&thread.site()?, &thread.handle, params.input, context, client_id).await?;
     thread.feed(Some(&caller), [Input::Steer { turn: params.expected_turn_id.clone(), message }]).await?;
     Ok(TurnSteerResponse { turn_id: params.expected_turn_id })
 }

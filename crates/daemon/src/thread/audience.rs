@@ -14,6 +14,7 @@ use threadkeep_protocol::{
 };
 
 use crate::connection::{Caller, Connection, DeltaHead, Encoded};
+use crate::front::Front;
 use crate::{lock, now_ms};
 
 const MOST_KEPT_WARNINGS: usize = 16;
@@ -39,6 +40,8 @@ struct Subscriber {
     connection: Arc<Connection>,
     /// The reviewer that it named for this thread.
     reviewer: Option<ApprovalsReviewer>,
+    /// Its context in this thread.
+    front: Arc<Front>,
 }
 
 /// Which text of an item a delta extends.
@@ -112,9 +115,28 @@ impl Audience {
         }
         match inner.subscribers.iter_mut().find(|subscriber| subscriber.connection.id == connection.id) {
             Some(subscriber) => subscriber.reviewer = reviewer.or(subscriber.reviewer),
-            None => inner.subscribers.push(Subscriber { connection: connection.clone(), reviewer }),
+            None => inner.subscribers.push(Subscriber {
+                connection: connection.clone(),
+                reviewer,
+                front: connection.front.clone(),
+            }),
         }
         inner.warnings.drain(..).for_each(|message| connection.tell(warning(&self.thread, &message)));
+    }
+
+    pub fn front_of(&self, connection: &Connection) -> Arc<Front> {
+        let inner = lock(&self.inner);
+        let subscriber =
+            inner.subscribers.iter().find(|subscriber| subscriber.connection.id == connection.id);
+        subscriber.map_or(&connection.front, |subscriber| &subscriber.front).clone()
+    }
+
+    /// It lasts until the subscriber leaves.
+    pub fn set_front(&self, connection: &Connection, front: Arc<Front>) {
+        let subscribers = &mut lock(&self.inner).subscribers;
+        if let Some(subscriber) = subscribers.iter_mut().find(|other| other.connection.id == connection.id) {
+            subscriber.front = front;
+        }
     }
 
     /// Whether it was subscribed.

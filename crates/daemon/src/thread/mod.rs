@@ -28,7 +28,7 @@ pub use self::startup::{interrupt_all, rebuild_indexes, recover_unfinished};
 use crate::connection::{Caller, Connection};
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
-use crate::front::Front;
+use crate::front::{Front, brings_servers};
 use crate::work::{self, Bench, Site};
 use crate::{lock, next_number, now_ms};
 
@@ -76,13 +76,26 @@ impl Thread {
 
     /// From now on the thread works in this connection's context.
     pub fn adopt(&mut self, connection: &Arc<Connection>, site: Option<Arc<Site>>) {
-        *lock(&self.handle.front) = Some(connection.front.clone());
+        let front = self.handle.audience.front_of(connection);
+        if brings_servers(front.joined_with(), self.front().joined_with()) {
+            self.handle.note_tools_changed();
+        }
+        *lock(&self.handle.front) = Some(front);
         self.site = site;
         self.bench.serve(connection);
     }
 
-    /// The thread's configuration, as this front has it.
-    pub fn config(&self, front: &Front) -> Result<Config> {
+    /// The context that the thread works in.
+    pub fn front(&self) -> Arc<Front> {
+        lock(&self.handle.front).clone().unwrap_or_else(|| self.daemon.front.clone())
+    }
+
+    /// The thread's configuration, as this connection has it.
+    pub fn config(&self, connection: &Connection) -> Result<Config> {
+        self.config_of(&self.handle.audience.front_of(connection))
+    }
+
+    pub fn config_of(&self, front: &Front) -> Result<Config> {
         front.thread_config(lock(&self.handle.overrides).clone(), &self.state().settings.kept_config)
     }
 
@@ -91,8 +104,7 @@ impl Thread {
         match &self.site {
             Some(site) if site.settings == *settings => Ok(site.clone()),
             _ => {
-                let front = lock(&self.handle.front).clone().unwrap_or_else(|| self.daemon.front.clone());
-                let config = self.config(&front)?;
+                let config = self.config_of(&self.front())?;
                 Ok(self.site.insert(Arc::new(Site::new(config, settings.clone()))).clone())
             }
         }

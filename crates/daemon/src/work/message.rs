@@ -1,5 +1,6 @@
 //! A user's input, with what its paths hold at the moment that it is sent.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use threadkeep_agent::briefing;
 use threadkeep_agent::conversation::Part;
 use threadkeep_agent::log::Message;
 use threadkeep_config::skills;
-use threadkeep_protocol::UserInput;
+use threadkeep_protocol::{AdditionalContextEntry, UserInput};
 use threadkeep_tools::image::{self, Image};
 
 use super::Site;
@@ -24,13 +25,17 @@ pub async fn compose(
     site: &Arc<Site>,
     handle: &Handle,
     input: Vec<UserInput>,
+    context: Option<BTreeMap<String, AdditionalContextEntry>>,
     client_id: Option<String>,
 ) -> Result<Message> {
-    let text_bytes: usize = input.iter().filter_map(UserInput::as_text).map(str::len).sum();
+    let context = context.unwrap_or_default();
+    let context_texts = context.iter().flat_map(|(source, entry)| [source.as_str(), &entry.value]);
+    let text_bytes: usize =
+        input.iter().filter_map(UserInput::as_text).chain(context_texts).map(str::len).sum();
     if input.iter().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty())) {
         return Err(Error::invalid("the message is empty; turn/continue picks up a turn without one"));
     }
-    if text_bytes > MOST_TEXT_BYTES || input.len() > MOST_PARTS {
+    if text_bytes > MOST_TEXT_BYTES || input.len() + context.len() > MOST_PARTS {
         return Err(Error::invalid(format!(
             "a message may have {MOST_PARTS} parts and 4 MiB of text; put longer text in a file"
         )));
@@ -44,6 +49,8 @@ pub async fn compose(
             None => {}
         }
     }
+    attachments
+        .extend(context.iter().map(|(source, entry)| Part::text(briefing::client_context(source, entry))));
     Ok(Message { id: new_id(), client_id, input, attachments, output_schema: None })
 }
 
