@@ -191,6 +191,7 @@ fn read_entries(
     visit: &mut impl FnMut(u64, Result<&[u8], Damaged>),
 ) -> Result<()> {
     let mut select = db.prepare_cached("SELECT id - ?1, data FROM entries WHERE id >= ?2 AND id < ?3")?;
+    let mut buffer = Vec::new();
     while !seqs.is_empty() {
         let mut rows = select.query([key(log, 0), key(log, seqs.start), key(log, seqs.end)])?;
         // A damaged page ends the scan, which then starts again one entry later.
@@ -208,8 +209,9 @@ fn read_entries(
                 break (1, Damaged::Corrupt);
             }
             (seqs.start..seq).for_each(|gap| visit(gap, Err(Damaged::Missing)));
-            let entry = row.get_ref(1)?.as_bytes().ok().and_then(codec::unpack);
-            visit(seq, entry.as_deref().ok_or(Damaged::Corrupt));
+            let entry =
+                row.get_ref(1)?.as_bytes().ok().and_then(|packed| codec::unpack_into(packed, &mut buffer));
+            visit(seq, entry.ok_or(Damaged::Corrupt));
             seqs.start = seq + 1;
         };
         seqs.by_ref().take(lost).for_each(|seq| visit(seq, Err(why)));

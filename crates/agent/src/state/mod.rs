@@ -6,8 +6,6 @@
 mod calls;
 mod turns;
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 use threadkeep_protocol::{ThreadItem, Turn, TurnStatus, UserInput};
 
@@ -102,20 +100,18 @@ pub(crate) enum Change {
 impl State {
     /// Folds a log whose entries may have gaps. `next_seq` is its length.
     pub fn replay(records: Vec<(u64, Record)>, next_seq: u64) -> Self {
-        let mut visible = BTreeSet::new();
+        let mut visible = vec![false; records.len()];
         let mut below = u64::MAX;
-        for (seq, record) in records.iter().rev() {
-            if *seq < below {
-                visible.insert(*seq);
-                if let Entry::Rewound { to, .. } = record.entry {
-                    below = to;
-                }
+        for ((seq, record), is_visible) in records.iter().zip(&mut visible).rev() {
+            *is_visible = *seq < below;
+            if let (true, Entry::Rewound { to, .. }) = (*is_visible, &record.entry) {
+                below = *to;
             }
         }
         let (mut state, mut changes) = (Self::default(), Vec::new());
-        for (seq, record) in records {
+        for ((seq, record), is_visible) in records.into_iter().zip(visible) {
             state.next_seq = seq;
-            if visible.contains(&seq) {
+            if is_visible {
                 state.apply(record, &mut changes);
                 changes.clear();
             } else {

@@ -1,7 +1,5 @@
 //! A thread's log in the store.
 
-use std::sync::mpsc;
-
 use threadkeep_agent::State;
 use threadkeep_agent::conversation::Part;
 use threadkeep_agent::log::{Entry, Record};
@@ -11,9 +9,6 @@ use threadkeep_store::{Append, Store, ThreadSummary};
 use super::index::{self, Rows};
 use crate::blocking;
 use crate::error::{Error, Result};
-
-/// How many entries go to the parser at a time.
-const BATCH: usize = 32;
 
 pub struct Journal {
     store: Store,
@@ -45,31 +40,13 @@ pub struct Log {
 }
 
 impl Log {
-    /// Fetching entries costs about as much as parsing them, so a second thread parses.
+    /// Damaged entries are left out.
     pub fn read(store: &Store, thread: &str) -> Result<Self> {
-        let (sender, fetched) = mpsc::channel::<Vec<(u64, Vec<u8>)>>();
-        let parse_all = move || {
-            fetched
-                .into_iter()
-                .flatten()
-                .filter_map(|(seq, bytes)| Some((seq, parse(&bytes).ok()?)))
-                .collect()
-        };
-        std::thread::scope(|scope| {
-            let parser =
-                std::thread::Builder::new().spawn_scoped(scope, parse_all).map_err(Error::internal)?;
-            let mut batch = Vec::new();
-            let length = store.read_log(thread, |seq, bytes| {
-                batch.extend(bytes.ok().map(|bytes| (seq, bytes.to_vec())));
-                if batch.len() == BATCH {
-                    let _ = sender.send(std::mem::take(&mut batch));
-                }
-            });
-            let _ = sender.send(batch);
-            drop(sender);
-            let records = parser.join().map_err(|_| Error::panicked())?;
-            Ok(Self { records, length: length?.ok_or_else(|| Error::no_thread(thread))? })
-        })
+        let mut records = Vec::new();
+        let length = store.read_log(thread, |seq, bytes| {
+            records.extend(bytes.ok().and_then(|bytes| Some((seq, parse(bytes).ok()?))));
+        })?;
+        Ok(Self { records, length: length.ok_or_else(|| Error::no_thread(thread))? })
     }
 }
 
