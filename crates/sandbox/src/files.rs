@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
+/// Linux can pass through a folder that it may not list.
 #[cfg(target_os = "linux")]
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 #[cfg(not(target_os = "linux"))]
@@ -45,14 +46,14 @@ pub fn with_link_targets(dir: PathBuf) -> Vec<PathBuf> {
     links.filter_map(|link| link.path().canonicalize().ok()).chain([dir]).collect()
 }
 
-/// Opens the folder of a real path. It follows no link, so one swapped in meanwhile is an error.
-pub fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or_else(|| not_regular(path))?;
+/// The folder that holds a real path, and the path's name in it. It follows no link, so one swapped in
+/// meanwhile is an error.
+pub fn open_parent(path: &Path) -> rustix::io::Result<(OwnedFd, &OsStr)> {
     let mut dir = rustix::fs::open("/", EXACT | FOLDER, Mode::empty())?;
-    for part in parent.iter().skip(1) {
+    for part in path.parent().into_iter().flatten().skip(1) {
         dir = rustix::fs::openat(&dir, part, EXACT | FOLDER, Mode::empty())?;
     }
-    Ok((dir, name))
+    Ok((dir, path.file_name().unwrap_or(OsStr::new("."))))
 }
 
 /// Opens a regular file by its real path, following no link.

@@ -22,6 +22,7 @@ use linux as platform;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
 
+pub use files::open_parent;
 pub use guard::{Guard, Planted, Restored};
 pub use level::{LEVEL_VARIABLES, Level, level, level_reason};
 pub use limits::raise_file_limit;

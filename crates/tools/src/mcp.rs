@@ -11,7 +11,7 @@ mod tool;
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -23,6 +23,8 @@ use threadkeep_store::Store;
 pub use output::McpOutput;
 use server::{Server, Spec};
 pub use tool::McpTool;
+
+use crate::lock;
 
 const RELOAD_WAIT: Duration = Duration::from_secs(5);
 
@@ -238,9 +240,4 @@ fn enabled(config: &Config) -> impl Iterator<Item = (&String, &McpServer)> {
 /// The tools, or none and the reason.
 fn split<T: Default>(listed: Result<T, String>) -> (T, Option<String>) {
     listed.map_or_else(|reason| (T::default(), Some(reason)), |tools| (tools, None))
-}
-
-/// This module's locks guard maps and handles, which a panic cannot leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

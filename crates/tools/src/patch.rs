@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use similar::TextDiff;
@@ -33,6 +33,8 @@ use entry::Entry;
 pub use script::from_script;
 use text::readable;
 use transaction::Transaction;
+
+use crate::lock;
 
 /// How much of the files' old text the diffs of one patch may show between them.
 const MAX_SHOWN_BYTES: usize = 2 << 20;
@@ -140,7 +142,7 @@ impl Plan {
         for path in self.paths().iter().filter(|path| !approved.contains(path)) {
             policy.check_write(path)?;
         }
-        let _alone = APPLYING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&APPLYING);
         for (path, old) in self.files.iter().filter_map(|file| file.original.as_ref()) {
             if Entry::at(path).and_then(|entry| entry.read()).map_err(self.at(path))? != *old {
                 return Err(PatchError::file(self.name(path), "changed just now; read it again"));

@@ -11,25 +11,12 @@ use std::sync::Arc;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
+pub(super) use threadkeep_sandbox::open_parent;
 
 use super::change::{Content, Reason, Version};
 use super::{Checkpoints, Scope};
 
 const NO_LINKS: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
-/// Linux can pass through a folder that it may not list.
-#[cfg(target_os = "linux")]
-const PASS_THROUGH: OFlags = OFlags::DIRECTORY.union(OFlags::PATH);
-#[cfg(not(target_os = "linux"))]
-const PASS_THROUGH: OFlags = OFlags::DIRECTORY;
-
-/// The folder that holds an absolute path, and the path's name in it.
-pub(super) fn open_parent(path: &Path) -> rustix::io::Result<(OwnedFd, &OsStr)> {
-    let mut dir = rustix::fs::open("/", NO_LINKS | PASS_THROUGH, Mode::empty())?;
-    for name in path.parent().into_iter().flat_map(|parent| parent.iter().skip(1)) {
-        dir = rustix::fs::openat(&dir, name, NO_LINKS | PASS_THROUGH, Mode::empty())?;
-    }
-    Ok((dir, path.file_name().unwrap_or(OsStr::new("."))))
-}
 
 pub(super) fn open_dir(parent: impl AsFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
     rustix::fs::openat(parent, name, NO_LINKS | OFlags::DIRECTORY, Mode::empty())

@@ -11,8 +11,9 @@ use super::change::{ChangeSet, Reason, Version, any_path};
 use super::compare::{Comparison, Findings};
 use super::scan::Scanned;
 use super::tree::{self, Node};
-use super::workspace::{Root, lock};
+use super::workspace::Root;
 use super::{CheckpointError, Checkpoints, Result, Scope};
+use crate::lock;
 
 /// A thread's workspace as a turn began. Clones are the same checkpoint.
 #[derive(Clone, Debug)]

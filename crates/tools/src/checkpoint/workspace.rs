@@ -3,13 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use threadkeep_store::Snapshot;
 
 use super::scan::Scanned;
 use super::{Checkpoints, Result, Scope, tree};
+use crate::lock;
 
 #[derive(Clone, Default)]
 pub(super) struct Workspaces(Arc<Mutex<HashMap<PathBuf, Workspace>>>);
@@ -82,9 +83,4 @@ impl Checkpoints {
         });
         Ok(Root { path: path.to_owned(), scanned, snapshot })
     }
-}
-
-/// What these locks guard is taken out or replaced whole, so a panic leaves it sound.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -24,8 +24,8 @@ use tokio::net::unix::pipe;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::lock;
 use super::server::Spec;
+use crate::lock;
 
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 1000;

@@ -13,7 +13,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::connect::{self, Connection};
-use super::{lock, split, tool};
+use super::{split, tool};
+use crate::lock;
 
 /// A server that fails to start is not tried again sooner, unless something cannot do without it.
 const RETRY_AFTER: Duration = Duration::from_secs(10);

@@ -11,14 +11,9 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
+use threadkeep_sandbox::open_parent;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
-
-/// Passing through a folder needs no permission to list it, where the system can say so.
-#[cfg(target_os = "linux")]
-const TRAVERSE: OFlags = OFlags::PATH;
-#[cfg(not(target_os = "linux"))]
-const TRAVERSE: OFlags = OFlags::RDONLY;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Content {
@@ -35,12 +30,8 @@ pub(super) struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub fn at(path: &'a Path) -> io::Result<Self> {
-        let flags = TRAVERSE | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let mut folder = fs::open("/", flags, Mode::empty())?;
-        for name in path.parent().into_iter().flatten().skip(1) {
-            folder = fs::openat(&folder, name, flags, Mode::empty())?;
-        }
-        Ok(Self { folder, name: path.file_name().unwrap_or(OsStr::new(".")) })
+        let (folder, name) = open_parent(path)?;
+        Ok(Self { folder, name })
     }
 
     pub fn stat(&self) -> io::Result<fs::Stat> {

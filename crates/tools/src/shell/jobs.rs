@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use threadkeep_sandbox::{Confinement, Session, Streams};
@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::Invocation;
 use super::output::{Event, Excerpt, OutputLimit, Reader, Spill};
 use super::run::looks_denied;
+use crate::lock;
 
 const MAX_RUNNING: usize = 16;
 /// Jobs that have exited are kept, for their last output, until there are this many in all.
@@ -122,7 +123,7 @@ impl Jobs {
         let streams = if terminal { TERMINAL } else { Streams::Merged { stdin: true } };
         let mut child = invocation.spawn(&self.session, streams).await?;
 
-        let mut table = self.table();
+        let mut table = lock(&self.table);
         if table.jobs.len() >= MAX_KEPT {
             let oldest = table.jobs.values().find(|job| !job.is_running()).ok_or(JobError::TooMany)?.info.id;
             table.jobs.remove(&oldest);
@@ -189,7 +190,7 @@ impl Jobs {
 
     /// Waits until none of the jobs that are running now is, and takes no output.
     pub fn all_exited(&self) -> impl Future<Output = ()> + use<> {
-        let jobs: Vec<_> = self.table().jobs.values().cloned().collect();
+        let jobs: Vec<_> = lock(&self.table).jobs.values().cloned().collect();
         async move {
             for job in jobs {
                 job.exited().await;
@@ -198,21 +199,17 @@ impl Jobs {
     }
 
     pub async fn stop_all(&self) {
-        self.table().jobs.values().for_each(|job| job.stop.cancel());
+        lock(&self.table).jobs.values().for_each(|job| job.stop.cancel());
         self.all_exited().await;
     }
 
     /// The running jobs, oldest first.
     pub fn list(&self) -> Vec<JobInfo> {
-        self.table().jobs.values().filter(|job| job.is_running()).map(|job| job.info.clone()).collect()
+        lock(&self.table).jobs.values().filter(|job| job.is_running()).map(|job| job.info.clone()).collect()
     }
 
     fn job(&self, id: JobId) -> Result<Arc<Job>, JobError> {
-        self.table().jobs.get(&id).cloned().ok_or(JobError::Unknown(id))
-    }
-
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.table).jobs.get(&id).cloned().ok_or(JobError::Unknown(id))
     }
 }
 

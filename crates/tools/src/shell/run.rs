@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use threadkeep_sandbox::{Policy, Session, Streams};
 use tokio_util::sync::CancellationToken;
@@ -43,7 +43,6 @@ pub struct Outcome {
     pub exit_code: i32,
     pub timed_out: bool,
     pub cancelled: bool,
-    pub duration: Duration,
     /// Both streams in order. Past the budget: their start and end, their size, and where the rest is.
     pub output: String,
     pub total_bytes: u64,
@@ -63,7 +62,6 @@ pub async fn run(
     cancel: &CancellationToken,
     mut on_output: impl FnMut(&str),
 ) -> io::Result<Outcome> {
-    let began = Instant::now();
     let mut reader = Reader::new(invocation.spawn(session, Streams::Merged { stdin: false }).await?);
     let (mut excerpt, mut spill) = (Excerpt::new(limit.budget), Spill::new(limit));
     let mut stream_room = Some(MAX_STREAMED_BYTES);
@@ -102,7 +100,6 @@ pub async fn run(
         exit_code: exit.code,
         timed_out,
         cancelled,
-        duration: began.elapsed(),
         total_bytes,
         ended_leftovers: exit.ended_leftovers,
         denied: failed
