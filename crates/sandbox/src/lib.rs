@@ -23,6 +23,7 @@ use linux as platform;
 use portable as platform;
 
 pub use files::open_parent;
+pub use git::directories as git_directories;
 pub use guard::{Guard, Planted, Restored};
 pub use level::{LEVEL_VARIABLES, Level, level, level_reason};
 pub use limits::raise_file_limit;

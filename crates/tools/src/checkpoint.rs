@@ -10,6 +10,7 @@ mod compare;
 mod diff;
 mod disk;
 mod ignores;
+mod index;
 mod merge;
 mod revert;
 mod scan;

@@ -1,28 +1,49 @@
-//! Git's ignore files, which apply whether or not the folder is a repository.
+//! What git would ignore. Its ignore files apply whether or not the folder is a repository.
 
 use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use threadkeep_sandbox::git_directories;
 
+use super::index::{self, Tracked};
 use super::{Scope, disk};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const GITIGNORE: &str = ".gitignore";
-const EXCLUDE: &str = ".git/info/exclude";
+const EXCLUDE: &str = "info/exclude";
 
 /// The rules in force in one folder.
 #[derive(Clone)]
 pub(super) struct Ignores {
     /// Outermost first.
     files: Vec<Rc<IgnoreFile>>,
+    repository: Option<Rc<Repository>>,
+    /// Absent in the root of a workspace or a repository, which is never ignored.
+    folder: Option<Rc<Folder>>,
     /// While this stays the same, so does the verdict of these rules and of the scope on each name.
     pub fingerprint: u64,
+}
+
+struct Repository {
+    top: PathBuf,
+    git_dir: PathBuf,
+    /// Only a name that a rule matches needs it.
+    tracked: OnceCell<Tracked>,
+}
+
+/// An ignored folder is entered for what git tracks in it, and everything else there is ignored.
+struct Folder {
+    path: PathBuf,
+    outer: Ignores,
+    is_ignored: OnceCell<bool>,
 }
 
 struct IgnoreFile {
@@ -41,21 +62,47 @@ impl Ignores {
         let dirs: Vec<_> = root.ancestors().take(top + 1).collect();
         let mut ignores = Self::of_repository(scope, dirs[top], (top > 0).then_some(root));
         for dir in dirs[1..].iter().rev() {
-            ignores.add(dir, read(scope, &dir.join(GITIGNORE)), Some(root));
+            ignores.add(dir, read(scope, &dir.join(GITIGNORE), MAX_FILE_BYTES), Some(root));
         }
         ignores
     }
 
     fn of_repository(scope: &Scope, top: &Path, above: Option<&Path>) -> Self {
-        let mut ignores = Self { files: Vec::new(), fingerprint: scope.fingerprint };
-        ignores.add(top, scope.global_ignores.as_ref().and_then(|path| read(scope, path)), above);
-        ignores.add(top, read(scope, &top.join(EXCLUDE)), above);
+        let mut ignores =
+            Self { files: Vec::new(), repository: None, folder: None, fingerprint: scope.fingerprint };
+        let git_dirs = git_directories(&top.join(".git"));
+        // A worktree has its own index, and shares the rest.
+        for file in
+            scope.global_ignores.clone().into_iter().chain(git_dirs.last().map(|dir| dir.join(EXCLUDE)))
+        {
+            ignores.add(top, read(scope, &file, MAX_FILE_BYTES), above);
+        }
+        if let Some(git_dir) = git_dirs.into_iter().next()
+            && let Ok(index) = git_dir.join("index").metadata()
+        {
+            ignores.depend_on((index.ino(), index.len(), index.ctime(), index.ctime_nsec()));
+            ignores.repository =
+                Some(Rc::new(Repository { top: top.to_owned(), git_dir, tracked: OnceCell::new() }));
+        }
         ignores
     }
 
     /// The rules inside a folder. As in git, those of a repository stop at one nested in it.
-    pub fn inside(&self, scope: &Scope, path: &Path, dir: BorrowedFd, has: impl Fn(&str) -> bool) -> Self {
-        let mut ignores = if has(".git") { Self::of_repository(scope, path, None) } else { self.clone() };
+    pub fn inside(
+        &self,
+        scope: &Scope,
+        path: &Path,
+        dir: BorrowedFd,
+        is_root: bool,
+        has: impl Fn(&str) -> bool,
+    ) -> Self {
+        let mut ignores = if has(".git") {
+            Self::of_repository(scope, path, None)
+        } else {
+            let folder =
+                || Folder { path: path.to_owned(), outer: self.clone(), is_ignored: OnceCell::new() };
+            Self { folder: (!is_root).then(folder).map(Rc::new), ..self.clone() }
+        };
         if has(GITIGNORE) && scope.allows(&path.join(GITIGNORE)) {
             ignores.add(
                 path,
@@ -68,20 +115,41 @@ impl Ignores {
 
     fn add(&mut self, dir: &Path, bytes: Option<Vec<u8>>, above: Option<&Path>) {
         let Some(bytes) = bytes else { return };
-        let mut hasher = DefaultHasher::new();
-        (self.fingerprint, dir, &bytes).hash(&mut hasher);
-        self.fingerprint = hasher.finish();
+        self.depend_on((dir, &bytes));
         let (dir, above) = (dir.to_owned(), above.map(Path::to_owned));
         self.files.push(Rc::new(IgnoreFile { dir, bytes, above, matcher: OnceCell::new() }));
     }
 
-    pub fn leave_out(&self, path: &Path, is_dir: bool) -> bool {
+    fn depend_on(&mut self, fact: impl Hash) {
+        let mut hasher = DefaultHasher::new();
+        (self.fingerprint, fact).hash(&mut hasher);
+        self.fingerprint = hasher.finish();
+    }
+
+    pub fn leave_out(&self, scope: &Scope, path: &Path, is_dir: bool) -> bool {
+        self.matches(path, is_dir) && !self.repository.as_ref().is_some_and(|it| it.tracks(scope, path))
+    }
+
+    fn matches(&self, path: &Path, is_dir: bool) -> bool {
+        if let Some(folder) = &self.folder
+            && *folder.is_ignored.get_or_init(|| folder.outer.matches(&folder.path, true))
+        {
+            return true;
+        }
         let mut verdicts = self
             .files
             .iter()
             .rev()
             .map(|file| file.matcher.get_or_init(|| file.compile()).matched(path, is_dir));
         verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+    }
+}
+
+impl Repository {
+    fn tracks(&self, scope: &Scope, path: &Path) -> bool {
+        let load = || Tracked::load(|name| read(scope, &self.git_dir.join(name), index::MAX_BYTES));
+        let tracked = self.tracked.get_or_init(load);
+        path.strip_prefix(&self.top).is_ok_and(|path| tracked.reaches(path.as_os_str().as_bytes()))
     }
 }
 
@@ -102,8 +170,8 @@ impl IgnoreFile {
     }
 }
 
-fn read(scope: &Scope, path: &Path) -> Option<Vec<u8>> {
+fn read(scope: &Scope, path: &Path, most: u64) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    scope.policy.open_read(path).ok()?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    scope.policy.open_read(path).ok()?.take(most).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }

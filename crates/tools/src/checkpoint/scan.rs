@@ -110,7 +110,10 @@ impl Scan<'_> {
             Err(error) => return self.failed(old, error),
         };
         let is_dir = disk::kind(&stat) == FileType::Directory;
-        if known != Known::Root && was_dir != Some(is_dir) && ignores.leave_out(&self.path, is_dir) {
+        if known != Known::Root
+            && was_dir != Some(is_dir)
+            && ignores.leave_out(self.scope, &self.path, is_dir)
+        {
             return self.leave_out(old, Reason::Ignored, Stamp::default());
         }
         if is_dir { self.dir(parent, name, &stat, old, ignores) } else { self.leaf(parent, name, &stat, old) }
@@ -177,7 +180,7 @@ impl Scan<'_> {
             )?;
         }
         let has = |name: &str| names.binary_search_by(|entry| (**entry).cmp(name.as_ref())).is_ok();
-        let ignores = outer.inside(self.scope, &self.path, fd.as_fd(), has);
+        let ignores = outer.inside(self.scope, &self.path, fd.as_fd(), self.depth == 0, has);
         let known = match old_dir {
             Some(dir) if dir.ignores != Some(ignores.fingerprint) => Known::Nothing,
             _ if listed.is_some() => Known::SameListing,

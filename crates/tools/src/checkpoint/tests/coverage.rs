@@ -19,6 +19,61 @@ fn ignore_files_apply_as_in_git_and_stop_at_a_nested_repository() {
     assert_eq!(world.skipped(&set), [("old.log".into(), Reason::Ignored)]);
 }
 
+/// Git, whatever the settings of whoever runs the tests.
+const GIT: &str = "export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1; unset GIT_DIR GIT_INDEX_FILE";
+
+#[test]
+fn what_git_tracks_is_covered_though_it_is_ignored_in_every_form_of_index() {
+    let forms = [
+        ("git init -q", "true"),
+        ("git init -q", "git add -fN intended.log"),
+        ("git init -q", "git update-index --index-version 4"),
+        ("git init -q", "git update-index --split-index; git add -f intended.log"),
+        ("git init -q --object-format=sha256", "true"),
+        ("git init -q --object-format=sha256", "git update-index --index-version 4 --split-index"),
+        ("git init -q --separate-git-dir ../elsewhere", "true"),
+        ("git init -q ..", "true"),
+    ];
+    for (init, convert) in forms {
+        // The name after a long one takes two bytes to say how much of it to drop.
+        let world = World::new(&format!(
+            r"{GIT}; {init}; printf '*.log\nbuild/\n' > .gitignore; mkdir -p build/deep build/other
+              echo '!loose' > build/deep/.gitignore; touch intended.log build/a$(seq -s '' 99)
+              echo old | tee kept.log kept.log.log build/deep/kept build/deep/loose build/other/loose >/dev/null
+              git add -f kept.log build/a1* build/deep/kept; {convert}"
+        ));
+        let set = world.turn(
+            "rm kept.log; echo new | tee kept.log.log build/deep/kept build/*/loose build/new >/dev/null",
+        );
+        assert_eq!(world.changed(&set), ["build/deep/kept", "kept.log"], "{init}; {convert}");
+        world.revert(&[&set]);
+        assert_eq!([world.read("kept.log"), world.read("build/deep/kept")], ["old\n", "old\n"]);
+    }
+}
+
+#[test]
+fn coverage_follows_the_index_and_survives_a_damaged_one() {
+    let world = World::new(&format!("{GIT}; git init -q; echo '*.log' > .gitignore; touch a.log"));
+    let changed = |git: &str| {
+        world.sh(&format!("{GIT}; {git}"));
+        world.changed(&world.turn("echo more >> a.log"))
+    };
+    assert!(changed("git add .gitignore").is_empty());
+    assert_eq!(changed("git add -f a.log"), ["a.log"]);
+    assert!(changed("git rm -qf --cached a.log").is_empty());
+    assert!(world.turn(&format!("{GIT}; git add -f a.log")).is_empty(), "what comes into view is not new");
+    assert!(changed("truncate -s 100 .git/index").is_empty());
+}
+
+#[test]
+fn a_worktree_has_the_exclusions_of_its_repository() {
+    let world = World::new(&format!(
+        "{GIT}; git init -q ../main; cd ../main; echo local > .git/info/exclude
+         git -c user.name=n -c user.email=e commit -q --allow-empty -m first; git worktree add -q ../work"
+    ));
+    assert_eq!(world.changed(&world.turn("touch local file")), ["file"]);
+}
+
 #[test]
 fn the_repository_around_a_workspace_applies_unless_it_ignores_all_of_it() {
     for (rule, expected) in [("*.log", &["file"][..]), ("*", &["a.log", "file"])] {
