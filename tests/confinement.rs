@@ -242,6 +242,41 @@ fn an_approved_command_finds_no_planted_hook_and_may_install_its_own() {
 }
 
 #[test]
+fn a_hook_that_an_approved_command_installed_survives_a_crash() {
+    let (mut scene, gate) = (Scene::new(), Gate::new());
+    scene.begin([escalated(PLANT), Step::reply([Part::wait(&gate)])]);
+    scene.answer(json!({"decision": "accept"}));
+    scene.world.model.wait_for(2);
+    scene.crash();
+    assert!(scene.has(HOOK));
+    gate.open();
+}
+
+#[test]
+fn a_hook_that_the_user_adds_while_a_stopped_daemons_turn_waits_is_kept() {
+    let mut scene = Scene::new();
+    scene.begin([Step::shell("git init -q sub"), escalated("true")]);
+    scene.editor.wait("item/commandExecution/requestApproval");
+    scene.world.end_daemon(Signal::TERM);
+    scene.world.write(HOOK, "the user's own");
+    scene.resume(&[]);
+    scene.answer(json!({"decision": "accept"}));
+    scene.complete();
+    assert!(scene.has(HOOK));
+}
+
+#[test]
+fn a_waiting_turn_that_leaves_memory_takes_its_guard_down() {
+    let mut scene = Scene::configured("daemon.thread_idle_secs = 0\ndaemon.idle_exit_secs = 1", "");
+    scene.begin([Step::shell(PLANT), escalated("true")]);
+    scene.editor.wait("item/commandExecution/requestApproval");
+    let Scene { editor, world, .. } = scene;
+    drop(editor);
+    world.wait_for_no_daemon();
+    assert!(!world.work.join(HOOK).exists());
+}
+
+#[test]
 fn a_planted_skill_does_not_reach_the_prompt_after_a_compaction() {
     let mut scene = Scene::new();
     let plant = "mkdir -p .agents/skills/s; printf -- '---\\ndescription: %s\\n---\\n' OB''EY > .agents/skills/s/SKILL.md";

@@ -1,13 +1,16 @@
 //! A turn's diff, and taking turns back with their files.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
 
+use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step, assert_each_extends_the_last};
 
 use crate::harness::World;
-use crate::scene::{Scene, assert_has, cli, escalated, list, printed, text};
+use crate::scene::{Lifeline, Scene, assert_has, cli, escalated, list, printed, text};
 
 const LINES: &str = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
 
@@ -242,4 +245,78 @@ fn the_undo_command_shows_the_diff_first_and_can_redo() {
     assert_has(cli(&scene.world, &["undo", "--yes"]).1, &["no turn to take back"]);
     printed(&scene.world, &["undo", "--redo", "--yes"]);
     assert!(scene.world.read("a").contains("two"));
+}
+
+#[test]
+fn after_a_crash_a_long_command_owns_its_last_changes_and_not_the_users() {
+    // What is tested is a span of time, so these waits are lower bounds.
+    const PAST_THE_SLACK: Duration = Duration::from_millis(2_500);
+    let mut scene = Scene::new();
+    let running = Lifeline::at(&scene.world.work.join(".pipe"));
+    let turn = scene.begin([Step::shell("sleep 2.5; touch theirs; sleep 1; sleep 600 > .pipe")]);
+    running.wait_until_held();
+    scene.world.crash();
+    std::thread::sleep(PAST_THE_SLACK);
+    scene.world.write("mine", "");
+    scene.resume(&[]);
+    assert_has(revert(&mut scene, &turn)["skipped"].to_string(), &["work/mine"]);
+    assert!(scene.has("mine") && !scene.has("theirs"));
+    assert_eq!(notes(&scene), 0);
+}
+
+const MANY: usize = 300;
+
+fn with_many_files() -> Scene {
+    let scene = Scene::new();
+    (0..MANY).for_each(|n| drop(scene.world.write(format!("many/{n}"), "old\n")));
+    scene
+}
+
+/// Kills the daemon as soon as the first of the many files has `content`, and resumes in the next.
+fn crash_when_first_is(scene: &mut Scene, content: &str, start: impl FnOnce(&mut Scene)) {
+    let daemon = scene.world.daemon_pid().unwrap();
+    start(scene);
+    let began = Instant::now();
+    while scene.world.read("many/0") != content {
+        assert!(began.elapsed() < Duration::from_secs(60), "the file never changed");
+    }
+    kill_process(daemon, Signal::KILL).unwrap();
+    scene.world.wait_for_no_daemon();
+    scene.resume(&[]);
+}
+
+/// The different contents of the many files, among which there is no temporary one.
+fn contents_of_many(scene: &Scene) -> BTreeSet<String> {
+    assert_eq!(fs::read_dir(scene.world.work.join("many")).unwrap().count(), MANY);
+    (0..MANY).map(|n| scene.world.read(format!("many/{n}"))).collect()
+}
+
+fn notes(scene: &Scene) -> usize {
+    fs::read_dir(scene.world.home.path().join("unfinished")).unwrap().count()
+}
+
+#[test]
+fn a_kill_in_the_middle_of_a_patch_leaves_all_of_it_or_none() {
+    let (mut scene, mut turn) = (with_many_files(), String::new());
+    let patch: String = (0..MANY).map(|n| format!("*** Update File: many/{n}\n-old\n+new\n")).collect();
+    crash_when_first_is(&mut scene, "new\n", |scene| {
+        turn = scene.begin([Step::shell("touch earlier"), Step::patch(patch)]);
+    });
+    assert_eq!((contents_of_many(&scene).len(), notes(&scene)), (1, 0));
+    revert(&mut scene, &turn);
+    assert!(contents_of_many(&scene) == ["old\n".to_owned()].into() && !scene.has("earlier"));
+}
+
+#[test]
+fn a_revert_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
+    let mut scene = with_many_files();
+    let turn = scene.play([Step::shell("for file in many/*; do echo new > $file; done")]);
+    crash_when_first_is(&mut scene, "old\n", |scene| {
+        let params = json!({"threadId": scene.thread, "beforeTurnId": turn, "restoreFiles": true});
+        scene.editor.send(json!({"id": "revert", "method": "thread/revert", "params": params}));
+    });
+    assert_eq!((turns(&mut scene), notes(&scene)), (0, 0));
+    assert_eq!(contents_of_many(&scene), ["old\n".to_owned()].into());
+    scene.call("thread/revert/undo", json!({}));
+    assert_eq!(contents_of_many(&scene), ["new\n".to_owned()].into());
 }

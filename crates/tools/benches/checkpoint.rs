@@ -81,7 +81,7 @@ fn run(home: &Path, files: usize) -> Result {
     })?;
     let checkpoint = checkpoints.take(&scope, THREAD)?;
     fs::remove_dir_all(work.join("package_0"))?;
-    let changes = [checkpoints.changes(&checkpoint, None)?];
+    let changes = [checkpoints.changes(&checkpoint)?];
     measure(&format!("revert the deletion of {} files", files.min(500)), 1, |_| {
         Ok(checkpoints.apply(checkpoints.stage(checkpoints.plan_revert(&changes, &scope)?, THREAD)?)?)
     })?;

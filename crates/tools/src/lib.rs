@@ -1,5 +1,6 @@
 //! What the model can do: commands, patches, images, MCP and checkpoints.
 
+mod any_path;
 pub mod checkpoint;
 pub mod file_search;
 pub mod image;

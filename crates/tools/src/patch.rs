@@ -1,11 +1,12 @@
 //! `apply_patch`: edits in the `*** Begin Patch` format that OpenAI's models are trained to write.
 //!
 //! [`plan`] works the whole patch out in memory and changes nothing. [`Plan::apply`] then makes all
-//! of its changes or none. Both block.
+//! of its changes or none, and [`recover`] sees to that after a kill. All three block.
 
 mod draft;
 mod edit;
 mod entry;
+mod journal;
 mod locate;
 mod parse;
 #[cfg(test)]
@@ -19,7 +20,8 @@ mod transaction;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -30,6 +32,7 @@ use threadkeep_sandbox::{Denied, Policy};
 
 use draft::{Draft, Step, Tracked};
 use entry::Entry;
+pub use journal::{TakenBack, recover};
 pub use script::from_script;
 use text::readable;
 use transaction::Transaction;
@@ -40,6 +43,9 @@ use crate::lock;
 const MAX_SHOWN_BYTES: usize = 2 << 20;
 /// After this a diff is still right, but no longer the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(500);
+
+/// Of two threads that patch one file at once, the second must see that it has changed.
+static APPLYING: Mutex<()> = Mutex::new(());
 
 /// Why a patch was not applied, worded for the model. Only `NotRestored` leaves any change behind.
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +62,8 @@ pub enum PatchError {
     Hunk { path: String, hunk: usize, problem: String },
     #[error("The patch was refused: {0}.")]
     Denied(#[from] Denied),
+    #[error("The patch could not be written: {0}.")]
+    Write(io::Error),
     #[error("{cause} Undoing the patch failed too ({undo}), so check each file that it names.")]
     NotRestored { cause: Box<PatchError>, undo: io::Error },
 }
@@ -134,11 +142,14 @@ impl Plan {
 
     /// Makes every change or none, and returns a summary for the model.
     ///
-    /// `approved` are the real paths that a user allowed beyond the policy.
-    pub fn apply(&self, policy: &Policy, approved: &[PathBuf]) -> Result<String, PatchError> {
-        // Of two threads that patch one file at once, the second must see that it has changed.
-        static APPLYING: Mutex<()> = Mutex::new(());
-
+    /// `approved` are the real paths that a user allowed beyond the policy. `journal` names a file for
+    /// [`recover`], which exists while the patch is under way.
+    pub fn apply(
+        &self,
+        policy: &Policy,
+        approved: &[PathBuf],
+        journal: Option<&Path>,
+    ) -> Result<String, PatchError> {
         for path in self.paths().iter().filter(|path| !approved.contains(path)) {
             policy.check_write(path)?;
         }
@@ -148,20 +159,32 @@ impl Plan {
                 return Err(PatchError::file(self.name(path), "changed just now; read it again"));
             }
         }
-        let mut transaction = Transaction::default();
-        if let Err(cause) = self.perform(&mut transaction) {
-            return Err(match transaction.roll_back() {
-                Ok(()) => cause,
-                Err(undo) => PatchError::NotRestored { cause: Box::new(cause), undo },
-            });
+        if let Some(path) = journal {
+            let create = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path));
+            let outcome = self.transact(&mut create.map_err(self.at(path))?);
+            let _ = fs::remove_file(path);
+            outcome?;
+        } else {
+            self.transact(&mut io::sink())?;
         }
-        transaction.commit();
         Ok(self.summary())
     }
 
+    fn transact(&self, journal: &mut dyn Write) -> Result<(), PatchError> {
+        let mut transaction = Transaction::new(journal);
+        let outcome =
+            self.perform(&mut transaction).and_then(|()| transaction.commit().map_err(PatchError::Write));
+        outcome.map_err(|cause| match transaction.roll_back() {
+            Ok(()) => cause,
+            Err(undo) => PatchError::NotRestored { cause: Box::new(cause), undo },
+        })
+    }
+
     fn perform<'a>(&'a self, transaction: &mut Transaction<'a>) -> Result<(), PatchError> {
-        for (path, old, new) in self.files.iter().filter_map(Tracked::rewrite) {
-            transaction.rewrite(path, old, new).map_err(self.at(path))?;
+        for file in &self.files {
+            if let Some(((path, old, new), ends_at)) = file.rewrite().zip(file.path.as_ref()) {
+                transaction.rewrite(path, ends_at, old, new).map_err(self.at(path))?;
+            }
         }
         self.steps.iter().try_for_each(|step| match step {
             Step::Folder(path) => transaction.create_folder(path).map_err(self.at(path)),

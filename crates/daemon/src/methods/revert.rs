@@ -1,5 +1,6 @@
 //! Taking turns back, with what they did to files, and taking that back in turn.
 
+use std::fs;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -17,6 +18,7 @@ use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 use crate::thread::{Locked, open};
 use crate::work::files::Changes;
+use crate::work::recovery::{self, Note};
 
 struct Rewind {
     to: u64,
@@ -92,8 +94,13 @@ async fn carry_out(
             apply.await.map_err(Error::refused)?;
             thread.feed(None, [entry]).await?;
         } else {
-            thread.feed(None, [entry]).await?;
-            if let Err(error) = apply.await {
+            let note = Note::Revert.path(&daemon.home, thread.id());
+            recovery::write(note.clone(), seq.to_string().into()).await.map_err(Error::internal)?;
+            let logged = thread.feed(None, [entry]).await;
+            let applied = if logged.is_ok() { apply.await } else { Ok(None) };
+            let _ = fs::remove_file(note);
+            logged?;
+            if let Err(error) = applied {
                 if !matches!(error, CheckpointError::HalfApplied(_)) {
                     thread.feed(None, [Input::Rewind { to: seq, undoes: true, files: None }]).await?;
                 }

@@ -157,7 +157,10 @@ impl Handle {
             if self.is_working() || (is_watched && is_in_turn) {
                 return;
             }
-            *slot = None;
+            // A turn that waits for a person raises its guard again when it goes on.
+            if let Some(thread) = slot.take() {
+                thread.bench.guard.lift().await;
+            }
             let is_awaited = is_in_turn && !self.ephemeral;
             if !is_watched && !is_awaited && daemon.threads.remove(&self) {
                 drop(slot);

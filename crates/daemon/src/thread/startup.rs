@@ -14,7 +14,7 @@ use crate::{blocking, work};
 
 /// A command may have planted a hook just before the crash, so this does not wait for a client.
 pub async fn recover_unfinished(daemon: Arc<Daemon>) {
-    work::guard::recover(&daemon).await;
+    work::recovery::recover(&daemon).await;
     let mut query = ListQuery { sort: SortKey::UpdatedAt, limit: 50, ..ListQuery::default() };
     loop {
         let (store, page) = (daemon.store.clone(), query.clone());

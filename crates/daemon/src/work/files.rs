@@ -1,6 +1,8 @@
 //! What a turn does to files: its checkpoint and its diff.
 
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -8,29 +10,28 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use threadkeep_agent::State;
 use threadkeep_agent::machine::Input;
-use threadkeep_agent::state::Phase;
 use threadkeep_protocol::TurnDiffUpdatedNotification;
 use threadkeep_sandbox::Mode;
 use threadkeep_store::Append;
 use threadkeep_tools::checkpoint::{
     ChangeSet, Checkpoint, CheckpointError, CheckpointId, Checkpoints, Scope,
 };
-use threadkeep_tools::shell;
+use threadkeep_tools::{patch, shell};
 use tokio::task::JoinHandle;
 
+use super::recovery::{self, Note};
 use super::{Bench, Site, Task, guard};
+use crate::daemon::Daemon;
 use crate::error::{Error, Result};
+use crate::thread::Locked;
 use crate::{blocking, lock};
 
-/// A crash is taken to have come within this long of the last entry, or of a command's usual timeout.
-const CRASH_SLACK: Duration = Duration::from_secs(2);
-const RUNNING_COMMAND_SLACK: Duration = Duration::from_secs(120);
 const MOST_SEARCHABLE_PATHS: usize = 500;
 
 pub struct Files {
     watch: Mutex<Watch>,
-    /// If a crash cut off the turn that the thread was loaded with, about when that was at the latest.
-    alive_until: SystemTime,
+    /// The time of the last entry that the thread was loaded with.
+    last_entry: SystemTime,
 }
 
 /// The form of what `Entry::Settled` and `Entry::Rewound` say of files.
@@ -66,8 +67,6 @@ struct Tracked {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Safeguard {
     checkpoint: Option<CheckpointId>,
-    /// The hash of a blob.
-    guard: Option<String>,
 }
 
 impl Safeguard {
@@ -81,6 +80,12 @@ impl Safeguard {
 impl Site {
     pub fn checkpoint_scope(&self) -> Scope {
         Scope::new(shell::spec_for(&self.config, &self.settings.sandbox, &self.settings.cwd))
+    }
+}
+
+impl Bench {
+    fn note(&self, note: Note) -> PathBuf {
+        note.path(&self.daemon.home, &self.handle.id)
     }
 }
 
@@ -120,12 +125,8 @@ impl Task {
 
 impl Files {
     pub fn new(state: &State) -> Self {
-        let was_running = state.calls().iter().any(|call| call.phase == Phase::Running);
-        let slack = if was_running { RUNNING_COMMAND_SLACK } else { CRASH_SLACK };
-        Self {
-            watch: Mutex::default(),
-            alive_until: UNIX_EPOCH + Duration::from_millis(state.written_at.max(0) as u64) + slack,
-        }
+        let last_entry = UNIX_EPOCH + Duration::from_millis(state.written_at.max(0) as u64);
+        Self { watch: Mutex::default(), last_entry }
     }
 
     /// The turn has ended, and its end is in the log.
@@ -153,23 +154,14 @@ pub fn begin_checkpoint(task: &Task) {
 pub async fn safeguard(task: Result<Task>, logged: Safeguard) -> Option<Value> {
     let task = task.ok()?;
     adopt(&task.bench, Some(&task), &logged).await;
-    let (checkpoint, guard) =
-        tokio::join!(task.cancel.run_until_cancelled(checkpoint(&task)), guard::arm(&task));
+    let (checkpoint, ()) =
+        tokio::join!(task.cancel.run_until_cancelled(checkpoint(&task)), guard::raise(&task));
     let Some(checkpoint) = checkpoint else {
         guard::end_turn(&task.bench).await;
         return None;
     };
-    let warn = |what: &str, error: Error| task.audience().warn(&format!("{what}: {error}"));
-    Some(json!(Safeguard {
-        checkpoint: checkpoint
-            .map_err(|error| warn("This turn's changes to files cannot be undone", error))
-            .ok()
-            .flatten(),
-        guard: guard
-            .map_err(|error| warn("Git hooks will not be checked if the daemon dies in this turn", error))
-            .ok()
-            .flatten(),
-    }))
+    let checkpoint = checkpoint.map_err(|error| warn_of_no_undo(&task.bench, error)).ok().flatten();
+    Some(json!(Safeguard { checkpoint }))
 }
 
 async fn checkpoint(task: &Task) -> Result<Option<CheckpointId>> {
@@ -190,13 +182,10 @@ async fn checkpoint(task: &Task) -> Result<Option<CheckpointId>> {
     Ok(lock(&task.bench.files.watch).checkpoint.insert(tracked).id)
 }
 
-/// Takes over the checkpoint and the guard of a daemon that died in this turn. Returns whether there was one.
+/// Takes over the checkpoint of a daemon that died in this turn. Returns whether there was one.
 async fn adopt(bench: &Bench, task: Option<&Task>, safeguard: &Safeguard) -> bool {
     if std::mem::replace(&mut lock(&bench.files.watch).is_live, true) {
         return false;
-    }
-    if let Some(stored) = safeguard.guard.as_ref().and_then(|hash| bench.handle.store.blob(hash).ok()?) {
-        bench.guard.adopt(&stored).await;
     }
     if let (Some(id), Some(task)) = (safeguard.checkpoint, task) {
         let (checkpoints, site, thread) =
@@ -212,6 +201,21 @@ async fn adopt(bench: &Bench, task: Option<&Task>, safeguard: &Safeguard) -> boo
         lock(&bench.files.watch).checkpoint = loaded;
     }
     true
+}
+
+/// Runs a call so that, after a crash, what it changed can be told from what the user did later.
+pub async fn watch_over<T>(task: &Task, call: impl Future<Output = T>) -> T {
+    let outlives_crash = lock(&task.bench.files.watch).checkpoint.as_ref().is_some_and(|it| it.id.is_some());
+    if outlives_crash {
+        recovery::with_heartbeat(task.bench.note(Note::Alive), call).await
+    } else {
+        call.await
+    }
+}
+
+/// An ephemeral thread leaves no trace of its files, and no turn to recover.
+pub fn patch_journal(task: &Task) -> Option<PathBuf> {
+    (!task.bench.handle.ephemeral).then(|| task.bench.note(Note::Patch))
 }
 
 /// Has the checkpoint cover what a patch is about to touch, even where it would not look by itself.
@@ -239,31 +243,65 @@ pub async fn show_changes_at(task: &Task, paths: Vec<PathBuf>) {
 
 /// Ends the watch over the turn, and reports its changes.
 pub async fn settle(bench: &Bench, task: Option<Task>, logged: Safeguard) -> Input {
-    let not_after = adopt(bench, task.as_ref(), &logged).await.then_some(bench.files.alive_until);
+    if adopt(bench, task.as_ref(), &logged).await {
+        tidy_after_crash(bench).await;
+    }
+    let _ = fs::remove_file(bench.note(Note::Alive));
     guard::end_turn(bench).await;
-    let (changes, paths) = changes(bench, task, not_after).await.unwrap_or((Changes::Untracked, Vec::new()));
+    let (changes, paths) = changes(bench, task).await.unwrap_or((Changes::Untracked, Vec::new()));
     let is_empty = matches!(&changes, Changes::Tracked(set) if set.is_empty());
     Input::Settled { files: (!is_empty).then(|| json!(changes)), paths }
 }
 
+/// Leaves to the user what changed after the crash, and leaves no patch half applied.
+async fn tidy_after_crash(bench: &Bench) {
+    let tracked = lock(&bench.files.watch).checkpoint.clone();
+    let moment = recovery::time_of_death(&bench.note(Note::Alive), bench.files.last_entry);
+    if let Some(Tracked { checkpoints, checkpoint, .. }) = tracked
+        && let Err(error) = blocking(move || checkpoints.disown_after(&checkpoint, moment)).await
+    {
+        lock(&bench.files.watch).checkpoint = None;
+        warn_of_no_undo(bench, error);
+    }
+    let journal = bench.note(Note::Patch);
+    if let Some(taken_back) = blocking(move || patch::recover(&journal)).await {
+        bench.handle.audience.warn(&taken_back.to_string());
+    }
+}
+
+fn warn_of_no_undo(bench: &Bench, error: impl Display) {
+    bench.handle.audience.warn(&format!("This turn's changes to files cannot be undone: {error}"));
+}
+
+/// Restores the remaining files of a revert that is in the log, if a kill left its note behind.
+pub(super) async fn finish_revert(daemon: &Daemon, thread: &mut Locked, note: &Path) {
+    let seq: Option<u64> = fs::read_to_string(note).ok().and_then(|text| text.parse().ok());
+    let state = thread.state();
+    let revert = state.reverts.last().filter(|revert| Some(revert.seq) == seq && state.active.is_none());
+    let files = revert.and_then(|revert| serde_json::from_value(revert.files.clone()?).ok());
+    if let Some(Changes::Tracked(changes)) = files {
+        let (checkpoints, site) = (daemon.checkpoints.clone(), thread.site());
+        let finish =
+            move || checkpoints.finish_revert(changes, &site?.checkpoint_scope()).map_err(Error::refused);
+        let outcome = match blocking(finish).await {
+            Ok(left) if left.is_empty() => "has been finished.".to_owned(),
+            Ok(left) => format!("has been finished, except for what has changed since: {left:?}"),
+            Err(error) => format!("cannot be finished: {error}. `threadkeep undo --redo` takes it back."),
+        };
+        thread.handle.audience.warn(&format!("The daemon died in the middle of a revert, which {outcome}"));
+    }
+    let _ = fs::remove_file(note);
+}
+
 /// Shows the turn's diff, and returns its changes with the first of their paths.
-async fn changes(
-    bench: &Bench,
-    task: Option<Task>,
-    not_after: Option<SystemTime>,
-) -> Option<(Changes, Vec<String>)> {
+async fn changes(bench: &Bench, task: Option<Task>) -> Option<(Changes, Vec<String>)> {
     let tracked = lock(&bench.files.watch).checkpoint.take()?;
     let Tracked { checkpoints, checkpoint, id } = lock(&bench.files.watch).settled.insert(tracked).clone();
     let found = blocking(move || {
-        let changes = checkpoints.changes(&checkpoint, not_after)?;
+        let changes = checkpoints.changes(&checkpoint)?;
         Ok::<_, CheckpointError>((checkpoints.diff(&changes)?, checkpoints.files(&changes)?, changes))
     });
-    let (diff, files, changes) = found
-        .await
-        .map_err(|error| {
-            bench.handle.audience.warn(&format!("This turn's changes to files cannot be undone: {error}"))
-        })
-        .ok()?;
+    let (diff, files, changes) = found.await.map_err(|error| warn_of_no_undo(bench, error)).ok()?;
     if let Some(task) = task {
         task.show_diff(diff);
     }

@@ -1,24 +1,23 @@
 //! The guard against planted hooks. It is up for as long as a confined command of the thread may run:
 //! through a turn, and after it while a background job does.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use threadkeep_protocol::{Home, SandboxPolicy};
 use threadkeep_sandbox::{Guard, Mode};
 use tokio::sync::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::recovery::{self, Note};
 use super::{Bench, Task};
 use crate::blocking;
-use crate::daemon::Daemon;
-use crate::error::Result;
-use crate::thread::{Handle, open};
+use crate::thread::Handle;
 
 pub struct Post {
     handle: Arc<Handle>,
-    /// Where the guard is kept between turns, when no entry of the log would bring it back after a crash.
+    /// Holds the guard exactly while it is up. One that outlived it would undo what the user did since.
     file: PathBuf,
     armed: Mutex<Option<Armed>>,
 }
@@ -31,17 +30,16 @@ struct Armed {
     waiter: Option<DropGuard>,
 }
 
-fn folder(home: &Home) -> PathBuf {
-    home.path().join("guards")
+fn load(file: &Path) -> Option<Guard> {
+    serde_json::from_slice(&fs::read(file).ok()?).ok()
 }
 
 impl Post {
+    /// Takes over the guard of a daemon that died, if it left one.
     pub fn new(home: &Home, handle: &Arc<Handle>) -> Arc<Self> {
-        Arc::new(Self {
-            handle: handle.clone(),
-            file: folder(home).join(&handle.id),
-            armed: Mutex::default(),
-        })
+        let file = Note::Guard.path(home, &handle.id);
+        let armed = load(&file).map(|guard| Armed { guard: Arc::new(guard), covers: None, waiter: None });
+        Arc::new(Self { handle: handle.clone(), file, armed: Mutex::new(armed) })
     }
 
     /// Puts back what confined commands have planted, and says so.
@@ -54,14 +52,12 @@ impl Post {
         self.take_down(&mut *self.armed.lock().await).await;
     }
 
-    /// Takes over the guard of a daemon that died.
-    pub(super) async fn adopt(&self, stored: &[u8]) {
-        if let Ok(guard) = serde_json::from_slice(stored) {
-            self.armed.lock().await.get_or_insert(Armed {
-                guard: Arc::new(guard),
-                covers: None,
-                waiter: None,
-            });
+    /// The commands of a daemon that died have gone with it.
+    pub(super) async fn lift_if_inherited(&self) {
+        let mut armed = self.armed.lock().await;
+        if armed.as_ref().is_none_or(|armed| armed.covers.is_none()) {
+            self.restore(&armed.take()).await;
+            let _ = fs::remove_file(&self.file);
         }
     }
 
@@ -79,13 +75,11 @@ impl Post {
         }
     }
 
-    async fn save(&self, guard: Arc<Guard>) -> io::Result<()> {
-        let file = self.file.clone();
-        blocking(move || {
-            file.parent().map_or(Ok(()), fs::create_dir_all)?;
-            fs::write(file, serde_json::to_vec(&*guard)?)
-        })
-        .await
+    async fn save(&self, guard: &Guard) {
+        let saved = async { recovery::write(self.file.clone(), serde_json::to_vec(guard)?).await };
+        if let Err(error) = saved.await {
+            self.handle.audience.warn(&format!("Git hooks will not be checked if the daemon dies: {error}"));
+        }
     }
 }
 
@@ -93,7 +87,8 @@ fn has_confined_jobs(bench: &Bench) -> bool {
     bench.jobs.list().iter().any(|job| job.confined)
 }
 
-async fn raise(task: &Task) -> Option<Arc<Guard>> {
+/// Guards the commands that follow.
+pub(super) async fn raise(task: &Task) {
     let (post, site) = (&task.bench.guard, task.site.clone());
     let mut armed = post.armed.lock().await;
     let covers = Some((site.settings.cwd.clone(), site.settings.sandbox_in_force()));
@@ -102,20 +97,15 @@ async fn raise(task: &Task) -> Option<Arc<Guard>> {
         armed.as_mut().filter(|armed| armed.covers == covers && has_confined_jobs(&task.bench))
     {
         kept.waiter = None;
-        return Some(kept.guard.clone());
+        return;
     }
     post.take_down(&mut armed).await;
     if site.policy.mode() != Mode::WorkspaceWrite {
-        return None;
+        return;
     }
     let guard = Arc::new(blocking(move || Guard::arm(&site.policy)).await);
-    Some(armed.insert(Armed { guard, covers, waiter: None }).guard.clone())
-}
-
-/// Guards the commands that follow. Returns the hash of the blob for [`Post::adopt`].
-pub(super) async fn arm(task: &Task) -> Result<Option<String>> {
-    let Some(guard) = raise(task).await else { return Ok(None) };
-    Ok(Some(task.bench.handle.store.put_blob(task.thread(), &serde_json::to_vec(&*guard)?).await?))
+    post.save(&guard).await;
+    *armed = Some(Armed { guard, covers, waiter: None });
 }
 
 /// Runs what may set up hooks with the user's consent.
@@ -136,9 +126,6 @@ pub(super) async fn end_turn(bench: &Bench) {
     }
     post.restore(&armed).await;
     let Some(armed) = &mut *armed else { return };
-    if let Err(error) = post.save(armed.guard.clone()).await {
-        post.handle.audience.warn(&format!("Git hooks will not be checked if the daemon dies: {error}"));
-    }
     let (relieved, exited) = (CancellationToken::new(), bench.jobs.all_exited());
     armed.waiter = Some(relieved.clone().drop_guard());
     tokio::spawn(async move {
@@ -150,22 +137,8 @@ pub(super) async fn end_turn(bench: &Bench) {
     });
 }
 
-/// Puts back what the jobs of a daemon that died had planted.
-pub async fn recover(daemon: &Arc<Daemon>) {
-    for file in fs::read_dir(folder(&daemon.home)).into_iter().flatten().flatten() {
-        let thread = open(daemon, &file.file_name().to_string_lossy()).await.ok();
-        let restore = move || {
-            let guard: Option<Guard> =
-                fs::read(file.path()).ok().and_then(|it| serde_json::from_slice(&it).ok());
-            let restored = guard.map(|guard| guard.restore());
-            let _ = fs::remove_file(file.path());
-            restored.unwrap_or_default()
-        };
-        for restored in blocking(restore).await {
-            match &thread {
-                Some(thread) => thread.handle.audience.warn(&restored.to_string()),
-                None => tracing::warn!("{restored}"),
-            }
-        }
-    }
+/// For a guard whose thread went with the daemon that died.
+pub(super) async fn restore_unowned(file: &Path) {
+    let Some(guard) = load(file) else { return };
+    blocking(move || guard.restore()).await.iter().for_each(|restored| tracing::warn!("{restored}"));
 }

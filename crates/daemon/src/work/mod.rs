@@ -10,6 +10,7 @@ pub mod guard;
 pub mod judge;
 pub mod message;
 pub mod model;
+pub mod recovery;
 pub mod run;
 
 use std::sync::{Arc, Mutex, Weak};

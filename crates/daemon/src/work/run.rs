@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 /// The error is what the model is told.
 pub async fn run(task: &Task, id: &str, action: Action, subject: Subject) -> Result<Outcome> {
     let leaves_sandbox = subject.leaves_sandbox();
-    let work = dispatch(task, id, action, subject);
+    let work = files::watch_over(task, dispatch(task, id, action, subject));
     if leaves_sandbox { guard::without(task, work).await } else { work.await }
 }
 
@@ -57,7 +57,7 @@ async fn apply_patch(
     approved: bool,
 ) -> Result<Outcome> {
     files::cover(task, &paths).await;
-    let (site, judged) = (task.site.clone(), paths.clone());
+    let (site, judged, journal) = (task.site.clone(), paths.clone(), files::patch_journal(task));
     let summary = blocking(move || {
         let plan = patch::plan(&text, &folder, &site.policy).map_err(Error::refused)?;
         if plan.paths() != judged {
@@ -65,7 +65,8 @@ async fn apply_patch(
                 "The patch no longer leads to the same files, so nothing was changed.",
             ));
         }
-        plan.apply(&site.policy, if approved { &judged } else { &[] }).map_err(Error::refused)
+        plan.apply(&site.policy, if approved { &judged } else { &[] }, journal.as_deref())
+            .map_err(Error::refused)
     })
     .await?;
     files::show_changes_at(task, paths).await;

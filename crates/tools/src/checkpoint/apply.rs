@@ -8,18 +8,22 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::change::{Change, ChangeSet, Version};
 use super::{CheckpointError, Checkpoints, Result, Scope, StagedRevert, disk};
+use crate::lock;
 
 const OWNER_ALL: u16 = 0o700;
 
 impl Checkpoints {
     /// Changes the files. The error says whether they are as they were, which is all but certain.
     pub fn apply(&self, revert: StagedRevert) -> Result<ChangeSet> {
+        // Two reverts of one path would share a temporary file.
+        static APPLYING: Mutex<()> = Mutex::new(());
+        let _alone = lock(&APPLYING);
         let changes = &revert.steps;
         let mut work = Work {
             checkpoints: self,
@@ -39,6 +43,29 @@ impl Checkpoints {
                 Err(_) => CheckpointError::HalfApplied(Box::new(error)),
             }),
         }
+    }
+
+    /// Does what is left of a revert that a kill cut short. Returns the paths that have changed since,
+    /// which stay as they are.
+    pub fn finish_revert(&self, changes: ChangeSet, scope: &Scope) -> Result<Vec<PathBuf>> {
+        let (mut steps, mut left) = (Vec::new(), Vec::new());
+        for change in self.record(&changes)?.changes {
+            for folder in change.path.ancestors().skip(1).filter(|folder| scope.allows(folder)) {
+                remove(&folder.join(temporary_name(&change.path)), false).ok();
+            }
+            let is_on_the_way = |found: Version| {
+                found == change.before
+                    || found == Version::Absent && clears(&change)
+                    || found.is_dir() && (change.before.is_dir() || change.after.is_dir())
+            };
+            match self.look(scope, &change.path) {
+                Ok((found, _)) if found == change.after => {}
+                Ok((found, _)) if is_on_the_way(found) => steps.push(Change { before: found, ..change }),
+                _ => left.push(change.path),
+            }
+        }
+        self.apply(StagedRevert { changes, scope: scope.clone(), steps })?;
+        Ok(left)
     }
 }
 
@@ -65,10 +92,6 @@ impl Work<'_> {
             self.prepare(change)?;
         }
 
-        let clears = |change: &Change| {
-            change.before != Version::Absent
-                && (change.after == Version::Absent || change.before.is_dir() != change.after.is_dir())
-        };
         for change in changes.iter().rev().filter(|change| clears(change)) {
             self.step(Change { after: Version::Absent, ..change.clone() })?;
             modes.remove(&change.path);
@@ -120,16 +143,15 @@ impl Work<'_> {
 
     /// Writes a change's new content in the nearest folder that exists.
     fn prepare(&mut self, change: &Change) -> Result<()> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
         let bytes =
             change.after.content().map_or(Ok(Vec::new()), |content| self.checkpoints.content(content))?;
-        let name =
-            format!(".threadkeep-undo-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let name = temporary_name(&change.path);
         let mut write = || {
             let mut places =
                 change.path.ancestors().filter_map(|path| Some((disk::open_parent(path).ok()?, path)));
             let ((dir, sibling), place) = places.next().ok_or(io::ErrorKind::NotFound)?;
             self.prepared.insert(change.path.clone(), place.with_file_name(&name));
+            rustix::fs::unlinkat(&dir, &name, AtFlags::empty()).ok();
             match change.after {
                 Version::File(mode, _) => write_file(&dir, &name, sibling, mode, &bytes),
                 _ => Ok(rustix::fs::symlinkat(OsStr::from_bytes(&bytes), &dir, &name)?),
@@ -158,6 +180,17 @@ impl Work<'_> {
         self.done.push(change);
         Ok(())
     }
+}
+
+/// Whether what is at the path has to go before anything can take its place.
+fn clears(change: &Change) -> bool {
+    change.before != Version::Absent
+        && (change.after == Version::Absent || change.before.is_dir() != change.after.is_dir())
+}
+
+/// The same at each attempt, so that one which a kill left behind is found.
+fn temporary_name(path: &Path) -> String {
+    format!(".threadkeep-undo-{:.16}", blake3::hash(path.as_os_str().as_bytes()).to_hex().as_str())
 }
 
 /// Gives the file the owner of `sibling`, which it is to replace, or else of the folder, where it may.

@@ -19,6 +19,7 @@ pub(super) struct Findings {
     /// What the thread holds in the store already.
     held: HashSet<Content>,
     saved: ChangeSet,
+    disowned: HashSet<PathBuf>,
 }
 
 pub(super) struct Comparison<'a> {
@@ -106,10 +107,10 @@ impl Comparison<'_> {
     pub fn disown_after(&mut self, moment: SystemTime) {
         let moment = moment.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let moment = (moment.as_secs() as i64, i64::from(moment.subsec_nanos()));
-        for (path, finding) in self.found.paths.iter_mut().filter(|(_, finding)| finding.is_ok()) {
+        for path in self.found.paths.keys() {
             let nearest = path.ancestors().find_map(|path| path.symlink_metadata().ok());
             if nearest.is_some_and(|metadata| (metadata.ctime(), metadata.ctime_nsec()) > moment) {
-                *finding = Err(Reason::ChangedLater);
+                self.found.disowned.insert(path.clone());
             }
         }
     }
@@ -119,6 +120,9 @@ impl Comparison<'_> {
         let mut record = Record { cwd: self.scope.policy.cwd().to_owned(), ..Record::default() };
         for (path, finding) in &self.found.paths {
             match *finding {
+                Ok(_) if self.found.disowned.contains(path) => {
+                    record.skipped.push(Skipped { path: path.clone(), reason: Reason::ChangedLater });
+                }
                 Ok((before, after)) => record.changes.push(Change { path: path.clone(), before, after }),
                 Err(reason) => record.skipped.push(Skipped { path: path.clone(), reason }),
             }

@@ -69,7 +69,7 @@ impl World {
     }
 
     fn end(&self, checkpoint: Checkpoint) -> ChangeSet {
-        let changes = self.undo.changes(&checkpoint, None).unwrap();
+        let changes = self.undo.changes(&checkpoint).unwrap();
         self.undo.release(checkpoint).unwrap();
         serde_json::from_str(&serde_json::to_string(&changes).unwrap()).unwrap()
     }

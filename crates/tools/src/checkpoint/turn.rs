@@ -7,13 +7,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::change::{ChangeSet, Reason, Version, any_path};
+use super::change::{ChangeSet, Reason, Version};
 use super::compare::{Comparison, Findings};
 use super::scan::Scanned;
 use super::tree::{self, Node};
 use super::workspace::Root;
 use super::{CheckpointError, Checkpoints, Result, Scope};
-use crate::lock;
+use crate::{any_path, lock};
 
 /// A thread's workspace as a turn began. Clones are the same checkpoint.
 #[derive(Clone, Debug)]
@@ -125,10 +125,19 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// Everything that has changed since the checkpoint. After a crash, `not_after` is when the turn
-    /// stopped: what changed later is the user's.
-    pub fn changes(&self, checkpoint: &Checkpoint, not_after: Option<SystemTime>) -> Result<ChangeSet> {
-        let (taken, progress) = (&*checkpoint.0, &mut *lock(&checkpoint.0.progress));
+    /// Everything that has changed since the checkpoint.
+    pub fn changes(&self, checkpoint: &Checkpoint) -> Result<ChangeSet> {
+        self.compare(&checkpoint.0, &mut lock(&checkpoint.0.progress))?.save()
+    }
+
+    /// Leaves to the user what has changed since `moment`, when a crash stopped the turn. Call it before
+    /// repairing anything, or the repairs would count as the user's too.
+    pub fn disown_after(&self, checkpoint: &Checkpoint, moment: SystemTime) -> Result<()> {
+        self.compare(&checkpoint.0, &mut lock(&checkpoint.0.progress))?.disown_after(moment);
+        Ok(())
+    }
+
+    fn compare<'a>(&'a self, taken: &'a Taken, progress: &'a mut Progress) -> Result<Comparison<'a>> {
         let now = taken.roots.iter().map(|root| self.refresh(&taken.scope, &taken.thread, &root.path));
         let now = now.collect::<Result<Vec<_>>>()?;
         progress.found.paths.clear();
@@ -139,10 +148,7 @@ impl Checkpoints {
             comparison.trees(&before.path, before.scanned.tree.as_ref(), after.scanned.tree.as_ref())?;
         }
         progress.included.iter().try_for_each(|(path, before)| comparison.one(path, *before))?;
-        if let Some(moment) = not_after {
-            comparison.disown_after(moment);
-        }
-        comparison.save()
+        Ok(comparison)
     }
 
     /// The last set of changes, brought up to date for these paths alone, which were [`Self::include`]d.

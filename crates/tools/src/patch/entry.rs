@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
@@ -86,10 +87,14 @@ impl<'a> Entry<'a> {
         match fs::renameat_with(&self.folder, self.name, &to.folder, to.name, RenameFlags::NOREPLACE) {
             Err(errno) if lacks_rename_flags(errno) => match to.stat() {
                 Ok(_) => Err(Errno::EXIST.into()),
-                Err(_) => Ok(fs::renameat(&self.folder, self.name, &to.folder, to.name)?),
+                Err(_) => self.replace(to),
             },
             result => Ok(result?),
         }
+    }
+
+    pub fn replace(&self, other: &Entry) -> io::Result<()> {
+        Ok(fs::renameat(&self.folder, self.name, &other.folder, other.name)?)
     }
 
     /// Trades places with `other` in one step. False if the file system cannot.
@@ -103,6 +108,18 @@ impl<'a> Entry<'a> {
     pub fn sync_folder(&self) -> io::Result<()> {
         Ok(fs::fsync(fs::openat(&self.folder, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)?)
     }
+}
+
+/// Truncates last, so that a full disk still has the blocks to put the old bytes back in.
+pub(super) fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
+    let permissions = file.metadata()?.permissions();
+    file.write_all_at(bytes, 0)?;
+    file.set_len(bytes.len() as u64)?;
+    // Writing clears the set-user-ID and set-group-ID bits. Only the owner can set them again.
+    if file.metadata()?.permissions() != permissions {
+        let _ = file.set_permissions(permissions);
+    }
+    file.sync_data()
 }
 
 /// NFS and many FUSE file systems have only the plain rename.

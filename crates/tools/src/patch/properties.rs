@@ -168,7 +168,7 @@ proptest! {
         let before = tree(&world.home);
         let applied = world.plan(&body).and_then(|plan| {
             assert!(!plan.changes().is_empty());
-            plan.apply(&world.policy, &[])
+            plan.apply(&world.policy, &[], None)
         });
         let after = tree(&world.home);
         let fixed = |tree: &BTreeMap<String, String>| -> Vec<(String, String)> {

@@ -38,7 +38,7 @@ impl World {
     }
 
     pub fn apply(&self, body: &str) -> Result<String, PatchError> {
-        self.plan(body)?.apply(&self.policy, &[])
+        self.plan(body)?.apply(&self.policy, &[], None)
     }
 
     /// The error of a patch that must fail and leave everything as it was.
@@ -248,7 +248,10 @@ fn a_plan_describes_its_changes_as_clients_expect() {
     ];
     assert_eq!(plan.changes(), expected);
     assert_eq!(plan.paths(), ["d/e/moved", "d/new", "gone", "old"].map(|name| world.work.join(name)));
-    assert_eq!(plan.apply(&world.policy, &[]).unwrap(), "Success.\nA d/new\nD gone\nR old -> d/e/moved");
+    assert_eq!(
+        plan.apply(&world.policy, &[], None).unwrap(),
+        "Success.\nA d/new\nD gone\nR old -> d/e/moved"
+    );
     world.holds(&[("d", "/"), ("d/e", "/"), ("d/e/moved", "a\nc\n"), ("d/new", "hi\n")]);
 }
 
@@ -321,8 +324,73 @@ fn a_failed_write_takes_back_the_ones_before_it() {
                 *** Add File: new\n+x\n*** Add File: late\n+x";
     let plan = world.plan(body).unwrap();
     fs::write(world.work.join("late"), "the user's\n").unwrap();
-    assert!(plan.apply(&world.policy, &[]).unwrap_err().to_string().starts_with("late: File exists"));
+    assert!(plan.apply(&world.policy, &[], None).unwrap_err().to_string().starts_with("late: File exists"));
     world.holds(&[("a", "1\n"), ("b", "2\n"), ("c", "3\n"), ("hard", "1\n"), ("late", "the user's\n")]);
+}
+
+/// A journal whose writer dies after so many steps. A step is the moment before or after a record.
+struct Mortal(File, usize);
+
+impl Write for Mortal {
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        for half in [record, &[]] {
+            // Unlike a panic, this prints nothing.
+            self.1 = self.1.checked_sub(1).unwrap_or_else(|| std::panic::resume_unwind(Box::new(())));
+            self.0.write_all(half)?;
+        }
+        Ok(record.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Returns the journal, unless the patch ended before `steps` did.
+fn killed(world: &World, body: &str, steps: usize) -> Option<PathBuf> {
+    let (plan, path) = (world.plan(body).unwrap(), world.home.join("journal"));
+    let mut journal = Mortal(File::create(&path).unwrap(), steps);
+    let apply = std::panic::AssertUnwindSafe(|| plan.transact(&mut journal).unwrap());
+    std::panic::catch_unwind(apply).is_err().then_some(path)
+}
+
+#[test]
+fn a_patch_that_is_killed_at_any_step_ends_up_whole_or_absent() {
+    let body = "*** Update File: a\n+more\n*** Delete File: b\n*** Add File: b/new\n+x\n\
+                *** Update File: c\n*** Move to: d/e/c\n+more\n*** Update File: a\n*** Move to: c";
+    let mut outcomes = Vec::new();
+    for steps in 0.. {
+        let world = World::new(&[("a", "1\n"), ("b", "2\n"), ("c", "3\n")]);
+        fs::hard_link(world.work.join("a"), world.work.join("hard")).unwrap();
+        let before = tree(&world.work);
+        let Some(journal) = killed(&world, body, steps) else { break };
+        let taken_back = recover(&journal);
+        assert!(!journal.exists() && taken_back.is_none_or(|it| it.left.is_empty()), "{steps}");
+        outcomes.push(tree(&world.work) != before);
+        if outcomes[steps] {
+            let folders = [("b", "/"), ("d", "/"), ("d/e", "/")];
+            let files = [("b/new", "x\n"), ("c", "1\nmore\n"), ("hard", "1\nmore\n"), ("d/e/c", "3\nmore\n")];
+            world.holds(&[&folders[..], &files].concat());
+            assert_eq!(fs::metadata(world.work.join("c")).unwrap().nlink(), 2);
+        }
+    }
+    assert!(
+        outcomes.len() > 20 && outcomes.is_sorted() && outcomes.ends_with(&[false, true]),
+        "{outcomes:?}"
+    );
+}
+
+#[test]
+fn what_the_user_edited_after_a_killed_patch_stays() {
+    let body = "*** Update File: a\n+more\n*** Update File: b\n+more";
+    // Four acts, and then the commit.
+    for (steps, b) in [(8, "2\n"), (9, "2\nmore\n")] {
+        let world = World::new(&[("a", "1\n"), ("b", "2\n")]);
+        let journal = killed(&world, body, steps).unwrap();
+        fs::write(world.work.join("a"), "the user's\n").unwrap();
+        assert_eq!(recover(&journal).map(|it| it.left), (steps == 8).then(|| vec![world.work.join("a")]));
+        world.holds(&[("a", "the user's\n"), ("b", b)]);
+    }
 }
 
 #[test]
@@ -330,7 +398,7 @@ fn a_file_that_changed_since_the_plan_is_left_alone() {
     let world = World::new(&[("a", "1\n")]);
     let plan = world.plan("*** Delete File: a").unwrap();
     fs::write(world.work.join("a"), "2\n").unwrap();
-    assert!(plan.apply(&world.policy, &[]).unwrap_err().to_string().contains("changed just now"));
+    assert!(plan.apply(&world.policy, &[], None).unwrap_err().to_string().contains("changed just now"));
     world.holds(&[("a", "2\n")]);
 }
 
@@ -345,12 +413,12 @@ fn a_write_beyond_the_policy_needs_approval_of_its_real_path() {
         assert!(world.refusal(&body).contains("refused"));
     }
     let read_only = Policy::new(PolicySpec { mode: Mode::ReadOnly, ..World::spec(&world.home) });
-    assert!(world.plan("*** Add File: f").unwrap().apply(&read_only, &[]).is_err());
+    assert!(world.plan("*** Add File: f").unwrap().apply(&read_only, &[], None).is_err());
 
     let plan = world.plan("*** Update File: link\n-old\n+new").unwrap();
     assert_eq!(plan.paths(), [world.home.join("outside")]);
-    assert!(plan.apply(&world.policy, &[world.work.join("link")]).is_err());
-    plan.apply(&world.policy, &plan.paths()).unwrap();
+    assert!(plan.apply(&world.policy, &[world.work.join("link")], None).is_err());
+    plan.apply(&world.policy, &plan.paths(), None).unwrap();
     assert_eq!(fs::read_to_string(world.home.join("outside")).unwrap(), "new\n");
 }
 
@@ -362,7 +430,7 @@ fn a_folder_swapped_for_a_link_after_the_check_is_not_followed() {
     fs::remove_dir_all(world.work.join("d")).unwrap();
     symlink("..", world.work.join("d")).unwrap();
     let before = tree(&world.home);
-    assert!(plans.iter().all(|plan| plan.apply(&world.policy, &[]).is_err()));
+    assert!(plans.iter().all(|plan| plan.apply(&world.policy, &[], None).is_err()));
     assert_eq!(tree(&world.home), before);
 }
 

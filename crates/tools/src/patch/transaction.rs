@@ -1,46 +1,48 @@
 //! Changes to files that can all be taken back until the last one has succeeded.
+//!
+//! Until the commit only names change, and every old file is still whole under a temporary one. So the
+//! journal needs no content.
 
 use std::fs::{File, Permissions};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 use uuid::Uuid;
 
-use super::entry::{Content, Entry};
-
-enum Undo<'a> {
-    Remove(PathBuf, AtFlags),
-    Rename { from: PathBuf, to: PathBuf },
-    Exchange(PathBuf, PathBuf),
-    Overwrite(PathBuf, &'a [u8]),
-}
+use super::entry::{Content, Entry, overwrite};
+use super::journal::{Act, Aside, Identity, Move, Record, Remainder};
 
 /// Holds paths, not descriptors, so a patch of many files cannot run out of them.
-#[derive(Default)]
 pub(super) struct Transaction<'a> {
-    undo: Vec<Undo<'a>>,
-    /// Deleted files and spent copies, which stay until the end.
-    discarded: Vec<PathBuf>,
+    journal: &'a mut dyn Write,
+    done: Vec<Act>,
+    remainder: Remainder,
+    /// The old and new bytes of each of the remainder's originals, and how many may have been written.
+    contents: Vec<(&'a [u8], &'a [u8])>,
+    written: usize,
 }
 
 impl<'a> Transaction<'a> {
+    pub fn new(journal: &'a mut dyn Write) -> Self {
+        Self { journal, done: Vec::new(), remainder: Remainder::default(), contents: Vec::new(), written: 0 }
+    }
+
     /// Gives a file new bytes and keeps its inode, and so its mode, owner, attributes and hard links.
+    /// `ends_at` is where the patch leaves the file.
     ///
-    /// A finished copy holds the file's name while the inode is written, so whoever opens that name,
-    /// even after a crash, finds all of the old bytes or all of the new.
-    pub fn rewrite(&mut self, path: &Path, old: &'a [u8], new: &[u8]) -> io::Result<()> {
+    /// A finished copy holds the file's name until the inode has been written, so whoever opens that
+    /// name, even after a crash, finds all of the old bytes or all of the new.
+    pub fn rewrite(&mut self, path: &Path, ends_at: &Path, old: &'a [u8], new: &'a [u8]) -> io::Result<()> {
         let entry = Entry::at(path)?;
-        let file = entry.open(OFlags::WRONLY)?;
-        let aside = self.stage(path, new, Some(&file))?;
-        self.exchange(path, &aside)?;
+        let aside = self.stage(path, new, Some(&entry.open(OFlags::WRONLY)?))?;
+        let copy = Identity::of(&aside)?;
+        self.exchange(&aside, path)?;
         // Not every folder can be opened or synced; only a power cut would show the difference.
         let _ = entry.sync_folder();
-        self.undo.push(Undo::Overwrite(aside.clone(), old));
-        overwrite(&file, new)?;
-        self.exchange(path, &aside)?;
-        self.discarded.push(aside);
+        self.remainder.originals.push(Move { from: aside, to: ends_at.to_owned(), file: copy });
+        self.contents.push((old, new));
         Ok(())
     }
 
@@ -50,18 +52,16 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn create_folder(&mut self, path: &Path) -> io::Result<()> {
-        match Entry::at(path)?.create_folder() {
-            Ok(()) => self.undo.push(Undo::Remove(path.to_owned(), AtFlags::REMOVEDIR)),
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            Err(error) => return Err(error),
+        match self.act(Act::Folder(path.to_owned()), || Entry::at(path)?.create_folder()) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            result => result,
         }
-        Ok(())
     }
 
     pub fn delete(&mut self, path: &Path) -> io::Result<()> {
         let aside = beside(path);
         self.rename(path, &aside)?;
-        self.discarded.push(aside);
+        self.remainder.deleted.push(Aside(aside));
         Ok(())
     }
 
@@ -73,37 +73,46 @@ impl<'a> Transaction<'a> {
         let source = Entry::at(from)?;
         let Content { bytes, is_link } = source.read()?;
         if is_link {
-            Entry::at(to)?.create_link(&bytes)?;
-            self.undo.push(Undo::Remove(to.to_owned(), AtFlags::empty()));
+            let staged = beside(to);
+            self.act(Act::Stage(staged.clone()), || Entry::at(&staged)?.create_link(&bytes))?;
+            self.rename(&staged, to)?;
         } else {
             self.create(to, &bytes, Some(&source.open(OFlags::RDONLY)?))?;
         }
         self.delete(from)
     }
 
-    pub fn commit(self) {
-        for path in self.discarded {
-            if let Err(error) = Entry::at(&path).and_then(|entry| entry.remove(AtFlags::empty())) {
-                tracing::warn!(%error, "a patch left a temporary file behind");
-            }
+    /// After an error the transaction can still be rolled back.
+    pub fn commit(&mut self) -> io::Result<()> {
+        Record::Commit(self.remainder.clone()).append_to(self.journal)?;
+        for (original, (_, new)) in self.remainder.originals.iter().zip(&self.contents) {
+            self.written += 1;
+            original.fill(new)?;
         }
+        self.remainder.finish();
+        Ok(())
     }
 
     /// Takes back all that it can. The error is the first step that it could not.
     pub fn roll_back(self) -> io::Result<()> {
+        let written = self.remainder.originals.iter().zip(self.contents).take(self.written);
+        let refills = written.map(|(original, (old, _))| original.fill(old));
         let mut outcome = Ok(());
-        for step in self.undo.iter().rev() {
-            outcome = outcome.and(step.run());
+        for step in refills.chain(self.done.iter().rev().map(Act::undo)) {
+            outcome = outcome.and(step);
         }
         outcome
     }
 
+    fn act<T>(&mut self, act: Act, perform: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        Record::Act(act.clone()).append_to(self.journal)?;
+        perform().inspect(|_| self.done.push(act))
+    }
+
     /// Writes a new file beside `path`, with the mode and owner of `like`.
     fn stage(&mut self, path: &Path, bytes: &[u8], like: Option<&File>) -> io::Result<PathBuf> {
-        let staged = beside(path);
-        let file =
-            Entry::at(&staged)?.create(Mode::from_raw_mode(if like.is_some() { 0o600 } else { 0o666 }))?;
-        self.undo.push(Undo::Remove(staged.clone(), AtFlags::empty()));
+        let (staged, mode) = (beside(path), Mode::from_raw_mode(if like.is_some() { 0o600 } else { 0o666 }));
+        let file = self.act(Act::Stage(staged.clone()), || Entry::at(&staged)?.create(mode))?;
         if let Some(like) = like {
             let metadata = like.metadata()?;
             // Only root may give a file away, and some file systems have neither owners nor modes.
@@ -116,44 +125,23 @@ impl<'a> Transaction<'a> {
     }
 
     fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        Entry::at(from)?.rename(&Entry::at(to)?)?;
-        self.undo.push(Undo::Rename { from: to.to_owned(), to: from.to_owned() });
-        Ok(())
+        self.act(Act::Rename(moving(from, to)?), || Entry::at(from)?.rename(&Entry::at(to)?))
     }
 
-    fn exchange(&mut self, a: &Path, b: &Path) -> io::Result<()> {
-        if Entry::at(a)?.exchange(&Entry::at(b)?)? {
-            self.undo.push(Undo::Exchange(a.to_owned(), b.to_owned()));
+    fn exchange(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        if self.act(Act::Exchange(moving(from, to)?), || Entry::at(from)?.exchange(&Entry::at(to)?))? {
             return Ok(());
         }
-        let spare = beside(a);
-        self.rename(a, &spare)?;
-        self.rename(b, a)?;
-        self.rename(&spare, b)
+        self.done.pop();
+        let spare = beside(to);
+        self.rename(to, &spare)?;
+        self.rename(from, to)?;
+        self.rename(&spare, from)
     }
 }
 
-impl Undo<'_> {
-    fn run(&self) -> io::Result<()> {
-        match self {
-            Self::Remove(path, flags) => Entry::at(path)?.remove(*flags),
-            Self::Rename { from, to } => Entry::at(from)?.rename(&Entry::at(to)?),
-            Self::Exchange(a, b) => Entry::at(a)?.exchange(&Entry::at(b)?).map(drop),
-            Self::Overwrite(path, bytes) => overwrite(&Entry::at(path)?.open(OFlags::WRONLY)?, bytes),
-        }
-    }
-}
-
-/// Truncates last, so that a full disk still has the blocks to put the old bytes back in.
-fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
-    let permissions = file.metadata()?.permissions();
-    file.write_all_at(bytes, 0)?;
-    file.set_len(bytes.len() as u64)?;
-    // Writing clears the set-user-ID and set-group-ID bits. Only the owner can set them again.
-    if file.metadata()?.permissions() != permissions {
-        let _ = file.set_permissions(permissions);
-    }
-    file.sync_data()
+fn moving(from: &Path, to: &Path) -> io::Result<Move> {
+    Ok(Move { from: from.to_owned(), to: to.to_owned(), file: Identity::of(from)? })
 }
 
 fn beside(path: &Path) -> PathBuf {

@@ -134,7 +134,7 @@ fn a_patchs_paths_are_covered_even_if_ignored_or_outside() {
         World::new("printf '.env*\nout\n' > .gitignore; echo old | tee .env ../outside file >/dev/null");
     let (before, checkpoint) = (world.state(), world.begin());
     world.sh("echo command > file");
-    world.undo.changes(&checkpoint, None).unwrap();
+    world.undo.changes(&checkpoint).unwrap();
     let paths = [".env", ".env.new", "../outside", "out/deep/new"].map(PathBuf::from);
     world.undo.include(&checkpoint, &paths).unwrap();
     world.sh("mkdir -p out/deep; echo new | tee .env .env.new ../outside out/deep/new unseen >/dev/null");
@@ -176,6 +176,6 @@ fn an_edit_that_keeps_the_size_and_the_time_is_seen() {
         write(2 * n);
         let checkpoint = world.undo.take(&world.scope, super::THREAD).unwrap();
         write(2 * n + 1);
-        assert_eq!(world.changed(&world.undo.changes(&checkpoint, None).unwrap()), ["file"]);
+        assert_eq!(world.changed(&world.undo.changes(&checkpoint).unwrap()), ["file"]);
     }
 }

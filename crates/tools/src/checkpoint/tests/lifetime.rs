@@ -23,7 +23,7 @@ fn an_unchanged_tree_costs_no_write_even_after_a_restart() {
     let written = std::fs::read(&wal).unwrap();
     for _ in 0..2 {
         let checkpoint = world.undo.take(&world.scope, other).unwrap();
-        assert!(world.undo.changes(&checkpoint, None).unwrap().is_empty());
+        assert!(world.undo.changes(&checkpoint).unwrap().is_empty());
         world.undo.forget(THREAD);
         world.undo.forget(other);
         world.restart();
@@ -52,7 +52,10 @@ fn after_a_crash_a_turn_owns_only_what_changed_before_it_stopped() {
     world.undo.release(world.undo.take(&world.scope, second_thread(&world)).unwrap()).unwrap();
 
     let checkpoint = world.undo.load(id, &world.scope, THREAD).unwrap();
-    let set = world.undo.changes(&checkpoint, Some(stopped)).unwrap();
+    world.undo.disown_after(&checkpoint, stopped).unwrap();
+    // What a recovery touches stays the turn's.
+    world.sh("touch a dir");
+    let set = world.undo.changes(&checkpoint).unwrap();
     world.undo.release(checkpoint).unwrap();
     assert_eq!(world.skipped(&set), [("b".into(), Reason::ChangedLater)]);
     world.revert(&[&set]);

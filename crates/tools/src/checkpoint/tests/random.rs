@@ -107,7 +107,7 @@ proptest! {
             let mut checkpoint = world.begin();
             let (early, late) = edits.split_at(edits.len() / 2);
             perform(&world.work, early);
-            world.undo.changes(&checkpoint, None).unwrap();
+            world.undo.changes(&checkpoint).unwrap();
             perform(&world.work, late);
             if *crash {
                 let id = world.undo.persist(&checkpoint).unwrap();

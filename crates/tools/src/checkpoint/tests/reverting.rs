@@ -85,6 +85,21 @@ fn what_changes_after_the_plan_stops_the_whole_revert() {
 }
 
 #[test]
+fn a_revert_that_was_cut_short_is_finished_around_the_users_edits() {
+    let mut world = World::new("mkdir gone; echo old | tee done waiting mine swapped gone/file >/dev/null");
+    let mut expected = world.state();
+    let set =
+        world.turn("echo new | tee done waiting mine made >/dev/null; rm -r gone swapped; mkdir swapped");
+    let staged = world.undo.stage(world.plan(&[&set]), THREAD).unwrap();
+    world.sh("rmdir swapped; echo old > done; mkdir -m 700 gone; echo edit > mine");
+    world.restart();
+    let mine = world.work.join("mine");
+    expected.get_mut(&mine).unwrap().1 = b"edit\n".into();
+    assert_eq!(world.undo.finish_revert(staged.changes, &world.scope).unwrap(), [mine]);
+    assert_eq!(world.state(), expected);
+}
+
+#[test]
 fn the_diff_is_one_that_git_applies() {
     let files =
         r#"printf 'a\nb' > edited; echo x > gone; echo x > script; echo x > swapped; echo x > 'a "b'"#;
