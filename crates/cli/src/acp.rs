@@ -24,6 +24,7 @@ use threadkeep_protocol::{Thread, ThreadListCwdFilter, ThreadListParams, ThreadS
 use tokio::sync::mpsc;
 
 use crate::settings::Settings;
+use crate::text::printable;
 use editor::{Editor, Link};
 use session::{Command, Session};
 
@@ -222,14 +223,14 @@ impl Bridge {
 }
 
 fn describe(thread: Thread) -> acp::SessionInfo {
-    let title = thread.name.or_else(|| thread.preview.lines().next().map(str::to_owned));
+    let title = thread.name.as_deref().or_else(|| thread.preview.lines().next()).map(printable);
     let updated_at = jiff::Timestamp::from_second(thread.updated_at).ok().map(|time| time.to_string());
     acp::SessionInfo::new(thread.id, thread.cwd).title(title).updated_at(updated_at)
 }
 
 /// Editors show an error's message and often not its data, so the cause goes in the message.
 fn failure(message: impl Into<String>) -> Error {
-    Error::new(acp::ErrorCode::InternalError, message)
+    Error::new(acp::ErrorCode::InternalError, printable(&message.into()))
 }
 
 fn invalid(message: impl Into<String>) -> Error {

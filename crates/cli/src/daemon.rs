@@ -1,6 +1,5 @@
 //! `threadkeep daemon`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use threadkeep_client::{Client, Connection, Connector, Error};
 use threadkeep_daemon::Options;
 use threadkeep_protocol::{DaemonStatusParams, DaemonStatusResponse, DaemonStopParams, Home};
 
-use crate::output::local_time;
+use crate::output::{self, local_time, say};
 use crate::settings::Settings;
 
 /// As with `systemctl status`.
@@ -61,32 +60,35 @@ pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Status { json } => crate::block_on(status(&settings.connector()?, json)),
-        Command::Stop { force } => crate::block_on(stop(&settings.connector()?, force)),
+        Command::Stop { force } => {
+            let connector = settings.connector()?;
+            say(match crate::block_on(stop(&connector, force))? {
+                Some(pid) => format!("Stopped the daemon (pid {pid})."),
+                None => not_running(&connector),
+            })?;
+            Ok(ExitCode::SUCCESS)
+        }
     }
 }
 
 async fn status(connector: &Connector, json: bool) -> Result<ExitCode> {
     let status = running(connector).await?.map(|(_, status)| status);
-    let text = match &status {
-        _ if json => serde_json::to_string_pretty(&status)?,
-        Some(status) => describe(status),
-        None => not_running(connector),
-    };
-    writeln!(io::stdout(), "{text}")?;
+    match &status {
+        _ if json => output::json(&status)?,
+        Some(status) => say(describe(status))?,
+        None => say(not_running(connector))?,
+    }
     Ok(if status.is_some() { ExitCode::SUCCESS } else { NOT_RUNNING.into() })
 }
 
-async fn stop(connector: &Connector, force: bool) -> Result<ExitCode> {
-    let Some((client, status)) = running(connector).await? else {
-        writeln!(io::stdout(), "{}", not_running(connector))?;
-        return Ok(ExitCode::SUCCESS);
-    };
+/// The pid of the daemon that was stopped, if one was running.
+pub async fn stop(connector: &Connector, force: bool) -> Result<Option<u32>> {
+    let Some((client, status)) = running(connector).await? else { return Ok(None) };
     match client.call(DaemonStopParams { force: Some(force) }).await {
         Ok(_) | Err(Error::Disconnected { .. }) => connector.wait_until_stopped(status.pid)?,
         Err(error) => return Err(error.into()),
     }
-    writeln!(io::stdout(), "Stopped the daemon (pid {}).", status.pid)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Some(status.pid))
 }
 
 async fn running(connector: &Connector) -> Result<Option<(Client, DaemonStatusResponse)>> {

@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
-use threadkeep_client::{Client, Connection, Connector, Event, Events};
+use threadkeep_client::{Client, Connector, Event, Events};
 use threadkeep_protocol::{
-    DaemonStatusParams, DaemonStopParams, Hello, Home, ServerNotification, ThreadItem, ThreadResumeParams,
-    ThreadStartParams, TurnContinueParams, TurnStartParams, TurnStatus, UserInput,
+    DaemonStatusParams, Hello, Home, ServerNotification, ThreadItem, ThreadResumeParams, ThreadStartParams,
+    TurnContinueParams, TurnStartParams, TurnStatus, UserInput,
 };
 use threadkeep_scripted::{Gate, Part, Scripted, Step};
 
@@ -39,12 +39,7 @@ pub async fn run() -> Result<ExitCode> {
     let connector = prepare(scratch.path(), &model)?;
     let played = play(&connector, &model).await;
     never.open();
-    if let Some(connection) = Connection::to_running(&connector.home)? {
-        let (client, _) = Client::initialize(connection, NAME).await?;
-        let pid = client.call(DaemonStatusParams {}).await?.pid;
-        let _ = client.call(DaemonStopParams { force: Some(true) }).await;
-        connector.wait_until_stopped(pid)?;
-    }
+    crate::daemon::stop(&connector, true).await?;
     played.map(|()| ExitCode::SUCCESS)
 }
 

@@ -5,6 +5,7 @@ mod app_server;
 mod completions;
 mod daemon;
 mod demo;
+mod describe;
 mod doctor;
 mod exec;
 mod mcp;

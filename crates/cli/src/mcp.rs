@@ -1,6 +1,5 @@
 //! `threadkeep mcp`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
@@ -10,8 +9,9 @@ use threadkeep_protocol::{
     ConfigBatchWriteParams, ConfigEdit, ConfigLayer, ConfigLayerSource, Home, MergeStrategy,
 };
 
+use crate::output;
 use crate::settings::Settings;
-use crate::text::printable;
+use crate::text::printable_json;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +51,7 @@ struct Add {
 }
 
 pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    writeln!(io::stdout(), "{}", args.command.run(&settings.sources()?)?)?;
+    output::say(args.command.run(&settings.sources()?)?)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -59,8 +59,8 @@ impl Command {
     fn run(self, sources: &Sources) -> Result<String> {
         match self {
             Self::List { json } => list(sources, json),
-            Self::Add(server) => add(sources, server).map(|said| printable(&said)),
-            Self::Remove { name } => remove(sources, &name).map(|said| printable(&said)),
+            Self::Add(server) => add(sources, server),
+            Self::Remove { name } => remove(sources, &name),
         }
     }
 }
@@ -75,20 +75,20 @@ fn list(sources: &Sources, json: bool) -> Result<String> {
             let (enabled, required, target) = (server.enabled, server.required, server.target());
             json!({"name": name, "enabled": enabled, "required": required, "transport": transport(server), "target": target})
         };
-        return Ok(format!("{:#}", servers.iter().map(entry).collect::<Value>()));
+        return Ok(printable_json(&format!("{:#}", servers.iter().map(entry).collect::<Value>())));
     }
-    let Some(width) = servers.keys().map(|name| name.chars().count()).max() else {
+    if servers.is_empty() {
         return Ok("No MCP servers. Add one with: threadkeep mcp add NAME -- COMMAND".to_owned());
-    };
+    }
     let row = |(name, server): (&String, &McpServer)| {
         let state = match (server.enabled, server.required) {
             (false, _) => "off",
             (true, false) => "optional",
             (true, true) => "required",
         };
-        printable(&format!("{name:width$}  {state:8}  {:5}  {}", transport(server), server.target()))
+        vec![name.clone(), state.to_owned(), transport(server).to_owned(), server.target().to_string()]
     };
-    Ok(servers.iter().map(row).collect::<Vec<_>>().join("\n"))
+    Ok(output::table(&servers.iter().map(row).collect::<Vec<_>>(), None))
 }
 
 fn add(sources: &Sources, Add { name, url, bearer_token_env_var, env, command }: Add) -> Result<String> {
@@ -194,7 +194,7 @@ mod tests {
         fs::write(root.join("ours/config.toml"), "mcp_servers.broken.url = 1").unwrap();
         mcp(root, "remove broken").unwrap();
         mcp(root, "remove a").unwrap();
-        assert_eq!(mcp(root, "list").unwrap(), "a  off       stdio  x");
+        assert_eq!(mcp(root, "list").unwrap(), "a  off  stdio  x");
         assert_eq!(fs::read_to_string(root.join("config.toml")).unwrap(), "mcp_servers.a.command = 'x'");
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use crate::text::printable;
+use crate::text::{printable, printable_json};
 
 /// Prints lines for a person to read.
 pub fn say(text: impl AsRef<str>) -> Result<()> {
@@ -20,7 +20,7 @@ pub fn emit(text: &str) -> Result<()> {
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
-    emit(&serde_json::to_string_pretty(value)?)
+    Ok(writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string_pretty(value)?))?)
 }
 
 /// Anything but a yes, the end of input included, is a no.
@@ -49,7 +49,8 @@ pub fn one_line(text: &str, columns: usize) -> String {
 
 /// Lines up the cells. Columns from `first_number` on are aligned to the right.
 pub fn table(rows: &[Vec<String>], first_number: Option<usize>) -> String {
-    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+    let on_one_row = |cell: &String| printable(cell).replace('\n', "↵").replace('\t', " ");
+    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(on_one_row).collect()).collect();
     let widest = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.width())).max();
     let widths: Vec<_> = (0..).map_while(widest).collect();
     let pad = |(column, cell): (usize, &String)| {
@@ -86,5 +87,6 @@ mod tests {
     fn columns_line_up_around_wide_characters() {
         let rows = [["名前", "1"], ["a", "100"]].map(|row| row.map(String::from).to_vec());
         assert_eq!(table(&rows, Some(1)), "名前    1\na     100");
+        assert_eq!(table(&[vec!["a\nforged row".to_owned()]], None), "a↵forged row");
     }
 }

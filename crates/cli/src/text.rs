@@ -1,4 +1,4 @@
-//! Making text from a model, a command or a file safe to put on a terminal.
+//! Keeping text from a model, a command or a file as text: on a terminal, in JSON and in Markdown.
 
 /// Shows as text whatever a terminal would obey: escape sequences, other control characters, and the marks
 /// that reorder a line. Newlines and tabs stay, and CRLF becomes a newline.
@@ -10,13 +10,49 @@ pub fn printable(text: &str) -> String {
             '\n' | '\t' => shown.push(character),
             '\r' if characters.peek() == Some(&'\n') => {}
             '\0'..='\x1f' | '\x7f' => shown.extend(['^', char::from(character as u8 ^ 0x40)]),
-            '\u{80}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                shown.extend(character.escape_unicode());
-            }
+            _ if is_obeyed(character) => shown.extend(character.escape_unicode()),
             _ => shown.push(character),
         }
     }
     shown
+}
+
+/// For a piece of a stream, which may end between a CR and its LF.
+pub fn printable_piece(text: &str) -> String {
+    printable(text.strip_suffix('\r').unwrap_or(text))
+}
+
+/// The same value. JSON itself escapes only the controls below the space.
+pub fn printable_json(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character > ' ' && is_obeyed(character) {
+            true => shown += &format!("\\u{:04x}", u32::from(character)),
+            false => shown.push(character),
+        }
+    }
+    shown
+}
+
+fn is_obeyed(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// More backticks than any run of them in `text`, which therefore cannot close them.
+fn backticks(text: &str, at_least: usize) -> String {
+    "`".repeat(text.split(|character| character != '`').map(|run| run.len() + 1).fold(at_least, usize::max))
+}
+
+/// Markdown's inline code.
+pub fn code(text: &str) -> String {
+    let (quote, space) = (backticks(text, 1), if text.contains('`') { " " } else { "" });
+    format!("{quote}{space}{text}{space}{quote}")
+}
+
+/// A Markdown code block.
+pub fn fenced(language: &str, text: &str) -> String {
+    let fence = backticks(text, 3);
+    format!("{fence}{language}\n{}\n{fence}", text.strip_suffix('\n').unwrap_or(text))
 }
 
 #[cfg(test)]
@@ -27,6 +63,14 @@ mod tests {
     fn controls_become_text() {
         assert_eq!(printable("\x1b]0;title\x07a\rb\x7f"), "^[]0;title^Ga^Mb^?");
         assert_eq!(printable("\u{9b}2J \u{202e}txt"), r"\u{9b}2J \u{202e}txt");
+    }
+
+    #[test]
+    fn json_keeps_its_value_and_has_no_control() {
+        let value = serde_json::json!({ "\u{9d}": "\x1b\x7f\\\u{9b}2J\u{202e}大\n" });
+        let shown = printable_json(&format!("{value:#}"));
+        assert_eq!(printable(&shown), shown);
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&shown).unwrap(), value);
     }
 
     #[test]

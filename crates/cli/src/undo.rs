@@ -5,13 +5,14 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use threadkeep_client::Client;
 use threadkeep_protocol::{
-    PathProblem, RevertAction, SortDirection, ThreadItem, ThreadRevertParams, ThreadRevertResponse,
+    PathProblem, RevertAction, SortDirection, ThreadRevertParams, ThreadRevertResponse,
     ThreadRevertUndoParams, ThreadTurnsListParams, Turn, TurnItemsView,
 };
 
-use crate::output::{self, one_line, say};
+use crate::describe;
+use crate::output::{self, say};
 use crate::settings::Settings;
-use crate::threads::{find, transcript};
+use crate::threads::find;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,8 +63,8 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     };
 
     let preview = revert(true).await?;
-    say(format!("Thread {thread_id}  {}", find::title(&preview.thread)))?;
-    turns.iter().try_for_each(|turn| say(format!("Takes back: {}", request_of(turn))))?;
+    say(format!("Thread {thread_id}  {}", describe::title(&preview.thread)))?;
+    turns.iter().try_for_each(|turn| say(format!("Takes back: {}", describe::turn(turn))))?;
     refuse_conflicts(&preview)?;
     say(changes(&preview))?;
     if args.dry_run {
@@ -100,14 +101,6 @@ async fn last_turns(client: &Client, thread_id: &str, count: u32) -> Result<Vec<
         ensure!(page.next_cursor.is_some(), "--turns can be at most {} for thread {thread_id}", turns.len());
         cursor = page.next_cursor;
     }
-}
-
-fn request_of(turn: &Turn) -> String {
-    let message = turn.items.iter().find_map(|item| match item {
-        ThreadItem::UserMessage(message) => message.content.first(),
-        _ => None,
-    });
-    message.map_or("a turn with no message".to_owned(), |input| one_line(&transcript::input(input), 80))
 }
 
 fn changes(preview: &ThreadRevertResponse) -> String {

@@ -10,6 +10,7 @@ use serde_json::json;
 use threadkeep_client::Client;
 use threadkeep_protocol::{PrefixBreak, ThreadReadParams, UsageGroupBy, UsageReadParams, UsageRow};
 
+use crate::describe;
 use crate::output::{self, local_time};
 use crate::settings::Settings;
 use crate::threads::find;
@@ -104,7 +105,7 @@ async fn name_threads(client: &Client, mut rows: Vec<UsageRow>, overview: bool) 
     for row in &rows {
         // A deleted thread has no title, but what it cost still counts.
         let read = client.call(ThreadReadParams { thread_id: row.key.clone(), include_turns: None }).await;
-        let title = read.map_or(String::new(), |read| output::one_line(&find::title(&read.thread), 30));
+        let title = read.map_or(String::new(), |read| output::one_line(&describe::title(&read.thread), 30));
         named.push(UsageRow { key: format!("{} {title}", short(&row.key)), ..row.clone() });
     }
     named.extend(is_long.then(|| sum(format!("{} others", rest.len()), &rest)));

@@ -3,6 +3,7 @@
 //! [`Connector`] finds the daemon, or starts it, and needs no runtime: a front that only copies bytes stops
 //! there. [`Client`] and [`Events`] put typed requests and events on top of its connection.
 
+pub mod approval;
 mod client;
 mod connect;
 mod launch;

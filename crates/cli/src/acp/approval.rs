@@ -4,8 +4,9 @@ use agent_client_protocol::v1::schema::{
     self as acp, PermissionOption, PermissionOptionKind as Kind, RequestPermissionOutcome, SessionId,
     ToolCall,
 };
-use serde_json::{Value, json};
-use threadkeep_protocol::{CommandExecutionApprovalDecision as Decision, ServerRequest};
+use serde_json::Value;
+use threadkeep_client::approval::{Decision, answer, decisions, item_id};
+use threadkeep_protocol::ServerRequest;
 
 use super::tool_call::verbatim;
 use super::transcript::Transcript;
@@ -21,24 +22,17 @@ pub struct Approval {
 impl Approval {
     /// `None` for a request that is not an approval, or whose action cannot be shown.
     pub fn new(request: ServerRequest, transcript: &Transcript) -> Option<Self> {
-        let mut decisions = vec![Decision::Accept, Decision::AcceptForSession, Decision::Decline];
-        let mut answer: fn(&Decision) -> Value = |decision| json!({ "decision": decision });
-        let (item_id, reason) = match request {
-            ServerRequest::CommandExecutionRequestApproval(request) => {
-                decisions = request.available_decisions.unwrap_or(decisions);
-                (request.item_id, request.reason)
-            }
-            ServerRequest::FileChangeRequestApproval(request) => (request.item_id, request.reason),
-            ServerRequest::McpServerElicitationRequest(request) => {
-                answer = elicitation_answer;
-                (request.meta?.get("itemId")?.as_str()?.to_owned(), Some(request.message))
-            }
+        let reason = match &request {
+            ServerRequest::CommandExecutionRequestApproval(asked) => asked.reason.as_deref(),
+            ServerRequest::FileChangeRequestApproval(asked) => asked.reason.as_deref(),
+            ServerRequest::McpServerElicitationRequest(asked) => Some(asked.message.as_str()),
             ServerRequest::DynamicToolCall(_) => return None,
         };
-        let mut call = transcript.call(&item_id)?.clone().status(acp::ToolCallStatus::Pending);
-        call.content.splice(0..0, reason.as_deref().map(verbatim));
-        let options = decisions.iter().filter_map(|decision| Some((option(decision)?, answer(decision))));
-        Some(Self { call, options: options.collect(), on_cancel: answer(&Decision::Cancel) })
+        let mut call = transcript.call(item_id(&request)?)?.clone().status(acp::ToolCallStatus::Pending);
+        call.content.splice(0..0, reason.map(verbatim));
+        let offer = |decision| Some((option(&decision)?, answer(&request, &decision)));
+        let options = decisions(&request).into_iter().filter_map(offer).collect();
+        Some(Self { call, options, on_cancel: answer(&request, &Decision::Cancel) })
     }
 
     pub fn question(&self, session: &SessionId) -> acp::RequestPermissionRequest {
@@ -80,15 +74,4 @@ fn option(decision: &Decision) -> Option<PermissionOption> {
         // An editor has its own button to stop a turn.
         Decision::Cancel => return None,
     })
-}
-
-fn elicitation_answer(decision: &Decision) -> Value {
-    match decision {
-        Decision::Accept => json!({ "action": "accept", "content": {} }),
-        Decision::AcceptForSession => {
-            json!({ "action": "accept", "content": {}, "_meta": { "persist": "session" } })
-        }
-        Decision::Cancel => json!({ "action": "cancel" }),
-        _ => json!({ "action": "decline" }),
-    }
 }

@@ -10,6 +10,7 @@ use threadkeep_protocol::UserInput;
 use url::Url;
 
 use super::invalid;
+use crate::text::{fenced, printable};
 
 pub fn to_input(block: ContentBlock) -> Result<UserInput, Error> {
     let image = |mime: &str, data: &str| UserInput::Image { url: format!("data:{mime};base64,{data}") };
@@ -27,7 +28,7 @@ pub fn to_input(block: ContentBlock) -> Result<UserInput, Error> {
         }
         ContentBlock::Resource(embedded) => match embedded.resource {
             EmbeddedResourceResource::TextResourceContents(resource) => {
-                UserInput::text(format!("{}\n{}", resource.uri, fenced(&resource.text)))
+                UserInput::text(format!("{}\n{}", resource.uri, fenced("", &resource.text)))
             }
             EmbeddedResourceResource::BlobResourceContents(acp::BlobResourceContents {
                 mime_type: Some(mime),
@@ -46,7 +47,7 @@ pub fn to_block(input: UserInput) -> ContentBlock {
         Err(()) => name.into(),
     };
     match input {
-        UserInput::Text { text, .. } => text.into(),
+        UserInput::Text { text, .. } => printable(&text).into(),
         UserInput::Image { url } => {
             match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
                 Some((mime, data)) => ContentBlock::Image(acp::ImageContent::new(data, mime)),
@@ -56,13 +57,6 @@ pub fn to_block(input: UserInput) -> ContentBlock {
         UserInput::LocalImage { path } => link(path.display().to_string(), &path),
         UserInput::Skill { name, path } | UserInput::Mention { name, path } => link(name, &path),
     }
-}
-
-/// A Markdown code block that nothing in `text` can close.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{}\n{fence}", text.strip_suffix('\n').unwrap_or(text))
 }
 
 /// The editor's servers as settings by their dotted keys.

@@ -12,6 +12,8 @@ use threadkeep_protocol::MAX_LINE_BYTES;
 use tokio::sync::watch;
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec, LinesCodecError};
 
+use crate::text::printable;
+
 /// With this many updates unwritten, sessions stop reading and the daemon merges their deltas.
 const MAX_UNWRITTEN: usize = 64;
 
@@ -59,6 +61,7 @@ impl Editor {
     }
 
     pub fn warn(&self, session: &SessionId, message: &str) {
+        let message = printable(message);
         let update = if self.link.shows_notices.load(Ordering::Relaxed) {
             SessionUpdate::Notice(acp::Notice::new(acp::NoticeSeverity::Warning, message))
         } else {

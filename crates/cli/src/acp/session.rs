@@ -23,6 +23,8 @@ use super::editor::Editor;
 use super::modes::Modes;
 use super::transcript::{Part, Transcript};
 use super::{CLIENT_NAME, failure, from_daemon, invalid, unknown_session};
+use crate::describe;
+use crate::text::printable;
 
 /// How long a command's output gathers before the editor is sent it.
 const OUTPUT_INTERVAL: Duration = Duration::from_millis(100);
@@ -262,7 +264,7 @@ impl Session {
                 }
             }
             ServerNotification::ThreadNameUpdated(event) => {
-                let info = acp::SessionInfoUpdate::new().title(event.thread_name);
+                let info = acp::SessionInfoUpdate::new().title(event.thread_name.as_deref().map(printable));
                 self.editor.update(&self.id, SessionUpdate::SessionInfoUpdate(info));
             }
             ServerNotification::ThreadSettingsUpdated(event) => {
@@ -270,7 +272,9 @@ impl Session {
             }
             ServerNotification::ServerRequestResolved(event) => self.withdraw(&event.request_id),
             ServerNotification::Warning(event) => self.editor.warn(&self.id, &event.message),
-            ServerNotification::ConfigWarning(event) => self.editor.warn(&self.id, &event.summary),
+            ServerNotification::ConfigWarning(event) => {
+                self.editor.warn(&self.id, &describe::config_warning(&event))
+            }
             ServerNotification::Error(event) if event.will_retry => {
                 self.editor.warn(&self.id, &event.error.message)
             }
@@ -286,7 +290,8 @@ impl Session {
 
     fn end_turn(&mut self, turn: Turn) {
         self.running_turn = None;
-        let error = turn.error.filter(|_| turn.status == TurnStatus::Failed).map(|error| error.message);
+        let error =
+            turn.error.filter(|_| turn.status == TurnStatus::Failed).map(|error| describe::error(&error));
         let prompts: Vec<_> = self.prompts.extract_if(.., |prompt| prompt.turn_id == turn.id).collect();
         if let (Some(message), []) = (&error, prompts.as_slice()) {
             self.editor.warn(&self.id, message);

@@ -9,8 +9,7 @@ use threadkeep_protocol::{
     McpToolCallItem, McpToolCallStatus, PatchChangeKind, ThreadItem,
 };
 
-use super::content::fenced;
-use crate::text::printable;
+use crate::text::{fenced, printable};
 
 /// `None` for an item that is conversation. `finished` serves items with no status of their own.
 pub fn describe(item: ThreadItem, finished: bool) -> Option<ToolCall> {
@@ -45,7 +44,7 @@ pub fn describe(item: ThreadItem, finished: bool) -> Option<ToolCall> {
 
 /// Text from a command or a tool, shown as it is and not as Markdown.
 pub fn verbatim(text: &str) -> ToolCallContent {
-    fenced(&printable(text)).into()
+    fenced("", &printable(text)).into()
 }
 
 fn command(item: CommandExecutionItem) -> ToolCall {

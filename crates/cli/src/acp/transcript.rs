@@ -10,6 +10,7 @@ use threadkeep_protocol::{ThreadItem, Turn, TurnPlanStep, TurnPlanStepStatus, Tu
 
 use super::content::to_block;
 use super::tool_call::{describe, verbatim};
+use crate::text::{printable, printable_piece};
 
 /// An update replaces a call's whole content, so a running command shows only this much of its end.
 const LIVE_OUTPUT_BYTES: usize = 8 << 10;
@@ -114,8 +115,8 @@ impl Transcript {
         let runs_on = before.is_some_and(|(other_id, other)| {
             (other == Part::Answer) == (part == Part::Answer) && (other_id != id || other != part)
         });
-        let chunk =
-            ContentChunk::new(format!("{}{delta}", if runs_on { "\n\n" } else { "" }).into()).message_id(id);
+        let gap = if runs_on { "\n\n" } else { "" };
+        let chunk = ContentChunk::new(format!("{gap}{}", printable_piece(delta)).into()).message_id(id);
         self.updates.push(match part {
             Part::Answer => SessionUpdate::AgentMessageChunk(chunk),
             Part::Summary(_) | Part::Reasoning(_) => SessionUpdate::AgentThoughtChunk(chunk),
@@ -147,7 +148,7 @@ impl Transcript {
                 TurnPlanStepStatus::InProgress => acp::PlanEntryStatus::InProgress,
                 TurnPlanStepStatus::Completed => acp::PlanEntryStatus::Completed,
             };
-            acp::PlanEntry::new(step.step, acp::PlanEntryPriority::Medium, status)
+            acp::PlanEntry::new(printable(&step.step), acp::PlanEntryPriority::Medium, status)
         };
         self.updates.push(SessionUpdate::Plan(acp::Plan::new(steps.into_iter().map(entry).collect())));
     }

@@ -9,9 +9,9 @@ use threadkeep_protocol::{
 };
 
 use super::{Outcome, View};
+use crate::describe;
 use crate::output::{self, one_line};
-use crate::text::printable;
-use crate::threads::transcript;
+use crate::text::{printable, printable_piece};
 
 const OUTPUT_LINES: usize = 8;
 const COLUMNS: usize = 200;
@@ -85,7 +85,7 @@ impl Human {
             ThreadItem::CommandExecution(run) => self.command_finished(run),
             ThreadItem::FileChange(patch) => {
                 for change in &patch.changes {
-                    self.line(transcript::change(change) + transcript::outcome(patch.status));
+                    self.line(describe::change(change) + describe::outcome(patch.status));
                 }
             }
             ThreadItem::McpToolCall(call) => {
@@ -111,7 +111,7 @@ impl Human {
         lines.extend(match (run.status, run.exit_code) {
             (CommandExecutionStatus::Completed, _) => None,
             (_, Some(code)) => Some(format!("(exit {code})")),
-            (status, None) => Some(transcript::outcome(status).trim_start().to_owned()),
+            (status, None) => Some(describe::outcome(status).trim_start().to_owned()),
         });
         if !lines.is_empty() && self.last_command.as_ref() != Some(&run.id) {
             self.line(format!("from {}:", one_line(&run.command, 80)));
@@ -146,7 +146,7 @@ impl View for Human {
             ServerNotification::ItemStarted(event) => self.started(&event.item),
             ServerNotification::ItemCompleted(event) => self.finished(&event.item),
             ServerNotification::AgentMessageDelta(event) if self.streams => {
-                self.write(&event.delta);
+                self.write(&printable_piece(&event.delta));
                 self.mid_message = true;
             }
             ServerNotification::TurnPlanUpdated(event) => {

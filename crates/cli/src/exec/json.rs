@@ -10,6 +10,7 @@ use threadkeep_protocol::{
 };
 
 use super::{Outcome, View};
+use crate::text::printable_json;
 
 #[derive(Default)]
 pub struct Json {
@@ -19,7 +20,7 @@ pub struct Json {
 }
 
 fn event(event: Value) -> Result<()> {
-    Ok(io::stdout().write_all(format!("{event}\n").as_bytes())?)
+    Ok(io::stdout().write_all(printable_json(&format!("{event}\n")).as_bytes())?)
 }
 
 fn item_event(kind: &str, item: Option<Value>) -> Result<()> {

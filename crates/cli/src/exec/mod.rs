@@ -16,6 +16,7 @@ use threadkeep_protocol::*;
 
 pub use self::flags::Args;
 use self::signals::Interrupter;
+use crate::describe;
 use crate::settings::Settings;
 
 /// One of the two ways to show a turn.
@@ -103,10 +104,7 @@ async fn execute(
     };
     match (ended.status, ended.error) {
         (TurnStatus::Completed, _) => {}
-        (_, Some(TurnError { message, additional_details: Some(details), .. })) => {
-            bail!("{message}\n{details}")
-        }
-        (_, Some(error)) => bail!(error.message),
+        (_, Some(error)) => bail!(describe::error(&error)),
         (TurnStatus::Failed, None) => bail!("the turn failed{how_to_go_on}"),
         (_, None) => bail!("the turn was interrupted{how_to_go_on}"),
     }
@@ -157,9 +155,7 @@ async fn follow(
             }
             ServerNotification::Error(event) if event.will_retry => view.warn(&event.error.message)?,
             ServerNotification::Warning(warning) => view.warn(&warning.message)?,
-            ServerNotification::ConfigWarning(warning) => {
-                view.warn(&Vec::from_iter([warning.summary].into_iter().chain(warning.details)).join(" "))?;
-            }
+            ServerNotification::ConfigWarning(warning) => view.warn(&describe::config_warning(&warning))?,
             _ => {}
         }
     }

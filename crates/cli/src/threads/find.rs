@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use threadkeep_client::Client;
-use threadkeep_protocol::{Thread, ThreadListCwdFilter, ThreadListParams, ThreadSortKey};
+use threadkeep_protocol::{ThreadListCwdFilter, ThreadListParams, ThreadSortKey};
 
-use crate::output::one_line;
+use crate::describe::title;
 
 const WHOLE_ID: usize = 36;
 /// An id starts with its millisecond, which takes this many characters.
@@ -60,10 +60,6 @@ pub async fn latest(client: &Client, folder: Option<&Path>) -> Result<String> {
             }
         })?;
     Ok(thread.id.clone())
-}
-
-pub fn title(thread: &Thread) -> String {
-    one_line(thread.name.as_deref().unwrap_or(&thread.preview), 60)
 }
 
 /// Shortens these ids to one length at which they all differ.

@@ -1,7 +1,7 @@
 //! `threadkeep threads`.
 
 pub mod find;
-pub mod transcript;
+mod transcript;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -9,11 +9,12 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use threadkeep_client::Client;
 use threadkeep_protocol::{
-    Thread, ThreadActiveFlag, ThreadArchiveParams, ThreadDeleteParams, ThreadListCwdFilter, ThreadListParams,
-    ThreadReadParams, ThreadSearchParams, ThreadSortKey, ThreadStatus, ThreadUnarchiveParams,
+    Thread, ThreadArchiveParams, ThreadDeleteParams, ThreadListCwdFilter, ThreadListParams, ThreadReadParams,
+    ThreadSearchParams, ThreadSortKey, ThreadStatus, ThreadUnarchiveParams,
 };
 
 use self::transcript::Detail;
+use crate::describe;
 use crate::output::{self, local_time, one_line};
 use crate::settings::Settings;
 
@@ -170,14 +171,12 @@ async fn list(client: &Client, here: bool, range: &Range, json: bool) -> Result<
     let home = std::env::home_dir();
     let mut rows = vec![["ID", "UPDATED", "STATE", "DIRECTORY", "TITLE"].map(String::from).to_vec()];
     rows.extend(threads.iter().map(|thread| {
-        let in_home = home.as_ref().and_then(|home| thread.cwd.strip_prefix(home).ok());
-        let folder = in_home.map_or(thread.cwd.display().to_string(), |path| format!("~/{}", path.display()));
         vec![
             short(&thread.id),
             local_time(thread.updated_at),
             state(thread).to_owned(),
-            folder,
-            find::title(thread),
+            describe::folder(&thread.cwd, home.as_deref()),
+            describe::title(thread),
         ]
     }));
     output::say(output::table(&rows, None))
@@ -185,11 +184,7 @@ async fn list(client: &Client, here: bool, range: &Range, json: bool) -> Result<
 
 fn state(thread: &Thread) -> &'static str {
     match &thread.status {
-        ThreadStatus::Active { active_flags }
-            if active_flags.contains(&ThreadActiveFlag::WaitingOnApproval) =>
-        {
-            "waiting"
-        }
+        _ if describe::needs_approval(thread) => "waiting",
         ThreadStatus::Active { .. } => "running",
         ThreadStatus::SystemError => "error",
         ThreadStatus::Idle | ThreadStatus::NotLoaded => "idle",
@@ -218,7 +213,7 @@ async fn search(client: &Client, text: &str, range: &Range, json: bool) -> Resul
         let (id, time) = (short(&hit.thread.id), local_time(hit.thread.updated_at));
         output::say(format!(
             "{id}  {time}  {}\n    {}",
-            find::title(&hit.thread),
+            describe::title(&hit.thread),
             one_line(&hit.snippet, 200)
         ))
     })
@@ -256,5 +251,5 @@ async fn change<T>(
 }
 
 fn label(thread: &Thread) -> String {
-    format!("{}  {}", thread.id, find::title(thread))
+    format!("{}  {}", thread.id, describe::title(thread))
 }

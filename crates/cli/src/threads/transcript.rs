@@ -1,12 +1,10 @@
 //! A thread as Markdown.
 
-use threadkeep_protocol::{
-    CommandExecutionStatus, FileUpdateChange, PatchChangeKind, Thread, ThreadItem, Turn, TurnStatus,
-    UserInput,
-};
+use threadkeep_protocol::{PatchChangeKind, Thread, ThreadItem, Turn, TurnStatus};
 
-use super::find::title;
+use crate::describe::{change, input, outcome, title};
 use crate::output::{local_time, one_line};
+use crate::text::{code, fenced};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
@@ -95,36 +93,6 @@ fn item_blocks(item: &ThreadItem, detail: Detail) -> Vec<String> {
     blocks
 }
 
-pub fn input(input: &UserInput) -> String {
-    match input {
-        UserInput::Text { text, .. } => text.trim_end().to_owned(),
-        UserInput::Image { .. } => "[image]".to_owned(),
-        UserInput::LocalImage { path } => format!("[image {}]", path.display()),
-        UserInput::Skill { name, .. } => format!("[skill {name}]"),
-        UserInput::Mention { path, .. } => format!("[file {}]", path.display()),
-    }
-}
-
-pub fn change(change: &FileUpdateChange) -> String {
-    let path = change.path.display();
-    match &change.kind {
-        PatchChangeKind::Add => format!("add {path}"),
-        PatchChangeKind::Delete => format!("delete {path}"),
-        PatchChangeKind::Update { move_path: None } => format!("edit {path}"),
-        PatchChangeKind::Update { move_path: Some(to) } => format!("move {path} to {}", to.display()),
-    }
-}
-
-/// A suffix for an action that did not simply succeed.
-pub fn outcome(status: CommandExecutionStatus) -> &'static str {
-    match status {
-        CommandExecutionStatus::Completed => "",
-        CommandExecutionStatus::InProgress => " (in progress)",
-        CommandExecutionStatus::Failed => " (failed)",
-        CommandExecutionStatus::Declined => " (declined)",
-    }
-}
-
 fn ending(turn: &Turn) -> Option<String> {
     let state = match turn.status {
         TurnStatus::Completed => return None,
@@ -136,24 +104,9 @@ fn ending(turn: &Turn) -> Option<String> {
     Some(format!("*The turn {state}.*{reason}"))
 }
 
-/// More backticks than any run of them in `text`, which therefore cannot close them.
-fn backticks(text: &str, at_least: usize) -> String {
-    "`".repeat(text.split(|character| character != '`').map(|run| run.len() + 1).fold(at_least, usize::max))
-}
-
-fn code(text: &str) -> String {
-    let (quote, space) = (backticks(text, 1), if text.contains('`') { " " } else { "" });
-    format!("{quote}{space}{text}{space}{quote}")
-}
-
-fn fenced(language: &str, text: &str) -> String {
-    let fence = backticks(text, 3);
-    format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n'))
-}
-
 #[cfg(test)]
 mod tests {
-    use threadkeep_protocol::CommandExecutionItem;
+    use threadkeep_protocol::{CommandExecutionItem, CommandExecutionStatus};
 
     use super::*;
 

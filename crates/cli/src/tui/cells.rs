@@ -6,15 +6,16 @@ use serde_json::Value;
 use threadkeep_protocol::{
     CommandExecutionItem, CommandExecutionSource, CommandExecutionStatus, DynamicToolCallOutputContentItem,
     FileChangeItem, McpToolCallItem, McpToolCallStatus, ReasoningItem, ThreadItem, TurnPlanStep,
-    TurnPlanStepStatus, UserInput,
+    TurnPlanStepStatus,
 };
 
 use super::line::{
     BOLD, Breaks, CYAN, DIM, GREEN, ITALIC, Line, PLAIN, RED, Style, YELLOW, block, last_rows,
 };
 use super::{diff, markdown};
+use crate::describe;
 
-/// How many lines of each kind of text are shown. `threadkeep threads show` has the rest.
+/// How many lines of each kind of text are shown. `threadkeep threads export` has the rest.
 const MESSAGE_LINES: usize = 40;
 const COMMAND_LINES: usize = 12;
 const OUTPUT_LINES: usize = 10;
@@ -41,7 +42,7 @@ pub struct Cell {
 pub fn finished(item: &ThreadItem, place: Place) -> Cell {
     let subject = match item {
         ThreadItem::UserMessage(item) => {
-            elide(block("› ", BOLD | CYAN, &message_text(&item.content), BOLD), MESSAGE_LINES)
+            elide(block("› ", BOLD | CYAN, &describe::message(&item.content), BOLD), MESSAGE_LINES)
         }
         ThreadItem::AgentMessage(item) => markdown::render(&item.text, place.columns),
         ThreadItem::Reasoning(item) => thought(&item.summary.join("\n\n"), place),
@@ -96,11 +97,6 @@ pub fn under_way(item: &ThreadItem, place: Place) -> Cell {
         _ => finished(item, place).subject,
     };
     Cell { subject, outcome: Vec::new() }
-}
-
-/// A message as its sender would write it.
-pub fn message_text(content: &[UserInput]) -> String {
-    content.iter().map(crate::threads::transcript::input).collect::<Vec<_>>().join("\n")
 }
 
 fn titled(verb: &str, what: &str) -> Vec<Line> {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use serde_json::{Value, json};
-use threadkeep_protocol::{CommandExecutionApprovalDecision as Decision, RequestId, ServerRequest};
+use threadkeep_client::approval::{self, Decision};
+use threadkeep_protocol::{RequestId, ServerRequest};
 
 use super::action::Action;
 use super::line::{BOLD, CYAN, DIM, Line, PLAIN, YELLOW, block};
@@ -51,25 +51,9 @@ impl Question {
 
     /// `None` for a request that is not for a person.
     pub fn approval(id: &RequestId, request: &ServerRequest, cwd: &Path) -> Option<Self> {
-        let decision = |decision: Decision| json!({ "decision": decision });
         let because = |reason: &String| format!("Reason: {reason}");
-        let mut answers: Vec<(char, String, Value)> = vec![
-            ('y', "yes".into(), decision(Decision::Accept)),
-            ('a', "always in this thread".into(), decision(Decision::AcceptForSession)),
-            ('n', "no".into(), decision(Decision::Decline)),
-        ];
         let (title, details) = match request {
             ServerRequest::CommandExecutionRequestApproval(asked) => {
-                if let Some(words) = asked.proposed_execpolicy_amendment.clone() {
-                    let label = format!("always for `{} …`", words.join(" "));
-                    let amendment = Decision::AcceptWithExecpolicyAmendment { execpolicy_amendment: words };
-                    answers.insert(2, ('p', label, decision(amendment)));
-                }
-                if let Some(available) = &asked.available_decisions {
-                    let is_available =
-                        |answer: &Value| available.iter().any(|one| decision(one.clone()) == *answer);
-                    answers.retain(|(key, _, answer)| *key == 'n' || is_available(answer));
-                }
                 let elsewhere = asked.cwd.iter().filter(|path| *path != cwd);
                 let details = asked
                     .reason
@@ -82,18 +66,26 @@ impl Question {
                 ("Make these changes?", asked.reason.iter().map(because).collect())
             }
             ServerRequest::McpServerElicitationRequest(asked) => {
-                answers[0].2 = json!({ "action": "accept", "content": {} });
-                answers[1].2 =
-                    json!({ "action": "accept", "content": {}, "_meta": { "persist": "session" } });
-                answers[2].2 = json!({ "action": "decline" });
                 ("Call this tool?", vec![asked.message.clone()])
             }
             ServerRequest::DynamicToolCall(_) => return None,
         };
-        let question = Self { request: Some(id.clone()), details, ..Self::new(title) };
-        Some(answers.into_iter().fold(question, |question, (key, label, answer)| {
-            question.choice(key, &label, Some(Action::Answer(id.clone(), answer)))
-        }))
+        let mut question = Self { request: Some(id.clone()), details, ..Self::new(title) };
+        for decision in approval::decisions(request) {
+            let (key, label) = match &decision {
+                Decision::Accept => ('y', "yes".to_owned()),
+                Decision::AcceptForSession => ('a', "always in this thread".to_owned()),
+                Decision::AcceptWithExecpolicyAmendment { execpolicy_amendment: words } => {
+                    ('p', format!("always for `{} …`", words.join(" ")))
+                }
+                Decision::Decline => ('n', "no".to_owned()),
+                // Esc does that.
+                Decision::Cancel => continue,
+            };
+            let answer = Action::Answer(id.clone(), approval::answer(request, &decision));
+            question = question.choice(key, &label, Some(answer));
+        }
+        Some(question)
     }
 
     /// What the key does, if it is an answer.

@@ -3,14 +3,16 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use threadkeep_client::approval;
 use threadkeep_protocol::{
     CommandExecutionStatus, McpToolCallStatus, ServerNotification, ServerRequest, ThreadItem, Turn,
-    TurnError, TurnPlanStep, TurnPlanStepStatus, TurnStatus,
+    TurnPlanStep, TurnPlanStepStatus, TurnStatus,
 };
 
 use super::cells::{self, Cell, Place};
 use super::line::{DIM, Line, YELLOW};
 use super::markdown::Stream;
+use crate::describe;
 
 /// Joining a thread prints this many of its turns.
 const MOST_TURNS: usize = 20;
@@ -159,7 +161,7 @@ impl Transcript {
                 } else {
                     ""
                 };
-                self.print(cells::warning(&(describe(&event.error) + sequel)));
+                self.print(cells::warning(&(describe::error(&event.error) + sequel)));
             }
             _ => {}
         }
@@ -246,7 +248,7 @@ impl Transcript {
             return;
         }
         let mut lines = match (&turn.error, turn.status) {
-            (Some(error), _) => cells::error(&describe(error)),
+            (Some(error), _) => cells::error(&describe::error(error)),
             (None, TurnStatus::Interrupted) => cells::warning("Interrupted."),
             (None, _) => return,
         };
@@ -265,14 +267,7 @@ impl Transcript {
 
     /// Prints all of what an approval is for, however long, since the live rows may not hold it.
     pub fn introduce(&mut self, request: &ServerRequest) {
-        let is_subject = |open: &Open| match (request, &open.item) {
-            (ServerRequest::CommandExecutionRequestApproval(asked), item) => item.id() == asked.item_id,
-            (ServerRequest::FileChangeRequestApproval(asked), item) => item.id() == asked.item_id,
-            (ServerRequest::McpServerElicitationRequest(asked), item) => {
-                asked.meta.as_ref().is_some_and(|meta| meta["itemId"] == item.id())
-            }
-            _ => false,
-        };
+        let is_subject = |open: &Open| approval::item_id(request) == Some(open.item.id());
         let Some(index) = self.open.iter().rposition(is_subject) else { return };
         if std::mem::replace(&mut self.open[index].is_introduced, true) {
             return;
@@ -343,12 +338,5 @@ fn append(parts: &mut Vec<String>, index: i64, delta: &str) {
     match usize::try_from(index).ok().and_then(|index| parts.get_mut(index)) {
         Some(part) => part.push_str(delta),
         None => parts.push(delta.to_owned()),
-    }
-}
-
-fn describe(error: &TurnError) -> String {
-    match &error.additional_details {
-        Some(details) => format!("{}\n{details}", error.message),
-        None => error.message.clone(),
     }
 }

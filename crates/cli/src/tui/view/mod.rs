@@ -25,6 +25,7 @@ use super::line::{BOLD, Breaks, DIM, Line};
 use super::menu::Menu;
 use super::question::Question;
 use super::transcript::Transcript;
+use crate::describe;
 
 #[derive(Debug, Default)]
 pub struct View {
@@ -127,7 +128,7 @@ impl View {
             self.transcript.print(self.banner());
             for item in turns.iter().flat_map(|turn| &turn.items) {
                 if let ThreadItem::UserMessage(message) = item {
-                    self.composer.remember(&cells::message_text(&message.content));
+                    self.composer.remember(&describe::message(&message.content));
                 }
             }
         } else if self.link != Link::Joining {
@@ -144,11 +145,8 @@ impl View {
     }
 
     fn banner(&self) -> Vec<Line> {
-        let cwd = match self.user_home.as_ref().and_then(|home| self.cwd().strip_prefix(home).ok()) {
-            Some(rest) => Path::new("~").join(rest).components().collect(),
-            None => self.cwd().to_owned(),
-        };
-        let title = Line::new("Threadkeep", BOLD).and(&format!(" {VERSION} in {}", cwd.display()), DIM);
+        let cwd = describe::folder(self.cwd(), self.user_home.as_deref());
+        let title = Line::new("Threadkeep", BOLD).and(&format!(" {VERSION} in {cwd}"), DIM);
         vec![title, Line::new(&format!("Thread {}", self.thread_id()), DIM)]
     }
 
@@ -215,10 +213,7 @@ impl View {
                 self.transcript.print(cells::warning(&event.message))
             }
             N::Warning(event) => self.warn_once(&event.message),
-            N::ConfigWarning(event) => {
-                let text: Vec<_> = [event.summary].into_iter().chain(event.details).collect();
-                self.warn_once(&text.join("\n"));
-            }
+            N::ConfigWarning(event) => self.warn_once(&describe::config_warning(&event)),
             N::ThreadReverted(_) => {
                 self.questions.clear();
                 self.turn_diff.clear();

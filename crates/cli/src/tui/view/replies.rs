@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use threadkeep_protocol::{
-    Model, PathProblem, RevertAction, Thread, ThreadActiveFlag, ThreadItem, ThreadRevertResponse,
-    ThreadStatus, Turn,
+    Model, PathProblem, RevertAction, Thread, ThreadRevertResponse, ThreadStatus, Turn,
 };
 
 use super::super::action::{Action, Call, Reply, Rewind, Target};
@@ -14,7 +13,7 @@ use super::super::question::Question;
 use super::super::{cells, diff};
 use super::View;
 use super::settings::use_model;
-use crate::output::one_line;
+use crate::describe;
 use crate::threads::find;
 
 impl View {
@@ -50,7 +49,7 @@ impl View {
             Reply::Rewound(Rewind::Undo { .. }, _) => self.note("Undone. /redo takes that back."),
             Reply::Rewound(Rewind::Redo, _) => self.note("Redone."),
             Reply::LastTurn(Some(turn)) => {
-                self.note(&format!("The thread now ends with {}.", request_of(&turn)))
+                self.note(&format!("The thread now ends with {}.", describe::turn(&turn)))
             }
             Reply::LastTurn(None) => self.note("The thread is now empty."),
         }
@@ -90,7 +89,7 @@ impl View {
     }
 
     fn offer_undo(&mut self, turn: Turn, preview: &ThreadRevertResponse) {
-        let is_possible = self.preview(Line::new("Undo ", BOLD).and(&request_of(&turn), PLAIN), preview);
+        let is_possible = self.preview(Line::new("Undo ", BOLD).and(&describe::turn(&turn), PLAIN), preview);
         let undo = |files| Some(Action::Call(Call::Rewind(Rewind::Undo { turn: turn.id.clone(), files })));
         let mut question = Question::new("Take this turn back?");
         if is_possible {
@@ -141,14 +140,6 @@ impl View {
     }
 }
 
-fn request_of(turn: &Turn) -> String {
-    let message = turn.items.iter().find_map(|item| match item {
-        ThreadItem::UserMessage(message) => Some(cells::message_text(&message.content)),
-        _ => None,
-    });
-    message.map_or("a turn with no message".to_owned(), |text| format!("“{}”", one_line(&text, 60)))
-}
-
 /// The threads that have a message, those of this directory first. `None` if there are none.
 pub fn thread_menu<T: Clone>(
     mut threads: Vec<Thread>,
@@ -161,11 +152,7 @@ pub fn thread_menu<T: Clone>(
     let shorten = find::shortener(threads.iter().map(|thread| thread.id.as_str()));
     let entry = |thread: &Thread| {
         let state = match (&thread.status, (now / 1000 - thread.updated_at) / 60) {
-            (ThreadStatus::Active { active_flags }, _)
-                if active_flags.contains(&ThreadActiveFlag::WaitingOnApproval) =>
-            {
-                "needs approval".to_owned()
-            }
+            _ if describe::needs_approval(thread) => "needs approval".to_owned(),
             (ThreadStatus::Active { .. }, _) => "running".to_owned(),
             (_, ..1) => "just now".to_owned(),
             (_, minutes @ ..60) => format!("{minutes}m ago"),
@@ -178,7 +165,7 @@ pub fn thread_menu<T: Clone>(
             .flatten()
             .collect::<Vec<_>>()
             .join(" · ");
-        Entry { label: find::title(thread), detail, value: value(thread.id.clone()) }
+        Entry { label: describe::title(thread), detail, value: value(thread.id.clone()) }
     };
     (!threads.is_empty()).then(|| Menu::new("Resume", threads.iter().map(entry).collect(), 0))
 }
