@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step};
 
-use crate::harness::{Client, World};
+use crate::harness::{Client, World, escalated};
 
 struct Editor {
     wire: Client,
@@ -96,12 +96,6 @@ impl Editor {
     fn text(&self, kind: &str) -> String {
         self.updates(kind).iter().filter_map(|update| update["content"]["text"].as_str()).collect()
     }
-}
-
-fn escalated(command: &str) -> Step {
-    let arguments =
-        json!({"command": command, "sandbox_permissions": "require_escalated", "justification": "it must"});
-    Step::call("shell", arguments)
 }
 
 #[test]
@@ -373,4 +367,41 @@ fn what_goes_wrong_is_an_error_with_its_reason() {
         let response = editor.request(method, params);
         assert_eq!(response["error"]["code"], code, "{method}: {response}");
     }
+}
+
+#[test]
+fn no_update_has_an_escape_sequence_for_a_client_that_prints_it() {
+    let world = World::new();
+    let escapes = "\x1b[2J\u{9b}2J";
+    world.model.script([
+        Step::call("update_plan", json!({"plan": [{"step": escapes, "status": "pending"}]})),
+        Step::reply([Part::reasoning(escapes, "e"), Part::text(format!("{escapes}\r")), Part::text("\nend")]),
+    ]);
+    let (mut editor, session) = Editor::start(&world);
+    editor.prompt(&session, escapes);
+    let shown = r"^[[2J\u{9b}2J";
+    assert_eq!(editor.text("agent_message_chunk"), format!("{shown}\nend"));
+    assert_eq!(editor.text("agent_thought_chunk"), shown);
+    assert_eq!(editor.updates("plan")[0]["entries"][0]["content"], shown);
+    editor.load(&world, &session);
+    assert_eq!(editor.text("user_message_chunk"), shown);
+}
+
+#[test]
+fn a_byte_order_mark_or_a_stray_byte_ends_no_session() {
+    let world = World::new();
+    let (mut editor, session) = Editor::start(&world);
+    editor.wire.send_line(b"\xff");
+    let list = json!({"jsonrpc": "2.0", "id": 99, "method": "session/list", "params": {}});
+    editor.wire.send_line(format!("\u{feff}{list}\r").as_bytes());
+    assert_eq!(editor.response(99)["result"]["sessions"][0]["sessionId"], session);
+}
+
+#[test]
+fn an_undo_from_elsewhere_is_announced() {
+    let world = World::new();
+    let (mut editor, session) = Editor::start(&world);
+    editor.prompt(&session, "go");
+    assert!(world.command(&["undo", "--yes"]).output().unwrap().status.success());
+    editor.wait_for_update("agent_message_chunk", "undone");
 }

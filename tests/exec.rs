@@ -147,3 +147,95 @@ fn it_leaves_an_approval_to_an_editor_that_has_joined() {
     eventually("exec ends", || exec.try_wait().unwrap().is_some());
     assert!(world.user.join("outside").exists());
 }
+
+#[test]
+fn flags_change_a_resumed_thread_that_an_editor_has_open() {
+    let world = World::new();
+    let mut editor = world.editor();
+    let thread = editor.thread(json!({"sandbox": "read-only"}));
+    editor.turn(&thread, "one");
+    world.write("inner/kept", "");
+    world.model.script([Step::shell("echo a > made && echo b > ~/added")]);
+    let added = world.user.to_str().unwrap();
+    let flags = ["-m", "other", "-s", "workspace-write", "-C", "inner", "--add-dir", added];
+    let ran = Ran::of(world.command(&[&["exec", "resume", &thread, "two"][..], &flags].concat()));
+    assert!(ran.stderr.contains("other (scripted), workspace-write"), "{ran:#?}");
+    assert_eq!(world.model.last_request().body()["model"], "other");
+    assert_eq!(world.read("inner/made") + &world.read(world.user.join("added")), "a\nb\n");
+}
+
+#[test]
+fn a_message_for_another_provider_never_goes_to_the_threads_own() {
+    let world = World::new();
+    world.configure("", &format!("[model_providers.near]\nbase_url = '{}'", world.model.base_url()));
+    let (mut editor, thread) = world.session();
+    editor.turn(&thread, "one");
+    let arguments = ["exec", "resume", &thread, "private", "-c", "model_provider=near"];
+    Ran::of(world.command(&arguments)).assert_fails(1, "its provider stays `scripted`");
+    assert_eq!(world.model.requests().len(), 1);
+    editor.call("thread/unsubscribe", json!({"threadId": thread}));
+    let ran = Ran::of(world.command(&arguments));
+    assert!(ran.code == Some(0) && ran.stderr.contains("(near)"), "{ran:#?}");
+}
+
+#[test]
+fn a_deleted_directory_does_not_make_the_root_a_workspace() {
+    let world = World::new();
+    let run = |arguments: &str| {
+        let (ours, mut shell) = (world.command(&[]), Command::new("sh"));
+        let script = format!("mkdir gone && cd gone && rmdir ../gone && exec \"$0\" exec {arguments}");
+        shell.args(["-c", &script]).arg(ours.get_program()).current_dir(&world.work).stdin(Stdio::null());
+        shell.env_clear().envs(ours.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Ran::of(shell)
+    };
+    run("task").assert_fails(1, "deleted");
+    assert!(world.model.requests().is_empty());
+    assert_eq!(run("-C \"$HOME\" task").stdout, "done\n");
+}
+
+#[test]
+fn a_slip_on_the_command_line_is_named_before_any_request() {
+    let world = World::new();
+    world.write("schema.json", "3");
+    for (arguments, code, reason) in [
+        (&["exec", "fix", "the", "test"][..], 2, "goes in quotes"),
+        (&["fix", "it"], 2, "goes in quotes"),
+        (&["exec", "-o", "absent/answer", "task"], 2, "its folder does not exist"),
+        (&["exec", "-o", ".", "task"], 2, "it is a folder"),
+        (&["exec", "--output-schema", "schema.json", "task"], 1, "a JSON object"),
+        (&["exec", "one", "resume", "--last", "two"], 1, "on each side"),
+        (&["sandbox", "--add-dir", "absent", "true"], 2, "absent"),
+    ] {
+        Ran::of(world.command(arguments)).assert_fails(code, reason);
+    }
+    assert!(world.model.requests().is_empty());
+}
+
+#[test]
+fn a_completed_turn_is_not_also_failed_when_its_file_cannot_be_written() {
+    let world = World::new();
+    world.write("out/kept", "");
+    assert_eq!(Ran::of(world.command(&["exec", "-o", "answer", "task"])).code, Some(0));
+    assert_eq!(world.read("answer"), "done");
+    world.model.script([Step::shell("rm -r out")]);
+    let ran = Ran::of(world.command(&["exec", "--json", "-o", "out/answer", "task"]));
+    ran.assert_fails(1, "cannot write the answer");
+    assert!(ran.stdout.contains("turn.completed") && !ran.stdout.contains("turn.failed"), "{ran:#?}");
+}
+
+#[test]
+fn joining_a_waiting_turn_declines_once_and_counts_only_new_tokens() {
+    let world = World::new();
+    world.model.script([escalated("touch ~/outside").tokens(7000), Step::say("Left.").tokens(300)]);
+    let (mut editor, thread) = world.session();
+    editor.begin(&thread, "one");
+    editor.wait("item/commandExecution/requestApproval");
+    editor.call("thread/unsubscribe", json!({"threadId": thread}));
+    let ran = Ran::of(world.command(&["exec", "resume", &thread, "two"]));
+    assert!(
+        ran.stderr.matches("nobody to ask").count() == 1 && ran.stderr.contains("tokens: 300 in"),
+        "{ran:#?}"
+    );
+    let ran = Ran::of(world.command(&["exec", "resume", &thread, "three"]));
+    assert!(ran.stderr.contains("tokens: 100 in"), "{ran:#?}");
+}

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use pty_process::blocking::Pty;
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step};
 
-use crate::harness::World;
+use crate::harness::{Ran, World, escalated, eventually};
 
 /// Only a failing test ever waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -107,11 +107,16 @@ impl Terminal {
         self.press(key);
     }
 
-    fn leave(mut self) -> String {
-        self.press("\x04");
+    fn read_to_end(&mut self) -> String {
         while let Ok(chunk) = self.output.recv_timeout(PATIENCE) {
             self.bytes.extend(chunk);
         }
+        String::from_utf8(self.bytes.clone()).unwrap()
+    }
+
+    fn leave(mut self) -> String {
+        self.press("\x04");
+        self.read_to_end();
         self.emulator.process(&self.bytes[self.shown..]);
         let screen = self.emulator.screen();
         assert!(!screen.hide_cursor() && !screen.bracketed_paste() && !screen.alternate_screen());
@@ -128,12 +133,6 @@ impl Drop for Terminal {
 
 fn count(cells: u16) -> NonZeroU16 {
     NonZeroU16::new(cells).unwrap()
-}
-
-fn escalate(command: &str) -> Step {
-    let arguments =
-        json!({"command": command, "sandbox_permissions": "require_escalated", "justification": "It must."});
-    Step::call("shell", arguments)
 }
 
 #[test]
@@ -174,7 +173,7 @@ fn escape_sequences_are_text_and_no_color_is_honoured() {
 #[test]
 fn an_approval_outlives_the_daemon_and_the_first_client() {
     let world = World::new();
-    world.model.script([escalate("echo ran >> log"), Step::say("All done.")]);
+    world.model.script([escalated("echo ran >> log"), Step::say("All done.")]);
     let mut first = Terminal::open(&world, &["go"]);
     first.wait("Run this command?");
     world.crash();
@@ -314,4 +313,83 @@ fn a_pipe_and_a_misplaced_flag_are_refused() {
             "{output:?}"
         );
     }
+}
+
+#[test]
+fn no_command_passes_an_escape_sequence_to_a_terminal() {
+    let world = World::new();
+    let escapes = "word \x1b]0;x\x07\u{9b}2J\x7f\u{202e}";
+    world.write("evil", escapes);
+    let turn = || {
+        let copy = format!("cat evil; cat evil >> 'copy {escapes}'");
+        [Step::reply([Part::reasoning(escapes, "e"), Part::shell(copy)]), Step::say(escapes)]
+    };
+    let run = |arguments: &[&str]| {
+        let printed = Terminal::open(&world, arguments).read_to_end();
+        let is_obeyed = |one: char| one.is_control() && !"\r\n\t".contains(one) || one == '\u{202e}';
+        assert!(printed.contains("2J") && !printed.contains(is_obeyed), "{arguments:?}: {printed:?}");
+        printed
+    };
+    world.model.script(turn());
+    run(&["exec", "-m", escapes, escapes]);
+    world.model.script(turn());
+    let events = run(&["exec", "--json", "resume", "--last", escapes]);
+    let events: Vec<Value> = events.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(events.iter().any(|event| event["item"]["text"] == escapes));
+    let id = events[0]["thread_id"].as_str().unwrap();
+    assert_eq!(Ran::of(world.command(&["mcp", "add", "server", "--", escapes])).code, Some(0));
+    for arguments in [
+        &["threads", "list"][..],
+        &["threads", "search", "word"],
+        &["threads", "export", id],
+        &["usage"],
+        &["mcp", "list"],
+    ] {
+        run(arguments);
+        serde_json::from_str::<Value>(&run(&[arguments, &["--json"]].concat())).unwrap();
+    }
+    run(&["undo", "--dry-run"]);
+    run(&["threads", "delete", "--yes", id]);
+}
+
+#[test]
+fn an_answer_just_before_leaving_arrives() {
+    let world = World::new();
+    world.model.script([escalated("touch ran")]);
+    let mut terminal = Terminal::open(&world, &["go"]);
+    terminal.answer("Run this command?", "y\x04");
+    terminal.read_to_end();
+    eventually("the command has run", || world.work.join("ran").exists());
+}
+
+#[test]
+fn diff_shows_the_whole_repository_from_a_folder_and_says_when_it_is_cut() {
+    let world = World::new();
+    world.write("größe.txt", "above\n");
+    world.write("inner/long.txt", format!("{}\n", "x".repeat(70)).repeat(16_000));
+    let mut terminal = Terminal::open(&world, &["-C", "inner"]);
+    terminal.wait(READY);
+    terminal.press("/diff\r");
+    terminal.wait("That is the first 1 MiB");
+    let printed = String::from_utf8_lossy(&terminal.bytes);
+    assert!(printed.contains("b/größe.txt") && printed.contains("b/inner/long.txt"));
+}
+
+#[test]
+fn a_turn_whose_checkpoint_was_pruned_can_be_undone_without_its_files() {
+    let world = World::new();
+    world.configure("checkpoints.budget_bytes = 1", "");
+    world.write("a", "old\n");
+    for (task, script) in [("first", "echo new > a"), ("second", "echo newer > a")] {
+        world.model.script([Step::shell(script), Step::say("Changed.")]);
+        assert_eq!(Ran::of(world.command(&["exec", task])).code, Some(0));
+    }
+    let first = world.model.requests()[0].body()["prompt_cache_key"].as_str().unwrap().to_owned();
+    Ran::of(world.command(&["undo", &first])).assert_fails(1, "--keep-files");
+    let mut terminal = Terminal::open(&world, &["resume", &first]);
+    terminal.wait(READY);
+    terminal.press("/undo\r");
+    assert!(!terminal.wait("pruned").contains("[y]"));
+    terminal.answer("Take this turn back?", "k");
+    terminal.wait("The thread is now empty.");
 }

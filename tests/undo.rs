@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step, assert_each_extends_the_last};
 
-use crate::harness::World;
+use crate::harness::{Ran, World};
 use crate::scene::{Lifeline, Scene, assert_has, cli, escalated, list, printed, text};
 
 const LINES: &str = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
@@ -238,7 +240,7 @@ fn with_no_stored_checkpoint_patches_have_a_diff_and_a_revert_says_what_stays() 
 #[test]
 fn the_undo_command_shows_the_diff_first_and_can_redo() {
     let (scene, _) = edited();
-    assert_has(printed(&scene.world, &["undo", "--dry-run"]), &["Takes back: go", "-two"]);
+    assert_has(printed(&scene.world, &["undo", "--dry-run"]), &["Takes back: “go”", "-two"]);
     assert!(!cli(&scene.world, &["undo"]).0 && scene.world.read("a").contains("two"));
     printed(&scene.world, &["undo", "--yes"]);
     assert_eq!(scene.world.read("a"), LINES);
@@ -319,4 +321,18 @@ fn a_revert_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
     assert_eq!(contents_of_many(&scene), ["old\n".to_owned()].into());
     scene.call("thread/revert/undo", json!({}));
     assert_eq!(contents_of_many(&scene), ["new\n".to_owned()].into());
+}
+
+#[test]
+fn the_undo_command_takes_back_no_turn_that_it_did_not_show() {
+    let (mut scene, _) = edited();
+    let mut command = scene.world.command(&["undo"]);
+    command.stdin(Stdio::piped());
+    let mut undo = Ran::start(command);
+    let mut question = [0; b"Undo?".len()];
+    undo.stderr.as_mut().unwrap().read_exact(&mut question).unwrap();
+    scene.play([Step::shell("echo later > later")]);
+    undo.stdin.take().unwrap().write_all(b"y\n").unwrap();
+    Ran::finish(undo).assert_fails(1, "moved on");
+    assert!(scene.has("later") && turns(&mut scene) == 2);
 }

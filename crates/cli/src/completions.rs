@@ -7,6 +7,7 @@ use anyhow::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[arg(ignore_case = true)]
     shell: clap_complete::Shell,
 }
 

@@ -10,7 +10,8 @@ use threadkeep_protocol::{
 use crate::output::one_line;
 
 pub fn title(thread: &Thread) -> String {
-    one_line(thread.name.as_deref().unwrap_or(&thread.preview), 60)
+    let title = one_line(thread.name.as_deref().unwrap_or(&thread.preview), 60);
+    if title.is_empty() { "(no title)".to_owned() } else { title }
 }
 
 pub fn needs_approval(thread: &Thread) -> bool {

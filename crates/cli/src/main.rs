@@ -24,6 +24,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::settings::Settings;
@@ -89,9 +90,25 @@ impl Resident {
 /// Kept out of `main`, whose stack frame a front holds for life.
 #[inline(never)]
 fn parse_and_run() -> Result<ExitCode> {
-    let matches = command().get_matches();
+    let matches = command().try_get_matches().unwrap_or_else(|error| with_quoting_tip(error).exit());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     run(cli, Settings::from_matches(&matches))
+}
+
+/// Clap takes the second word of a prompt with no quotes for a mistaken command.
+fn with_quoting_tip(mut error: clap::Error) -> clap::Error {
+    let context = |kind| error.get(kind).map(ToString::to_string);
+    let word = context(ContextKind::InvalidSubcommand).or(context(ContextKind::InvalidArg));
+    let is_extra = matches!(error.kind(), ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument);
+    if is_extra
+        && word.is_some_and(|word| !word.starts_with('-'))
+        && context(ContextKind::Usage).is_some_and(|usage| usage.contains("[PROMPT]"))
+    {
+        error.remove(ContextKind::SuggestedSubcommand);
+        let tip = "a prompt of several words goes in quotes";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {

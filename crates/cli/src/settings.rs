@@ -1,5 +1,7 @@
 //! The flags that every command takes, before or after its name.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use threadkeep_client::{Client, Connector};
@@ -63,7 +65,7 @@ impl Settings {
         Ok(Sources {
             home: Home::from_env()?.path().to_owned(),
             env: Env::current(),
-            cwd: std::env::current_dir().context("cannot find the current directory")?,
+            cwd: current_dir()?,
             profile: self.profile.clone(),
             overrides: self.overrides.clone(),
             ..Sources::default()
@@ -73,6 +75,10 @@ impl Settings {
     pub fn config(&self) -> Result<Config> {
         Ok(Config::load(self.sources()?)?)
     }
+}
+
+pub fn current_dir() -> Result<PathBuf> {
+    std::env::current_dir().context("cannot find the current directory")
 }
 
 fn key_and_value(text: &str) -> Result<String, &'static str> {

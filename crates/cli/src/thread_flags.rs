@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Arg;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::DeserializeOwned;
@@ -10,10 +10,10 @@ use threadkeep_client::Client;
 use threadkeep_model::Models;
 use threadkeep_protocol::{
     AskForApproval, ConfigLayerSource, ConfigReadParams, ConfigReadResponse, SandboxMode, SandboxPolicy,
-    ThreadOverrides, ThreadStartResponse, TurnStartParams,
+    ThreadOverrides, ThreadResumeParams, ThreadSettingsUpdateParams, ThreadStartResponse,
 };
 
-use crate::settings::Settings;
+use crate::settings::{Settings, current_dir};
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct ThreadFlags {
@@ -44,8 +44,8 @@ impl ThreadFlags {
         if ours.get_arguments().any(|flag| flag.get_id() == arg.get_id()) { arg.global(true) } else { arg }
     }
 
-    pub fn directory(&self) -> std::io::Result<PathBuf> {
-        self.cd.clone().map_or_else(std::env::current_dir, Ok)
+    pub fn directory(&self) -> Result<PathBuf> {
+        self.cd.clone().map_or_else(current_dir, Ok)
     }
 
     pub async fn overrides(&self, named: &Named, settings: &Settings) -> Result<ThreadOverrides> {
@@ -71,6 +71,49 @@ impl ThreadFlags {
     }
 }
 
+/// Joins a thread, and gives it what the command line names, though it be in use. The result has the settings
+/// as they were; a notification brings the change.
+pub async fn resume(
+    client: &Client,
+    thread_id: String,
+    flags: ThreadOverrides,
+    named: &Named,
+    with_turns: bool,
+) -> Result<ThreadStartResponse> {
+    // An update has no field for the first two, and a reviewer is also the connection's own choice.
+    let overrides = ThreadOverrides {
+        model_provider: flags.model_provider.clone(),
+        developer_instructions: flags.developer_instructions,
+        approvals_reviewer: flags.approvals_reviewer,
+        ..Default::default()
+    };
+    let exclude_turns = Some(!with_turns);
+    let params =
+        ThreadResumeParams { thread_id: thread_id.clone(), overrides, exclude_turns, ..Default::default() };
+    let session = client.call(params).await?.session;
+    // Going on would send a message that was meant for a local model to a hosted one.
+    ensure!(
+        flags.model_provider.is_none_or(|provider| provider == session.model_provider),
+        "the thread is in use, so its provider stays `{}`; let its turn end and close its other clients first",
+        session.model_provider
+    );
+    let adjusted = adjust(session.sandbox.clone(), named);
+    let change = ThreadSettingsUpdateParams {
+        cwd: flags.cwd,
+        model: flags.model,
+        approval_policy: flags.approval_policy,
+        permissions: flags.sandbox.map(|mode| mode.profile().to_owned()),
+        sandbox_policy: (flags.sandbox.is_none() && adjusted != session.sandbox).then_some(adjusted),
+        effort: named.get("model_reasoning_effort"),
+        summary: named.get("model_reasoning_summary"),
+        ..Default::default()
+    };
+    if change != ThreadSettingsUpdateParams::default() {
+        client.call(ThreadSettingsUpdateParams { thread_id, ..change }).await?;
+    }
+    Ok(session)
+}
+
 /// The settings from `-c` and `--profile`. They are only defaults for new threads, so a stored thread would
 /// ignore them, a restriction included, unless the request names them.
 pub struct Named {
@@ -84,23 +127,6 @@ impl Named {
         let read =
             if is_named { client.call(ConfigReadParams::default()).await? } else { Default::default() };
         Ok(Self { read, has_profile: settings.profile.is_some() })
-    }
-
-    /// The settings that `thread/resume` has no field for.
-    pub fn for_turn<'a>(
-        &self,
-        session: &ThreadStartResponse,
-        added_folders: impl IntoIterator<Item = &'a PathBuf>,
-    ) -> TurnStartParams {
-        let sandbox = adjust(session.sandbox.clone(), added_folders, self);
-        TurnStartParams {
-            sandbox_policy: (sandbox != session.sandbox).then_some(sandbox),
-            effort: self
-                .get("model_reasoning_effort")
-                .filter(|effort| Some(effort) != session.reasoning_effort.as_ref()),
-            summary: self.get("model_reasoning_summary"),
-            ..Default::default()
-        }
     }
 
     fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
@@ -117,11 +143,8 @@ impl Named {
     }
 }
 
-fn adjust<'a>(
-    mut sandbox: SandboxPolicy,
-    added_folders: impl IntoIterator<Item = &'a PathBuf>,
-    named: &Named,
-) -> SandboxPolicy {
+/// A stored sandbox with the keys of `sandbox_workspace_write` that the command line names.
+fn adjust(mut sandbox: SandboxPolicy, named: &Named) -> SandboxPolicy {
     if let SandboxPolicy::WorkspaceWrite {
         writable_roots,
         network_access,
@@ -139,11 +162,6 @@ fn adjust<'a>(
         }
         if let Some(roots) = named.get("sandbox_workspace_write.writable_roots") {
             *writable_roots = roots;
-        }
-        for folder in added_folders {
-            if !writable_roots.contains(folder) {
-                writable_roots.push(folder.clone());
-            }
         }
     }
     sandbox
@@ -213,13 +231,13 @@ mod tests {
     }
 
     #[test]
-    fn a_stored_sandbox_takes_a_restriction_and_an_added_folder() {
+    fn a_stored_sandbox_takes_a_restriction() {
         let policy = |network: bool, roots: &[&str]| -> SandboxPolicy {
             let policy = serde_json::json!({ "type": "workspaceWrite", "networkAccess": network, "writableRoots": roots });
             serde_json::from_value(policy).unwrap()
         };
         let named = named("", &["sandbox_workspace_write.network_access=false"], None);
-        let adjusted = adjust(policy(true, &["/kept"]), [&PathBuf::from("/")], &named);
-        assert_eq!(adjusted, policy(false, &["/kept", "/"]));
+        let adjusted = adjust(policy(true, &["/kept"]), &named);
+        assert_eq!(adjusted, policy(false, &["/kept"]));
     }
 }

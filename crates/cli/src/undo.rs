@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use threadkeep_client::Client;
 use threadkeep_protocol::{
     PathProblem, RevertAction, SortDirection, ThreadRevertParams, ThreadRevertResponse,
@@ -11,7 +11,7 @@ use threadkeep_protocol::{
 
 use crate::describe;
 use crate::output::{self, say};
-use crate::settings::Settings;
+use crate::settings::{Settings, current_dir};
 use crate::threads::find;
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let client = &settings.client().await?;
     let thread_id = match &args.id {
         Some(prefix) => find::by_prefix(client, prefix).await?,
-        None => find::latest(client, Some(&std::env::current_dir()?)).await?,
+        None => find::latest(client, Some(&current_dir()?)).await?,
     };
     let turns = if args.redo { Vec::new() } else { last_turns(client, &thread_id, args.turns).await? };
     let revert = async |dry_run| {
@@ -62,7 +62,12 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         Ok(())
     };
 
-    let preview = revert(true).await?;
+    let preview = match revert(true).await {
+        Err(error) if only_files_fail(client, &thread_id, turns.last()).await => {
+            bail!("{error}\n--keep-files takes back the conversation only.")
+        }
+        preview => preview?,
+    };
     say(format!("Thread {thread_id}  {}", describe::title(&preview.thread)))?;
     turns.iter().try_for_each(|turn| say(format!("Takes back: {}", describe::turn(turn))))?;
     refuse_conflicts(&preview)?;
@@ -72,6 +77,15 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     }
     let confirmed = args.yes || output::confirm(if args.redo { "Redo?" } else { "Undo?" })?;
     ensure!(confirmed, "nothing was changed; --yes goes ahead without asking");
+    if !args.yes {
+        // The question may have stood for long, and the answer is only to what was shown.
+        let now = revert(true).await?;
+        refuse_conflicts(&now)?;
+        ensure!(
+            (&now.thread.turns, &now.diff) == (&preview.thread.turns, &preview.diff),
+            "nothing was changed, because the thread or its files have moved on; run this again"
+        );
+    }
     refuse_conflicts(&revert(false).await?)?;
     say(if args.redo {
         "Redone.".to_owned()
@@ -79,6 +93,15 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         format!("Undone. To take that back: threadkeep undo --redo {thread_id}")
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whether an undo that has failed would work on the conversation alone, as when its checkpoint was pruned.
+pub async fn only_files_fail(client: &Client, thread_id: &str, oldest: Option<&Turn>) -> bool {
+    let Some(oldest) = oldest else { return false };
+    let (thread_id, before_turn_id) = (thread_id.to_owned(), oldest.id.clone());
+    let params =
+        ThreadRevertParams { thread_id, before_turn_id, restore_files: Some(false), dry_run: Some(true) };
+    client.call(params).await.is_ok()
 }
 
 /// Exactly `count` turns, the newest first.

@@ -10,7 +10,7 @@ use agent_client_protocol::{Agent, Client, ConnectTo, Error, Lines};
 use futures_util::{SinkExt, TryStreamExt, future};
 use threadkeep_protocol::MAX_LINE_BYTES;
 use tokio::sync::watch;
-use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec, LinesCodecError};
+use tokio_util::codec::{AnyDelimiterCodec, FramedRead, FramedWrite, LinesCodec, LinesCodecError};
 
 use crate::text::printable;
 
@@ -26,8 +26,11 @@ pub struct Link {
 
 impl Link {
     pub fn stdio(&self) -> impl ConnectTo<Agent> + use<> {
-        let incoming = FramedRead::new(tokio::io::stdin(), LinesCodec::new_with_max_length(MAX_LINE_BYTES))
+        // `LinesCodec` would end every session over one byte that is not UTF-8.
+        let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE_BYTES);
+        let incoming = FramedRead::new(tokio::io::stdin(), lines)
             .map_err(io::Error::other)
+            .map_ok(|line| encoding_rs::UTF_8.decode_with_bom_removal(&line).0.into_owned())
             .try_filter(|line| future::ready(!line.trim().is_empty()));
         let unwritten = self.unwritten.clone();
         let outgoing = FramedWrite::new(tokio::io::stdout(), LinesCodec::new()).with(move |line: String| {

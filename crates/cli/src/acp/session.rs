@@ -278,6 +278,11 @@ impl Session {
             ServerNotification::Error(event) if event.will_retry => {
                 self.editor.warn(&self.id, &event.error.message)
             }
+            // ACP cannot take back what the editor shows.
+            ServerNotification::ThreadReverted(_) => self.editor.warn(
+                &self.id,
+                "Another client has undone or redone turns. Load the session again to see it as the model does.",
+            ),
             // The next prompt joins the thread again, or learns why it cannot.
             ServerNotification::ThreadArchived(_)
             | ServerNotification::ThreadDeleted(_)

@@ -1,6 +1,6 @@
 //! The command line of `exec`. Its flags work on either side of `resume`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use threadkeep_protocol::SandboxPolicy;
 
@@ -27,11 +27,11 @@ pub struct Args {
     /// Print events as JSON lines
     #[arg(long, global = true, alias = "experimental-json")]
     pub json: bool,
-    /// A JSON Schema that the answer must fit
+    /// A JSON Schema for the answer, which the provider enforces
     #[arg(long, global = true, value_name = "FILE")]
     pub output_schema: Option<PathBuf>,
     /// Also write the answer to this file
-    #[arg(short, long, global = true, value_name = "FILE")]
+    #[arg(short, long, global = true, value_name = "FILE", value_parser = new_file)]
     pub output_last_message: Option<PathBuf>,
 
     // Codex's SDK, and scripts written for Codex, pass these.
@@ -85,11 +85,12 @@ impl Args {
         self.command.as_ref().map(|Command::Resume(resume)| resume)
     }
 
-    pub fn prompt(&self) -> Option<&str> {
+    /// More than one if `resume` has one on each side.
+    pub fn prompts(&self) -> Vec<&str> {
         // With --last there is no id, so the first word is the prompt.
         let inner =
             self.resume().and_then(|resume| if resume.last { &resume.id } else { &resume.prompt }.as_ref());
-        inner.or(self.prompt.as_ref()).map(String::as_str)
+        self.prompt.iter().chain(inner).map(String::as_str).collect()
     }
 
     pub fn images(&self) -> impl Iterator<Item = &PathBuf> {
@@ -120,6 +121,16 @@ impl Args {
     }
 }
 
+/// Checked now, so that a slip does not come to light only after the turn.
+fn new_file(text: &str) -> Result<PathBuf, &'static str> {
+    let path = PathBuf::from(text);
+    match path.parent().map(|parent| Path::new(".").join(parent)) {
+        _ if path.is_dir() => Err("it is a folder; name a file"),
+        Some(parent) if parent.is_dir() => Ok(path),
+        _ => Err("its folder does not exist"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use clap::FromArgMatches;
@@ -145,7 +156,7 @@ mod tests {
             (args.thread.model.as_deref(), args.thread.sandbox),
             (Some("m"), Some(SandboxMode::ReadOnly))
         );
-        assert_eq!((args.resume().unwrap().id.as_deref(), args.prompt()), (Some("0199"), None));
+        assert_eq!((args.resume().unwrap().id.as_deref(), args.prompts().len()), (Some("0199"), 0));
         assert_eq!(args.images().filter(|path| path.is_absolute()).count(), 2);
     }
 
@@ -153,7 +164,7 @@ mod tests {
     fn the_prompt_is_found_in_every_form() {
         for line in ["go", "--json go", "resume 0199 go --json", "resume --last go", "resume go --last --all"]
         {
-            assert_eq!(parse(line).prompt(), Some("go"), "{line}");
+            assert_eq!(parse(line).prompts(), ["go"], "{line}");
         }
     }
 }

@@ -11,7 +11,7 @@ use std::fs;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
-use threadkeep_client::{Client, Event, Events};
+use threadkeep_client::{Client, Event, Events, approval};
 use threadkeep_protocol::*;
 
 pub use self::flags::Args;
@@ -33,7 +33,7 @@ trait View {
 #[derive(Default)]
 struct Outcome {
     answer: Option<String>,
-    /// Of this turn alone.
+    /// Of this turn alone, since this command joined it.
     usage: TokenUsageBreakdown,
 }
 
@@ -46,7 +46,11 @@ pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let result = runtime.block_on(execute(&args, &settings, view.as_mut(), &interrupter));
     runtime.shutdown_background();
 
-    let Err(error) = result else { return Ok(ExitCode::SUCCESS) };
+    let error = match result {
+        // The turn has completed, whatever becomes of the file.
+        Ok(answer) => return keep(&args, &answer).map(|()| ExitCode::SUCCESS),
+        Err(error) => error,
+    };
     view.failed(&format!("{error:#}"));
     match interrupter.exit_status() {
         Some(status) => {
@@ -57,16 +61,22 @@ pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     }
 }
 
+fn keep(args: &Args, answer: &str) -> Result<()> {
+    let Some(path) = &args.output_last_message else { return Ok(()) };
+    fs::write(path, answer).with_context(|| format!("cannot write the answer to {}", path.display()))
+}
+
+/// Returns the answer.
 async fn execute(
     args: &Args,
     settings: &Settings,
     view: &mut dyn View,
     interrupter: &Interrupter,
-) -> Result<()> {
+) -> Result<String> {
     let input = prompt::input(args)?;
     let output_schema = args.output_schema.as_deref().map(prompt::output_schema).transpose()?;
     let (client, mut events) = Client::connect(&settings.connector()?, "threadkeep_exec").await?;
-    let (session, turn_settings) = thread::open(&client, args, settings).await?;
+    let (session, sandbox_policy) = thread::open(&client, args, settings).await?;
     let thread_id = session.thread.id.clone();
     view.thread_opened(&session)?;
     args.ignored(&session.sandbox).try_for_each(|warning| view.warn(warning))?;
@@ -75,12 +85,18 @@ async fn execute(
         interrupter.watch(&client)?;
     }
     let started = if input.is_empty() {
-        let is_plain = output_schema.is_none() && turn_settings == TurnStartParams::default();
-        anyhow::ensure!(is_plain, "a turn cannot be picked up with other settings; give a prompt too");
+        let is_plain = output_schema.is_none() && sandbox_policy.is_none();
+        anyhow::ensure!(is_plain, "--add-dir and --output-schema need a new turn; give a prompt too");
         client.call(TurnContinueParams { thread_id: thread_id.clone() }).await
     } else {
         client
-            .call(TurnStartParams { thread_id: thread_id.clone(), input, output_schema, ..turn_settings })
+            .call(TurnStartParams {
+                thread_id: thread_id.clone(),
+                input,
+                output_schema,
+                sandbox_policy,
+                ..Default::default()
+            })
             .await
     };
     let turn = TurnInterruptParams { thread_id, turn_id: started?.turn.id };
@@ -109,11 +125,7 @@ async fn execute(
         (_, None) => bail!("the turn was interrupted{how_to_go_on}"),
     }
     view.completed(&outcome)?;
-    if let Some(path) = &args.output_last_message {
-        let answer = outcome.answer.unwrap_or_default();
-        fs::write(path, answer).with_context(|| format!("cannot write the answer to {}", path.display()))?;
-    }
-    Ok(())
+    Ok(outcome.answer.unwrap_or_default())
 }
 
 /// Shows the turn until it ends.
@@ -125,12 +137,19 @@ async fn follow(
     outcome: &mut Outcome,
 ) -> Result<Turn> {
     view.turn_started()?;
-    let mut spent_before = None;
+    let (mut spent_before, mut saw_start, mut last_asked) = (None, false, None);
     loop {
         let notification = match events.next().await? {
             Event::Notification(notification) => notification,
             Event::Request { id, request } => {
-                withdraw(client, id, &request, view).await?;
+                // An error withdraws this client, which leaves the question to any other that has joined.
+                let error = RpcError::new(RpcError::METHOD_NOT_FOUND, "this is for another client");
+                client.respond_error(id, error).await?;
+                // Each `thread/resume` asks the waiting question again.
+                let item = approval::item_id(&request).map(str::to_owned);
+                if std::mem::replace(&mut last_asked, item) != last_asked {
+                    warn_unanswered(&request, view)?;
+                }
                 continue;
             }
         };
@@ -141,6 +160,7 @@ async fn follow(
         }
         view.notify(&notification)?;
         match notification {
+            ServerNotification::TurnStarted(_) => saw_start = true,
             ServerNotification::TurnCompleted(event) => return Ok(event.turn),
             ServerNotification::ThreadDeleted(_) => {
                 return Err(anyhow!("another client deleted the thread"));
@@ -151,7 +171,9 @@ async fn follow(
             }) => outcome.answer = Some(message.text),
             ServerNotification::ThreadTokenUsageUpdated(event) => {
                 let ThreadTokenUsage { total, last, .. } = event.token_usage;
-                outcome.usage = total - *spent_before.get_or_insert(total - last);
+                // Joining a running turn first brings what was spent before.
+                outcome.usage =
+                    total - *spent_before.get_or_insert(if saw_start { total - last } else { total });
             }
             ServerNotification::Error(event) if event.will_retry => view.warn(&event.error.message)?,
             ServerNotification::Warning(warning) => view.warn(&warning.message)?,
@@ -164,6 +186,7 @@ async fn follow(
 /// The turn of each notification that a view shows.
 fn turn_of(notification: &ServerNotification) -> Option<&str> {
     Some(match notification {
+        ServerNotification::TurnStarted(event) => &event.turn.id,
         ServerNotification::TurnCompleted(event) => &event.turn.id,
         ServerNotification::ItemStarted(event) => &event.turn_id,
         ServerNotification::ItemCompleted(event) => &event.turn_id,
@@ -175,14 +198,7 @@ fn turn_of(notification: &ServerNotification) -> Option<&str> {
     })
 }
 
-/// An error withdraws this client, which leaves the question to any editor that has joined the thread.
-async fn withdraw(
-    client: &Client,
-    id: RequestId,
-    request: &ServerRequest,
-    view: &mut dyn View,
-) -> Result<()> {
-    client.respond_error(id, RpcError::new(RpcError::METHOD_NOT_FOUND, "this is for another client")).await?;
+fn warn_unanswered(request: &ServerRequest, view: &mut dyn View) -> Result<()> {
     let what = match request {
         ServerRequest::CommandExecutionRequestApproval(_) => "a command",
         ServerRequest::FileChangeRequestApproval(_) => "a patch",

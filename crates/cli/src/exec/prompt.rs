@@ -14,21 +14,28 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// Empty only for a `resume` that is to pick up its unfinished turn.
 pub fn input(args: &Args) -> Result<Vec<UserInput>> {
-    let wants_stdin = args.prompt() == Some("-");
+    let prompts = args.prompts();
+    ensure!(prompts.len() < 2, "there is a prompt on each side of `resume`; give one");
+    let prompt = prompts.first().copied();
+    let wants_stdin = prompt == Some("-");
     let piped = if wants_stdin || !io::stdin().is_terminal() { read_stdin()? } else { String::new() };
-    let parts = [args.prompt().filter(|_| !wants_stdin).unwrap_or_default(), &piped];
+    let parts = [prompt.filter(|_| !wants_stdin).unwrap_or_default(), &piped];
     let text = parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
     let images = args.images().map(|path| UserInput::LocalImage { path: path.clone() });
     let input: Vec<_> = images.chain((!text.is_empty()).then(|| UserInput::text(text))).collect();
     ensure!(
-        !input.is_empty() || args.resume().is_some() && args.prompt().is_none(),
+        !input.is_empty() || args.resume().is_some() && prompt.is_none(),
         "there is no task; give one as an argument, or pipe it in"
     );
     Ok(input)
 }
 
 pub fn output_schema(path: &Path) -> Result<serde_json::Value> {
-    let read = || Ok::<_, anyhow::Error>(serde_json::from_str(&read_text(File::open(path)?)?)?);
+    let read = || {
+        let schema: serde_json::Value = serde_json::from_str(&read_text(File::open(path)?)?)?;
+        ensure!(schema.is_object(), "it must be a JSON object");
+        Ok(schema)
+    };
     read().with_context(|| format!("cannot use {} as the output schema", path.display()))
 }
 

@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 use threadkeep_client::Client;
-use threadkeep_protocol::{ThreadResumeParams, ThreadStartParams, ThreadStartResponse, TurnStartParams};
+use threadkeep_protocol::{SandboxPolicy, ThreadResumeParams, ThreadStartParams, ThreadStartResponse};
 
 use super::Args;
 use crate::settings::Settings;
-use crate::thread_flags::Named;
+use crate::thread_flags::{self, Named};
 use crate::threads::find;
 
-/// The thread, and the settings that only `turn/start` can name.
+/// The thread, and its sandbox with the added folders if that is another.
 pub async fn open(
     client: &Client,
     args: &Args,
     settings: &Settings,
-) -> Result<(ThreadStartResponse, TurnStartParams)> {
+) -> Result<(ThreadStartResponse, Option<SandboxPolicy>)> {
     let named = Named::read(client, settings, args.resume().is_some()).await?;
     let overrides = args.thread.overrides(&named, settings).await?;
     let session = match args.resume() {
@@ -30,11 +30,20 @@ pub async fn open(
                 _ if resume.all => find::latest(client, None).await?,
                 _ => find::latest(client, Some(&args.thread.directory()?)).await?,
             };
-            let params =
-                ThreadResumeParams { thread_id, overrides, exclude_turns: Some(true), ..Default::default() };
+            thread_flags::resume(client, thread_id.clone(), overrides, &named, false).await?;
+            // Asked again, for the settings as they are now.
+            let params = ThreadResumeParams { thread_id, exclude_turns: Some(true), ..Default::default() };
             client.call(params).await?.session
         }
     };
-    let turn = named.for_turn(&session, args.added_folders());
-    Ok((session, turn))
+    let mut sandbox = session.sandbox.clone();
+    if let SandboxPolicy::WorkspaceWrite { writable_roots, .. } = &mut sandbox {
+        for folder in args.added_folders() {
+            if !writable_roots.contains(folder) {
+                writable_roots.push(folder.clone());
+            }
+        }
+    }
+    let widened = (sandbox != session.sandbox).then_some(sandbox);
+    Ok((session, widened))
 }

@@ -16,7 +16,7 @@ use threadkeep_protocol::{
 use self::transcript::Detail;
 use crate::describe;
 use crate::output::{self, local_time, one_line};
-use crate::settings::Settings;
+use crate::settings::{Settings, current_dir};
 
 const PAGE: usize = 100;
 
@@ -150,7 +150,7 @@ impl Ids {
 
 async fn list(client: &Client, here: bool, range: &Range, json: bool) -> Result<()> {
     let filter = ThreadListParams {
-        cwd: here.then(std::env::current_dir).transpose()?.map(ThreadListCwdFilter::One),
+        cwd: here.then(current_dir).transpose()?.map(ThreadListCwdFilter::One),
         archived: Some(range.archived),
         sort_key: Some(ThreadSortKey::UpdatedAt),
         ..Default::default()

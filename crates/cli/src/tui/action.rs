@@ -64,6 +64,8 @@ pub enum Reply {
     /// `None` where git cannot tell.
     Diff(Option<String>),
     UndoPreview(Turn, Box<ThreadRevertResponse>),
+    /// The turn can be taken back but its files cannot, for this reason.
+    UndoWithoutFiles(Turn, String),
     RedoPreview(Box<ThreadRevertResponse>),
     Rewound(Rewind, Box<ThreadRevertResponse>),
     LastTurn(Option<Turn>),

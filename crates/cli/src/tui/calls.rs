@@ -7,17 +7,19 @@ use threadkeep_client::{Client, Connector, Events};
 use threadkeep_protocol::*;
 
 use super::action::{Call, Reply, Rewind, Target};
-use crate::thread_flags::Named;
+use crate::undo::only_files_fail;
 
 pub const CLIENT_NAME: &str = "threadkeep_tui";
 const MOST_THREADS: usize = 500;
+pub const MOST_DIFF_BYTES: usize = 1 << 20;
 
 /// Untracked files are shown as additions. A repository with no commit is compared with the empty tree.
 const GIT_DIFF: &str = r#"
-git rev-parse --is-inside-work-tree >/dev/null || exit
+top=$(git rev-parse --show-toplevel) && cd "$top" || exit
+plain="git -c core.quotePath=false diff --no-ext-diff --no-textconv --no-color"
 base=$(git rev-parse -q --verify HEAD || git hash-object -t tree /dev/null)
-git diff --no-ext-diff --no-textconv --no-color "$base" -- || exit
-git ls-files -z --others --exclude-standard | xargs -0 -r -n1 git diff --no-ext-diff --no-color --no-index -- /dev/null
+$plain "$base" -- || exit
+git ls-files -z --others --exclude-standard | xargs -0 -r -n1 $plain --no-index -- /dev/null
 exit 0"#;
 
 /// A connection that follows one thread. Dropping it leaves the thread.
@@ -44,39 +46,6 @@ pub async fn open(client: &Client, target: Target) -> threadkeep_client::Result<
             .session),
         Target::ForkOf(thread_id) => client.call(ThreadForkParams { thread_id, ..Default::default() }).await,
     }
-}
-
-/// Joins a thread, and gives it what the command line names, though it be in use.
-pub async fn resume(
-    client: &Client,
-    thread_id: String,
-    flags: ThreadOverrides,
-    named: &Named,
-) -> threadkeep_client::Result<ThreadStartResponse> {
-    // An update has no field for the first two, and a reviewer is also the connection's own choice.
-    let overrides = ThreadOverrides {
-        model_provider: flags.model_provider.clone(),
-        developer_instructions: flags.developer_instructions,
-        approvals_reviewer: flags.approvals_reviewer,
-        ..Default::default()
-    };
-    let session = open(client, Target::Existing(thread_id.clone(), overrides.into())).await?;
-    let has_provider = flags.model_provider.is_none_or(|provider| provider == session.model_provider);
-    let TurnStartParams { sandbox_policy, effort, summary, .. } = named.for_turn(&session, []);
-    let change = ThreadSettingsUpdateParams {
-        cwd: flags.cwd,
-        model: flags.model.filter(|_| has_provider),
-        approval_policy: flags.approval_policy,
-        permissions: flags.sandbox.map(|mode| mode.profile().to_owned()),
-        sandbox_policy: sandbox_policy.filter(|_| flags.sandbox.is_none()),
-        effort,
-        summary,
-        ..Default::default()
-    };
-    if change != ThreadSettingsUpdateParams::default() {
-        client.call(ThreadSettingsUpdateParams { thread_id, ..change }).await?;
-    }
-    Ok(session)
 }
 
 /// The thread that a call is about.
@@ -111,6 +80,7 @@ pub async fn perform(client: &Client, subject: Subject, call: Call) -> Result<Re
             let params = CommandExecParams {
                 command: ["sh", "-c", GIT_DIFF].map(String::from).into(),
                 cwd: Some(cwd),
+                output_bytes_cap: Some(MOST_DIFF_BYTES),
                 // A repository's settings can make git run programs.
                 sandbox_policy: Some(SandboxMode::ReadOnly.into()),
                 ..Default::default()
@@ -119,9 +89,12 @@ pub async fn perform(client: &Client, subject: Subject, call: Call) -> Result<Re
         }
         Call::PreviewUndo => {
             let turn = last_turn(client, thread).await?.context("There is no turn to take back.")?;
-            let preview =
-                rewind(client, thread_id, Rewind::Undo { turn: turn.id.clone(), files: true }, true).await?;
-            Reply::UndoPreview(turn, preview.into())
+            match rewind(client, thread_id, Rewind::Undo { turn: turn.id.clone(), files: true }, true).await {
+                Err(error) if only_files_fail(client, thread, Some(&turn)).await => {
+                    Reply::UndoWithoutFiles(turn, error.to_string())
+                }
+                preview => Reply::UndoPreview(turn, preview?.into()),
+            }
         }
         Call::PreviewRedo => Reply::RedoPreview(rewind(client, thread_id, Rewind::Redo, true).await?.into()),
         Call::Rewind(how) => Reply::Rewound(how.clone(), rewind(client, thread_id, how, false).await?.into()),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures_util::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use threadkeep_client::{Client, Connector, Error, Events};
-use threadkeep_protocol::RpcError;
+use threadkeep_protocol::{DaemonStatusParams, RpcError};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::action::{Action, Call, Reply, Target};
@@ -191,6 +191,9 @@ impl Driver {
                 self.view.complain(&format!("This message was not sent: {error:#}\n{text}"));
             }
         }
+        // An answer has no response, so a request behind it shows that it has arrived.
+        let behind = OptionFuture::from(self.client().map(|client| client.call(DaemonStatusParams {})));
+        let _ = timeout(PARTING, behind).await;
         Ok(screen.draw(|_| Frame { finished: self.view.leave(), ..Frame::default() })?)
     }
 }

@@ -33,7 +33,7 @@ use self::menu::Outcome;
 use self::screen::{Frame, Screen};
 use self::view::View;
 use crate::settings::Settings;
-use crate::thread_flags::{Named, ThreadFlags};
+use crate::thread_flags::{self, Named, ThreadFlags};
 use crate::threads::find;
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -125,7 +125,7 @@ impl Launch {
         let named = Named::read(&client, &settings, thread.is_some()).await?;
         let overrides = flags.overrides(&named, &settings).await?;
         let session = match thread {
-            Some(id) => calls::resume(&client, id, overrides, &named).await?,
+            Some(id) => thread_flags::resume(&client, id, overrides, &named, true).await?,
             None => calls::open(&client, Target::New(overrides.into())).await?,
         };
         let target = Target::Existing(session.thread.id.clone(), Box::default());

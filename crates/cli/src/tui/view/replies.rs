@@ -7,6 +7,7 @@ use threadkeep_protocol::{
 };
 
 use super::super::action::{Action, Call, Reply, Rewind, Target};
+use super::super::calls::MOST_DIFF_BYTES;
 use super::super::line::{BOLD, DIM, Line, PLAIN};
 use super::super::menu::{Entry, Menu};
 use super::super::question::Question;
@@ -30,14 +31,29 @@ impl View {
                 }
             }
             Reply::Diff(Some(diff)) if diff.is_empty() => self.note("Everything is committed."),
-            Reply::Diff(Some(diff)) => self.show_diff("Changes that are not committed", &diff),
+            Reply::Diff(Some(diff)) => {
+                self.show_diff("Changes that are not committed", &diff);
+                if diff.len() >= MOST_DIFF_BYTES {
+                    self.note(&format!("That is the first {} MiB; git has the rest.", MOST_DIFF_BYTES >> 20));
+                }
+            }
             Reply::Diff(None) if self.turn_diff.is_empty() => {
-                self.note("Git shows no changes here, and no turn has changed a file since you joined.");
+                self.note(
+                    "Git cannot show the changes here, and no turn has changed a file since you joined.",
+                );
             }
             Reply::Diff(None) => {
                 self.show_diff("Changes of the last turn that made any", &self.turn_diff.clone())
             }
-            Reply::UndoPreview(turn, preview) => self.offer_undo(turn, &preview),
+            Reply::UndoPreview(turn, preview) => {
+                let is_possible = self.preview(undo_title(&turn), &preview);
+                self.offer_undo(turn, is_possible, !is_possible || !preview.files.is_empty());
+            }
+            Reply::UndoWithoutFiles(turn, why) => {
+                self.transcript
+                    .print([vec![undo_title(&turn).marked("• ", DIM)], cells::warning(&why)].concat());
+                self.offer_undo(turn, false, true);
+            }
             Reply::RedoPreview(preview) => {
                 if self.preview(Line::new("Redo", BOLD), &preview) {
                     let redo = Some(Action::Call(Call::Rewind(Rewind::Redo)));
@@ -88,14 +104,13 @@ impl View {
         self.transcript.print([vec![Line::new(title, BOLD).marked("• ", DIM)], diff::unified(diff)].concat());
     }
 
-    fn offer_undo(&mut self, turn: Turn, preview: &ThreadRevertResponse) {
-        let is_possible = self.preview(Line::new("Undo ", BOLD).and(&describe::turn(&turn), PLAIN), preview);
+    fn offer_undo(&mut self, turn: Turn, with_files: bool, without_files: bool) {
         let undo = |files| Some(Action::Call(Call::Rewind(Rewind::Undo { turn: turn.id.clone(), files })));
         let mut question = Question::new("Take this turn back?");
-        if is_possible {
+        if with_files {
             question = question.choice('y', "yes", undo(true));
         }
-        if !is_possible || !preview.files.is_empty() {
+        if without_files {
             question = question.choice('k', "yes, but keep the files as they are", undo(false));
         }
         self.questions.push_back(question.choice('n', "no", None));
@@ -136,8 +151,13 @@ impl View {
     }
 
     fn relative(&self, path: &Path) -> String {
-        path.strip_prefix(self.cwd()).unwrap_or(path).display().to_string()
+        let inside = path.strip_prefix(self.cwd()).ok().filter(|_| path != self.cwd());
+        inside.unwrap_or(path).display().to_string()
     }
+}
+
+fn undo_title(turn: &Turn) -> Line {
+    Line::new("Undo ", BOLD).and(&describe::turn(turn), PLAIN)
 }
 
 /// The threads that have a message, those of this directory first. `None` if there are none.
