@@ -194,6 +194,8 @@ async fn searching(home: &Path) -> Result {
         assert!(!store.search(&term, &query)?.items.is_empty());
         measure(what, || store.search(&term, &query))?;
     }
+    let never_together = [10, 11, 12, 13, 14, 15, 16, 17].map(word).join(" ");
+    measure("eight common words that never meet", || store.search(&never_together, &query))?;
     measure("punctuation that no thread has", || store.search("<=>", &query))?;
     let mut times = Vec::new();
     for n in 0..5 {

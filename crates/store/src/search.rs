@@ -25,6 +25,8 @@ const REMOVAL_BYTES: usize = 4 << 10;
 const DIRECT_BYTES: usize = 1 << 20;
 /// A word in more texts than this is common.
 const COMMON_TEXTS: i64 = 2000;
+/// More letters than follow a word in an alphabet, with the digits.
+const MOST_CONTINUATIONS: usize = 48;
 /// What visiting a thread or a text costs, in bytes read.
 const VISIT_BYTES: usize = 256;
 
@@ -82,10 +84,29 @@ fn expression(db: &Connection, terms: Vec<Term>) -> Result<String> {
     let (mut common, mut rare) = (Vec::new(), Vec::new());
     for term in terms {
         let quoted = format!("\"{}\"", term.text);
-        let kind = if is_common.exists(params![quoted, COMMON_TEXTS])? { &mut common } else { &mut rare };
-        kind.push(if term.is_prefix { quoted + "*" } else { quoted });
+        if is_common.exists(params![quoted, COMMON_TEXTS])? {
+            common.push(if term.is_prefix { common_prefix(db, &term.text)? } else { quoted });
+        } else {
+            rare.push(if term.is_prefix { quoted + "*" } else { quoted });
+        }
     }
     Ok(if rare.is_empty() { common } else { rare }.join(" AND "))
+}
+
+/// What `word*` matches. FTS5 gathers all of a prefix's matches first but skips through those of a whole
+/// term, so the word itself is kept apart from its continuations.
+fn common_prefix(db: &Connection, word: &str) -> Result<String> {
+    let mut select = db.prepare_cached("SELECT term FROM vocabulary WHERE term >= ? LIMIT 1")?;
+    let (mut choices, mut from) = (format!("\"{word}\""), format!("{word}\u{1}"));
+    for _ in 0..MOST_CONTINUATIONS {
+        let term: Option<String> = select.query_row([&from], |row| row.get(0)).optional()?;
+        let Some(next) = term.and_then(|term| term.strip_prefix(word)?.chars().next()) else {
+            return Ok(format!("({choices})"));
+        };
+        choices += &format!(" OR \"{word}{next}\"*");
+        from = format!("{word}{next}{}", char::MAX);
+    }
+    Ok(format!("\"{word}\"*"))
 }
 
 struct Finder<'a> {

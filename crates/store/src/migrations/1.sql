@@ -95,6 +95,7 @@ CREATE VIRTUAL TABLE terms USING fts5 (words, content = '', columnsize = 0, deta
 INSERT INTO terms (terms, rank) VALUES ('secure-delete', 1);
 -- Two of FTS5's pages fit one of the file's, so removing a term rewrites little.
 INSERT INTO terms (terms, rank) VALUES ('pgsz', 960);
+CREATE VIRTUAL TABLE vocabulary USING fts5vocab (terms, instance);
 
 -- Both keyed by log.
 CREATE TABLE usage (

@@ -87,3 +87,19 @@ async fn hits_come_in_pages_and_a_fork_has_only_what_it_shares() {
     assert_eq!(ids, ["0 early", "a", "b", "c"]);
     assert_eq!(second.next_cursor, None);
 }
+
+#[tokio::test]
+async fn common_words_are_found_whole_and_as_the_start_of_others() {
+    let store = Store::in_memory().unwrap();
+    for (thread, text) in
+        [("a", "test lock 中"), ("b", "tests lockя 中文"), ("c", "testing locks"), ("d", "tests")]
+    {
+        say(&store, thread, &[text]).await;
+    }
+    let pairs: String = ('一'..).take(60).flat_map(|next| ['中', next, ' ']).collect();
+    say(&store, "e", &[&pairs]).await;
+    say(&store, "f", &["test", "lock", "中"].repeat(2_100)).await;
+    bury(&store).await;
+    assert_eq!(found(&store, "test lock"), ["a", "b", "c"]);
+    assert_eq!(found(&store, "test 中"), ["a", "b"]);
+}
