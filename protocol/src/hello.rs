@@ -38,12 +38,13 @@ enum Envelope<T> {
 impl Hello {
     pub const METHOD: &str = "threadkeep/hello";
 
-    /// This process's context. A directory that has been deleted counts as `/`.
+    /// This process's context. If its directory has been deleted, a request that names no other must fail,
+    /// and not get `/` as its workspace.
     pub fn current(overrides: Vec<String>, profile: Option<String>) -> Self {
         Self {
             version: crate::VERSION.to_owned(),
             build: current_build(),
-            cwd: std::env::current_dir().unwrap_or_else(|_| "/".into()),
+            cwd: std::env::current_dir().unwrap_or_else(|_| "/(the current directory was deleted)".into()),
             env: std::env::vars_os().collect(),
             overrides,
             profile,

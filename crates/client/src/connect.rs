@@ -35,11 +35,9 @@ pub struct Connection {
 impl Connector {
     /// With this process's home, directory, environment and binary.
     pub fn current(overrides: Vec<String>, profile: Option<String>) -> Result<Self> {
-        // A request may name its own directory. One that does not must fail, and not get `/` as its workspace.
-        let cwd = std::env::current_dir().unwrap_or_else(|_| "/(the current directory was deleted)".into());
         Ok(Self {
             home: Home::from_env().map_err(|error| Error::io("cannot find the home", error))?,
-            hello: Hello { cwd, ..Hello::current(overrides, profile) },
+            hello: Hello::current(overrides, profile),
             // Asked now, because the answer changes once an upgrade has replaced the file.
             program: std::env::current_exe().map_err(|error| Error::io("cannot find this binary", error))?,
         })
