@@ -4,10 +4,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step};
 
-use crate::harness::{BINARY, World};
+use crate::harness::{BINARY, UNTIL_GO, World, eventually};
 use crate::scene::{Lifeline, PNG, Scene, assert_has, background, cli, escalated, make_pipe, printed, text};
 
 /// The best level that this machine has, and Landlock alone.
@@ -274,6 +274,40 @@ fn a_waiting_turn_that_leaves_memory_takes_its_guard_down() {
     drop(editor);
     world.wait_for_no_daemon();
     assert!(!world.work.join(HOOK).exists());
+}
+
+/// A turn in which `command` runs while a second call waits for approval. Returns that request.
+fn running_beside_a_question(command: &str) -> (Scene, Value) {
+    let mut scene = Scene::start(World::new(), json!({"approvalPolicy": "untrusted"}));
+    let calls = [command, "touch second"].map(|command| Part::call("shell", json!({"command": command})));
+    scene.begin([Step::reply(calls)]);
+    scene.answer(json!({"decision": "accept"}));
+    let request = scene.editor.wait("item/commandExecution/requestApproval");
+    (scene, request)
+}
+
+#[test]
+fn a_stopping_daemon_ends_a_waiting_turns_commands_before_its_guard() {
+    let (mut scene, _) =
+        running_beside_a_question(&format!("trap '' TERM; {PLANT}; while :; do echo x > {HOOK}; done"));
+    eventually("the hook is planted", || scene.has(HOOK));
+    scene.world.end_daemon(Signal::TERM);
+    assert!(!scene.has(HOOK));
+    scene.resume(&[]);
+    scene.answer(json!({"decision": "accept"}));
+    scene.complete();
+    assert!(scene.has("second"));
+}
+
+#[test]
+fn a_command_stays_guarded_when_the_settings_change_under_it() {
+    let (mut scene, request) = running_beside_a_question(&format!("{UNTIL_GO}; {PLANT}"));
+    scene.call("thread/settings/update", json!({"sandboxPolicy": {"type": "dangerFullAccess"}}));
+    scene.editor.send(json!({"id": request["id"], "result": {"decision": "accept"}}));
+    scene.editor.wait("serverRequest/resolved");
+    scene.world.write("go", "");
+    scene.complete();
+    assert!(scene.has("second") && scene.has("sub/.git") && !scene.has(HOOK));
 }
 
 #[test]

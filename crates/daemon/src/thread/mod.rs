@@ -17,6 +17,7 @@ use threadkeep_agent::{Machine, State};
 use threadkeep_config::Config;
 use threadkeep_protocol::{self as protocol, ServerNotification, TurnError, TurnItemsView};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 pub use self::audience::{Audience, Piece};
 pub use self::index::listed;
@@ -43,6 +44,7 @@ pub struct Thread {
     question: Option<Question>,
     /// Hurries the running work to its report.
     cancel: CancellationToken,
+    work: TaskTracker,
     /// Work that began before a reload reports to nobody.
     generation: u64,
     /// The machine is ahead of the store and could not be reloaded.
@@ -61,6 +63,7 @@ impl Thread {
             transcript: Default::default(),
             question: None,
             cancel: CancellationToken::new(),
+            work: TaskTracker::new(),
             generation: next_number(),
             stale: false,
         }
@@ -229,6 +232,16 @@ impl Thread {
         }
     }
 
+    /// Leaves memory. A turn that waits for a person may have calls running, which must not outlast the
+    /// guard. It raises a new one when it goes on.
+    async fn retire(self) {
+        self.cancel.cancel();
+        self.work.close();
+        self.work.wait().await;
+        self.bench.jobs.stop_all().await;
+        self.bench.guard.lift().await;
+    }
+
     fn publish_status(&self) {
         let status = (!self.stale).then(|| self.machine.status());
         let has_calls = !self.stale && self.machine.running() > 0;
@@ -241,7 +254,7 @@ impl Thread {
 
     /// Runs `work` beside the thread, and feeds the thread its report.
     fn spawn(&self, work: impl Future<Output = Vec<Input>> + Send + 'static) {
-        let reporter = self.reporter();
+        let (reporter, work) = (self.reporter(), self.work.track_future(work));
         tokio::spawn(async move {
             let report = AssertUnwindSafe(work).catch_unwind().await;
             reporter.deliver(report.map_err(|_| Error::panicked())).await;

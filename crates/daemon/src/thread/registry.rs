@@ -130,6 +130,13 @@ impl Handle {
         }
     }
 
+    pub(super) async fn unload(&self) {
+        let mut slot = self.thread.lock().await;
+        if let Some(thread) = slot.take() {
+            thread.retire().await;
+        }
+    }
+
     async fn unload_when_idle(self: Arc<Self>, daemon: Arc<Daemon>) {
         let patience = Duration::from_secs(daemon.limits.thread_idle_secs.min(u32::MAX.into()))
             .max(Duration::from_millis(100));
@@ -157,9 +164,8 @@ impl Handle {
             if self.is_working() || (is_watched && is_in_turn) {
                 return;
             }
-            // A turn that waits for a person raises its guard again when it goes on.
             if let Some(thread) = slot.take() {
-                thread.bench.guard.lift().await;
+                thread.retire().await;
             }
             let is_awaited = is_in_turn && !self.ephemeral;
             if !is_watched && !is_awaited && daemon.threads.remove(&self) {

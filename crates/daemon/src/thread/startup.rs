@@ -33,7 +33,7 @@ pub async fn recover_unfinished(daemon: Arc<Daemon>) {
     }
 }
 
-/// Ends every turn that does not wait for a person, and every job, and waits until those ends are stored.
+/// Ends every turn that does not wait for a person, and every command, and waits until those ends are stored.
 pub async fn interrupt_all(daemon: &Arc<Daemon>) {
     let interrupt = |handle: Arc<Handle>| async move {
         if let Some(mut thread) = handle.lock().await.filter(|_| handle.is_running()) {
@@ -41,10 +41,7 @@ pub async fn interrupt_all(daemon: &Arc<Daemon>) {
             Handle::wait_for_end(thread).await;
         }
         // Left up, the guard would undo at the next start what the user has changed by then.
-        if let Some(thread) = handle.lock().await {
-            thread.bench.jobs.stop_all().await;
-            thread.bench.guard.lift().await;
-        }
+        handle.unload().await;
     };
     futures_util::future::join_all(daemon.threads.all().into_iter().map(interrupt)).await;
 }

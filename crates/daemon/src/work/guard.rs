@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use threadkeep_protocol::{Home, SandboxPolicy};
 use threadkeep_sandbox::{Guard, Mode};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::recovery::{self, Note};
@@ -20,6 +20,8 @@ pub struct Post {
     /// Holds the guard exactly while it is up. One that outlived it would undo what the user did since.
     file: PathBuf,
     armed: Mutex<Option<Armed>>,
+    /// Shared by the confined commands that are running and may write.
+    commands: RwLock<()>,
 }
 
 struct Armed {
@@ -39,7 +41,7 @@ impl Post {
     pub fn new(home: &Home, handle: &Arc<Handle>) -> Arc<Self> {
         let file = Note::Guard.path(home, &handle.id);
         let armed = load(&file).map(|guard| Armed { guard: Arc::new(guard), covers: None, waiter: None });
-        Arc::new(Self { handle: handle.clone(), file, armed: Mutex::new(armed) })
+        Arc::new(Self { handle: handle.clone(), file, armed: Mutex::new(armed), commands: RwLock::default() })
     }
 
     /// Puts back what confined commands have planted, and says so.
@@ -90,6 +92,8 @@ fn has_confined_jobs(bench: &Bench) -> bool {
 /// Guards the commands that follow.
 pub(super) async fn raise(task: &Task) {
     let (post, site) = (&task.bench.guard, task.site.clone());
+    // Those that began under earlier settings need the old guard until they end.
+    drop(post.commands.write().await);
     let mut armed = post.armed.lock().await;
     let covers = Some((site.settings.cwd.clone(), site.settings.sandbox_in_force()));
     // A new record could take what a running job has just planted for the user's own.
@@ -106,6 +110,12 @@ pub(super) async fn raise(task: &Task) {
     let guard = Arc::new(blocking(move || Guard::arm(&site.policy)).await);
     post.save(&guard).await;
     *armed = Some(Armed { guard, covers, waiter: None });
+}
+
+/// Runs a confined command that may write.
+pub(super) async fn under<T>(task: &Task, command: impl Future<Output = T>) -> T {
+    let _running = task.bench.guard.commands.read().await;
+    command.await
 }
 
 /// Runs what may set up hooks with the user's consent.

@@ -17,8 +17,13 @@ use crate::error::{Error, Result};
 /// The error is what the model is told.
 pub async fn run(task: &Task, id: &str, action: Action, subject: Subject) -> Result<Outcome> {
     let leaves_sandbox = subject.leaves_sandbox();
+    let may_plant = matches!(subject, Subject::Command(_)) && subject.may_write(&task.site.settings);
     let work = files::watch_over(task, dispatch(task, id, action, subject));
-    if leaves_sandbox { guard::without(task, work).await } else { work.await }
+    match () {
+        () if leaves_sandbox => guard::without(task, work).await,
+        () if may_plant => guard::under(task, work).await,
+        () => work.await,
+    }
 }
 
 async fn dispatch(task: &Task, id: &str, action: Action, subject: Subject) -> Result<Outcome> {
