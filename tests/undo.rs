@@ -11,7 +11,7 @@ use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step, assert_each_extends_the_last};
 
-use crate::harness::{Ran, World};
+use crate::harness::{Ran, World, eventually};
 use crate::scene::{Lifeline, Scene, assert_has, cli, escalated, list, printed, text};
 
 const LINES: &str = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
@@ -274,7 +274,7 @@ fn with_many_files() -> Scene {
     scene
 }
 
-/// Kills the daemon as soon as the first of the many files has `content`, and resumes in the next.
+/// Kills the daemon as soon as the first of the many files has `content`.
 fn crash_when_first_is(scene: &mut Scene, content: &str, start: impl FnOnce(&mut Scene)) {
     let daemon = scene.world.daemon_pid().unwrap();
     start(scene);
@@ -284,7 +284,10 @@ fn crash_when_first_is(scene: &mut Scene, content: &str, start: impl FnOnce(&mut
     }
     kill_process(daemon, Signal::KILL).unwrap();
     scene.world.wait_for_no_daemon();
-    scene.resume(&[]);
+}
+
+fn patch_of_many() -> Step {
+    Step::patch((0..MANY).map(|n| format!("*** Update File: many/{n}\n-old\n+new\n")).collect::<String>())
 }
 
 /// The different contents of the many files, among which there is no temporary one.
@@ -300,13 +303,25 @@ fn notes(scene: &Scene) -> usize {
 #[test]
 fn a_kill_in_the_middle_of_a_patch_leaves_all_of_it_or_none() {
     let (mut scene, mut turn) = (with_many_files(), String::new());
-    let patch: String = (0..MANY).map(|n| format!("*** Update File: many/{n}\n-old\n+new\n")).collect();
     crash_when_first_is(&mut scene, "new\n", |scene| {
-        turn = scene.begin([Step::shell("touch earlier"), Step::patch(patch)]);
+        turn = scene.begin([Step::shell("touch earlier"), patch_of_many()]);
     });
+    scene.resume(&[]);
     assert_eq!((contents_of_many(&scene).len(), notes(&scene)), (1, 0));
     revert(&mut scene, &turn);
     assert!(contents_of_many(&scene) == ["old\n".to_owned()].into() && !scene.has("earlier"));
+}
+
+#[test]
+fn a_killed_patch_is_tidied_even_if_its_thread_is_lost() {
+    let mut scene = with_many_files();
+    crash_when_first_is(&mut scene, "new\n", |scene| drop(scene.begin([patch_of_many()])));
+    for suffix in ["", "-wal", "-shm"] {
+        let _ = fs::remove_file(scene.world.home.path().join(format!("threads.sqlite{suffix}")));
+    }
+    let _editor = scene.world.editor();
+    eventually("the notes are gone", || notes(&scene) == 0);
+    assert_eq!(contents_of_many(&scene).len(), 1);
 }
 
 #[test]
@@ -317,6 +332,7 @@ fn a_revert_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
         let params = json!({"threadId": scene.thread, "beforeTurnId": turn, "restoreFiles": true});
         scene.editor.send(json!({"id": "revert", "method": "thread/revert", "params": params}));
     });
+    scene.resume(&[]);
     assert_eq!((turns(&mut scene), notes(&scene)), (0, 0));
     assert_eq!(contents_of_many(&scene), ["old\n".to_owned()].into());
     scene.call("thread/revert/undo", json!({}));

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use threadkeep_protocol::Home;
+use threadkeep_tools::patch;
 
 use super::{files, guard};
 use crate::blocking;
@@ -86,10 +87,14 @@ pub async fn recover(daemon: &Arc<Daemon>) {
         match open(daemon, &id).await {
             Ok(thread) if is(Note::Guard) => thread.bench.guard.lift_if_inherited().await,
             Ok(mut thread) if is(Note::Revert) => files::finish_revert(daemon, &mut thread, &path).await,
-            Ok(_) => {}
-            Err(_) => {
+            Ok(thread) if thread.state().active.is_some() => {}
+            // The log has lost the turn. If the thread remains, its lock keeps the next one from starting.
+            _thread => {
                 if is(Note::Guard) {
                     guard::restore_unowned(&path).await;
+                } else if is(Note::Patch) {
+                    let journal = path.clone();
+                    blocking(move || patch::recover(&journal)).await.inspect(|it| tracing::warn!("{it}"));
                 }
                 let _ = fs::remove_file(&path);
             }

@@ -34,14 +34,34 @@ pub(super) struct Move {
     pub from: PathBuf,
     #[serde(with = "any_path")]
     pub to: PathBuf,
-    /// What was at `from` before; in a [`Remainder`], the copy at `to`.
+    /// What was at `from` before.
     pub file: Identity,
 }
 
-impl Move {
-    /// Writes to the file at `from`.
+/// The inode of an edited file, which gets the new bytes and then its name back from the copy.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Original {
+    pub back: Move,
+    pub copy: Identity,
+}
+
+impl Original {
     pub fn fill(&self, bytes: &[u8]) -> io::Result<()> {
-        overwrite(&Entry::at(&self.from)?.open(OFlags::WRONLY)?, bytes)
+        overwrite(&Entry::at(&self.back.from)?.open(OFlags::WRONLY)?, bytes)
+    }
+
+    /// False if the copy has been edited, or the original has through a hard link.
+    fn refill(&self) -> io::Result<bool> {
+        let Move { from, to, file } = &self.back;
+        if !self.copy.is_at(to) {
+            return Ok(false);
+        }
+        let new = Entry::at(to)?.read()?;
+        if file.is_at(from) {
+            self.fill(&new.bytes).map(|()| true)
+        } else {
+            Ok(Entry::at(from)?.read()? == new)
+        }
     }
 }
 
@@ -63,8 +83,7 @@ impl Identity {
 /// What is left to do after the commit.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Remainder {
-    /// The inodes of edited files, which get the new bytes and then their names back from the copies.
-    pub originals: Vec<Move>,
+    pub originals: Vec<Original>,
     pub deleted: Vec<Aside>,
 }
 
@@ -99,7 +118,7 @@ impl Remainder {
             }
             _ => {}
         };
-        for Move { from, to, .. } in &self.originals {
+        for Original { back: Move { from, to, .. }, .. } in &self.originals {
             // A file that was moved to another file system cannot keep its inode.
             if Entry::at(from).and_then(|original| original.replace(&Entry::at(to)?)).is_err() {
                 remove(from);
@@ -109,9 +128,8 @@ impl Remainder {
     }
 
     fn resume(mut self) {
-        let refill = |original: &Move| original.fill(&Entry::at(&original.to)?.read()?.bytes);
-        let spent = self.originals.extract_if(.., |it| !it.file.is_at(&it.to) || refill(it).is_err());
-        self.deleted.extend(spent.map(|it| Aside(it.from)));
+        let spent = self.originals.extract_if(.., |it| !it.refill().unwrap_or(false));
+        self.deleted.extend(spent.map(|it| Aside(it.back.from)));
         self.finish();
     }
 }

@@ -394,6 +394,20 @@ fn what_the_user_edited_after_a_killed_patch_stays() {
 }
 
 #[test]
+fn an_edit_through_a_hard_link_after_a_killed_patch_stays() {
+    // The second is what a kill leaves once the inode has been written.
+    for (written, links) in [("the user's\n", 1), ("1\nmore\n", 2)] {
+        let world = World::new(&[("a", "1\n")]);
+        fs::hard_link(world.work.join("a"), world.work.join("hard")).unwrap();
+        let journal = killed(&world, "*** Update File: a\n+more", 5).unwrap();
+        fs::write(world.work.join("hard"), written).unwrap();
+        assert!(recover(&journal).is_none());
+        world.holds(&[("a", "1\nmore\n"), ("hard", written)]);
+        assert_eq!(fs::metadata(world.work.join("a")).unwrap().nlink(), links);
+    }
+}
+
+#[test]
 fn a_file_that_changed_since_the_plan_is_left_alone() {
     let world = World::new(&[("a", "1\n")]);
     let plan = world.plan("*** Delete File: a").unwrap();

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use uuid::Uuid;
 
 use super::entry::{Content, Entry, overwrite};
-use super::journal::{Act, Aside, Identity, Move, Record, Remainder};
+use super::journal::{Act, Aside, Identity, Move, Original, Record, Remainder};
 
 /// Holds paths, not descriptors, so a patch of many files cannot run out of them.
 pub(super) struct Transaction<'a> {
@@ -37,11 +37,13 @@ impl<'a> Transaction<'a> {
     pub fn rewrite(&mut self, path: &Path, ends_at: &Path, old: &'a [u8], new: &'a [u8]) -> io::Result<()> {
         let entry = Entry::at(path)?;
         let aside = self.stage(path, new, Some(&entry.open(OFlags::WRONLY)?))?;
-        let copy = Identity::of(&aside)?;
+        let (copy, file) = (Identity::of(&aside)?, Identity::of(path)?);
         self.exchange(&aside, path)?;
         // Not every folder can be opened or synced; only a power cut would show the difference.
         let _ = entry.sync_folder();
-        self.remainder.originals.push(Move { from: aside, to: ends_at.to_owned(), file: copy });
+        self.remainder
+            .originals
+            .push(Original { back: Move { from: aside, to: ends_at.to_owned(), file }, copy });
         self.contents.push((old, new));
         Ok(())
     }
