@@ -1,7 +1,7 @@
 //! Carries out a revert, whole or not at all. New content is first written beside its place, so that
 //! what is left are renames, which need no room; if one fails, those before it are taken back.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
@@ -48,22 +48,42 @@ impl Checkpoints {
     /// Does what is left of a revert that a kill cut short. Returns the paths that have changed since,
     /// which stay as they are.
     pub fn finish_revert(&self, changes: ChangeSet, scope: &Scope) -> Result<Vec<PathBuf>> {
-        let (mut steps, mut left) = (Vec::new(), Vec::new());
-        for change in self.record(&changes)?.changes {
+        let (mut steps, mut left, mut removed) = (Vec::new(), Vec::new(), HashSet::new());
+        // Deepest first, since a folder can go only with all that it holds.
+        for change in self.record(&changes)?.changes.into_iter().rev() {
             for folder in change.path.ancestors().skip(1).filter(|folder| scope.allows(folder)) {
                 remove(&folder.join(temporary_name(&change.path)), false).ok();
             }
             let is_on_the_way = |found: Version| {
-                found == change.before
-                    || found == Version::Absent && clears(&change)
-                    || found.is_dir() && (change.before.is_dir() || change.after.is_dir())
+                if found.is_dir() {
+                    change.after.is_dir()
+                        || change.before.is_dir() && disk::holds_only(&change.path, &removed)
+                } else {
+                    found == change.before || found == Version::Absent && clears(&change)
+                }
             };
             match self.look(scope, &change.path) {
                 Ok((found, _)) if found == change.after => {}
-                Ok((found, _)) if is_on_the_way(found) => steps.push(Change { before: found, ..change }),
+                Ok((found, _)) if is_on_the_way(found) => {
+                    removed.extend((change.after == Version::Absent).then(|| change.path.clone()));
+                    steps.push(Change { before: found, ..change });
+                }
                 _ => left.push(change.path),
             }
         }
+        steps.reverse();
+        let mut folders = HashSet::new();
+        steps.retain(|Change { path, after, .. }| {
+            let has_folder =
+                path.parent().is_some_and(|it| folders.contains(it)) || disk::open_parent(path).is_ok();
+            if !has_folder {
+                left.push(path.clone());
+            } else if after.is_dir() {
+                folders.insert(path.clone());
+            }
+            has_folder
+        });
+        left.sort();
         self.apply(StagedRevert { changes, scope: scope.clone(), steps })?;
         Ok(left)
     }

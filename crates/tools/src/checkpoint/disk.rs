@@ -1,12 +1,13 @@
 //! Reading the file system without following links. A command in the sandbox can swap one in at any
 //! moment, and this code runs outside it.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
@@ -17,6 +18,13 @@ use super::change::{Content, Reason, Version};
 use super::{Checkpoints, Scope};
 
 const NO_LINKS: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+
+/// Whether removing `paths` would leave a folder empty.
+pub(super) fn holds_only(folder: &Path, paths: &HashSet<PathBuf>) -> bool {
+    let dir = open_parent(folder).and_then(|(parent, name)| open_dir(parent, name));
+    let names = dir.and_then(|dir| list(dir, paths.len())).ok().flatten();
+    names.is_some_and(|names| names.iter().all(|name| paths.contains(&folder.join(&**name))))
+}
 
 pub(super) fn open_dir(parent: impl AsFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
     rustix::fs::openat(parent, name, NO_LINKS | OFlags::DIRECTORY, Mode::empty())

@@ -164,8 +164,8 @@ impl<'a> Planner<'a> {
                 Err(kind) => return Ok(self.conflict(path, kind)),
             };
         }
-        let must_be_dir =
-            self.needed.contains(path) || current.is_dir() && !target.is_dir() && !self.empties(path);
+        let must_be_dir = self.needed.contains(path)
+            || current.is_dir() && !target.is_dir() && !disk::holds_only(path, &self.removed);
         if must_be_dir && !target.is_dir() {
             target = match (current, target) {
                 (Version::Dir(_), Version::Absent) => {
@@ -192,13 +192,6 @@ impl<'a> Planner<'a> {
     fn conflict(&mut self, path: &Path, kind: ConflictKind) -> Option<PathBuf> {
         self.conflicts.push(Conflict { path: path.to_owned(), kind });
         None
-    }
-
-    /// Whether the plan removes all that a folder holds.
-    fn empties(&self, path: &Path) -> bool {
-        let dir = disk::open_parent(path).and_then(|(parent, name)| disk::open_dir(parent, name));
-        let names = dir.and_then(|dir| disk::list(dir, self.removed.len())).ok().flatten();
-        names.is_some_and(|names| names.iter().all(|name| self.removed.contains(&path.join(&**name))))
     }
 
     /// `current` without the change from `before` to `after`.

@@ -100,6 +100,18 @@ fn a_revert_that_was_cut_short_is_finished_around_the_users_edits() {
 }
 
 #[test]
+fn a_folder_that_was_filled_or_removed_does_not_keep_a_revert_from_being_finished() {
+    let world = World::new("mkdir -p removed/deep; echo old | tee file removed/deep/file >/dev/null");
+    let set = world.turn("mkdir -p made/deep; echo new | tee file made/file >/dev/null; rm -r removed/deep");
+    let staged = world.undo.stage(world.plan(&[&set]), THREAD).unwrap();
+    world.sh("echo mine > made/deep/mine; rmdir removed");
+    let left = ["made", "made/deep", "removed/deep", "removed/deep/file"].map(|path| world.work.join(path));
+    assert_eq!(world.undo.finish_revert(staged.changes, &world.scope).unwrap(), left);
+    assert_eq!([world.read("file"), world.read("made/deep/mine")], ["old\n", "mine\n"]);
+    assert!(!world.work.join("made/file").exists());
+}
+
+#[test]
 fn the_diff_is_one_that_git_applies() {
     let files =
         r#"printf 'a\nb' > edited; echo x > gone; echo x > script; echo x > swapped; echo x > 'a "b'"#;
