@@ -13,7 +13,7 @@ use std::rc::Rc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use threadkeep_sandbox::git_directories;
 
-use super::index::{self, Tracked};
+use super::index::{Room, Tracked};
 use super::{Scope, disk};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -26,6 +26,7 @@ pub(super) struct Ignores {
     /// Outermost first.
     files: Vec<Rc<IgnoreFile>>,
     repository: Option<Rc<Repository>>,
+    room: Rc<Room>,
     /// Absent in the root of a workspace or a repository, which is never ignored.
     folder: Option<Rc<Folder>>,
     /// While this stays the same, so does the verdict of these rules and of the scope on each name.
@@ -60,16 +61,17 @@ impl Ignores {
     pub fn around(scope: &Scope, root: &Path) -> Self {
         let top = root.ancestors().position(|dir| dir.join(".git").exists()).unwrap_or(0);
         let dirs: Vec<_> = root.ancestors().take(top + 1).collect();
-        let mut ignores = Self::of_repository(scope, dirs[top], (top > 0).then_some(root));
+        let mut ignores =
+            Self::of_repository(scope, dirs[top], (top > 0).then_some(root), Rc::new(Room::new()));
         for dir in dirs[1..].iter().rev() {
             ignores.add(dir, read(scope, &dir.join(GITIGNORE), MAX_FILE_BYTES), Some(root));
         }
         ignores
     }
 
-    fn of_repository(scope: &Scope, top: &Path, above: Option<&Path>) -> Self {
+    fn of_repository(scope: &Scope, top: &Path, above: Option<&Path>, room: Rc<Room>) -> Self {
         let mut ignores =
-            Self { files: Vec::new(), repository: None, folder: None, fingerprint: scope.fingerprint };
+            Self { files: Vec::new(), repository: None, room, folder: None, fingerprint: scope.fingerprint };
         let git_dirs = git_directories(&top.join(".git"));
         // A worktree has its own index, and shares the rest.
         for file in
@@ -97,7 +99,7 @@ impl Ignores {
         has: impl Fn(&str) -> bool,
     ) -> Self {
         let mut ignores = if has(".git") {
-            Self::of_repository(scope, path, None)
+            Self::of_repository(scope, path, None, self.room.clone())
         } else {
             let folder =
                 || Folder { path: path.to_owned(), outer: self.clone(), is_ignored: OnceCell::new() };
@@ -127,7 +129,8 @@ impl Ignores {
     }
 
     pub fn leave_out(&self, scope: &Scope, path: &Path, is_dir: bool) -> bool {
-        self.matches(path, is_dir) && !self.repository.as_ref().is_some_and(|it| it.tracks(scope, path))
+        self.matches(path, is_dir)
+            && !self.repository.as_ref().is_some_and(|it| it.tracks(scope, &self.room, path))
     }
 
     fn matches(&self, path: &Path, is_dir: bool) -> bool {
@@ -146,8 +149,8 @@ impl Ignores {
 }
 
 impl Repository {
-    fn tracks(&self, scope: &Scope, path: &Path) -> bool {
-        let load = || Tracked::load(|name| read(scope, &self.git_dir.join(name), index::MAX_BYTES));
+    fn tracks(&self, scope: &Scope, room: &Room, path: &Path) -> bool {
+        let load = || Tracked::load(room, |name, most| read(scope, &self.git_dir.join(name), most));
         let tracked = self.tracked.get_or_init(load);
         path.strip_prefix(&self.top).is_ok_and(|path| tracked.reaches(path.as_os_str().as_bytes()))
     }

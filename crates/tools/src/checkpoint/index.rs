@@ -1,6 +1,7 @@
 //! The paths that git tracks, read from its index as gitformat-index(5) describes it. Asking git would
 //! run whatever `core.fsmonitor` names, outside the sandbox.
 
+use std::cell::Cell;
 use std::fmt::Write;
 
 /// SHA-1's and SHA-256's. The index does not say which it uses, and its entries fit only one.
@@ -8,18 +9,35 @@ const HASH_BYTES: [usize; 2] = [20, 32];
 const STAT_BYTES: usize = 40;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0xfff;
-pub(super) const MAX_BYTES: u64 = 64 << 20;
+const MAX_FILE_BYTES: usize = 64 << 20;
+const MAX_SCAN_BYTES: usize = 256 << 20;
+
+/// What a scan may still spend on indexes, in bytes read and bytes of paths. A workspace may hold any
+/// number of repositories, and a small index very long paths.
+pub(super) struct Room(Cell<usize>);
+
+impl Room {
+    pub fn new() -> Self {
+        Self(Cell::new(MAX_SCAN_BYTES))
+    }
+
+    fn spend(&self, bytes: usize) -> Option<()> {
+        self.0.get().checked_sub(bytes).map(|left| self.0.set(left))
+    }
+}
 
 /// Paths from the top of the working tree, in order.
 #[derive(Default)]
 pub(super) struct Tracked(Vec<Box<[u8]>>);
 
 impl Tracked {
-    /// `read` gets a file of the git directory. An index that is damaged or too large tracks nothing.
-    pub fn load(read: impl Fn(&str) -> Option<Vec<u8>>) -> Self {
+    /// `read` gets up to so many bytes of a file in the git directory. An index that is damaged or too
+    /// large tracks nothing.
+    pub fn load(room: &Room, read: impl Fn(&str, u64) -> Option<Vec<u8>>) -> Self {
         let parse_file = |name: &str| {
-            let bytes = read(name)?;
-            HASH_BYTES.into_iter().find_map(|hash_bytes| parse(&bytes, hash_bytes))
+            let bytes = read(name, room.0.get().min(MAX_FILE_BYTES) as u64)?;
+            room.spend(bytes.len())?;
+            HASH_BYTES.into_iter().find_map(|hash_bytes| parse(&bytes, hash_bytes, room))
         };
         let Some(Index { mut paths, shared }) = parse_file("index") else { return Self::default() };
         // What a split index has since removed from its shared part is covered a while longer.
@@ -43,13 +61,13 @@ struct Index {
     shared: Option<String>,
 }
 
-fn parse(bytes: &[u8], hash_bytes: usize) -> Option<Index> {
+fn parse(bytes: &[u8], hash_bytes: usize, room: &Room) -> Option<Index> {
     let mut rest = bytes.get(..bytes.len().checked_sub(hash_bytes)?)?.strip_prefix(b"DIRC")?;
     let (version, count) = (u32::from_be_bytes(take(&mut rest)?), u32::from_be_bytes(take(&mut rest)?));
     if !(2..=4).contains(&version) {
         return None;
     }
-    let (mut paths, mut path, mut room) = (Vec::new(), Vec::new(), MAX_BYTES as usize);
+    let (mut paths, mut path) = (Vec::new(), Vec::new());
     for _ in 0..count {
         let at_start = rest.len();
         rest.split_off(..STAT_BYTES + hash_bytes)?;
@@ -65,7 +83,7 @@ fn parse(bytes: &[u8], hash_bytes: usize) -> Option<Index> {
         if path.len().min(NAME_LENGTH.into()) != usize::from(flags & NAME_LENGTH) {
             return None;
         }
-        room = room.checked_sub(path.len())?;
+        room.spend(path.len())?;
         paths.push(path.as_slice().into());
     }
     let mut shared = None;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use threadkeep_sandbox::PolicySpec;
 
 use super::{World, scope, spec};
+use crate::checkpoint::index::{Room, Tracked};
 use crate::checkpoint::{Limits, Reason};
 
 #[test]
@@ -63,6 +64,44 @@ fn coverage_follows_the_index_and_survives_a_damaged_one() {
     assert!(changed("git rm -qf --cached a.log").is_empty());
     assert!(world.turn(&format!("{GIT}; git add -f a.log")).is_empty(), "what comes into view is not new");
     assert!(changed("truncate -s 100 .git/index").is_empty());
+}
+
+#[test]
+fn no_cut_or_changed_byte_of_an_index_makes_it_track_what_it_never_named() {
+    for convert in ["true", "git update-index --index-version 4", "git update-index --split-index"] {
+        let world =
+            World::new(&format!("{GIT}; git init -q; mkdir d; touch a d/b d/bb; git add .; {convert}"));
+        let read = |name: &str| std::fs::read(world.work.join(".git").join(name)).ok();
+        let load = |index: &[u8]| {
+            Tracked::load(
+                &Room::new(),
+                |name, _| if name == "index" { Some(index.to_vec()) } else { read(name) },
+            )
+        };
+        let whole = read("index").unwrap();
+        assert!(load(&whole).reaches(b"d/bb"));
+        for at in 0..whole.len() {
+            let changed = [0, 0x7f, 0xff].map(|byte| [&whole[..at], &[byte], &whole[at + 1..]].concat());
+            assert!(
+                changed.iter().map(Vec::as_slice).chain([&whole[..at]]).all(|it| !load(it).reaches(b"e"))
+            );
+        }
+    }
+}
+
+#[test]
+fn the_indexes_of_a_workspace_share_one_limit() {
+    // In version 4, 120 kB stand for `a.log` and 60 MB of other paths.
+    let entry = |length: u16, rest: &[u8]| [&[0; 60][..], &length.to_be_bytes(), &[0], rest, &[0]].concat();
+    let mut index = [&b"DIRC"[..], &4_u32.to_be_bytes(), &1000_u32.to_be_bytes()].concat();
+    index.extend([entry(5, b"a.log"), entry(0xfff, &[b'x'; 60_000])].concat());
+    index.extend([entry(0xfff, b"x").repeat(998), vec![0; 20]].concat());
+    let world = World::new(
+        "for n in 1 2 3 4 5 6; do mkdir -p $n/.git; echo '*.log' > $n/.gitignore; touch $n/a.log; done",
+    );
+    (1..=6).for_each(|n| std::fs::write(world.work.join(format!("{n}/.git/index")), &index).unwrap());
+    let set = world.turn("echo new | tee */a.log >/dev/null");
+    assert_eq!(world.changed(&set), ["1/a.log", "2/a.log", "3/a.log", "4/a.log"]);
 }
 
 #[test]
