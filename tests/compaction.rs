@@ -242,6 +242,16 @@ fn ollama_is_never_sent_more_than_its_window_holds() {
 }
 
 #[test]
+fn the_reply_that_a_schema_replaces_counts_as_usage_but_not_against_the_window() {
+    let mut scene = ollama();
+    scene.world.model.script([Step::say("in words").tokens(3_000), Step::say("{}").tokens(2_000)]);
+    scene.turn_with(json!({"outputSchema": {"type": "object"}}));
+    let updates = scene.editor.params("thread/tokenUsage/updated");
+    let usage = &updates.last().unwrap()["tokenUsage"];
+    assert_eq!([&usage["total"]["inputTokens"], &usage["last"]["inputTokens"]], [5_000, 2_000]);
+}
+
+#[test]
 fn the_user_learns_how_to_enlarge_ollamas_window() {
     let mut scene = ollama();
     scene.world.write("AGENTS.md", prose(5000));

@@ -108,6 +108,9 @@ impl Endpoint {
             if reply.has_calls() {
                 return Ok(reply);
             }
+            if let Some(usage) = reply.usage {
+                on_event(StreamEvent::Spent(usage));
+            }
             request.forbid_tools = true;
         }
         self.persist(&request, &mut on_event).await

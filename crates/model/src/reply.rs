@@ -33,6 +33,8 @@ pub enum StreamEvent {
         reason: String,
     },
     Warning(String),
+    /// The tokens of a reply that was discarded.
+    Spent(Usage),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

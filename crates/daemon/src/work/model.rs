@@ -113,10 +113,12 @@ pub async fn request(task: Task, prepared: Prepared, reporter: Reporter) -> Vec<
     let request = Request { output_schema: output_schema.as_ref(), ..task.request(&head, &cache_key, input) };
     let mut items = Items { task: &task, ids: BTreeMap::new() };
     let (retries, mut retried) = mpsc::unbounded_channel();
+    let mut inputs = Vec::new();
     let respond = async {
         let retries = retries;
         let on_event = |event| match event {
             StreamEvent::Retrying { .. } => drop(retries.send((items.unfinished(), event))),
+            StreamEvent::Spent(usage) => inputs.push(Input::Spent(usage)),
             event => items.stream(event),
         };
         task.cancel.run_until_cancelled(endpoint.respond(request, on_event)).await
@@ -137,7 +139,8 @@ pub async fn request(task: Task, prepared: Prepared, reporter: Reporter) -> Vec<
         Some(Err(error)) => Err(Failure { remedy: remedy(&error), error: Error::from(error).into() }),
         None => Err(Failure { error: Error::cancelled().into(), remedy: None }),
     };
-    vec![Input::Shown(items.unfinished()), Input::Replied(reply)]
+    inputs.extend([Input::Shown(items.unfinished()), Input::Replied(reply)]);
+    inputs
 }
 
 fn remedy(error: &ModelError) -> Option<Remedy> {

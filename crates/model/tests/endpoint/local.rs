@@ -169,7 +169,7 @@ async fn a_schema_does_not_keep_a_local_model_from_its_tools() {
     let (first, _) = rig.ask_with(&[user("go")], |request| request.output_schema = Some(&schema)).await;
     assert!(matches!(first.unwrap().outputs[0].item, PromptItem::Call { .. }));
     let (_, events) = rig.ask_with(&[user("go")], |request| request.output_schema = Some(&schema)).await;
-    assert_eq!(events, [StreamEvent::Text { slot: 0, delta: "{}".into() }]);
+    assert!(matches!(&events[..], [StreamEvent::Spent(_), StreamEvent::Text { delta, .. }] if delta == "{}"));
     let sent: Vec<_> =
         rig.server.requests().iter().map(|r| (r.body().get("text").is_some(), r.tools().len())).collect();
     assert_eq!(sent, [(false, 1), (false, 1), (true, 0)]);
