@@ -93,3 +93,21 @@ fn writing_settings_keeps_comments_and_is_all_or_nothing() {
         assert_eq!(file(), written);
     }
 }
+
+#[test]
+fn relative_paths_in_a_fronts_variables_start_at_its_directory() {
+    let world = World::new();
+    world.configure(&format!("chatgpt_base_url = 'https://127.0.0.1:{}'", world.model.port()), "");
+    world.write(
+        "codex/auth.json",
+        json!({"tokens": {"access_token": "h.e30.s", "account_id": "a"}}).to_string(),
+    );
+    let mut command = world.command(&["-c", "model_provider=chatgpt", "app-server"]);
+    command.envs([("CODEX_HOME", "codex"), ("SSL_CERT_FILE", "missing.pem")]);
+    let mut editor = Client::spawn(command).initialized();
+    assert_eq!(editor.call("account/read", json!({}))["account"]["type"], "chatgpt");
+    let thread = editor.thread(json!({}));
+    editor.begin(&thread, "go");
+    let error = editor.wait("turn/completed")["params"]["turn"]["error"].to_string();
+    assert!(error.contains("work/missing.pem"), "{error}");
+}

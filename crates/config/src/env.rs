@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// A set of environment variables, cheap to clone.
@@ -10,12 +11,21 @@ use std::sync::Arc;
 /// One daemon serves editors with different keys and paths, so nothing reads the process's own
 /// variables except [`Env::current`].
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Env(Arc<BTreeMap<OsString, OsString>>);
+pub struct Env {
+    variables: Arc<BTreeMap<OsString, OsString>>,
+    /// Where a relative path among them starts.
+    cwd: PathBuf,
+}
 
 impl Env {
     /// This process's variables.
     pub fn current() -> Self {
         std::env::vars_os().collect()
+    }
+
+    /// The same variables, for a process that runs in `cwd`.
+    pub(crate) fn at(&self, cwd: &Path) -> Self {
+        Self { variables: self.variables.clone(), cwd: cwd.to_owned() }
     }
 
     /// The value of `name`. One that is empty or not UTF-8 counts as unset.
@@ -25,25 +35,37 @@ impl Env {
 
     /// The value of `name`. An empty one counts as unset.
     pub fn get_os(&self, name: &str) -> Option<&OsStr> {
-        self.0.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// The path that `name` holds, as the front would find it.
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.get_os(name).map(|path| self.cwd.join(path))
+    }
+
+    /// The same for a list like `PATH`, without its empty parts.
+    pub fn paths(&self, name: &str) -> Vec<PathBuf> {
+        let parts = self.get_os(name).into_iter().flat_map(std::env::split_paths);
+        parts.filter(|path| !path.as_os_str().is_empty()).map(|path| self.cwd.join(path)).collect()
     }
 
     /// Every variable, sorted by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+        self.variables.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 }
 
 impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Env {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(Arc::new(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()))
+        let variables = pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Self { variables: Arc::new(variables), cwd: PathBuf::new() }
     }
 }
 
 /// Names only: the values include keys.
 impl fmt::Debug for Env {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
+        f.debug_set().entries(self.variables.keys()).finish()
     }
 }
 

@@ -45,10 +45,9 @@ impl Config {
         system: &Path,
     ) -> Result<Self, ConfigError> {
         let user_home = sources.env.get_os("HOME").map(PathBuf::from);
-        let codex_home = match sources.env.get_os("CODEX_HOME") {
-            Some(folder) => Some(sources.cwd.join(folder)),
-            None => user_home.as_ref().map(|home| home.join(".codex")),
-        };
+        let env = sources.env.at(&sources.cwd);
+        let codex_home =
+            env.path("CODEX_HOME").or_else(|| user_home.as_ref().map(|home| home.join(".codex")));
         let mut layers = gather(sources, ours, codex_home.as_deref(), system)?;
         let mut warnings = Vec::new();
         let mut merged = Table::new();
@@ -74,7 +73,7 @@ impl Config {
         let mut config = build().map_err(|ConfigError(error)| {
             ConfigError(warnings.iter().fold(error, |text, warning| text + "\n" + warning))
         })?;
-        config.env = sources.env.clone();
+        config.env = env;
         config.home = sources.home.clone();
         config.user_home = user_home;
         config.codex_home = codex_home;

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use reqwest::{Certificate, Client, NoProxy, Proxy, Url, redirect};
+use hyper_util::client::proxy::matcher::Matcher;
+use reqwest::{Certificate, Client, Proxy, Url, redirect};
 use threadkeep_config::Env;
 
 const MAX_REDIRECTS: usize = 5;
@@ -16,7 +17,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Route {
     /// The variable's name, and its value.
     proxy: Option<(String, String)>,
-    no_proxy: Option<String>,
     /// `None` when there is no TLS: loading the system's roots takes longer than a cold start may.
     roots: Option<ExtraRoots>,
 }
@@ -34,16 +34,16 @@ impl Route {
                 .into_iter()
                 .find_map(|name| env.get(&name).map(|value| (name.clone(), value.to_owned())))
         };
-        let proxy = variable(&format!("{}_proxy", url.scheme()))
-            .or_else(|| variable("all_proxy"))
-            .filter(|_| !is_loopback(url));
-        let no_proxy = proxy.as_ref().and_then(|_| variable("no_proxy")).map(|(_, hosts)| hosts);
+        let proxy =
+            variable(&format!("{}_proxy", url.scheme())).or_else(|| variable("all_proxy")).filter(|_| {
+                !is_loopback(url) && !variable("no_proxy").is_some_and(|(_, hosts)| covers(hosts, url))
+            });
         let tls = url.scheme() == "https" || proxy.as_ref().is_some_and(|(_, url)| url.starts_with("https:"));
         let roots = tls.then(|| ExtraRoots {
-            file: env.get_os("CODEX_CA_CERTIFICATE").or(env.get_os("SSL_CERT_FILE")).map(PathBuf::from),
-            folders: env.get_os("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths).collect(),
+            file: env.path("CODEX_CA_CERTIFICATE").or(env.path("SSL_CERT_FILE")),
+            folders: env.paths("SSL_CERT_DIR"),
         });
-        Self { proxy, no_proxy, roots }
+        Self { proxy, roots }
     }
 
     /// The error is a sentence for the user.
@@ -69,7 +69,7 @@ impl Route {
             let proxy = Proxy::all(url).ok().filter(|_| !url.starts_with("socks"));
             let proxy =
                 proxy.ok_or_else(|| format!("{name} must be the http:// or https:// address of a proxy."))?;
-            builder = builder.proxy(proxy.no_proxy(self.no_proxy.as_deref().and_then(NoProxy::from_string)));
+            builder = builder.proxy(proxy);
         }
         builder = match &self.roots {
             Some(roots) => builder.tls_certs_merge(roots.load()?),
@@ -93,6 +93,12 @@ impl ExtraRoots {
         }
         Ok(found.iter().filter_map(|der| Certificate::from_der(der).ok()).collect())
     }
+}
+
+/// Whether a `no_proxy` list exempts `url`, by reqwest's own matcher. That has to be given some proxy.
+fn covers(hosts: String, url: &Url) -> bool {
+    let matcher = Matcher::builder().all("http://unused.invalid").no(hosts).build_lossy();
+    url.as_str().parse().is_ok_and(|uri| matcher.intercept(&uri).is_none())
 }
 
 /// Any configured header may be a key, so no request is carried to another origin.

@@ -1,7 +1,5 @@
 //! The headers that say who is asking.
 
-use std::path::{Path, PathBuf};
-
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
@@ -99,8 +97,7 @@ pub fn chatgpt_account(env: &Env) -> Option<Account> {
 
 impl Login {
     fn read(env: &Env) -> Result<Self, ModelError> {
-        let home = env.get_os("CODEX_HOME").map(PathBuf::from);
-        let home = home.or_else(|| Some(Path::new(env.get_os("HOME")?).join(".codex")));
+        let home = env.path("CODEX_HOME").or_else(|| Some(env.path("HOME")?.join(".codex")));
         let path =
             home.ok_or_else(|| unauthorized("Set CODEX_HOME or HOME to find Codex's login.".into()))?;
         let path = path.join("auth.json");

@@ -81,6 +81,17 @@ async fn the_turns_proxy_is_used_except_for_loopback() {
 }
 
 #[tokio::test]
+async fn a_proxy_that_no_proxy_passes_over_may_be_of_any_kind() {
+    // Making an endpoint of this kind sends nothing.
+    let mut rig = Rig::new(ProviderKind::Azure);
+    rig.provider.base_url = "http://model.invalid/v1".into();
+    for (hosts, is_direct) in [("a.test, .invalid", true), ("*", true), ("other.invalid", false)] {
+        rig.env = Env::from_iter([("all_proxy", "socks5://proxy.invalid"), ("NO_PROXY", hosts)]);
+        assert_eq!(rig.try_endpoint().await.is_ok(), is_direct, "{hosts}");
+    }
+}
+
+#[tokio::test]
 async fn the_chatgpt_login_is_only_read() {
     let home = tempfile::tempdir().unwrap();
     let mut rig = Rig::new(ProviderKind::ChatGpt);
