@@ -1,6 +1,6 @@
 use threadkeep_store::{ListQuery, Store};
 
-use crate::{Home, bury, fork, found, say};
+use crate::{Home, bury, fork, found, say, texts};
 
 #[tokio::test]
 async fn words_are_found_before_and_after_they_are_indexed() {
@@ -98,7 +98,7 @@ async fn common_words_are_found_whole_and_as_the_start_of_others() {
     }
     let pairs: String = ('一'..).take(60).flat_map(|next| ['中', next, ' ']).collect();
     say(&store, "e", &[&pairs]).await;
-    say(&store, "f", &["test", "lock", "中"].repeat(2_100)).await;
+    store.append(texts("f", 0, &["test", "lock", "中"].repeat(2_100))).await.unwrap();
     bury(&store).await;
     assert_eq!(found(&store, "test lock"), ["a", "b", "c"]);
     assert_eq!(found(&store, "test 中"), ["a", "b"]);
