@@ -171,7 +171,11 @@ fn joining_cannot_replace_a_restriction_from_any_layer() {
     let mut editor = world.editor();
     let thread = editor.thread(json!({"config": {"turn_token_budget": 1_000}}));
     let mut joiner = world.editor();
-    for config in [json!({"shell_environment_policy.exclude": []}), json!({"turn_token_budget": 9_000})] {
+    for config in [
+        json!({"shell_environment_policy.exclude": []}),
+        json!({"turn_token_budget": 9_000}),
+        json!({"repeated_failure_limit": 1_000}),
+    ] {
         joiner.assert_refused("thread/resume", json!({"threadId": thread, "config": config}), "in use");
     }
     let same_and_more =
@@ -179,5 +183,23 @@ fn joining_cannot_replace_a_restriction_from_any_layer() {
     joiner.call("thread/resume", json!({"threadId": thread, "config": same_and_more}));
     world.model.script([Step::shell("touch made")]);
     editor.turn(&thread, "go");
+    assert!(!world.work.join("made").exists());
+}
+
+#[test]
+fn a_turn_fails_if_its_settings_cannot_be_read_when_its_guard_goes_up() {
+    let world = World::new();
+    world.model.script([Step::shell("touch made")]);
+    let mut editor = world.editor();
+    let thread = editor.thread(json!({"approvalPolicy": "untrusted"}));
+    let turn = editor.begin(&thread, "go");
+    editor.wait("item/commandExecution/requestApproval");
+    world.crash();
+    let mut editor = world.joined(&thread);
+    let request = editor.wait("item/commandExecution/requestApproval");
+    world.configure("half a line", "");
+    editor.decide(&request, "accept");
+    let ended = editor.finish(&turn);
+    assert!(ended["error"]["message"].as_str().unwrap().contains("config.toml"), "{ended}");
     assert!(!world.work.join("made").exists());
 }

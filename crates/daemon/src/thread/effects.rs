@@ -70,10 +70,17 @@ impl Thread {
                 });
             }
             Effect::Safeguard => {
-                let (task, logged) = (self.task(), work::files::Safeguard::logged(self.state()));
-                self.spawn(
-                    async move { vec![Input::Safeguarded(work::files::safeguard(task, logged).await)] },
-                );
+                let logged = work::files::Safeguard::logged(self.state());
+                match self.task() {
+                    Ok(task) => self.spawn(async move {
+                        vec![Input::Safeguarded(work::files::safeguard(task, logged).await)]
+                    }),
+                    // Were the settings to load a moment later, the calls would run unguarded.
+                    Err(fault) => {
+                        let reporter = self.reporter();
+                        tokio::spawn(async move { reporter.deliver(Err(fault)).await });
+                    }
+                }
             }
             Effect::Run { call, action, subject } => {
                 let task = self.task();

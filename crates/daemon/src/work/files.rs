@@ -151,8 +151,7 @@ pub fn begin_checkpoint(task: &Task) {
 }
 
 /// Returns what to log.
-pub async fn safeguard(task: Result<Task>, logged: Safeguard) -> Option<Value> {
-    let task = task.ok()?;
+pub async fn safeguard(task: Task, logged: Safeguard) -> Option<Value> {
     adopt(&task.bench, Some(&task), &logged).await;
     let (checkpoint, ()) =
         tokio::join!(task.cancel.run_until_cancelled(checkpoint(&task)), guard::raise(&task));

@@ -130,6 +130,8 @@ pub(super) async fn without<T>(task: &Task, work: impl Future<Output = T>) -> T 
 
 pub(super) async fn end_turn(bench: &Bench) {
     let post = bench.guard.clone();
+    // After a fault the turn ends while its cancelled commands are still exiting.
+    drop(post.commands.write().await);
     let mut armed = bench.guard.armed.lock().await;
     if !has_confined_jobs(bench) {
         return post.take_down(&mut armed).await;
