@@ -15,8 +15,6 @@ const PREAMBLE: &str = "Standing instructions, from general to specific. Where t
 pub struct Instructions {
     /// The same for the same files, byte for byte. `None` when there is nothing to say.
     pub text: Option<String>,
-    /// The AGENTS.md files in it.
-    pub sources: Vec<PathBuf>,
     /// What was cut or skipped, and why.
     pub warnings: Vec<String>,
 }
@@ -29,25 +27,7 @@ struct Document {
 
 pub fn load(config: &Config, cwd: &Path, open: Open) -> Instructions {
     let mut warnings = Vec::new();
-    // The user's own file has a limit to itself, so that no repository can crowd it out.
-    let own_limit = config.project_doc_max_bytes.max(DEFAULT_DOC_BYTES);
-    let mut own = Vec::from_iter(
-        config.homes().find_map(|home| first(home, &NAMES, &text::open_own, own_limit, &mut warnings)),
-    );
-    fit(&mut own, own_limit, &mut warnings);
-
-    let limit = config.project_doc_max_bytes;
-    let fallbacks = config.project_doc_fallback_filenames.iter().map(String::as_str);
-    let names: Vec<&str> = NAMES.into_iter().chain(fallbacks.filter(|name| !name.is_empty())).collect();
-    let mut project: Vec<Document> = Vec::new();
-    if limit > 0 {
-        let folders =
-            config.project_folders(cwd).into_iter().filter(|folder| config.homes().all(|h| h != *folder));
-        project.extend(folders.filter_map(|folder| first(folder, &names, open, limit, &mut warnings)));
-    }
-    fit(&mut project, limit, &mut warnings);
-
-    let documents: Vec<Document> = own.into_iter().chain(project).collect();
+    let documents = documents(config, cwd, open, &mut warnings);
     let mut parts = Vec::from_iter((!documents.is_empty()).then(|| PREAMBLE.to_owned()));
     for Document { path, text, cut } in &documents {
         let note = if *cut { "\n[Cut here for length. The file has the rest.]" } else { "" };
@@ -57,11 +37,34 @@ pub fn load(config: &Config, cwd: &Path, open: Open) -> Instructions {
     if config.skills.include_instructions != Some(false) {
         parts.extend(skills::discover(config, cwd, open).prompt(&mut warnings));
     }
-    Instructions {
-        text: (!parts.is_empty()).then(|| parts.join("\n\n")),
-        sources: documents.into_iter().map(|document| document.path).collect(),
-        warnings,
+    Instructions { text: (!parts.is_empty()).then(|| parts.join("\n\n")), warnings }
+}
+
+/// The AGENTS.md files that [`load`] would use. It reads no skills.
+pub fn sources(config: &Config, cwd: &Path, open: Open) -> Vec<PathBuf> {
+    documents(config, cwd, open, &mut Vec::new()).into_iter().map(|document| document.path).collect()
+}
+
+fn documents(config: &Config, cwd: &Path, open: Open, warnings: &mut Vec<String>) -> Vec<Document> {
+    // The user's own file has a limit to itself, so that no repository can crowd it out.
+    let own_limit = config.project_doc_max_bytes.max(DEFAULT_DOC_BYTES);
+    let mut own = Vec::from_iter(
+        config.homes().find_map(|home| first(home, &NAMES, &text::open_own, own_limit, warnings)),
+    );
+    fit(&mut own, own_limit, warnings);
+
+    let limit = config.project_doc_max_bytes;
+    let fallbacks = config.project_doc_fallback_filenames.iter().map(String::as_str);
+    let names: Vec<&str> = NAMES.into_iter().chain(fallbacks.filter(|name| !name.is_empty())).collect();
+    let mut project: Vec<Document> = Vec::new();
+    if limit > 0 {
+        let folders =
+            config.project_folders(cwd).into_iter().filter(|folder| config.homes().all(|h| h != *folder));
+        project.extend(folders.filter_map(|folder| first(folder, &names, open, limit, warnings)));
     }
+    fit(&mut project, limit, warnings);
+
+    own.into_iter().chain(project).collect()
 }
 
 /// The first of `names` in `folder` that can be read and is not blank.

@@ -6,7 +6,8 @@ fn loaded(world: &World, settings: &str, cwd: &str) -> Instructions {
 }
 
 fn sources(world: &World, settings: &str, cwd: &str) -> Vec<String> {
-    loaded(world, settings, cwd).sources.iter().map(|path| world.tidy(path.display())).collect()
+    let found = super::sources(&world.load(settings).unwrap(), &world.path(cwd), &open);
+    found.iter().map(|path| world.tidy(path.display())).collect()
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Starting, forking, joining and leaving threads.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,6 +15,8 @@ use threadkeep_protocol::{
     ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, Turn, TurnItemsView, TurnPlanUpdatedNotification,
     TurnStatus,
 };
+use threadkeep_tools::mcp;
+use threadkeep_tools::shell::policy_for;
 
 use super::settings::announce_change;
 use super::{catalog, history};
@@ -23,7 +26,7 @@ use crate::error::{Error, Result};
 use crate::front::{Overrides, brings_servers, config_in};
 use crate::thread::{Locked, Seed, Thread, Threads, open};
 use crate::wishes::{self, Wishes};
-use crate::work::{Site, check_client_tools};
+use crate::work::check_client_tools;
 use crate::{blocking, lock, new_id};
 
 pub async fn start(
@@ -256,25 +259,28 @@ fn source(caller: &Caller) -> SessionSource {
     }
 }
 
-/// A site, and the AGENTS.md files that apply there.
-type Survey = (Site, Vec<PathBuf>);
+struct Survey {
+    config: Config,
+    settings: Settings,
+    instruction_sources: Vec<PathBuf>,
+}
 
 async fn survey(config: Config, settings: Settings) -> Survey {
     blocking(move || {
-        let site = Site::new(config, settings);
-        let sources =
-            instructions::load(&site.config, &site.settings.cwd, &|path| site.policy.open_read(path)).sources;
-        (site, sources)
+        // Resolving a policy's paths takes longer than looking for the files.
+        let policy = LazyCell::new(|| policy_for(&config, &settings.sandbox_in_force(), &settings.cwd));
+        let instruction_sources =
+            instructions::sources(&config, &settings.cwd, &|path| policy.open_read(path));
+        Survey { config, settings, instruction_sources }
     })
     .await
 }
 
 fn describe(daemon: &Daemon, thread: &Thread, survey: Survey, turns: Vec<Turn>) -> ThreadStartResponse {
-    let (site, instruction_sources) = survey;
+    let Survey { config, settings, instruction_sources } = survey;
     if thread.state().turns.is_empty() {
-        daemon.mcp.warm(site.mcp_scope(thread.id()));
+        daemon.mcp.warm(mcp::Scope { config: &config, cwd: &settings.cwd, thread: thread.id() });
     }
-    let Site { settings, config, .. } = site;
     let active_permission_profile = wishes::profile_of(&settings.sandbox, &config);
     let mut runtime_workspace_roots = vec![settings.cwd.clone()];
     if let SandboxPolicy::WorkspaceWrite { writable_roots, .. } = &settings.sandbox {
