@@ -23,7 +23,8 @@ const WRITER: &str = "
     PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;
     PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 1310720;
     PRAGMA cache_size = -512; PRAGMA temp_store = MEMORY;";
-const READER: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -256; PRAGMA temp_store = MEMORY;";
+/// A scan reads each page once, and the kernel caches them anyway.
+const READER: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -64; PRAGMA temp_store = MEMORY;";
 
 pub(crate) enum Database {
     File { path: PathBuf, readers: Mutex<Vec<Connection>>, jobs: mpsc::Sender<Job>, _writer: JoinOnDrop },

@@ -7,8 +7,8 @@ use serde_json::json;
 use threadkeep_client::Connector;
 use threadkeep_protocol::{MAX_LINE_BYTES, RequestId, RpcError};
 
-/// As much as a socket holds. Only the pages that are used take memory.
-pub const BUFFER_BYTES: usize = 256 << 10;
+/// Small, so that a client can start reading a long message while the rest is on its way.
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub fn connect(connector: &Connector) -> threadkeep_client::Result<UnixStream> {
     let connection = connector.connect()?;

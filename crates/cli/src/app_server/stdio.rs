@@ -18,9 +18,9 @@ pub fn serve(settings: &Settings) -> Result<ExitCode> {
     // As files, so that nothing is buffered or scanned for line ends.
     let stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    // A long thread then goes through in a few writes. It fails, harmlessly, on anything but a pipe.
+    // Room for what the socket holds, so that a long thread seldom waits. It fails, harmlessly, on anything but a pipe.
     #[cfg(target_os = "linux")]
-    let _ = rustix::pipe::fcntl_setpipe_size(&stdout, relay::BUFFER_BYTES);
+    let _ = rustix::pipe::fcntl_setpipe_size(&stdout, 256 << 10);
     let daemon = match settings.connector().and_then(|connector| Ok(relay::connect(&connector)?)) {
         Ok(daemon) => daemon,
         Err(error) => {
