@@ -244,3 +244,17 @@ fn an_idle_thread_leaves_memory_and_comes_back_unchanged() {
     editor.turn(&thread, "three");
     assert_each_extends_the_last(&world.model.requests());
 }
+
+#[test]
+fn long_outputs_come_back_whole_after_a_kill() {
+    let world = World::new();
+    world.model.script(["seq 2000", "echo short", "seq -f '\"é%g' 900"].map(Step::shell));
+    let (mut editor, thread) = world.session();
+    editor.turn(&thread, "go");
+    world.crash();
+    let resumed = world.editor().call("thread/resume", json!({"threadId": thread}));
+    let mut commands = items_of(&resumed["thread"]);
+    commands.retain(|item| item["type"] == "commandExecution");
+    assert_eq!(commands.len(), 3);
+    assert_eq!(commands, editor.items("commandExecution"));
+}

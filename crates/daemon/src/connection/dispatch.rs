@@ -1,23 +1,23 @@
 //! From one message to its handler, and from the handler to the outbox.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use jsonrpsee::core::server::{ConnectionId, Extensions, MethodCallback, Methods};
 use jsonrpsee::types::{Id, Params};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use threadkeep_protocol::{InitializeParams, MAX_LINE_BYTES, Request, RpcError};
+use threadkeep_protocol::{InitializeParams, MAX_LINE_BYTES, Request, RpcError, ThreadItem};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::Connection;
 use super::envelope::{self, Incoming};
+use super::pieces::{Outputs, Pieces};
 use crate::error::Error;
-use crate::next_number;
+use crate::{lock, next_number};
 
 /// Each request in flight counts as its size, and at least this much: 4,096 small ones fit.
 const LEAST_WEIGHT: usize = 32 << 10;
@@ -30,6 +30,7 @@ pub struct Caller {
     id: Arc<RawValue>,
     ticket: u64,
     reserved: Arc<AtomicBool>,
+    outputs: Arc<Mutex<Outputs>>,
 }
 
 impl Caller {
@@ -37,14 +38,20 @@ impl Caller {
         self.connection.client().map_or("", |client| &client.name)
     }
 
+    /// Says which items the response holds next, so that their outputs need not be copied into it.
+    pub fn will_get(&self, items: &[ThreadItem]) {
+        lock(&self.outputs).add(items);
+    }
+
     /// Responds with a large result directly, as jsonrpsee would copy it and read it again.
     pub fn respond_with(&self, result: &impl Serialize) -> Result<(), Error> {
-        self.respond(envelope::result(&self.id, result)?);
+        let outputs = std::mem::take(&mut *lock(&self.outputs));
+        self.respond(envelope::result(&self.id, result, outputs)?);
         Ok(())
     }
 
     /// Only the first response is sent.
-    fn respond(&self, json: Bytes) {
+    fn respond(&self, json: Pieces) {
         self.respond_here();
         self.connection.outbox.fill(self.ticket, json);
     }
@@ -107,6 +114,7 @@ impl Dispatcher {
             id: id.to_owned().into(),
             ticket: next_number(),
             reserved: Arc::default(),
+            outputs: Arc::default(),
         };
         let mut extensions = Extensions::new();
         extensions.insert(caller.clone());
@@ -122,7 +130,7 @@ impl Dispatcher {
                 Ok(response) => envelope::response(&caller.id, response.as_json()),
                 Err(_) => envelope::error(Some(&caller.id), &Error::panicked()),
             };
-            caller.respond(json);
+            caller.respond(vec![json]);
             drop(permit);
         });
         // A handler's first poll takes its place in its thread's queue, so requests keep their order.
@@ -160,7 +168,7 @@ mod tests {
         dispatcher.take(br#"{"id":1,"method":"initialize","params":["no number"]}"#).await;
         dispatcher.take(br#"{"id":2,"method":"initialize","params":[7]}"#).await;
         let batch = connection.outbox.next_batch().await.unwrap();
-        assert!(batch[0].starts_with(br#"{"id":1,"error":{"code":-32603"#));
-        assert_eq!(batch[1], r#"{"id":2,"result":7}"#);
+        assert!(batch[0].concat().starts_with(br#"{"id":1,"error":{"code":-32603"#));
+        assert_eq!(batch[1], [r#"{"id":2,"result":7}"#]);
     }
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use threadkeep_protocol::{RpcError, ServerRequest};
 
+use super::pieces::{self, Outputs, Pieces};
 use crate::error::Error;
 
 const MOST_ID_BYTES: usize = 1024;
@@ -115,14 +116,15 @@ pub fn response(id: &RawValue, dispatched: &RawValue) -> Bytes {
     }
 }
 
-pub fn result(id: &RawValue, result: &impl Serialize) -> serde_json::Result<Bytes> {
-    let mut json = format!(r#"{{"id":{id},"result":"#).into_bytes();
-    // Room that is not used is never touched, and growing would copy.
-    json.reserve(4 << 20);
-    serde_json::to_writer(&mut json, result)?;
-    json.push(b'}');
-    json.shrink_to_fit();
-    Ok(json.into())
+pub fn result(id: &RawValue, result: &impl Serialize, outputs: Outputs) -> serde_json::Result<Pieces> {
+    #[derive(Serialize)]
+    struct Success<'a, T> {
+        id: &'a RawValue,
+        result: T,
+    }
+    let mut writer = pieces::Writer::new(outputs);
+    serde_json::to_writer(&mut writer, &Success { id, result })?;
+    Ok(writer.finish())
 }
 
 pub fn error(id: Option<&RawValue>, error: &Error) -> Bytes {

@@ -4,6 +4,7 @@ mod dispatch;
 mod envelope;
 mod greeting;
 mod outbox;
+mod pieces;
 mod transport;
 
 use std::collections::{HashMap, HashSet};

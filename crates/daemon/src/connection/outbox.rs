@@ -9,6 +9,7 @@ use threadkeep_protocol::{RpcError, ServerNotification};
 use tokio::sync::Notify;
 
 use super::envelope;
+use super::pieces::Pieces;
 use crate::error::Error;
 use crate::lock;
 
@@ -50,7 +51,7 @@ impl DeltaHead {
 }
 
 enum Frame {
-    Message(Bytes),
+    Message(Pieces),
     /// The text is already escaped, so merging is appending.
     Delta(Arc<DeltaHead>, Vec<u8>),
     /// The place of a response that is still being written. Nothing overtakes it.
@@ -61,7 +62,7 @@ impl Frame {
     /// With its head, so that deltas too scattered to merge still count for what they take.
     fn size(&self) -> usize {
         match self {
-            Self::Message(json) => json.len(),
+            Self::Message(json) => json.iter().map(Bytes::len).sum(),
             Self::Delta(head, text) => head.0.json.len() + text.len() + DELTA_END.len(),
             Self::Reserved(_) => 0,
         }
@@ -99,7 +100,7 @@ impl Outbox {
     }
 
     pub fn push(&self, json: Bytes) {
-        self.change(true, |queue| queue.push(Frame::Message(json)));
+        self.change(true, |queue| queue.push(Frame::Message(vec![json])));
     }
 
     pub fn push_delta(&self, head: &Arc<DeltaHead>, escaped: &[u8]) {
@@ -122,16 +123,17 @@ impl Outbox {
         self.change(false, |queue| queue.push(Frame::Reserved(ticket)));
     }
 
-    pub fn fill(&self, ticket: u64, json: Bytes) {
+    pub fn fill(&self, ticket: u64, json: Pieces) {
         self.change(true, |queue| {
             if let Some(place) = queue
                 .frames
                 .iter_mut()
                 .rfind(|frame| matches!(frame, Frame::Reserved(other) if *other == ticket))
             {
-                queue.bytes += json.len();
-                queue.largest_response = queue.largest_response.max(json.len());
                 *place = Frame::Message(json);
+                let size = place.size();
+                queue.bytes += size;
+                queue.largest_response = queue.largest_response.max(size);
             }
         });
     }
@@ -151,7 +153,7 @@ impl Outbox {
             let farewell = envelope::error(None, &Error::new(RpcError::INTERNAL_ERROR, reason));
             *queue = Queue {
                 bytes: farewell.len(),
-                frames: [Frame::Message(farewell)].into(),
+                frames: [Frame::Message(vec![farewell])].into(),
                 ..Queue::default()
             };
             drop(queue);
@@ -179,7 +181,7 @@ impl Outbox {
     }
 
     /// The next messages to write, or `None` once the outbox is closed and empty.
-    pub async fn next_batch(&self) -> Option<Vec<Bytes>> {
+    pub async fn next_batch(&self) -> Option<Vec<Pieces>> {
         let urgent = self.urgent.notified();
         if lock(&self.queue).may_wait() {
             let _ = tokio::time::timeout(MERGE_WINDOW, urgent).await;
@@ -206,19 +208,20 @@ impl Queue {
             && self.frames.iter().all(|frame| matches!(frame, Frame::Delta(..)))
     }
 
-    fn take(&mut self) -> Option<Vec<Bytes>> {
+    fn take(&mut self) -> Option<Vec<Pieces>> {
         let (mut batch, before) = (Vec::new(), self.bytes);
         while before - self.bytes < BATCH_BYTES {
-            let (json, is_delta): (Bytes, _) =
+            let size = self.frames.front().map_or(0, Frame::size);
+            let (json, is_delta) =
                 match self.frames.pop_front_if(|frame| !matches!(frame, Frame::Reserved(_))) {
                     Some(Frame::Message(json)) => (json, false),
                     Some(Frame::Delta(head, text)) => {
-                        ([&head.0.json[..], &text, DELTA_END].concat().into(), true)
+                        (vec![head.0.json.clone(), text.into(), DELTA_END.into()], true)
                     }
                     _ => break,
                 };
-            (self.bytes, self.streaming) = (self.bytes - json.len(), is_delta);
-            if json.len() == self.largest_response {
+            (self.bytes, self.streaming) = (self.bytes - size, is_delta);
+            if size == self.largest_response {
                 self.largest_response = 0;
             }
             batch.push(json);
@@ -238,8 +241,8 @@ mod tests {
     }
 
     fn drain(outbox: &Outbox) -> Vec<String> {
-        let shown = |json: Bytes| {
-            let message: serde_json::Value = serde_json::from_slice(&json).unwrap();
+        let shown = |json: Pieces| {
+            let message: serde_json::Value = serde_json::from_slice(&json.concat()).unwrap();
             message["params"]["delta"].as_str().map_or(message.to_string(), str::to_owned)
         };
         lock(&outbox.queue).take().unwrap().into_iter().map(shown).collect()
@@ -267,7 +270,7 @@ mod tests {
     fn an_event_behind_one_large_response_drops_nobody() {
         let outbox = Outbox::new(10);
         outbox.reserve(7);
-        outbox.fill(7, "1".repeat(15).into());
+        outbox.fill(7, vec!["1".repeat(7).into(), "1".repeat(8).into()]);
         outbox.push("2".into());
         assert_eq!(drain(&outbox), ["111111111111111", "2"]);
     }
@@ -279,7 +282,7 @@ mod tests {
         outbox.reserve(7);
         outbox.push("3".into());
         assert_eq!(drain(&outbox), ["1"]);
-        outbox.fill(7, "2".into());
+        outbox.fill(7, vec!["2".into()]);
         assert_eq!(drain(&outbox), ["2", "3"]);
     }
 }

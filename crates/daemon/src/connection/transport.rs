@@ -14,6 +14,8 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 
+use super::pieces::Pieces;
+
 const UPGRADE_PATIENCE: Duration = Duration::from_secs(30);
 
 type WebSocket = WebSocketStream<Join<BufReader<OwnedReadHalf>, OwnedWriteHalf>>;
@@ -116,11 +118,14 @@ async fn read_line(reader: &mut BufReader<OwnedReadHalf>) -> io::Result<Received
 }
 
 impl Writer {
-    pub async fn send(&mut self, batch: Vec<Bytes>) -> io::Result<()> {
+    pub async fn send(&mut self, batch: Vec<Pieces>) -> io::Result<()> {
         match self {
             Self::Lines(writer) => {
-                let mut lines: Vec<_> =
-                    batch.iter().flat_map(|json| [&json[..], b"\n"]).map(IoSlice::new).collect();
+                let mut lines: Vec<_> = batch
+                    .iter()
+                    .flat_map(|json| json.iter().map(|piece| &piece[..]).chain([&b"\n"[..]]))
+                    .map(IoSlice::new)
+                    .collect();
                 let mut rest = &mut lines[..];
                 while !rest.is_empty() {
                     let written = writer.write_vectored(rest).await?;
@@ -131,7 +136,7 @@ impl Writer {
             Self::WebSocket(writer) => {
                 for json in batch {
                     writer
-                        .feed(Message::Text(json.try_into().map_err(io::Error::other)?))
+                        .feed(Message::Text(json.concat().try_into().map_err(io::Error::other)?))
                         .await
                         .map_err(io::Error::other)?;
                 }

@@ -33,7 +33,7 @@ pub async fn read(
     }
     let thread = open(&daemon, &params.thread_id).await?;
     let mut view = thread.view();
-    view.turns = thread.turns_if(with_turns).await;
+    view.turns = thread.turns_if(with_turns, &caller).await;
     if let Some(last) = view.turns.last_mut() {
         thread.handle.audience.overlay(&mut last.items);
     }

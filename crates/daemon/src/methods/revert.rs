@@ -114,7 +114,7 @@ async fn carry_out(
     }
     (response.turns_backwards_cursor, response.items_backwards_cursor) = newest_cursors(thread.state());
     response.thread = thread.view();
-    response.thread.turns = thread.turns_if(true).await;
+    response.thread.turns = thread.turns_if(true, caller).await;
     Ok(response)
 }
 

@@ -99,7 +99,7 @@ pub async fn fork(
     let thread = Threads::create(&daemon, origin, settings.clone(), ephemeral, seed).await?;
     *lock(&thread.handle.overrides) = overrides;
     let (survey, turns) =
-        tokio::join!(survey(config, settings), thread.turns_if(params.exclude_turns != Some(true)));
+        tokio::join!(survey(config, settings), thread.turns_if(params.exclude_turns != Some(true), &caller));
     welcome(&caller, &thread, named);
     Ok(describe(&daemon, &thread, survey, turns))
 }
@@ -148,7 +148,8 @@ pub async fn resume(
 
     let window = config.model_info(&thread.state().settings.model).context_window;
     let surveyed = survey(config, thread.state().settings.clone());
-    let (survey, turns) = tokio::join!(surveyed, thread.turns_if(params.exclude_turns != Some(true)));
+    let (survey, turns) =
+        tokio::join!(surveyed, thread.turns_if(params.exclude_turns != Some(true), &caller));
     let mut session = describe(&daemon, &thread, survey, turns);
     let initial_page = params.initial_turns_page.map(|page| {
         let (limit, sort_direction, items_view) = (page.limit, page.sort_direction, page.items_view);

@@ -122,12 +122,13 @@ impl Thread {
     }
 
     /// The stored turns, without what is still streaming. Copying a long thread lets other threads run.
-    pub async fn turns_if(&self, wanted: bool) -> Vec<protocol::Turn> {
+    pub async fn turns_if(&self, wanted: bool, caller: &Caller) -> Vec<protocol::Turn> {
         let mut turns = Vec::new();
         for record in self.state().turns.iter().take_while(|_| wanted) {
             let mut turn = record.view(TurnItemsView::NotLoaded);
             for items in record.turn.items.chunks(8) {
                 turn.items.extend_from_slice(items);
+                caller.will_get(items);
                 tokio::task::consume_budget().await;
             }
             turns.push(protocol::Turn { items_view: TurnItemsView::Full, ..turn });
