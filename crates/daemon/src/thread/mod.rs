@@ -255,7 +255,7 @@ impl Thread {
 
     /// Runs `work` beside the thread, and feeds the thread its report.
     fn spawn(&self, work: impl Future<Output = Vec<Input>> + Send + 'static) {
-        let (reporter, work) = (self.reporter(), self.work.track_future(work));
+        let (reporter, work) = (self.reporter(), self.work.track_future(Box::pin(work)));
         tokio::spawn(async move {
             let report = AssertUnwindSafe(work).catch_unwind().await;
             reporter.deliver(report.map_err(|_| Error::panicked())).await;

@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 pub async fn run(task: &Task, id: &str, action: Action, subject: Subject) -> Result<Outcome> {
     let leaves_sandbox = subject.leaves_sandbox();
     let may_plant = matches!(subject, Subject::Command(_)) && subject.may_write(&task.site.settings);
-    let work = files::watch_over(task, dispatch(task, id, action, subject));
+    let work = files::watch_over(task, Box::pin(dispatch(task, id, action, subject)));
     match () {
         () if leaves_sandbox => guard::without(task, work).await,
         () if may_plant => guard::under(task, work).await,
