@@ -9,6 +9,7 @@ use threadkeep_protocol::{
     McpToolCallItem, McpToolCallStatus, PatchChangeKind, ThreadItem,
 };
 
+use crate::describe;
 use crate::text::{fenced, printable};
 
 /// `None` for an item that is conversation. `finished` serves items with no status of their own.
@@ -67,13 +68,10 @@ fn command(item: CommandExecutionItem) -> ToolCall {
 
 fn file_change(item: FileChangeItem) -> ToolCall {
     let title = |change: &FileUpdateChange| {
-        let path = change.path.display();
-        match &change.kind {
-            PatchChangeKind::Add => format!("Add {path}"),
-            PatchChangeKind::Delete => format!("Delete {path}"),
-            PatchChangeKind::Update { move_path: None } => format!("Edit {path}"),
-            PatchChangeKind::Update { move_path: Some(to) } => format!("Move {path} to {}", to.display()),
-        }
+        let mut title = describe::change(change);
+        // It starts with an English verb.
+        title[..1].make_ascii_uppercase();
+        title
     };
     let titles: Vec<_> = item.changes.iter().map(title).collect();
     let title = if titles.is_empty() { "Edit files".to_owned() } else { titles.join(", ") };
