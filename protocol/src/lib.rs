@@ -28,6 +28,7 @@ macro_rules! words {
     };
 }
 
+pub mod any_path;
 mod approval;
 mod catalog;
 mod config;

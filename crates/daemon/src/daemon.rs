@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use threadkeep_mcp::McpPool;
 use threadkeep_model::Models;
 use threadkeep_protocol::{Hello, Home, ServerNotification};
 use threadkeep_store::Store;
-use threadkeep_tools::checkpoint::{Checkpoints, Limits};
-use threadkeep_tools::mcp::McpPool;
+use threadkeep_workspace::checkpoint::{Checkpoints, Limits};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 

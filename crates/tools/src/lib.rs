@@ -1,10 +1,6 @@
-//! What the model can do: commands, patches, images, MCP and checkpoints.
+//! What the model can do: commands, patches and images.
 
-mod any_path;
-pub mod checkpoint;
-pub mod file_search;
 pub mod image;
-pub mod mcp;
 pub mod patch;
 pub mod shell;
 

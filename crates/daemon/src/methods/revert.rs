@@ -9,7 +9,7 @@ use threadkeep_protocol::{
     PathProblem, RevertAction, RevertedFile, ThreadRevertParams, ThreadRevertResponse,
     ThreadRevertUndoParams, ThreadRevertedNotification,
 };
-use threadkeep_tools::checkpoint::{ChangeKind, ChangeSet, CheckpointError, RevertPlan};
+use threadkeep_workspace::checkpoint::{ChangeKind, ChangeSet, CheckpointError, RevertPlan};
 
 use super::history::newest_cursors;
 use crate::blocking;

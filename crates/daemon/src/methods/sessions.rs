@@ -8,6 +8,7 @@ use threadkeep_agent::Settings;
 use threadkeep_agent::log::Origin;
 use threadkeep_agent::machine::{self, Input};
 use threadkeep_config::{Config, instructions};
+use threadkeep_mcp as mcp;
 use threadkeep_protocol::{
     ApprovalsReviewer, SandboxPolicy, SessionSource, ThreadForkParams, ThreadOverrides, ThreadResumeParams,
     ThreadResumeResponse, ThreadStartParams, ThreadStartResponse, ThreadStartedNotification,
@@ -15,7 +16,6 @@ use threadkeep_protocol::{
     ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, Turn, TurnItemsView, TurnPlanUpdatedNotification,
     TurnStatus,
 };
-use threadkeep_tools::mcp;
 use threadkeep_tools::shell::policy_for;
 
 use super::settings::announce_change;

@@ -16,8 +16,8 @@ use threadkeep_protocol::{
     ThreadBackgroundTerminalsTerminateResponse, WarningNotification,
 };
 use threadkeep_sandbox::{Confinement, Guard, Session, Streams};
-use threadkeep_tools::file_search;
 use threadkeep_tools::shell::{Invocation, policy_for};
+use threadkeep_workspace::file_search;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::page;

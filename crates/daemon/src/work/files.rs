@@ -13,10 +13,10 @@ use threadkeep_agent::machine::Input;
 use threadkeep_protocol::TurnDiffUpdatedNotification;
 use threadkeep_sandbox::Mode;
 use threadkeep_store::Append;
-use threadkeep_tools::checkpoint::{
+use threadkeep_tools::{patch, shell};
+use threadkeep_workspace::checkpoint::{
     ChangeSet, Checkpoint, CheckpointError, CheckpointId, Checkpoints, Scope,
 };
-use threadkeep_tools::{patch, shell};
 use tokio::task::JoinHandle;
 
 use super::recovery::{self, Note};

@@ -18,9 +18,9 @@ use std::time::Duration;
 
 use threadkeep_agent::{Settings, State};
 use threadkeep_config::Config;
+use threadkeep_mcp as mcp;
 use threadkeep_model::Endpoint;
 use threadkeep_sandbox::{Policy, Session};
-use threadkeep_tools::mcp;
 use threadkeep_tools::shell::{self, Jobs};
 use tokio_util::sync::CancellationToken;
 

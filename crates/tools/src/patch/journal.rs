@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::APPLYING;
 use super::entry::{Entry, overwrite};
-use crate::{any_path, lock};
+use crate::lock;
+use threadkeep_protocol::any_path;
 
 /// A line of the journal. The last may not have happened.
 #[derive(Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use threadkeep_protocol::McpToolCallResult;
 
-use crate::image::{self, Image};
+use threadkeep_tools::image::{self, Image};
 
 const MAX_IMAGES: usize = 8;
 const MAX_RESULT_BYTES: usize = 1 << 20;

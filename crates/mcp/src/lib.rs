@@ -24,8 +24,6 @@ pub use output::McpOutput;
 use server::{Server, Spec};
 pub use tool::McpTool;
 
-use crate::lock;
-
 const RELOAD_WAIT: Duration = Duration::from_secs(5);
 
 /// The daemon's MCP servers. Each runs for as long as a thread or a call uses it.
@@ -240,4 +238,9 @@ fn enabled(config: &Config) -> impl Iterator<Item = (&String, &McpServer)> {
 /// The tools, or none and the reason.
 fn split<T: Default>(listed: Result<T, String>) -> (T, Option<String>) {
     listed.map_or_else(|reason| (T::default(), Some(reason)), |tools| (tools, None))
+}
+
+/// This crate's locks guard maps, handles and values that are replaced whole, so a panic leaves them sound.
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

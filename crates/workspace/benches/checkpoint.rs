@@ -1,4 +1,4 @@
-//! A checkpoint against `git status` in one tree: `cargo bench -p threadkeep-tools --bench checkpoint`.
+//! A checkpoint against `git status` in one tree: `cargo bench -p threadkeep-workspace --bench checkpoint`.
 
 use std::error::Error;
 use std::fs;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use threadkeep_sandbox::PolicySpec;
 use threadkeep_store::{Append, Store};
-use threadkeep_tools::checkpoint::{Checkpoints, Limits, Scope};
+use threadkeep_workspace::checkpoint::{Checkpoints, Limits, Scope};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 

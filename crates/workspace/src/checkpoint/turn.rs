@@ -13,7 +13,8 @@ use super::scan::Scanned;
 use super::tree::{self, Node};
 use super::workspace::Root;
 use super::{CheckpointError, Checkpoints, Result, Scope};
-use crate::{any_path, lock};
+use crate::lock;
+use threadkeep_protocol::any_path;
 
 /// A thread's workspace as a turn began. Clones are the same checkpoint.
 #[derive(Clone, Debug)]

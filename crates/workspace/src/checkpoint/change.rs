@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Checkpoints, Result};
-use crate::any_path;
+use threadkeep_protocol::any_path;
 
 /// The changes of one turn or revert. It names a record in the store, so it is small whatever their number.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

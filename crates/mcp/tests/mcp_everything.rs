@@ -3,7 +3,7 @@
 //! ```sh
 //! npm install --prefix target/mcp @modelcontextprotocol/server-everything@2026.8.31
 //! MCP_EVERYTHING=$PWD/target/mcp/node_modules/.bin/mcp-server-everything \
-//!     cargo test -p threadkeep-tools --test mcp_everything
+//!     cargo test -p threadkeep-mcp --test mcp_everything
 //! ```
 
 #![cfg(test)]
@@ -12,8 +12,8 @@ use std::process::Stdio;
 
 use serde_json::json;
 use threadkeep_config::{Config, Sources};
+use threadkeep_mcp::{McpPool, Scope};
 use threadkeep_store::Store;
-use threadkeep_tools::mcp::{McpPool, Scope};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 

@@ -1,0 +1,11 @@
+//! What Threadkeep knows of a workspace's files: checkpoints, undo and file search.
+
+pub mod checkpoint;
+pub mod file_search;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// This crate's locks guard maps, handles and values that are replaced whole, so a panic leaves them sound.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
