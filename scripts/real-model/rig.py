@@ -1,130 +1,53 @@
-"""Starts the real servers, and runs `threadkeep exec` against them in a scratch home."""
+"""A scratch home and workspace, and Threadkeep's side of the comparison: `threadkeep exec`."""
 
 import json
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
-import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-MODEL = "smollm2-tools"
-# Two cores read about 17 tokens a second, and far fewer when they are busy.
-PATIENCE_SECONDS = 1800
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def ollama_environment(folder: Path, port: int) -> dict[str, str]:
-    return {
-        "PATH": os.environ["PATH"],
-        "HOME": str(folder),
-        "OLLAMA_HOST": f"127.0.0.1:{port}",
-        "OLLAMA_MODELS": str(folder / "models"),
-        "OLLAMA_NO_CLOUD": "1",
-    }
-
-
-def gguf(folder: Path) -> Path:
-    """The weights as Ollama quantized them, which llama.cpp can read too."""
-    manifest = next((folder / "models/manifests").glob(f"*/*/{MODEL}/latest"))
-    layers = json.loads(manifest.read_text())["layers"]
-    digest: str = next(layer["digest"] for layer in layers if layer["mediaType"].endswith(".model"))
-    return folder / "models/blobs" / digest.replace(":", "-")
-
-
-@contextmanager
-def server(folder: Path, provider: str) -> Iterator[int]:
-    """Runs `ollama` or `llamacpp`, and gives its port once it is ready."""
-    port = free_port()
-    if provider == "ollama":
-        command, health = [str(folder / "ollama/bin/ollama"), "serve"], "api/version"
-    else:
-        template = Path(__file__).with_name("template.jinja")
-        command, health = [str(folder / "llamacpp/bin/llama-server"), "--model", str(gguf(folder))], "health"
-        command += ["--alias", MODEL, "--port", str(port), "--jinja", "--chat-template-file", str(template)]
-        command += ["--ctx-size", "8192", "--parallel", "1", "--temp", "0", "--n-predict", "256"]
-    log_path = folder / f"{provider}.log"
-    with log_path.open("w") as log:
-        process = subprocess.Popen(command, env=ollama_environment(folder, port), stdout=log, stderr=log)
-    try:
-        while not answers(f"http://127.0.0.1:{port}/{health}"):
-            if process.poll() is not None:
-                raise SystemExit(f"{provider} did not start: see {log_path}")
-            time.sleep(0.2)
-        yield port
-    finally:
-        process.terminate()
-        process.wait()
-
-
-def answers(url: str) -> bool:
-    try:
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).close()
-    except OSError:
-        return False
-    return True
+from server import MODEL
 
 
 @dataclass
-class Turn:
-    """What `threadkeep exec --json` printed."""
+class Attempt:
+    """What one side did with one prompt."""
 
-    events: list[dict[str, Any]]
-    seconds: float
-    failure: str | None
-
-    def last(self, kind: str) -> dict[str, Any]:
-        return next((event for event in reversed(self.events) if event["type"] == kind), {})
-
-    def items(self, *kinds: str) -> list[dict[str, Any]]:
-        items = (event["item"] for event in self.events if event["type"] == "item.completed")
-        return [item for item in items if item["type"] in kinds]
-
-    @property
-    def calls(self) -> int:
-        return len(self.items("command_execution", "file_change"))
-
-    @property
-    def answer(self) -> str:
-        return "".join(item["text"] for item in self.items("agent_message")[-1:])
+    answer: str = ""
+    calls: list[str] = field(default_factory=list)
+    # Why the turn did not complete.
+    failure: str | None = None
+    usage: dict[str, int] = field(default_factory=dict)
+    thread: str = ""
 
 
 @dataclass
-class Agent:
+class Rig:
+    """The binary, the server and the scratch folders that both sides use."""
+
     binary: Path
+    base_url: str
     work: Path
     environment: dict[str, str]
+    # How many seconds one prompt may take.
+    timeout: float
 
     def reset(self, files: dict[str, str]) -> None:
         """Refills the workspace. Its path stays the same, so the server's cache serves every task."""
         shutil.rmtree(self.work, ignore_errors=True)
-        subprocess.run(["git", "init", "-q", self.work], check=True)
+        self.work.mkdir()
         for name, text in files.items():
+            (self.work / name).parent.mkdir(parents=True, exist_ok=True)
             (self.work / name).write_text(text)
+        for words in ["init", "-q", "-b", "main"], ["add", "."], ["commit", "-q", "--allow-empty", "-m", "Start"]:
+            subprocess.run(["git", *words], cwd=self.work, env=self.environment, check=True)
 
-    def turn(self, *arguments: str) -> Turn:
-        started = time.monotonic()
-        try:
-            done = self.run("exec", "--json", "--sandbox", "workspace-write", *arguments)
-        except subprocess.TimeoutExpired:
-            self.run("daemon", "stop", "--force")
-            return Turn([], time.monotonic() - started, "timed out")
-        turn = Turn([json.loads(line) for line in done.stdout.splitlines()], time.monotonic() - started, None)
-        if done.returncode != 0:
-            turn.failure = turn.last("error").get("message") or f"exit {done.returncode}: {done.stderr.strip()}"
-        return turn
-
-    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def threadkeep(self, *arguments: str, timeout: float | None = None) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
             [self.binary, *arguments],
             cwd=self.work,
@@ -132,26 +55,72 @@ class Agent:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=PATIENCE_SECONDS,
+            errors="replace",
+            timeout=timeout or self.timeout,
             check=False,
         )
 
+    def confined(self, script: str) -> tuple[int, str]:
+        """The exit code and output of a script. What a model wrote never runs outside the sandbox."""
+        try:
+            done = self.threadkeep("sandbox", "--", "bash", "-c", f"exec 2>&1\n{script}", timeout=30)
+        except subprocess.TimeoutExpired:
+            return 124, "Timed out."
+        return done.returncode, done.stdout
+
+    def turn(self, *arguments: str) -> Attempt:
+        try:
+            done = self.threadkeep("exec", "--json", "--sandbox", "workspace-write", *arguments)
+        except subprocess.TimeoutExpired as expired:
+            self.threadkeep("daemon", "stop", "--force")
+            attempt = read_events((expired.stdout or b"").decode(errors="replace"))
+            attempt.failure = "timed out"
+            return attempt
+        attempt = read_events(done.stdout)
+        if done.returncode == 0:
+            attempt.failure = None
+        elif attempt.failure is None:
+            attempt.failure = f"exit {done.returncode}: {done.stderr.strip()}"
+        return attempt
+
+
+def read_events(printed: str) -> Attempt:
+    attempt = Attempt()
+    # What follows the last line end is empty, or was cut off.
+    for line in printed.split("\n")[:-1]:
+        event: dict[str, Any] = json.loads(line)
+        match event:
+            case {"type": "thread.started", "thread_id": thread}:
+                attempt.thread = thread
+            case {"type": "turn.completed", "usage": usage}:
+                attempt.usage = usage
+            case {"type": "error", "message": message}:
+                attempt.failure = message
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
+                attempt.answer = text
+            case {"type": "item.completed", "item": {"type": "command_execution", "command": command}}:
+                attempt.calls.append(command)
+            case {"type": "item.completed", "item": {"type": "file_change", "changes": changes}}:
+                attempt.calls.append("edit " + " ".join(Path(change["path"]).name for change in changes))
+    return attempt
+
 
 @contextmanager
-def agent(binary: Path, folder: Path, provider: str) -> Iterator[Agent]:
+def scratch_rig(binary: Path, folder: Path, base_url: str, timeout: float) -> Iterator[Rig]:
     """A fresh home whose provider is a real server. The user's own settings and threads are not touched."""
-    with server(folder, provider) as port, tempfile.TemporaryDirectory(dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
         home = Path(scratch, "home")
         home.mkdir(mode=0o700)
         # The provider is not told its kind, so this also shows that the server is recognised.
         (home / "config.toml").write_text(
-            f'model = "{MODEL}"\nmodel_provider = "real"\n[model_providers.real]\nname = "{provider}"\n'
-            f'base_url = "http://127.0.0.1:{port}/v1"\nstream_idle_timeout_ms = {PATIENCE_SECONDS * 1000}\n'
+            f'model = "{MODEL}"\nmodel_provider = "real"\n[model_providers.real]\nname = "real"\n'
+            f'base_url = "{base_url}"\nstream_idle_timeout_ms = {int(timeout * 1000)}\n'
         )
+        Path(scratch, ".gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
         environment = {"PATH": os.environ["PATH"], "HOME": scratch, "THREADKEEP_HOME": str(home)}
-        made = Agent(binary, Path(scratch, "work"), environment)
-        made.reset({})
+        rig = Rig(binary, base_url, Path(scratch, "work"), environment, timeout)
+        rig.reset({})
         try:
-            yield made
+            yield rig
         finally:
-            made.run("daemon", "stop", "--force")
+            rig.threadkeep("daemon", "stop", "--force")

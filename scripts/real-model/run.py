@@ -1,106 +1,117 @@
 #!/usr/bin/env python3
-"""Runs Threadkeep against a real model. See docs/providers.md."""
+"""Runs a real model through Threadkeep and through a bare loop. See docs/real-model.md."""
 
 import argparse
-import re
-import subprocess
+import json
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
-from rig import MODEL, Turn, agent, ollama_environment, server
+import bare
+from rig import Attempt, Rig, scratch_rig
+from server import WEIGHTS, serve
+from tasks import FILES, TASKS
 
-FILES = {
-    "notes.txt": "The password is plum.\n",
-    "list.txt": "".join(f"item {letter}\n" for letter in "abcdefg"),
-    "old.txt": "stale\n",
-    "answer.sh": "echo $((1234 * 3))\n",
-}
-
-Check = Callable[[Turn, Path], bool]
+SIDES: dict[str, Callable[[Rig, str], Attempt]] = {"threadkeep": Rig.turn, "bare": bare.turn}
 
 
-def says(word: str) -> Check:
-    return lambda turn, _: re.search(rf"\b{re.escape(word)}\b", turn.answer) is not None
+def run_tasks(rig: Rig, side: str, names: list[str], results: Path, label: str) -> int:
+    """A task is solved if its turn completes, makes a call, and leaves the right answer or files."""
+    solved_count = 0
+    for name in names:
+        task = TASKS[name]
+        rig.reset(FILES | task.files)
+        started = time.monotonic()
+        attempt = SIDES[side](rig, task.prompt)
+        seconds = round(time.monotonic() - started, 1)
+        solved = attempt.failure is None and bool(attempt.calls) and task.check(attempt, rig)
+        solved_count += solved
+        record = {"label": label, "side": side, "task": name, "solved": solved, "seconds": seconds}
+        with results.open("a") as file:
+            print(json.dumps(record | asdict(attempt)), file=file)
+        print(f"{'pass' if solved else 'FAIL'}  {side} {name}, {seconds:.0f} s: {describe(attempt)}", flush=True)
+    print(f"{side}: solved {solved_count} of {len(names)}", flush=True)
+    return solved_count
 
 
-def holds(name: str, text: str) -> Check:
-    return lambda _, work: (work / name).is_file() and (work / name).read_text().strip() == text
+def report(results: Path, label: str | None) -> None:
+    """Prints solved and tried for each task, with a column for each side and label."""
+    columns: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for line in results.read_text().splitlines():
+        record = json.loads(line)
+        if label is None or record["label"] == label:
+            column = columns[f"{record['side']} {record['label']}".strip()]
+            column[record["task"]].append(record["solved"])
+            column["all"].append(record["solved"])
+    print(" " * 10 + "".join(f"{title:>24}" for title in columns))
+    for name in [*TASKS, "all"]:
+        cells = (f"{sum(column[name])} of {len(column[name])}" for column in columns.values())
+        print(f"{name:10}" + "".join(f"{cell:>24}" for cell in cells))
 
 
-READ_NOTES = "Run `cat notes.txt` and tell me the password."
-TASKS: list[tuple[str, Check]] = [
-    (READ_NOTES, says("plum")),
-    ("How many lines does list.txt have?", says("7")),
-    ("Run `sh answer.sh` and tell me what it prints.", says("3702")),
-    ("List the files in the current directory.", says("answer.sh")),
-    ("Create a file named hello.txt that contains the word hello.", holds("hello.txt", "hello")),
-    ("Copy old.txt to new.txt.", holds("new.txt", "stale")),
-    ("Delete the file old.txt.", lambda _, work: not (work / "old.txt").exists()),
-    ("Create a directory named build.", lambda _, work: (work / "build").is_dir()),
-]
-
-
-def import_model(folder: Path) -> bool:
-    with server(folder, "ollama") as port:
-        command = [str(folder / "ollama/bin/ollama"), "create", MODEL, "--quantize", "q4_K_M"]
-        return subprocess.run(command, cwd=folder, env=ollama_environment(folder, port), check=False).returncode == 0
-
-
-def tasks(binary: Path, folder: Path, provider: str) -> bool:
-    """A task is solved if its turn completes, runs a tool, and leaves the right answer or files."""
-    solved = 0
-    with agent(binary, folder, provider) as threadkeep:
-        for prompt, check in TASKS:
-            threadkeep.reset(FILES)
-            turn = threadkeep.turn(prompt)
-            passed = turn.failure is None and turn.calls > 0 and check(turn, threadkeep.work)
-            solved += passed
-            print(f"{'pass' if passed else 'FAIL'}  {prompt}\n      {describe(turn)}", flush=True)
-    print(f"{provider}: solved {solved} of {len(TASKS)}")
-    return solved > 0
-
-
-def restart(binary: Path, folder: Path, provider: str) -> bool:
+def restart(rig: Rig, provider: str) -> bool:
     """Two turns of one thread, with a new daemon for the second."""
-    with agent(binary, folder, provider) as threadkeep:
-        threadkeep.reset(FILES)
-        first = threadkeep.turn(READ_NOTES)
-        print(f"turn 1: {describe(first)}", flush=True)
-        if first.failure:
-            return False
-        stopped = threadkeep.run("daemon", "stop")
-        print((stopped.stdout + stopped.stderr).strip(), flush=True)
-        second = threadkeep.turn("resume", first.last("thread.started")["thread_id"], "What was the password?")
-        print(f"turn 2: {describe(second)}")
-    if first.calls == 0 or stopped.returncode != 0 or second.failure:
+    rig.reset(FILES)
+    started = time.monotonic()
+    first = rig.turn(TASKS["read"].prompt)
+    print(f"turn 1, {time.monotonic() - started:.0f} s, {first.usage}: {describe(first)}", flush=True)
+    if first.failure:
         return False
-    usage = second.last("turn.completed")["usage"]
+    stopped = rig.threadkeep("daemon", "stop")
+    print((stopped.stdout + stopped.stderr).strip(), flush=True)
+    started = time.monotonic()
+    second = rig.turn("resume", first.thread, "What was the password?")
+    print(f"turn 2, {time.monotonic() - started:.0f} s, {second.usage}: {describe(second)}")
+    if not first.calls or stopped.returncode != 0 or second.failure:
+        return False
     # Ollama always reports 0 cached tokens. There, the time of the second turn shows the reuse.
-    return provider == "ollama" or bool(usage["cached_input_tokens"] >= 0.9 * usage["input_tokens"])
+    return provider == "ollama" or second.usage["cached_input_tokens"] >= 0.9 * second.usage["input_tokens"]
 
 
-def describe(turn: Turn) -> str:
-    usage = turn.last("turn.completed").get("usage", {})
-    tokens = f"{usage.get('input_tokens')} input tokens, {usage.get('cached_input_tokens')} cached"
-    return f"{turn.seconds:.0f} s, {turn.calls} tool calls, {tokens}: {turn.failure or turn.answer!r:.200}"
+def describe(attempt: Attempt) -> str:
+    return f"{attempt.calls!r:.200} {attempt.failure or attempt.answer!r:.200}"
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["tasks", "restart", "import"], help="`import` is a step of setup.sh")
+    parser.add_argument("what", choices=["tasks", "report", "restart"])
     parser.add_argument("folder", type=Path, help="the folder given to setup.sh")
+    parser.add_argument("--side", choices=SIDES, help="run one side alone")
+    parser.add_argument("--only", nargs="+", choices=TASKS, metavar="TASK", help=f"of: {' '.join(TASKS)}")
+    parser.add_argument("--runs", type=int, default=1, help="how often to run each task")
+    parser.add_argument("--label", help="stored with each result; `report` counts each label apart, or only this one")
+    parser.add_argument("--results", type=Path, help="the file that results are appended to (FOLDER/results.jsonl)")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds for one task, on either side")
     parser.add_argument("--provider", choices=["ollama", "llamacpp"], default="ollama")
     parser.add_argument("--binary", type=Path, default=Path("target/release/threadkeep"))
     arguments = parser.parse_args()
-    folder, binary = arguments.folder.resolve(), arguments.binary.resolve()
-    if not (folder / "Modelfile").exists():
+    folder = arguments.folder.resolve()
+    binary = arguments.binary.resolve()
+    results = arguments.results or folder / "results.jsonl"
+    if arguments.what == "report":
+        if not results.is_file():
+            parser.error(f"there is no {results}: run `tasks` first")
+        report(results, arguments.label)
+        return True
+    if not (folder / WEIGHTS).exists():
         parser.error(f"run setup.sh {folder} first")
-    if arguments.what == "import":
-        return import_model(folder)
     if not binary.is_file():
         parser.error(f"there is no {binary}: run `cargo build --release`, or pass --binary")
-    return (tasks if arguments.what == "tasks" else restart)(binary, folder, arguments.provider)
+
+    with serve(folder, arguments.provider) as url, scratch_rig(binary, folder, url, arguments.timeout) as rig:
+        if rig.confined("true")[0] != 0:
+            raise SystemExit("These runs need a sandbox. `threadkeep doctor` says why there is none.")
+        if arguments.what == "restart":
+            return restart(rig, arguments.provider)
+        solved = 0
+        # A side does all its runs together, because the server caches only the last prompt.
+        for side in [arguments.side] if arguments.side else SIDES:
+            for _ in range(arguments.runs):
+                solved += run_tasks(rig, side, arguments.only or list(TASKS), results, arguments.label or "")
+        return solved > 0
 
 
 if __name__ == "__main__":
