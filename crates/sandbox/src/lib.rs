@@ -5,7 +5,7 @@
 
 mod caches;
 mod files;
-mod git;
+pub mod git;
 mod guard;
 mod level;
 mod limits;
@@ -22,11 +22,11 @@ use linux as platform;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
 
-pub use files::open_parent;
+pub use files::{open_parent, open_regular, read_small, within};
 pub use git::directories as git_directories;
 pub use guard::{Guard, Planted, Restored};
 pub use level::{LEVEL_VARIABLES, Level, level, level_reason};
 pub use limits::raise_file_limit;
-pub use policy::{Denied, Mode, Policy, PolicySpec};
+pub use policy::{Denied, Mode, PROTECTED_NAMES, Policy, PolicySpec};
 pub use process::{Child, Command, Confinement, Exit, Session};
 pub use streams::Streams;

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::files::{open_regular, real, real_child, with_link_targets, within};
-use crate::{Planted, git};
+use crate::{Level, Planted, git, level};
 
 /// Folders that configure git or an agent, and so are read-only wherever they are.
-pub(crate) const PROTECTED_NAMES: [&str; 4] = [".git", ".agents", ".codex", ".threadkeep"];
+pub const PROTECTED_NAMES: [&str; 4] = [".git", ".agents", ".codex", ".threadkeep"];
 
 /// The usual credential stores, relative to the user's home.
 const CREDENTIALS: &[&str] = &[
@@ -287,13 +287,25 @@ impl Policy {
         open_regular(&path)
     }
 
-    pub(crate) fn agent_home(&self) -> &Path {
+    pub fn agent_home(&self) -> &Path {
         &self.0.agent_home
     }
 
     /// The hooks, git settings and skills of the workspace's roots, by their real paths.
-    pub(crate) fn linked_places(&self) -> &[(PathBuf, Planted)] {
+    pub fn linked_places(&self) -> &[(PathBuf, Planted)] {
         &self.0.linked_places
+    }
+
+    /// The real paths that a confined command cannot read.
+    pub fn hidden_paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.rules.iter().filter(|rule| rule.access == Access::Hidden).map(|rule| rule.path.as_path())
+    }
+
+    /// Whether a command that starts now can write below each path, outermost first. It can write more
+    /// than [`Self::check_write`] allows, since the kernel protects only paths that exist.
+    pub fn enforced_rules(&self) -> Vec<(PathBuf, bool)> {
+        let rules = if level() == Level::Namespaces { self.live_rules() } else { self.landlock_rules() };
+        rules.iter().map(|rule| (rule.path.to_owned(), rule.access == Access::Write)).collect()
     }
 
     /// What the kernel has to enforce at this moment, outermost first.

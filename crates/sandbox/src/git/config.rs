@@ -2,6 +2,7 @@
 
 use std::iter::Peekable;
 
+/// One line of a configuration file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {
     /// `section.key` or `section.subsection.key`, with the section and the key in lower case.
