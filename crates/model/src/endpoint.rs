@@ -1,29 +1,33 @@
 //! One model at one provider, for the length of a turn.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use reqwest::Method;
 use reqwest::header::ACCEPT;
 use threadkeep_agent::conversation::{PromptItem, Usage};
-use threadkeep_config::{ModelInfo, ProviderKind, WireApi};
+use threadkeep_config::{ModelInfo, WireApi};
 
-use crate::body::{self, Extras, Request};
+use crate::attempt::AttemptError;
+use crate::capabilities::ServerCapabilities;
+use crate::client::ProviderClient;
 use crate::error::{ErrorKind, ModelError};
-use crate::http::lock;
-use crate::link::{Failure, Link, QUICK};
-use crate::models::{Learned, identify};
-use crate::rejection::Extra;
+use crate::local::{self, active_window};
+use crate::rejection::OptionalField;
 use crate::reply::{Reply, StreamEvent};
+use crate::request::Request;
 use crate::retry::Retries;
-use crate::transcript::Dialect;
-use crate::{items, ollama, stream};
+use crate::server::KnownServer;
+use crate::stream;
+use crate::transcript::Transcript;
+use crate::wire::envelope::Envelope;
+use crate::wire::{Encoder, responses};
 
-/// Made by [`Models::endpoint`](crate::Models::endpoint). Cheap to clone.
+/// One model at one provider. Made by [`Models::endpoint`](crate::Models::endpoint). Cheap to clone.
 #[derive(Clone)]
 pub struct Endpoint {
-    pub(crate) dialect: Dialect,
-    link: Arc<Link>,
-    learned: Arc<Mutex<Learned>>,
+    capabilities: ServerCapabilities,
+    client: Arc<ProviderClient>,
+    server: Arc<KnownServer>,
     /// False if the server was down when it was to be asked whose it is.
     identified: bool,
     model: String,
@@ -33,24 +37,18 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub(crate) async fn new(
-        link: Link,
-        learned: Arc<Mutex<Learned>>,
+        client: ProviderClient,
+        server: Arc<KnownServer>,
         identified: bool,
         model: &str,
         info: &ModelInfo,
     ) -> Self {
-        let provider = &link.provider;
         Self {
-            dialect: Dialect {
-                provider: provider.id.clone(),
-                kind: provider.kind,
-                wire: provider.wire_api,
-                images: info.images,
-            },
+            capabilities: ServerCapabilities::of(&client.provider, info),
             // The first request asks again, and reports the failure.
-            window: active_window(&link, model).await.unwrap_or_default(),
-            link: Arc::new(link),
-            learned,
+            window: active_window(&client, model).await.unwrap_or_default(),
+            client: Arc::new(client),
+            server,
             identified,
             model: model.to_owned(),
             reasons: info.reasoning,
@@ -63,7 +61,7 @@ impl Endpoint {
 
     /// The provider's id, which the opaque items of its replies carry.
     pub fn provider(&self) -> &str {
-        &self.dialect.provider
+        &self.client.provider.id
     }
 
     /// The tokens of input and output together that a local server has room for at present.
@@ -73,19 +71,11 @@ impl Endpoint {
 
     /// A sentence on how to enlarge a local server's window.
     pub fn window_advice(&self) -> Option<&'static str> {
-        Some(match self.dialect.kind {
-            ProviderKind::Ollama => {
-                "To enlarge the window, restart Ollama with OLLAMA_CONTEXT_LENGTH=32768, raise the context \
-                 length in its app's settings, or set num_ctx in the model's Modelfile."
-            }
-            ProviderKind::LlamaCpp => "To enlarge the window, restart llama-server with `--ctx-size 32768`.",
-            ProviderKind::LmStudio => "To enlarge the window, run `lms load --context-length 32768`.",
-            _ => return None,
-        })
+        local::window_advice(self.client.provider.kind)
     }
 
     pub fn has_web_search(&self) -> bool {
-        self.link.provider.web_search && self.dialect.wire == WireApi::Responses
+        self.capabilities.web_search
     }
 
     /// Asks the model, retrying passing faults. Dropping the future cancels the request.
@@ -97,14 +87,14 @@ impl Endpoint {
         // A local server enforces a schema from the first token, which leaves no way to call a tool. So
         // the schema is applied only once the model has shown that it is ready to answer.
         let may_call = !request.tools.is_empty() && !request.forbid_tools;
-        if request.output_schema.is_some() && may_call && self.dialect.is_local() {
+        if request.output_schema.is_some() && may_call && self.capabilities.schema_blocks_calls {
             let free = Request { output_schema: None, ..request.clone() };
             let mut notices = |event| {
                 if matches!(event, StreamEvent::Retrying { .. } | StreamEvent::Warning(_)) {
                     on_event(event);
                 }
             };
-            let reply = self.persist(&free, &mut notices).await?;
+            let reply = self.send_with_retries(&free, &mut notices).await?;
             if reply.has_calls() {
                 return Ok(reply);
             }
@@ -113,7 +103,7 @@ impl Endpoint {
             }
             request.forbid_tools = true;
         }
-        self.persist(&request, &mut on_event).await
+        self.send_with_retries(&request, &mut on_event).await
     }
 
     /// The shorter input that `/responses/compact` gives, or `None` if the provider has no such route.
@@ -121,29 +111,28 @@ impl Endpoint {
         &self,
         request: Request<'_>,
     ) -> Result<Option<(Vec<PromptItem>, Option<Usage>)>, ModelError> {
-        if self.dialect.wire == WireApi::Chat || lock(&self.learned).cannot_compact {
+        let Encoder::Responses(encoder) = &request.input.encoder else { return Ok(None) };
+        if *self.server.cannot_compact.lock() {
             return Ok(None);
         }
-        let mut retries = Retries::new(&self.link, request.input.has_images());
+        let mut retries = Retries::new(&self.client, request.input.has_images);
         loop {
-            let post =
-                body::compaction(self, &request).attach(self.link.request(Method::POST, "responses/compact"));
-            match self.link.fetch(post, self.link.provider.stream_idle_timeout).await {
+            let body = encoder.compaction_body(&self.envelope(&request, &[]));
+            let post = body.attach(self.client.request(Method::POST, responses::COMPACT_ROUTE));
+            match self.client.fetch(post, self.client.provider.stream_idle_timeout).await {
                 Ok(json) => {
-                    let output = json["output"].as_array().into_iter().flatten();
-                    let output: Vec<_> =
-                        output.filter_map(|item| items::compacted(item, self.provider())).collect();
+                    let (output, usage) = responses::read_compaction(&json, self.provider());
                     if output.is_empty() {
-                        let name = &self.link.provider.name;
+                        let name = &self.client.provider.name;
                         return Err(ModelError::other(format!("{name} compacted the history to nothing.")));
                     }
-                    return Ok(Some((output, items::usage(&json["usage"]))));
+                    return Ok(Some((output, usage)));
                 }
-                Err(Failure::Rejected(rejection))
+                Err(AttemptError::Rejected(rejection))
                     if matches!(rejection.status, Some(404 | 405 | 501))
                         && rejection.verdict(false) != Some(ErrorKind::ReasoningRejected) =>
                 {
-                    lock(&self.learned).cannot_compact = true;
+                    *self.server.cannot_compact.lock() = true;
                     return Ok(None);
                 }
                 Err(failure) => retries.pause(failure, &mut |_| {}).await?,
@@ -151,33 +140,35 @@ impl Endpoint {
         }
     }
 
-    async fn persist(
+    async fn send_with_retries(
         &self,
         request: &Request<'_>,
         on_event: &mut (dyn FnMut(StreamEvent) + Send),
     ) -> Result<Reply, ModelError> {
-        if let Some(effort) = request.effort.filter(|_| self.reasons == Some(false)) {
-            self.do_without(Extra::Effort, effort, "It is not a reasoning model.", on_event);
+        if let Some(effort) = request.effort
+            && self.reasons == Some(false)
+        {
+            self.do_without(OptionalField::Effort, effort, "It is not a reasoning model.", on_event);
         }
-        let mut retries = Retries::new(&self.link, request.input.has_images());
+        let mut retries = Retries::new(&self.client, request.input.has_images);
         loop {
-            let extras = self.extras(request);
-            let failure = match self.attempt(request, &extras, on_event).await {
+            let optional_fields = self.optional_fields(request);
+            let failure = match self.attempt(request, &optional_fields, on_event).await {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
             match &failure {
-                Failure::Rejected(rejection) => {
-                    if let Some((extra, value)) =
-                        extras.iter().find(|(extra, _)| rejection.objects_to(*extra))
+                AttemptError::Rejected(rejection) => {
+                    if let Some((field, value)) =
+                        optional_fields.iter().find(|(field, _)| rejection.objects_to(*field))
                     {
-                        self.do_without(*extra, value, &self.link.presentable(&rejection.message), on_event);
+                        self.do_without(*field, value, &self.client.sanitize(&rejection.message), on_event);
                         continue;
                     }
                 }
                 // What next listens at this address may be another program.
-                Failure::Unreachable(_) => lock(&self.learned).kind = None,
-                Failure::Broken(_) | Failure::Final(_) => {}
+                AttemptError::Unreachable(_) => *self.server.kind.lock() = None,
+                AttemptError::Broken(_) | AttemptError::Final(_) => {}
             }
             retries.pause(failure, on_event).await?;
         }
@@ -186,62 +177,83 @@ impl Endpoint {
     async fn attempt(
         &self,
         request: &Request<'_>,
-        extras: &Extras<'_>,
+        optional_fields: &[(OptionalField, &str)],
         on_event: &mut (dyn FnMut(StreamEvent) + Send),
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Reply, AttemptError> {
         if !self.identified
-            && identify(&self.link, &self.learned).await.is_some_and(|k| k != self.dialect.kind)
+            && self.server.identify(&self.client).await.is_some_and(|kind| kind != self.client.provider.kind)
         {
-            let name = &self.link.provider.name;
+            let name = &self.client.provider.name;
             let message = format!("{name} came up after this turn began. Send the message again.");
-            return Err(Failure::Final(ModelError::other(message)));
+            return Err(AttemptError::Final(ModelError::other(message)));
         }
         let window = match self.window {
             // The server may have come up, or loaded the model, since the turn began.
-            None => active_window(&self.link, &self.model).await?,
+            None => active_window(&self.client, &self.model).await?,
             known => known,
         };
-        if let (ProviderKind::Ollama, Some(window)) = (self.dialect.kind, window)
-            && ollama::would_truncate(&self.link, &self.model, window, request).await?
+        let envelope = self.envelope(request, optional_fields);
+        if let (Some(trial), Some(window)) = (&request.input.trial, window)
+            && trial.would_be_truncated(&self.client, &envelope, window).await?
         {
-            return Err(Failure::Final(self.overflow(window)));
+            return Err(AttemptError::Final(self.overflow(window)));
         }
-        let route = match self.dialect.wire {
-            WireApi::Responses => "responses",
-            WireApi::Chat => "chat/completions",
-        };
-        let mut post = self.link.request(Method::POST, route).header(ACCEPT, "text/event-stream");
-        if self.dialect.kind == ProviderKind::ChatGpt {
-            post = post.header("session_id", request.cache_key);
+        let (route, body) = request.input.encoder.request(&envelope);
+        let mut post = self.client.request(Method::POST, route).header(ACCEPT, "text/event-stream");
+        if let Some(name) = self.capabilities.session_header {
+            post = post.header(name, request.cache_key);
         }
-        let idle = self.link.provider.stream_idle_timeout;
-        let response = self.link.send(body::streamed(self, request, extras).attach(post), idle).await?;
-        let reply = stream::read(response, &self.dialect, idle, on_event).await?;
-        self.check_window(reply, window).map_err(Failure::Final)
+        let idle = self.client.provider.stream_idle_timeout;
+        let response = self.client.send(body.attach(post), idle).await?;
+        let reply = stream::read(response, &self.capabilities.dialect, idle, on_event).await?;
+        self.check_window(reply, window).map_err(AttemptError::Final)
+    }
+
+    fn envelope<'a>(
+        &'a self,
+        request: &'a Request,
+        optional: &'a [(OptionalField, &'a str)],
+    ) -> Envelope<'a> {
+        let hides_tools = request.forbid_tools && !self.capabilities.tool_choice;
+        Envelope {
+            capabilities: &self.capabilities,
+            model: &self.model,
+            instructions: request.instructions,
+            tools: if hides_tools { &[] } else { request.tools },
+            cache_key: request.cache_key,
+            output_schema: request.output_schema,
+            forbid_tools: request.forbid_tools,
+            optional,
+        }
     }
 
     /// The optional parts of `request` that this model is not known to refuse.
-    fn extras<'a>(&self, request: &Request<'a>) -> Vec<(Extra, &'a str)> {
-        let responses = self.dialect.wire == WireApi::Responses && self.reasons != Some(false);
+    fn optional_fields<'a>(&self, request: &Request<'a>) -> Vec<(OptionalField, &'a str)> {
+        let responses = self.capabilities.dialect.wire == WireApi::Responses && self.reasons != Some(false);
         let wanted = [
-            (Extra::Effort, request.effort),
-            (Extra::Summary, request.summary.filter(|summary| responses && *summary != "none")),
-            (Extra::EncryptedReasoning, responses.then_some("reasoning.encrypted_content")),
+            (OptionalField::Effort, request.effort),
+            (OptionalField::Summary, request.summary.filter(|summary| responses && *summary != "none")),
+            (OptionalField::EncryptedReasoning, responses.then_some("reasoning.encrypted_content")),
         ];
-        let learned = lock(&self.learned);
-        let refused =
-            |extra, value: &str| learned.refused.contains(&(self.model.clone(), extra, value.into()));
-        let wanted = wanted.into_iter().filter_map(|(extra, value)| Some((extra, value?)));
-        wanted.filter(|(extra, value)| !refused(*extra, value)).collect()
+        let known = self.server.refused.lock();
+        let refused = |field, value: &str| known.contains(&(self.model.clone(), field, value.into()));
+        let wanted = wanted.into_iter().filter_map(|(field, value)| Some((field, value?)));
+        wanted.filter(|(field, value)| !refused(*field, value)).collect()
     }
 
-    fn do_without(&self, extra: Extra, value: &str, why: &str, on_event: &mut dyn FnMut(StreamEvent)) {
-        let is_news = lock(&self.learned).refused.insert((self.model.clone(), extra, value.to_owned()));
-        let what = match extra {
-            Extra::Effort => "effort",
-            Extra::Summary => "summary",
+    fn do_without(
+        &self,
+        field: OptionalField,
+        value: &str,
+        why: &str,
+        on_event: &mut dyn FnMut(StreamEvent),
+    ) {
+        let is_news = self.server.refused.lock().insert((self.model.clone(), field, value.to_owned()));
+        let what = match field {
+            OptionalField::Effort => "effort",
+            OptionalField::Summary => "summary",
             // The user did not ask for it, and loses nothing.
-            Extra::EncryptedReasoning => return,
+            OptionalField::EncryptedReasoning => return,
         };
         if is_news {
             let model = &self.model;
@@ -276,19 +288,14 @@ impl Endpoint {
     }
 }
 
-async fn active_window(link: &Link, model: &str) -> Result<Option<u64>, Failure> {
-    let (request, pointer) = match link.provider.kind {
-        ProviderKind::Ollama => return ollama::window(link, model).await,
-        ProviderKind::LlamaCpp => (link.request(Method::GET, "models"), "/meta/n_ctx"),
-        ProviderKind::LmStudio => (link.native(Method::GET, "api/v0/models"), "/loaded_context_length"),
-        _ => return Ok(None),
-    };
-    // Here the window only helps, so a request goes ahead without it.
-    let json = link.fetch(request, QUICK).await.unwrap_or_default();
-    let entry = match json["data"].as_array().map_or(&[][..], Vec::as_slice) {
-        // A server with one model runs it whatever name it is asked for.
-        [only] => Some(only),
-        all => all.iter().find(|entry| entry["id"] == model),
-    };
-    Ok(entry.and_then(|entry| entry.pointer(pointer)?.as_u64()).filter(|window| *window > 0))
+impl Transcript {
+    /// An empty input in the dialect of `endpoint`.
+    pub fn new(endpoint: &Endpoint) -> Self {
+        Self::in_dialect(&endpoint.capabilities.dialect)
+    }
+
+    /// Whether this can be sent to `endpoint`. If not, build a new one from the same items.
+    pub fn fits(&self, endpoint: &Endpoint) -> bool {
+        self.dialect == endpoint.capabilities.dialect
+    }
 }

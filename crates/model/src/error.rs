@@ -10,6 +10,7 @@ pub struct ModelError {
     pub status: Option<u16>,
 }
 
+/// What a failure was about, which decides whether the thread can do anything about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     /// The input does not fit. `window` is the size in tokens, where the server gave it.

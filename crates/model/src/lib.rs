@@ -1,28 +1,36 @@
-//! Clients for the Responses and Chat Completions APIs.
+//! Clients for the wire formats that model servers speak.
 //!
 //! [`Models`] lives as long as the daemon. It gives each turn an [`Endpoint`], which answers a
 //! [`Request`] with a [`Reply`]. A thread keeps its input encoded in a [`Transcript`].
+//!
+//! All that is particular to a format is in `wire/`, and all that is particular to a server is named in
+//! `capabilities.rs`.
 
-mod body;
+mod attempt;
+mod capabilities;
+mod client;
 mod credentials;
 mod endpoint;
 mod error;
-mod http;
-mod items;
-mod link;
+mod listing;
+mod local;
 mod models;
 mod ollama;
+mod pool;
 mod rejection;
 mod reply;
+mod request;
 mod retry;
 mod rope;
+mod server;
 mod stream;
 mod transcript;
+mod wire;
 
-pub use body::Request;
 pub use credentials::chatgpt_account;
 pub use endpoint::Endpoint;
 pub use error::{ErrorKind, ModelError};
 pub use models::Models;
 pub use reply::{Detail, Output, Reply, SearchAction, StreamEvent};
+pub use request::Request;
 pub use transcript::Transcript;

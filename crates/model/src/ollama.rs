@@ -6,10 +6,12 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role};
 
-use crate::body::{Request, chat_tools};
-use crate::link::{Failure, Link, QUICK};
+use crate::attempt::AttemptError;
+use crate::client::{ProviderClient, QUICK_TIMEOUT};
 use crate::rope::Rope;
-use crate::transcript::{legal_name, object_or_wrapped};
+use crate::wire::chat;
+use crate::wire::content::{Content, legal_arguments, legal_name};
+use crate::wire::envelope::Envelope;
 
 /// Ollama's smallest default, assumed when it will not tell.
 const DEFAULT_WINDOW: u64 = 4096;
@@ -29,13 +31,13 @@ fn runs_remotely(model: &str) -> bool {
 }
 
 /// A local model that can call tools: a loaded one, else the newest.
-pub(crate) async fn choose_model(link: &Link, mut names: Vec<String>) -> Option<String> {
-    let loaded = loaded_models(link).await.unwrap_or_default();
+pub(crate) async fn choose_model(client: &ProviderClient, mut names: Vec<String>) -> Option<String> {
+    let loaded = loaded_models(client).await.unwrap_or_default();
     names.retain(|name| !runs_remotely(name));
     names.sort_by_key(|name| !loaded.iter().any(|model| model["name"] == **name));
     for name in names.into_iter().take(MAX_CANDIDATES) {
-        let show = post(link, "api/show", object(&json!({ "model": name })));
-        let shown = link.fetch(show, QUICK).await.unwrap_or_default();
+        let show = post(client, "api/show", object(&json!({ "model": name })));
+        let shown = client.fetch(show, QUICK_TIMEOUT).await.unwrap_or_default();
         if shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!("tools"))) {
             return Some(name);
         }
@@ -45,64 +47,84 @@ pub(crate) async fn choose_model(link: &Link, mut names: Vec<String>) -> Option<
 
 /// The window that our requests will get. A model that cannot run now is a failure and not a small window,
 /// for which a long thread would be compacted.
-pub(crate) async fn window(link: &Link, model: &str) -> Result<Option<u64>, Failure> {
+pub(crate) async fn window(client: &ProviderClient, model: &str) -> Result<Option<u64>, AttemptError> {
     if runs_remotely(model) {
         return Ok(None);
     }
     // A request with no prompt loads the model. It is sent even if the model is loaded, because another
     // client may have loaded it with a window that ours would replace.
-    let load = post(link, "api/generate", object(&json!({ "model": model, "stream": false })));
-    if let Err(failure) = link.fetch(load, link.provider.stream_idle_timeout).await
+    let load = post(client, "api/generate", object(&json!({ "model": model, "stream": false })));
+    if let Err(failure) = client.fetch(load, client.provider.stream_idle_timeout).await
         && cannot_load(&failure)
     {
         return Err(failure);
     }
-    let loaded = loaded_models(link).await?;
+    let loaded = loaded_models(client).await?;
     let ours = loaded.iter().find(|entry| entry["name"].as_str().is_some_and(|name| same_model(name, model)));
     Ok(Some(ours.and_then(|entry| entry["context_length"].as_u64()).unwrap_or(DEFAULT_WINDOW)))
 }
 
 /// Any other refusal may come from a proxy that passes on only `/v1`.
-fn cannot_load(failure: &Failure) -> bool {
+fn cannot_load(failure: &AttemptError) -> bool {
     failure.is_outage()
-        || matches!(failure, Failure::Rejected(rejection)
+        || matches!(failure, AttemptError::Rejected(rejection)
             if rejection.status == Some(500) || rejection.is_about_a_missing_model())
 }
 
-/// Whether Ollama would drop part of `request`. No estimate can tell, since a token may be one byte or
-/// ten, so Ollama is asked to render the prompt without running the model.
-pub(crate) async fn would_truncate(
-    link: &Link,
-    model: &str,
-    window: u64,
-    request: &Request<'_>,
-) -> Result<bool, Failure> {
-    let mut body = Rope::default();
-    body.raw(r#"{"_debug_render_only":true,"stream":false,"options":{"num_predict":1}"#);
-    body.field("model", &model);
-    if !request.forbid_tools {
-        body.field("tools", &chat_tools(request.tools));
+/// A thread's input as messages of Ollama's own API.
+#[derive(Clone, Default)]
+pub(crate) struct TrialPrompt {
+    /// Each message follows a comma.
+    messages: Rope,
+    has_images: bool,
+}
+
+impl TrialPrompt {
+    pub fn push(&mut self, item: &PromptItem, content: &[Content]) {
+        self.has_images |= content.iter().any(Content::is_image);
+        let images = content.iter().filter_map(Content::inline_image).map(|(_, base64)| base64);
+        if let Some(message) = trial_message(item, images.collect()) {
+            self.messages.raw(",");
+            self.messages.json(&message);
+        }
     }
-    body.raw(r#","messages":["#);
-    body.json(&json!({ "role": "system", "content": request.instructions }));
-    body.raw(",");
-    body.json(&json!({ "role": "user", "content": CANARY }));
-    body.append(request.input.for_ollama());
-    body.raw("]}");
-    let bytes = body.len() as u64;
-    if bytes + TEMPLATE_TOKENS <= window {
-        return Ok(false);
+
+    /// Whether Ollama would drop part of the prompt. No estimate can tell, since a token may be one byte or
+    /// ten, so Ollama is asked to render the prompt without running the model.
+    pub async fn would_be_truncated(
+        &self,
+        client: &ProviderClient,
+        envelope: &Envelope<'_>,
+        window: u64,
+    ) -> Result<bool, AttemptError> {
+        let mut body = Rope::default();
+        body.raw(r#"{"_debug_render_only":true,"stream":false,"options":{"num_predict":1}"#);
+        body.field("model", &envelope.model);
+        if !envelope.forbid_tools {
+            body.field("tools", &chat::tools(envelope.tools));
+        }
+        body.raw(r#","messages":["#);
+        body.json(&json!({ "role": "system", "content": envelope.instructions }));
+        body.raw(",");
+        body.json(&json!({ "role": "user", "content": CANARY }));
+        body.append(self.messages.clone());
+        body.raw("]}");
+        let bytes = body.len() as u64;
+        if bytes + TEMPLATE_TOKENS <= window {
+            return Ok(false);
+        }
+        let timeout = client.provider.stream_idle_timeout;
+        let trial = client.fetch_if_served(post(client, "api/chat", body), timeout).await?;
+        Ok(match trial["_debug_info"]["rendered_template"].as_str() {
+            Some(prompt) => !prompt.contains(CANARY),
+            // Rendering is not a documented part of the API, and a proxy may pass on only `/v1`.
+            None => !self.has_images && bytes / USUAL_BYTES_PER_TOKEN > window,
+        })
     }
-    let trial = link.inquire(post(link, "api/chat", body), link.provider.stream_idle_timeout).await?;
-    Ok(match trial["_debug_info"]["rendered_template"].as_str() {
-        Some(prompt) => !prompt.contains(CANARY),
-        // Rendering is not a documented part of the API, and a proxy may pass on only `/v1`.
-        None => !request.input.has_images() && bytes / USUAL_BYTES_PER_TOKEN > window,
-    })
 }
 
 /// `item` as a message of `/api/chat`, which takes about as many tokens as it will in the real request.
-pub(crate) fn trial_message(item: &PromptItem, images: Vec<&str>) -> Option<Value> {
+fn trial_message(item: &PromptItem, images: Vec<&str>) -> Option<Value> {
     let texts = item.parts().iter().filter_map(Part::as_text);
     let content = texts.collect::<Vec<_>>().join("\n");
     Some(match item {
@@ -112,7 +134,7 @@ pub(crate) fn trial_message(item: &PromptItem, images: Vec<&str>) -> Option<Valu
         PromptItem::Message { .. } => json!({ "role": "user", "content": content, "images": images }),
         PromptItem::Output { .. } => json!({ "role": "tool", "content": content, "images": images }),
         PromptItem::Call { name, arguments, .. } => {
-            let arguments: Value = serde_json::from_str(&object_or_wrapped(arguments)).ok()?;
+            let arguments: Value = serde_json::from_str(&legal_arguments(arguments)).ok()?;
             let call = json!({ "function": { "name": legal_name(name), "arguments": arguments } });
             json!({ "role": "assistant", "tool_calls": [call] })
         }
@@ -125,13 +147,13 @@ pub(crate) fn trial_message(item: &PromptItem, images: Vec<&str>) -> Option<Valu
     })
 }
 
-async fn loaded_models(link: &Link) -> Result<Vec<Value>, Failure> {
-    let json = link.inquire(link.native(Method::GET, "api/ps"), QUICK).await?;
+async fn loaded_models(client: &ProviderClient) -> Result<Vec<Value>, AttemptError> {
+    let json = client.fetch_if_served(client.native(Method::GET, "api/ps"), QUICK_TIMEOUT).await?;
     Ok(json["models"].as_array().cloned().unwrap_or_default())
 }
 
-fn post(link: &Link, route: &str, body: Rope) -> RequestBuilder {
-    body.attach(link.native(Method::POST, route))
+fn post(client: &ProviderClient, route: &str, body: Rope) -> RequestBuilder {
+    body.attach(client.native(Method::POST, route))
 }
 
 fn object(json: &Value) -> Rope {

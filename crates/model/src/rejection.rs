@@ -45,7 +45,7 @@ pub(crate) struct Rejection {
 
 /// A part of a request that it can do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Extra {
+pub(crate) enum OptionalField {
     Effort,
     Summary,
     EncryptedReasoning,
@@ -128,19 +128,19 @@ impl Rejection {
     }
 
     /// Whether the server refuses the request because it has `extra`.
-    pub fn objects_to(&self, extra: Extra) -> bool {
+    pub fn objects_to(&self, extra: OptionalField) -> bool {
         let words = format!("{} {}", self.param, self.message.to_lowercase());
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         let any_reasoning =
             self.param == "reasoning" || says(&["not support thinking", "not support reasoning"]);
         matches!(self.status, Some(400 | 422))
             && match extra {
-                Extra::Effort => {
+                OptionalField::Effort => {
                     any_reasoning
                         || says(&["reasoning.effort", "reasoning_effort", "reasoning effort", "think value"])
                 }
-                Extra::Summary => any_reasoning || says(&["reasoning.summary", "reasoning summar"]),
-                Extra::EncryptedReasoning => {
+                OptionalField::Summary => any_reasoning || says(&["reasoning.summary", "reasoning summar"]),
+                OptionalField::EncryptedReasoning => {
                     self.param.starts_with("include")
                         || says(&["reasoning.encrypted_content", "encrypted content is not supported"])
                 }

@@ -37,6 +37,7 @@ pub enum StreamEvent {
     Spent(Usage),
 }
 
+/// A model's whole answer to one request.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reply {
     /// In the model's order. It may be empty, and may have slots that no event named.
@@ -47,6 +48,7 @@ pub struct Reply {
     pub cut_short: Option<String>,
 }
 
+/// One item of a reply, with the slot that its events named.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Output {
     pub slot: usize,
@@ -62,6 +64,7 @@ pub enum Detail {
     WebSearch { query: String, action: SearchAction },
 }
 
+/// What the endpoint's own search tool did.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SearchAction {
     Search { query: Option<String>, queries: Option<Vec<String>> },

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
+use crate::attempt::AttemptError;
+use crate::client::ProviderClient;
 use crate::error::{ErrorKind, ModelError};
-use crate::link::{Failure, Link};
 use crate::reply::StreamEvent;
 
 /// A server that asks for a longer wait than this is reported instead of waited for.
@@ -13,7 +14,7 @@ const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 
 /// The retries of one request.
 pub(crate) struct Retries<'a> {
-    link: &'a Link,
+    client: &'a ProviderClient,
     sent_images: bool,
     backoff: ExponentialBackoff,
     before_reply: u32,
@@ -21,38 +22,38 @@ pub(crate) struct Retries<'a> {
 }
 
 impl<'a> Retries<'a> {
-    pub fn new(link: &'a Link, sent_images: bool) -> Self {
+    pub fn new(client: &'a ProviderClient, sent_images: bool) -> Self {
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(250))
             .with_max_delay(Duration::from_secs(8))
             .with_jitter()
             .without_max_times();
-        Self { link, sent_images, backoff: backoff.build(), before_reply: 0, within_reply: 0 }
+        Self { client, sent_images, backoff: backoff.build(), before_reply: 0, within_reply: 0 }
     }
 
     /// Waits until the request may be sent again, or gives the error that ends it.
     pub async fn pause(
         &mut self,
-        failure: Failure,
+        failure: AttemptError,
         on_event: &mut (dyn FnMut(StreamEvent) + Send),
     ) -> Result<(), ModelError> {
         let (lasting, stated_wait) = match &failure {
-            Failure::Rejected(rejection) => (rejection.verdict(self.sent_images), rejection.wait),
-            Failure::Unreachable(_) | Failure::Broken(_) => (None, None),
-            Failure::Final(error) => return Err(error.clone()),
+            AttemptError::Rejected(rejection) => (rejection.verdict(self.sent_images), rejection.wait),
+            AttemptError::Unreachable(_) | AttemptError::Broken(_) => (None, None),
+            AttemptError::Final(error) => return Err(error.clone()),
         };
         if let Some(kind) = lasting {
-            return Err(self.link.error(kind, &failure));
+            return Err(self.client.error(kind, &failure));
         }
-        let mut error = self.link.error(ErrorKind::RetriesExhausted, &failure);
+        let mut error = self.client.error(ErrorKind::RetriesExhausted, &failure);
         if let Some(wait) = stated_wait.filter(|wait| *wait > MAX_WAIT) {
             error.message += &format!(" It asks for a wait of {} minutes.", wait.as_secs() / 60);
             return Err(error);
         }
-        let (used, max) = if error.status.is_some() || matches!(failure, Failure::Unreachable(_)) {
-            (&mut self.before_reply, self.link.provider.request_max_retries)
+        let (used, max) = if error.status.is_some() || matches!(failure, AttemptError::Unreachable(_)) {
+            (&mut self.before_reply, self.client.provider.request_max_retries)
         } else {
-            (&mut self.within_reply, self.link.provider.stream_max_retries)
+            (&mut self.within_reply, self.client.provider.stream_max_retries)
         };
         if *used >= max {
             if max > 0 {
@@ -63,7 +64,12 @@ impl<'a> Retries<'a> {
         *used += 1;
         let backoff = self.backoff.next().unwrap_or_default();
         let wait = stated_wait.unwrap_or(backoff);
-        tracing::info!(provider = self.link.provider.id, status = error.status, ?wait, "retrying a request");
+        tracing::info!(
+            provider = self.client.provider.id,
+            status = error.status,
+            ?wait,
+            "retrying a request"
+        );
         on_event(StreamEvent::Retrying { attempt: *used, max, wait, reason: error.message });
         tokio::time::sleep(wait).await;
         Ok(())

@@ -1,7 +1,7 @@
 //! Server-sent events. Unlike the libraries for them, this bounds an event, skips lines it does not
 //! know as the standard requires, and allocates nothing for each event.
 
-use crate::link::{Failure, too_large};
+use crate::attempt::AttemptError;
 
 /// The last event of a reply repeats all of it.
 const MAX_EVENT: usize = 64 << 20;
@@ -20,8 +20,8 @@ impl Decoder {
     pub fn feed(
         &mut self,
         mut chunk: &[u8],
-        on_event: &mut impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+        on_event: &mut impl FnMut(&[u8], &[u8]) -> Result<(), AttemptError>,
+    ) -> Result<(), AttemptError> {
         while let Some(end) = memchr::memchr2(b'\n', b'\r', chunk) {
             let ends_crlf = self.after_cr && end == 0 && chunk[0] == b'\n' && self.partial.is_empty();
             self.after_cr = chunk[end] == b'\r';
@@ -36,7 +36,7 @@ impl Decoder {
         }
         self.partial.extend_from_slice(chunk);
         if self.partial.len() + self.data.len() > MAX_EVENT {
-            return Err(too_large("an event", MAX_EVENT));
+            return Err(AttemptError::too_large("an event", MAX_EVENT));
         }
         Ok(())
     }
@@ -44,16 +44,16 @@ impl Decoder {
     /// Delivers a last event that no blank line followed.
     pub fn finish(
         &mut self,
-        on_event: &mut impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+        on_event: &mut impl FnMut(&[u8], &[u8]) -> Result<(), AttemptError>,
+    ) -> Result<(), AttemptError> {
         self.feed(b"\n\n", on_event)
     }
 
     fn line(
         &mut self,
         line: &[u8],
-        on_event: &mut impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+        on_event: &mut impl FnMut(&[u8], &[u8]) -> Result<(), AttemptError>,
+    ) -> Result<(), AttemptError> {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         if let Some(data) = line.strip_prefix(b"data:") {
             self.data.extend_from_slice(data);

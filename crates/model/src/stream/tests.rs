@@ -67,13 +67,13 @@ fn any_stream() -> impl Strategy<Value = (WireApi, String)> {
 fn parse_chunks<'a>(
     wire: WireApi,
     chunks: impl IntoIterator<Item = &'a [u8]>,
-) -> Result<(Vec<StreamEvent>, Reply), Failure> {
+) -> Result<(Vec<StreamEvent>, Reply), AttemptError> {
     let mut parser = Parser::new(wire);
     chunks.into_iter().map(Some).chain([None]).try_for_each(|chunk| parser.feed(chunk))?;
-    Ok((std::mem::take(&mut parser.draft.events), parser.draft.finish("p")?))
+    Ok((std::mem::take(&mut parser.draft.events), wire::finish(wire, parser.draft, "p")?))
 }
 
-fn parse(wire: WireApi, stream: &str) -> Result<Reply, Failure> {
+fn parse(wire: WireApi, stream: &str) -> Result<Reply, AttemptError> {
     parse_chunks(wire, [stream.as_bytes()]).map(|(_, reply)| reply)
 }
 
@@ -235,12 +235,12 @@ fn a_stream_that_stops_early_or_has_a_hole_is_not_a_reply() {
     let start = sse(&[text_delta("m", "half")]);
     let hole = format!("{start}data: {{\"type\":\n\n{}", sse(&[completed(json!([]))]));
     for stream in ["", &start, &hole, &format!("{start}data: [DONE]\n\n")] {
-        assert!(matches!(parse(WireApi::Responses, stream), Err(Failure::Broken(_))), "{stream}");
+        assert!(matches!(parse(WireApi::Responses, stream), Err(AttemptError::Broken(_))), "{stream}");
     }
     let whole = sse(&[done(call("1", "a", "{}"))]) + "data: [DONE]\n\n";
     assert_eq!(shown(&parse(WireApi::Responses, &whole).unwrap()), ["f {}"]);
     let unfinished = sse(&events_of(&chat_stream())[..4]);
-    assert!(matches!(parse(WireApi::Chat, &unfinished), Err(Failure::Broken(_))));
+    assert!(matches!(parse(WireApi::Chat, &unfinished), Err(AttemptError::Broken(_))));
 }
 
 #[test]
@@ -258,7 +258,10 @@ fn a_chat_stream_with_no_finish_reason_counts_only_if_it_looks_whole() {
     let ending_after = |count| sse(&events_of(&chat_stream())[..count]) + "data: [DONE]\n\n";
     // Nothing, only reasoning, and half a call.
     for count in [1, 2, 4, 5] {
-        assert!(matches!(parse(WireApi::Chat, &ending_after(count)), Err(Failure::Broken(_))), "{count}");
+        assert!(
+            matches!(parse(WireApi::Chat, &ending_after(count)), Err(AttemptError::Broken(_))),
+            "{count}"
+        );
     }
     for (count, last) in [(3, "né 🦀"), (6, "g {}")] {
         assert_eq!(shown(&parse(WireApi::Chat, &ending_after(count)).unwrap()).last().unwrap(), last);
@@ -274,7 +277,10 @@ fn an_event_named_error_fails_the_reply_whatever_its_shape() {
         for data in ["oops", r#"{"type":"server_error","message":"oops"}"#, r#"{"error":{"message":"oops"}}"#]
         {
             let outcome = parse(wire, &format!("{start}event: error\ndata: {data}\n\ndata: [DONE]\n\n"));
-            assert!(matches!(&outcome, Err(Failure::Rejected(why)) if why.message == "oops"), "{outcome:?}");
+            assert!(
+                matches!(&outcome, Err(AttemptError::Rejected(why)) if why.message == "oops"),
+                "{outcome:?}"
+            );
         }
     }
 }
@@ -284,12 +290,12 @@ fn endless_lines_text_and_items_are_refused() {
     let megabyte = "x".repeat(1 << 20);
     assert!(matches!(
         parse_chunks(WireApi::Chat, std::iter::repeat(megabyte.as_bytes())),
-        Err(Failure::Final(_))
+        Err(AttemptError::Final(_))
     ));
     let opened = json!({ "type": "response.output_item.added", "item": { "type": "message" } });
     for event in [sse(&[text_delta("m", &megabyte)]), sse(&[opened])] {
         let endless = std::iter::repeat(event.as_bytes());
-        assert!(matches!(parse_chunks(WireApi::Responses, endless), Err(Failure::Final(_))));
+        assert!(matches!(parse_chunks(WireApi::Responses, endless), Err(AttemptError::Final(_))));
     }
 }
 

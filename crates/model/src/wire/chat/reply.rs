@@ -3,11 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Text;
-use super::draft::{Draft, Field, Item, Kind, Progress, ended_early};
-use crate::items::{self, string};
-use crate::link::Failure;
+use crate::attempt::AttemptError;
 use crate::rejection::Rejection;
+use crate::wire::draft::{Draft, DraftItem, Field, ItemKind, Progress};
+use crate::wire::json::{Text, arguments, string, usage};
 
 #[derive(Deserialize)]
 struct Chunk<'a> {
@@ -40,14 +39,14 @@ struct Delta<'a> {
     tool_calls: Option<Vec<Value>>,
 }
 
-pub(super) fn event(draft: &mut Draft, data: &[u8]) -> Result<(), Failure> {
+pub(crate) fn read_event(draft: &mut Draft, data: &[u8]) -> Result<(), AttemptError> {
     let Ok(chunk) = serde_json::from_slice::<Chunk>(data) else {
         if data == b"[DONE]" {
             // Some servers give no `finish_reason`, but a gateway also ends so when its own source has died.
-            let is_partial = draft.items.iter().any(Item::is_cut_call)
-                || draft.items.iter().all(|item| item.kind == Kind::Reasoning);
+            let is_partial = draft.items.iter().any(DraftItem::is_cut_call)
+                || draft.items.iter().all(|item| item.kind == ItemKind::Reasoning);
             if draft.progress == Progress::Streaming && is_partial {
-                return Err(ended_early());
+                return Err(AttemptError::ended_early());
             }
             draft.progress = Progress::Ended;
         }
@@ -57,14 +56,14 @@ pub(super) fn event(draft: &mut Draft, data: &[u8]) -> Result<(), Failure> {
     if let Some(error) = &chunk.error {
         return Err(Rejection::from_json(error).into());
     }
-    draft.usage = chunk.usage.as_ref().and_then(items::usage).or(draft.usage);
+    draft.usage = chunk.usage.as_ref().and_then(usage).or(draft.usage);
     let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
     if let Some(delta) = choice.delta.or(choice.message) {
         absorb(draft, delta)?;
     }
     match choice.finish_reason.as_deref() {
         None | Some("") => return Ok(()),
-        Some("error") => return Err(Rejection::from_json(&"it gave no reason".into()).into()),
+        Some("error") => return Err(AttemptError::unexplained()),
         Some("length" | "content_filter") => draft.cut_short = choice.finish_reason,
         Some(_) => {}
     }
@@ -72,16 +71,23 @@ pub(super) fn event(draft: &mut Draft, data: &[u8]) -> Result<(), Failure> {
     Ok(())
 }
 
-fn absorb(draft: &mut Draft, delta: Delta) -> Result<(), Failure> {
+/// Reasoning goes back in the field that it came in, which is the item's name.
+pub(crate) fn complete_item(item: &mut DraftItem) {
+    if item.kind == ItemKind::Reasoning {
+        item.raw.insert(item.name.clone(), item.thoughts.concat().into());
+    }
+}
+
+fn absorb(draft: &mut Draft, delta: Delta) -> Result<(), AttemptError> {
     // A server that fills both fields puts the same text in each.
     let thoughts = [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)];
     if let Some((name, text)) = thoughts.into_iter().find_map(|(name, text)| Some((name, filled(text)?))) {
-        let slot = only(draft, Kind::Reasoning)?;
-        draft.items[slot].chat_field = Some(name);
+        let slot = slot_of(draft, ItemKind::Reasoning)?;
+        draft.items[slot].name = name.to_owned();
         draft.append(slot, Field::Thought(0), &text.0)?;
     }
     for text in [delta.content, delta.refusal].into_iter().filter_map(filled) {
-        let slot = only(draft, Kind::Message)?;
+        let slot = slot_of(draft, ItemKind::Message)?;
         draft.append(slot, Field::Text, &text.0)?;
     }
     delta.tool_calls.iter().flatten().try_for_each(|fragment| call(draft, fragment))
@@ -91,16 +97,16 @@ fn filled(text: Option<Text>) -> Option<Text> {
     text.filter(|text| !text.0.is_empty())
 }
 
-fn only(draft: &mut Draft, kind: Kind) -> Result<usize, Failure> {
+fn slot_of(draft: &mut Draft, kind: ItemKind) -> Result<usize, AttemptError> {
     let slot = draft.items.iter().position(|item| item.kind == kind);
-    slot.map_or_else(|| draft.open(Item { kind, ..Item::default() }), Ok)
+    slot.map_or_else(|| draft.open(DraftItem { kind, ..DraftItem::default() }), Ok)
 }
 
 /// `index` should tell calls apart, but some servers omit it or always send 0. A new id and name do too.
-fn call(draft: &mut Draft, fragment: &Value) -> Result<(), Failure> {
+fn call(draft: &mut Draft, fragment: &Value) -> Result<(), AttemptError> {
     let (index, id) = (fragment["index"].as_u64(), string(&fragment["id"]));
     let name = string(&fragment["function"]["name"]);
-    let at_index = |item: &Item| item.kind == Kind::Call && (index.is_none() || item.index == index);
+    let at_index = |item: &DraftItem| item.kind == ItemKind::Call && (index.is_none() || item.index == index);
     let same_id = draft.items.iter().rposition(|item| at_index(item) && id.is_some() && item.id == id);
     let latest = draft.items.iter().rposition(at_index).filter(|slot| {
         let is_another =
@@ -109,11 +115,11 @@ fn call(draft: &mut Draft, fragment: &Value) -> Result<(), Failure> {
     });
     let slot = match same_id.or(latest) {
         Some(slot) => slot,
-        None => draft.open(Item { kind: Kind::Call, id, index, ..Item::default() })?,
+        None => draft.open(DraftItem { kind: ItemKind::Call, id, index, ..DraftItem::default() })?,
     };
     if let Some(name) = name {
         draft.charge(name.len())?;
         draft.items[slot].name = name;
     }
-    draft.append(slot, Field::Arguments, &items::arguments(&fragment["function"]))
+    draft.append(slot, Field::Arguments, &arguments(&fragment["function"]))
 }

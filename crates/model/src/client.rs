@@ -8,9 +8,10 @@ use serde_json::Value;
 use threadkeep_config::{Env, Provider, ProviderKind};
 use threadkeep_http::root_cause;
 
+use crate::attempt::AttemptError;
 use crate::credentials::{Credentials, names_a_secret};
 use crate::error::{ErrorKind, ModelError};
-use crate::http::Clients;
+use crate::pool::ClientPool;
 use crate::rejection::Rejection;
 
 const MAX_ERROR_BODY: usize = 64 << 10;
@@ -19,46 +20,18 @@ const MAX_REASON_CHARS: usize = 1000;
 /// Shorter values, such as the placeholder keys that local servers are given, would blot out ordinary words.
 const MIN_SECRET: usize = 8;
 /// For questions that a server answers without running a model.
-pub(crate) const QUICK: Duration = Duration::from_secs(10);
+pub(crate) const QUICK_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) struct Link {
+/// An HTTP client that is bound to one provider, with the credentials of one turn.
+pub(crate) struct ProviderClient {
     pub provider: Provider,
     pub base: Url,
-    client: Client,
+    http: Client,
     credentials: Credentials,
 }
 
-/// How one attempt went wrong.
-#[derive(Debug)]
-pub(crate) enum Failure {
-    /// No reply began.
-    Unreachable(String),
-    Rejected(Box<Rejection>),
-    /// A reply began and did not end properly.
-    Broken(String),
-    /// Another attempt would end the same way.
-    Final(ModelError),
-}
-
-impl Failure {
-    /// Whether the server is down or still starting, so that this says nothing about what it can do.
-    pub fn is_outage(&self) -> bool {
-        match self {
-            Self::Unreachable(_) | Self::Broken(_) => true,
-            Self::Rejected(rejection) => matches!(rejection.status, Some(502..=504)),
-            Self::Final(_) => false,
-        }
-    }
-}
-
-impl From<Rejection> for Failure {
-    fn from(rejection: Rejection) -> Self {
-        Self::Rejected(Box::new(rejection))
-    }
-}
-
-impl Link {
-    pub async fn new(clients: &Clients, provider: &Provider, env: &Env) -> Result<Self, ModelError> {
+impl ProviderClient {
+    pub async fn new(clients: &ClientPool, provider: &Provider, env: &Env) -> Result<Self, ModelError> {
         let base = Url::parse(&provider.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut base = base.ok_or_else(|| {
             ModelError::other(format!(
@@ -76,7 +49,7 @@ impl Link {
         credentials.secrets.splice(0..0, base.query().map(str::to_owned));
         credentials.secrets.extend(in_query.into_iter().chain(base.password().map(str::to_owned)));
         credentials.secrets.retain(|secret| secret.len() >= MIN_SECRET);
-        Ok(Self { provider: provider.clone(), client: clients.get(env, &base).await?, base, credentials })
+        Ok(Self { provider: provider.clone(), http: clients.get(env, &base).await?, base, credentials })
     }
 
     /// The base URL, without anything that may be secret.
@@ -96,21 +69,20 @@ impl Link {
 
     fn request_at(&self, method: Method, root: &str, route: &str) -> RequestBuilder {
         let mut url = self.base.clone();
-        let (route, query) =
-            route.split_once('?').map_or((route, None), |(route, query)| (route, Some(query)));
+        let (route, query) = route.split_once('?').unwrap_or((route, ""));
         url.set_path(&format!("{root}/{route}"));
-        if let Some((name, value)) = query.and_then(|query| query.split_once('=')) {
+        if let Some((name, value)) = query.split_once('=') {
             url.query_pairs_mut().append_pair(name, value);
         }
-        self.client.request(method, url).headers(self.credentials.headers.clone())
+        self.http.request(method, url).headers(self.credentials.headers.clone())
     }
 
     /// Sends `request` and waits for the head of a successful reply.
-    pub async fn send(&self, request: RequestBuilder, patience: Duration) -> Result<Response, Failure> {
-        let response = tokio::time::timeout(patience, request.send())
+    pub async fn send(&self, request: RequestBuilder, timeout: Duration) -> Result<Response, AttemptError> {
+        let response = tokio::time::timeout(timeout, request.send())
             .await
-            .map_err(|_| Failure::Unreachable(format!("no answer in {patience:?}")))?
-            .map_err(|error| Failure::Unreachable(root_cause(error)))?;
+            .map_err(|_| AttemptError::Unreachable(format!("no answer in {timeout:?}")))?
+            .map_err(|error| AttemptError::Unreachable(root_cause(error)))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -118,7 +90,7 @@ impl Link {
         let headers = response.headers().clone();
         let mut body = Vec::new();
         // However the body ends, the status and what was read of it are the best account there is.
-        let _ = read_into(&mut body, response, MAX_ERROR_BODY, patience.min(QUICK)).await;
+        let _ = read_into(&mut body, response, MAX_ERROR_BODY, timeout.min(QUICK_TIMEOUT)).await;
         let mut rejection = Rejection::from_reply(status.as_u16(), &headers, &body);
         if let Some(target) = headers.get(LOCATION).and_then(|target| target.to_str().ok()) {
             let target = target.split('?').next().unwrap_or_default();
@@ -131,57 +103,63 @@ impl Link {
     }
 
     /// Sends `request` and reads its reply as JSON.
-    pub async fn fetch(&self, request: RequestBuilder, patience: Duration) -> Result<Value, Failure> {
-        read_json(self.send(request, patience).await?, patience).await
+    pub async fn fetch(&self, request: RequestBuilder, timeout: Duration) -> Result<Value, AttemptError> {
+        read_json(self.send(request, timeout).await?, timeout).await
     }
 
-    /// [`Link::fetch`] for a route that the server may lack, which gives null. Only an outage is a failure.
-    pub async fn inquire(&self, request: RequestBuilder, patience: Duration) -> Result<Value, Failure> {
-        match self.fetch(request, patience).await {
+    /// [`ProviderClient::fetch`] for a route that the server may lack, which gives null. Only an outage is a failure.
+    pub async fn fetch_if_served(
+        &self,
+        request: RequestBuilder,
+        timeout: Duration,
+    ) -> Result<Value, AttemptError> {
+        match self.fetch(request, timeout).await {
             Err(failure) if failure.is_outage() => Err(failure),
             answer => Ok(answer.unwrap_or_default()),
         }
     }
 
     /// The error for a request that is tried only once.
-    pub fn give_up(&self, failure: &Failure) -> ModelError {
+    pub fn final_error(&self, failure: &AttemptError) -> ModelError {
         let kind = match failure {
-            Failure::Rejected(rejection) => rejection.verdict(false),
+            AttemptError::Rejected(rejection) => rejection.verdict(false),
             _ => None,
         };
         self.error(kind.unwrap_or(ErrorKind::Other), failure)
     }
 
-    pub fn error(&self, kind: ErrorKind, failure: &Failure) -> ModelError {
+    pub fn error(&self, kind: ErrorKind, failure: &AttemptError) -> ModelError {
         let name = &self.provider.name;
         let (lead, reason, status) = match failure {
-            Failure::Final(error) => return error.clone(),
-            Failure::Unreachable(why) => (format!("Cannot reach {name} at {}", self.address()), why, None),
-            Failure::Broken(why) => (format!("The reply from {name} broke off"), why, None),
-            Failure::Rejected(rejection) => match rejection.status {
+            AttemptError::Final(error) => return error.clone(),
+            AttemptError::Unreachable(why) => {
+                (format!("Cannot reach {name} at {}", self.address()), why, None)
+            }
+            AttemptError::Broken(why) => (format!("The reply from {name} broke off"), why, None),
+            AttemptError::Rejected(rejection) => match rejection.status {
                 Some(code) => (format!("{name} answered {code}"), &rejection.message, Some(code)),
                 None => (format!("{name} failed"), &rejection.message, None),
             },
         };
-        let mut message = format!("{lead}: {}", self.presentable(reason));
+        let mut message = format!("{lead}: {}", self.sanitize(reason));
         if let Some(remedy) = self.remedy(kind, failure) {
             message = format!("{message} {remedy}");
         }
         ModelError { kind, message, status }
     }
 
-    fn remedy(&self, kind: ErrorKind, failure: &Failure) -> Option<String> {
+    fn remedy(&self, kind: ErrorKind, failure: &AttemptError) -> Option<String> {
         let remedy = match (kind, failure, self.provider.kind) {
             (ErrorKind::Unauthorized, ..) => &self.credentials.remedy,
-            (ErrorKind::Quota, Failure::Rejected(rejection), _) => {
+            (ErrorKind::Quota, AttemptError::Rejected(rejection), _) => {
                 return Some(format!("It resets in {} minutes.", rejection.wait?.as_secs().div_ceil(60)));
             }
-            (_, Failure::Unreachable(_), ProviderKind::Ollama) => "Start it with `ollama serve`.",
-            (_, Failure::Unreachable(_), ProviderKind::LmStudio) => "Start it with `lms server start`.",
-            (_, Failure::Unreachable(_), ProviderKind::LlamaCpp) => {
+            (_, AttemptError::Unreachable(_), ProviderKind::Ollama) => "Start it with `ollama serve`.",
+            (_, AttemptError::Unreachable(_), ProviderKind::LmStudio) => "Start it with `lms server start`.",
+            (_, AttemptError::Unreachable(_), ProviderKind::LlamaCpp) => {
                 "Start it with `llama-server -m MODEL.gguf`."
             }
-            (_, Failure::Rejected(rejection), kind) if rejection.status == Some(404) => match kind {
+            (_, AttemptError::Rejected(rejection), kind) if rejection.status == Some(404) => match kind {
                 ProviderKind::Ollama if rejection.is_about_a_missing_model() => "Get it with `ollama pull`.",
                 ProviderKind::Ollama => "Threadkeep needs Ollama 0.13.4 or later.",
                 ProviderKind::Unknown => {
@@ -195,7 +173,7 @@ impl Link {
     }
 
     /// A server's words as one sentence of bounded length, with no secret and nothing a terminal would obey.
-    pub fn presentable(&self, words: &str) -> String {
+    pub fn sanitize(&self, words: &str) -> String {
         let secrets = self.credentials.secrets.iter();
         let words = secrets.fold(words.to_owned(), |words, secret| words.replace(secret, "[hidden]"));
         let words =
@@ -210,36 +188,30 @@ impl Link {
     }
 }
 
-pub(crate) async fn read_json(response: Response, patience: Duration) -> Result<Value, Failure> {
+pub(crate) async fn read_json(response: Response, timeout: Duration) -> Result<Value, AttemptError> {
     let mut body = Vec::new();
-    read_into(&mut body, response, MAX_DOCUMENT, patience).await?;
-    serde_json::from_slice(&body).map_err(|_| not_an_api())
-}
-
-pub(crate) fn not_an_api() -> Failure {
-    Failure::Final(ModelError::other("The server's answer is not that of a model API. Check base_url."))
-}
-
-pub(crate) fn too_large(what: &str, limit: usize) -> Failure {
-    Failure::Final(ModelError::other(format!("The server sent {what} of more than {} MiB.", limit >> 20)))
+    read_into(&mut body, response, MAX_DOCUMENT, timeout).await?;
+    serde_json::from_slice(&body).map_err(|_| AttemptError::not_an_api())
 }
 
 async fn read_into(
     body: &mut Vec<u8>,
     mut response: Response,
     limit: usize,
-    patience: Duration,
-) -> Result<(), Failure> {
+    timeout: Duration,
+) -> Result<(), AttemptError> {
     let read = async {
-        while let Some(chunk) = response.chunk().await.map_err(|error| Failure::Broken(root_cause(error)))? {
+        while let Some(chunk) =
+            response.chunk().await.map_err(|error| AttemptError::Broken(root_cause(error)))?
+        {
             body.extend_from_slice(&chunk);
             if body.len() > limit {
-                return Err(too_large("a reply", limit));
+                return Err(AttemptError::too_large("a reply", limit));
             }
         }
         Ok(())
     };
-    tokio::time::timeout(patience, read)
+    tokio::time::timeout(timeout, read)
         .await
-        .map_err(|_| Failure::Broken(format!("no end in {patience:?}")))?
+        .map_err(|_| AttemptError::Broken(format!("no end in {timeout:?}")))?
 }

@@ -1,24 +1,24 @@
-//! A reply while it arrives, in either API.
+//! A reply while it arrives, in any wire format.
 
 use std::collections::HashSet;
 
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
 
+use crate::attempt::AttemptError;
 use crate::error::ModelError;
-use crate::items;
-use crate::link::{Failure, too_large};
 use crate::reply::{Detail, Output, Reply, StreamEvent};
 
 const MAX_REPLY: usize = 32 << 20;
-pub(super) const MAX_OUTPUTS: usize = 2048;
+pub(crate) const MAX_OUTPUTS: usize = 2048;
 const MAX_PARTS: usize = 1024;
 
+/// The outputs so far, and what the server has said of the reply as a whole.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(crate) struct Draft {
     /// Indexed by slot.
-    pub items: Vec<Item>,
+    pub items: Vec<DraftItem>,
     /// Events not yet handed over, with neighbouring deltas merged.
     pub events: Vec<StreamEvent>,
     pub progress: Progress,
@@ -30,7 +30,7 @@ pub(super) struct Draft {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Progress {
+pub(crate) enum Progress {
     #[default]
     Streaming,
     /// The outputs are complete, and the usage may follow.
@@ -39,7 +39,7 @@ pub(super) enum Progress {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Kind {
+pub(crate) enum ItemKind {
     #[default]
     Message,
     Call,
@@ -49,16 +49,17 @@ pub(super) enum Kind {
 
 /// Where a delta goes.
 #[derive(Clone, Copy)]
-pub(super) enum Field {
+pub(crate) enum Field {
     Text,
     Arguments,
     Summary(usize),
     Thought(usize),
 }
 
+/// One output while it arrives.
 #[derive(Default)]
-pub(super) struct Item {
-    pub kind: Kind,
+pub(crate) struct DraftItem {
+    pub kind: ItemKind,
     pub id: Option<String>,
     pub call_id: Option<String>,
     /// The server's number for it.
@@ -75,47 +76,49 @@ pub(super) struct Item {
     pub thoughts: Vec<String>,
     /// The item as the server last sent it. Not kept for messages.
     pub raw: Map<String, Value>,
-    /// The field in which a Chat Completions server sends reasoning, and expects it back.
-    pub chat_field: Option<&'static str>,
+    /// What a client may show of an item that is neither text, a call nor reasoning.
+    pub detail: Option<Detail>,
 }
 
 impl Field {
-    pub fn kind(self) -> Kind {
+    pub fn kind(self) -> ItemKind {
         match self {
-            Self::Text => Kind::Message,
-            Self::Arguments => Kind::Call,
-            Self::Summary(_) | Self::Thought(_) => Kind::Reasoning,
+            Self::Text => ItemKind::Message,
+            Self::Arguments => ItemKind::Call,
+            Self::Summary(_) | Self::Thought(_) => ItemKind::Reasoning,
         }
     }
 }
 
 impl Draft {
     /// Adds an item and gives its slot.
-    pub fn open(&mut self, item: Item) -> Result<usize, Failure> {
+    pub fn open(&mut self, item: DraftItem) -> Result<usize, AttemptError> {
         let slot = self.items.len();
         if slot == MAX_OUTPUTS {
             let message = format!("The server sent a reply of more than {MAX_OUTPUTS} items.");
-            return Err(Failure::Final(ModelError::other(message)));
+            return Err(AttemptError::Final(ModelError::other(message)));
         }
         self.charge(item.id.as_ref().map_or(0, String::len))?;
-        if item.kind == Kind::Search {
+        if item.kind == ItemKind::Search {
             self.events.push(StreamEvent::WebSearch { slot });
         }
-        self.items.push(Item { rank: slot, ..item });
+        self.items.push(DraftItem { rank: slot, ..item });
         Ok(slot)
     }
 
     /// Counts `bytes` that the reply keeps.
-    pub fn charge(&mut self, bytes: usize) -> Result<(), Failure> {
+    pub fn charge(&mut self, bytes: usize) -> Result<(), AttemptError> {
         self.bytes += bytes;
-        if self.bytes > MAX_REPLY { Err(too_large("a reply", MAX_REPLY)) } else { Ok(()) }
+        if self.bytes > MAX_REPLY { Err(AttemptError::too_large("a reply", MAX_REPLY)) } else { Ok(()) }
     }
 
-    pub fn append(&mut self, slot: usize, field: Field, text: &str) -> Result<(), Failure> {
+    pub fn append(&mut self, slot: usize, field: Field, text: &str) -> Result<(), AttemptError> {
+        if text.is_empty() {
+            return Ok(());
+        }
         self.charge(text.len())?;
         let item = &mut self.items[slot];
         let (target, index) = match field {
-            _ if text.is_empty() => return Ok(()),
             Field::Text | Field::Arguments => (&mut item.text, 0),
             Field::Summary(index) => part(&mut item.summary, index),
             Field::Thought(index) => part(&mut item.thoughts, index),
@@ -143,12 +146,12 @@ impl Draft {
         Ok(())
     }
 
-    pub fn finish(self, provider: &str) -> Result<Reply, Failure> {
+    pub fn finish(self, provider: &str) -> Result<Reply, AttemptError> {
         if self.progress == Progress::Streaming {
-            return Err(ended_early());
+            return Err(AttemptError::ended_early());
         }
         if self.damaged && (self.items.is_empty() || self.items.iter().any(|item| !item.done)) {
-            return Err(Failure::Broken("an event was not valid JSON".into()));
+            return Err(AttemptError::Broken("an event was not valid JSON".into()));
         }
         let mut items: Vec<_> = self.items.into_iter().enumerate().collect();
         items.sort_by_key(|(_, item)| item.rank);
@@ -161,66 +164,37 @@ impl Draft {
     }
 }
 
-impl Item {
+impl DraftItem {
     /// For a reply that was stopped. Cut before its first byte, a call would pass for one with no arguments.
     pub fn is_cut_call(&self) -> bool {
-        self.kind == Kind::Call && serde_json::from_str::<IgnoredAny>(&self.text).is_err()
+        self.kind == ItemKind::Call && serde_json::from_str::<IgnoredAny>(&self.text).is_err()
     }
 
-    fn output(mut self, slot: usize, provider: &str, call_ids: &mut HashSet<String>) -> Option<Output> {
+    fn output(self, slot: usize, provider: &str, call_ids: &mut HashSet<String>) -> Option<Output> {
         let opaque = |kind, json: Value| PromptItem::Opaque {
             kind,
             provider: provider.to_owned(),
             json: json.to_string(),
         };
         let (item, detail) = match self.kind {
-            Kind::Message if self.text.is_empty() => return None,
-            Kind::Message => {
+            ItemKind::Message if self.text.is_empty() => return None,
+            ItemKind::Message => {
                 let parts = vec![Part::text(self.text)];
                 (PromptItem::Message { role: Role::Assistant, parts, phase: self.phase }, None)
             }
-            Kind::Call => {
+            ItemKind::Call => {
                 let given = self.call_id.or(self.id).filter(|id| call_ids.insert(id.clone()));
                 let call_id = given.unwrap_or_else(|| format!("call_{}", uuid::Uuid::now_v7().simple()));
-                // Only the opening event may have had them.
-                let arguments =
-                    if self.text.is_empty() { items::arguments(&self.raw.into()) } else { self.text };
-                (PromptItem::Call { call_id, name: self.name, arguments }, None)
+                (PromptItem::Call { call_id, name: self.name, arguments: self.text }, None)
             }
-            Kind::Reasoning => {
-                let json = self.reasoning_json();
+            ItemKind::Reasoning => {
                 let detail = Detail::Reasoning { summary: self.summary, content: self.thoughts };
-                (opaque(OpaqueKind::Reasoning, json), Some(detail))
+                (opaque(OpaqueKind::Reasoning, self.raw.into()), Some(detail))
             }
-            Kind::Search => {
-                let json = self.raw.into();
-                let detail = items::search_detail(&json);
-                (opaque(OpaqueKind::WebSearch, json), Some(detail))
-            }
+            ItemKind::Search => (opaque(OpaqueKind::WebSearch, self.raw.into()), self.detail),
         };
         Some(Output { slot, item, detail })
     }
-
-    fn reasoning_json(&mut self) -> Value {
-        if let Some(field) = self.chat_field {
-            return json!({ field: self.thoughts.concat() });
-        }
-        let parts =
-            |kind: &str, texts: &[String]| texts.iter().map(|t| json!({ "type": kind, "text": t })).collect();
-        let mut json = std::mem::take(&mut self.raw);
-        // As input, OpenAI refuses a `status`, and requires a `summary` even if it is empty.
-        json.retain(|key, value| key != "status" && key != "content" && !value.is_null());
-        json.insert("type".into(), "reasoning".into());
-        json.insert("summary".into(), parts("summary_text", &self.summary));
-        if !self.thoughts.is_empty() {
-            json.insert("content".into(), parts("reasoning_text", &self.thoughts));
-        }
-        json.into()
-    }
-}
-
-pub(super) fn ended_early() -> Failure {
-    Failure::Broken("the stream ended early".into())
 }
 
 /// The part that the server calls `index`, and our index for it: ours have no gaps.

@@ -4,17 +4,17 @@
 //! events. So an event goes to the open item that it fits best, and the last event only fills gaps.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Text;
-use super::draft::{Draft, Field, Item, Kind, MAX_OUTPUTS, Progress, ended_early};
-use crate::items::{self, string, texts};
-use crate::link::{Failure, not_an_api};
+use super::items::search_detail;
+use crate::attempt::AttemptError;
 use crate::rejection::Rejection;
+use crate::wire::draft::{Draft, DraftItem, Field, ItemKind, MAX_OUTPUTS, Progress};
+use crate::wire::json::{Text, arguments, string, texts, usage};
 
 /// All that is needed of a delta, which nearly every event is.
 #[derive(Deserialize)]
-struct Head<'a> {
+struct DeltaHeader<'a> {
     #[serde(borrow, rename = "type")]
     kind: Option<Text<'a>>,
     #[serde(borrow)]
@@ -29,19 +29,19 @@ struct Head<'a> {
 /// What an event says of the item that it is about.
 #[derive(Clone, Copy)]
 struct Key<'a> {
-    kind: Kind,
+    kind: ItemKind,
     id: Option<&'a str>,
     call_id: Option<&'a str>,
     index: Option<u64>,
 }
 
-pub(super) fn event(draft: &mut Draft, name: &[u8], data: &[u8]) -> Result<(), Failure> {
-    if let Ok(head) = serde_json::from_slice::<Head>(data)
-        && let Some(Text(delta)) = &head.delta
-        && let Some(field) = field(head.kind.as_ref().map_or(name, |kind| kind.0.as_bytes()), &head)
+pub(crate) fn read_event(draft: &mut Draft, name: &[u8], data: &[u8]) -> Result<(), AttemptError> {
+    if let Ok(header) = serde_json::from_slice::<DeltaHeader>(data)
+        && let Some(Text(delta)) = &header.delta
+        && let Some(field) = field(header.kind.as_ref().map_or(name, |kind| kind.0.as_bytes()), &header)
     {
-        let id = head.item_id.as_ref().map(|id| &*id.0).filter(|id| !id.is_empty());
-        let key = Key { kind: field.kind(), id, call_id: None, index: head.output_index };
+        let id = header.item_id.as_ref().map(|id| &*id.0).filter(|id| !id.is_empty());
+        let key = Key { kind: field.kind(), id, call_id: None, index: header.output_index };
         let slot = match find_open(draft, key) {
             Some(slot) => slot,
             // It comes after its item was sent whole.
@@ -54,7 +54,7 @@ pub(super) fn event(draft: &mut Draft, name: &[u8], data: &[u8]) -> Result<(), F
         if data == b"[DONE]" {
             // In place of the last event. A gateway also sends it when its own source has died.
             if draft.items.is_empty() || draft.items.iter().any(|item| !item.done) {
-                return Err(ended_early());
+                return Err(AttemptError::ended_early());
             }
             draft.progress = Progress::Ended;
         }
@@ -65,11 +65,11 @@ pub(super) fn event(draft: &mut Draft, name: &[u8], data: &[u8]) -> Result<(), F
     match event["type"].as_str().map_or(name, str::as_bytes) {
         b"response.output_item.added" => added(draft, &event["item"], index),
         b"response.output_item.done" => done(draft, &event["item"], index),
-        b"response.output_text.done" => whole_text(draft, Kind::Message, &event, "text"),
-        b"response.function_call_arguments.done" => whole_text(draft, Kind::Call, &event, "arguments"),
-        b"response.completed" | b"response.done" => conclude(draft, &event["response"], "completed"),
-        b"response.incomplete" => conclude(draft, &event["response"], "incomplete"),
-        b"response.failed" => conclude(draft, &event["response"], "failed"),
+        b"response.output_text.done" => whole_text(draft, ItemKind::Message, &event, "text"),
+        b"response.function_call_arguments.done" => whole_text(draft, ItemKind::Call, &event, "arguments"),
+        b"response.completed" | b"response.done" => read_response(draft, &event["response"], "completed"),
+        b"response.incomplete" => read_response(draft, &event["response"], "incomplete"),
+        b"response.failed" => read_response(draft, &event["response"], "failed"),
         b"error" | b"response.error" => Err(Rejection::from_json(&event).into()),
         b"" if !event["error"].is_null() => Err(Rejection::from_json(&event).into()),
         _ => Ok(()),
@@ -77,46 +77,68 @@ pub(super) fn event(draft: &mut Draft, name: &[u8], data: &[u8]) -> Result<(), F
 }
 
 /// Takes the final `response` object. `implied` is the status that its event stands for, if it came in one.
-pub(super) fn conclude(draft: &mut Draft, response: &Value, implied: &str) -> Result<(), Failure> {
+pub(crate) fn read_response(draft: &mut Draft, response: &Value, implied: &str) -> Result<(), AttemptError> {
     let is = |status| implied == status || response["status"] == status;
     if !response["error"].is_null() {
         return Err(Rejection::from_json(response).into());
     } else if is("failed") || is("cancelled") {
-        return Err(Rejection::from_json(&"it gave no reason".into()).into());
+        return Err(AttemptError::unexplained());
     } else if implied.is_empty() && response.get("output").is_none() {
-        return Err(not_an_api());
+        return Err(AttemptError::not_an_api());
     } else if is("incomplete") {
         let reason = string(&response["incomplete_details"]["reason"]);
         draft.cut_short = Some(reason.unwrap_or_else(|| "the server gave no reason".into()));
     }
     reconcile(draft, response["output"].as_array().map_or(&[], Vec::as_slice))?;
-    draft.usage = items::usage(&response["usage"]);
+    draft.usage = usage(&response["usage"]);
     draft.progress = Progress::Ended;
     Ok(())
 }
 
-fn field(kind: &[u8], head: &Head) -> Option<Field> {
+/// Gives an item the form in which it goes back.
+pub(crate) fn complete_item(item: &mut DraftItem) {
+    match item.kind {
+        // Only the opening event may have had the arguments.
+        ItemKind::Call if item.text.is_empty() => item.text = arguments(&item.raw.clone().into()),
+        ItemKind::Reasoning => {
+            let parts = |kind: &str, texts: &[String]| {
+                texts.iter().map(|text| json!({ "type": kind, "text": text })).collect()
+            };
+            // As input, OpenAI refuses a `status`, and requires a `summary` even if it is empty.
+            item.raw.retain(|key, value| key != "status" && key != "content" && !value.is_null());
+            item.raw.insert("type".into(), "reasoning".into());
+            item.raw.insert("summary".into(), parts("summary_text", &item.summary));
+            if !item.thoughts.is_empty() {
+                item.raw.insert("content".into(), parts("reasoning_text", &item.thoughts));
+            }
+        }
+        ItemKind::Search => item.detail = Some(search_detail(&item.raw.clone().into())),
+        ItemKind::Call | ItemKind::Message => {}
+    }
+}
+
+fn field(kind: &[u8], header: &DeltaHeader) -> Option<Field> {
     Some(match kind {
         b"response.output_text.delta" | b"response.refusal.delta" => Field::Text,
         b"response.function_call_arguments.delta" => Field::Arguments,
-        b"response.reasoning_summary_text.delta" => Field::Summary(head.summary_index.unwrap_or(0)),
+        b"response.reasoning_summary_text.delta" => Field::Summary(header.summary_index.unwrap_or(0)),
         b"response.reasoning_text.delta" | b"response.reasoning.delta" => {
-            Field::Thought(head.content_index.unwrap_or(0))
+            Field::Thought(header.content_index.unwrap_or(0))
         }
         _ => return None,
     })
 }
 
-fn added(draft: &mut Draft, json: &Value, index: Option<u64>) -> Result<(), Failure> {
+fn added(draft: &mut Draft, json: &Value, index: Option<u64>) -> Result<(), AttemptError> {
     let Some(key) = Key::of(json, index) else { return Ok(()) };
-    let is_open = |item: &Item| !item.done && key.names(item) && !differ(index, item.index);
+    let is_open = |item: &DraftItem| !item.done && key.names(item) && !differ(index, item.index);
     let slot = draft.items.iter().position(is_open).map_or_else(|| draft.open(key.item()), Ok)?;
     absorb(draft, slot, json, false)
 }
 
-fn done(draft: &mut Draft, json: &Value, index: Option<u64>) -> Result<(), Failure> {
+fn done(draft: &mut Draft, json: &Value, index: Option<u64>) -> Result<(), AttemptError> {
     let Some(key) = Key::of(json, index) else { return Ok(()) };
-    let named = |item: &Item| key.names(item);
+    let named = |item: &DraftItem| key.names(item);
     let is_repeat = draft.items.iter().any(|item| item.done && named(item) && says_the_same(item, json))
         && !draft.items.iter().any(|item| !item.done && named(item));
     if is_repeat {
@@ -127,7 +149,7 @@ fn done(draft: &mut Draft, json: &Value, index: Option<u64>) -> Result<(), Failu
 }
 
 /// The end of one part. It matters only from a server that sends no deltas and no whole items.
-fn whole_text(draft: &mut Draft, kind: Kind, event: &Value, field: &str) -> Result<(), Failure> {
+fn whole_text(draft: &mut Draft, kind: ItemKind, event: &Value, field: &str) -> Result<(), AttemptError> {
     let key =
         Key { kind, id: event["item_id"].as_str(), call_id: None, index: event["output_index"].as_u64() };
     if let (Some(slot), Some(text)) = (find_open(draft, key), event[field].as_str())
@@ -140,15 +162,15 @@ fn whole_text(draft: &mut Draft, kind: Kind, event: &Value, field: &str) -> Resu
 }
 
 /// Adds what only the final list has. A call that was streamed must not be added again, whatever its id now.
-fn reconcile(draft: &mut Draft, output: &[Value]) -> Result<(), Failure> {
+fn reconcile(draft: &mut Draft, output: &[Value]) -> Result<(), AttemptError> {
     let listed = output.iter().filter_map(|json| Some((Key::of(json, None)?, json)));
     let listed: Vec<_> = listed.take(MAX_OUTPUTS + 1).collect();
     let mut slots = vec![None; listed.len()];
     let mut claimed = vec![false; draft.items.len()];
-    let tests: [fn(Key, &Value, &Item) -> bool; 3] = [
+    let tests: [fn(Key, &Value, &DraftItem) -> bool; 3] = [
         |key, _, item| key.names(item),
         |_, json, item| says_the_same(item, json),
-        |key, _, item| key.kind != Kind::Call || !item.done,
+        |key, _, item| key.kind != ItemKind::Call || !item.done,
     ];
     for test in tests {
         for (&(key, json), slot) in listed.iter().zip(&mut slots).filter(|(_, slot)| slot.is_none()) {
@@ -165,7 +187,7 @@ fn reconcile(draft: &mut Draft, output: &[Value]) -> Result<(), Failure> {
         let slot = slot.map_or_else(|| draft.open(key.item()), Ok)?;
         let item = &draft.items[slot];
         let lacks_seal =
-            item.kind == Kind::Reasoning && item.raw.get("encrypted_content").and_then(string).is_none();
+            item.kind == ItemKind::Reasoning && item.raw.get("encrypted_content").and_then(string).is_none();
         if !item.done || lacks_seal {
             absorb(draft, slot, json, true)?;
         }
@@ -176,18 +198,17 @@ fn reconcile(draft: &mut Draft, output: &[Value]) -> Result<(), Failure> {
     Ok(())
 }
 
-fn says_the_same(item: &Item, json: &Value) -> bool {
-    let parsed =
-        |arguments: &str| serde_json::from_str::<Value>(arguments).unwrap_or_else(|_| arguments.into());
+fn says_the_same(item: &DraftItem, json: &Value) -> bool {
+    let parsed = |text: &str| serde_json::from_str::<Value>(text).unwrap_or_else(|_| text.into());
     match item.kind {
-        Kind::Call => json["name"] == item.name && parsed(&items::arguments(json)) == parsed(&item.text),
-        Kind::Message => texts(&json["content"]).concat() == item.text,
-        Kind::Reasoning | Kind::Search => json.as_object() == Some(&item.raw),
+        ItemKind::Call => json["name"] == item.name && parsed(&arguments(json)) == parsed(&item.text),
+        ItemKind::Message => texts(&json["content"]).concat() == item.text,
+        ItemKind::Reasoning | ItemKind::Search => json.as_object() == Some(&item.raw),
     }
 }
 
 /// Copies what `json` says into an item. Its texts count only once it is `done`, as deltas repeat them.
-fn absorb(draft: &mut Draft, slot: usize, json: &Value, done: bool) -> Result<(), Failure> {
+fn absorb(draft: &mut Draft, slot: usize, json: &Value, done: bool) -> Result<(), AttemptError> {
     draft.charge(json.to_string().len())?;
     let item = &mut draft.items[slot];
     item.done = done;
@@ -196,18 +217,20 @@ fn absorb(draft: &mut Draft, slot: usize, json: &Value, done: bool) -> Result<()
     if let Some(name) = string(&json["name"]) {
         item.name = name;
     }
-    if item.kind != Kind::Message {
+    if item.kind != ItemKind::Message {
         item.raw = json.as_object().cloned().unwrap_or_default();
     }
+    if !done {
+        return Ok(());
+    }
     match item.kind {
-        _ if !done => {}
-        Kind::Message => replace_unless_empty(&mut item.text, texts(&json["content"]).concat()),
-        Kind::Call => replace_unless_empty(&mut item.text, items::arguments(json)),
-        Kind::Reasoning => {
+        ItemKind::Message => replace_unless_empty(&mut item.text, texts(&json["content"]).concat()),
+        ItemKind::Call => replace_unless_empty(&mut item.text, arguments(json)),
+        ItemKind::Reasoning => {
             replace_unless_empty(&mut item.summary, texts(&json["summary"]));
             replace_unless_empty(&mut item.thoughts, texts(&json["content"]));
         }
-        Kind::Search => {}
+        ItemKind::Search => {}
     }
     Ok(())
 }
@@ -219,11 +242,11 @@ fn replace_unless_empty<T: Default + PartialEq>(streamed: &mut T, whole: T) {
 }
 
 fn find_open(draft: &Draft, key: Key) -> Option<usize> {
-    let last = |test: &dyn Fn(&Item) -> bool| {
+    let last = |test: &dyn Fn(&DraftItem) -> bool| {
         draft.items.iter().rposition(|item| !item.done && item.kind == key.kind && test(item))
     };
-    let same_index = |item: &Item| key.index.is_some() && key.index == item.index;
-    let other_call = |item: &Item| differ(key.call_id, item.call_id.as_deref());
+    let same_index = |item: &DraftItem| key.index.is_some() && key.index == item.index;
+    let other_call = |item: &DraftItem| differ(key.call_id, item.call_id.as_deref());
     last(&|item| key.names(item) && !differ(key.index, item.index))
         .or_else(|| last(&|item| key.names(item)))
         .or_else(|| last(&|item| same_index(item) && !other_call(item)))
@@ -242,22 +265,27 @@ impl<'a> Key<'a> {
     /// `None` for an item of an unknown type.
     fn of(item: &'a Value, index: Option<u64>) -> Option<Self> {
         let kind = match item["type"].as_str()? {
-            "message" => Kind::Message,
-            "function_call" | "custom_tool_call" => Kind::Call,
-            "reasoning" => Kind::Reasoning,
-            "web_search_call" => Kind::Search,
+            "message" => ItemKind::Message,
+            "function_call" | "custom_tool_call" => ItemKind::Call,
+            "reasoning" => ItemKind::Reasoning,
+            "web_search_call" => ItemKind::Search,
             _ => return None,
         };
         let text = |name| item[name].as_str().filter(|text| !text.is_empty());
         Some(Self { kind, id: text("id"), call_id: text("call_id"), index })
     }
 
-    fn item(self) -> Item {
-        Item { kind: self.kind, id: self.id.map(str::to_owned), index: self.index, ..Item::default() }
+    fn item(self) -> DraftItem {
+        DraftItem {
+            kind: self.kind,
+            id: self.id.map(str::to_owned),
+            index: self.index,
+            ..DraftItem::default()
+        }
     }
 
     /// Whether the ids say that this is `item`. llama.cpp's calls have no id, and its deltas give the call id.
-    fn names(self, item: &Item) -> bool {
+    fn names(self, item: &DraftItem) -> bool {
         let (ours, theirs) = (self.id.or(self.call_id), item.id.as_deref().or(item.call_id.as_deref()));
         let same_call = self.call_id.is_some() && self.call_id == item.call_id.as_deref();
         self.kind == item.kind
