@@ -12,6 +12,7 @@ use crate::attempt::AttemptError;
 use crate::credentials::{Credentials, names_a_secret};
 use crate::error::{ErrorKind, ModelError};
 use crate::pool::ClientPool;
+use crate::rate_limits::{RateLimitBoard, RateLimits};
 use crate::rejection::Rejection;
 
 const MAX_ERROR_BODY: usize = 64 << 10;
@@ -28,10 +29,16 @@ pub(crate) struct ProviderClient {
     pub base: Url,
     http: Client,
     credentials: Credentials,
+    rate_limits: RateLimitBoard,
 }
 
 impl ProviderClient {
-    pub async fn new(clients: &ClientPool, provider: &Provider, env: &Env) -> Result<Self, ModelError> {
+    pub async fn new(
+        clients: &ClientPool,
+        rate_limits: &RateLimitBoard,
+        provider: &Provider,
+        env: &Env,
+    ) -> Result<Self, ModelError> {
         let base = Url::parse(&provider.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut base = base.ok_or_else(|| {
             ModelError::other(format!(
@@ -49,7 +56,13 @@ impl ProviderClient {
         credentials.secrets.splice(0..0, base.query().map(str::to_owned));
         credentials.secrets.extend(in_query.into_iter().chain(base.password().map(str::to_owned)));
         credentials.secrets.retain(|secret| secret.len() >= MIN_SECRET);
-        Ok(Self { provider: provider.clone(), http: clients.get(env, &base).await?, base, credentials })
+        Ok(Self {
+            provider: provider.clone(),
+            http: clients.get(env, &base).await?,
+            base,
+            credentials,
+            rate_limits: rate_limits.clone(),
+        })
     }
 
     /// The base URL, without anything that may be secret.
@@ -83,6 +96,9 @@ impl ProviderClient {
             .await
             .map_err(|_| AttemptError::Unreachable(format!("no answer in {timeout:?}")))?
             .map_err(|error| AttemptError::Unreachable(root_cause(error)))?;
+        if let Some(limits) = RateLimits::from_headers(response.headers(), jiff::Timestamp::now()) {
+            self.rate_limits.send_modify(|board| drop(board.insert(self.provider.id.clone(), limits)));
+        }
         let status = response.status();
         if status.is_success() {
             return Ok(response);

@@ -1,8 +1,10 @@
 //! Finds providers and models.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use threadkeep_config::{Env, ModelInfo, Provider, ProviderKind};
+use tokio::sync::watch;
 
 use crate::attempt::AttemptError;
 use crate::client::ProviderClient;
@@ -11,6 +13,7 @@ use crate::error::{ErrorKind, ModelError};
 use crate::listing::model_names;
 use crate::ollama;
 use crate::pool::ClientPool;
+use crate::rate_limits::{RateLimitBoard, RateLimits};
 use crate::server::{LOCAL_PROVIDERS, Servers};
 
 const OPENAI_DEFAULT_MODEL: &str = "gpt-6.2-sol";
@@ -29,6 +32,7 @@ pub struct Models(Arc<Shared>);
 struct Shared {
     clients: ClientPool,
     servers: Servers,
+    rate_limits: RateLimitBoard,
 }
 
 impl Models {
@@ -126,8 +130,18 @@ impl Models {
         Ok(Endpoint::new(client, server, kind.is_some(), model, info).await)
     }
 
+    /// What the latest reply of this provider said of its limits.
+    pub fn rate_limits(&self, provider: &str) -> Option<RateLimits> {
+        self.0.rate_limits.borrow().get(provider).cloned()
+    }
+
+    /// The limits of every provider by its id, which change with each reply that states any.
+    pub fn watch_rate_limits(&self) -> watch::Receiver<BTreeMap<String, RateLimits>> {
+        self.0.rate_limits.subscribe()
+    }
+
     async fn client(&self, provider: &Provider, env: &Env) -> Result<ProviderClient, ModelError> {
-        ProviderClient::new(&self.0.clients, provider, env).await
+        ProviderClient::new(&self.0.clients, &self.0.rate_limits, provider, env).await
     }
 }
 
