@@ -4,12 +4,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
+use threadkeep_client::text::one_line;
 use threadkeep_config::{Origin, Setting};
 use threadkeep_protocol::{
     CheckStatus, DaemonDoctorParams, DaemonStatusParams, DaemonStatusResponse, DoctorCheck,
 };
 
-use crate::output::{self, one_line};
+use crate::output;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]

@@ -1,11 +1,10 @@
 //! The `threadkeep` binary: one module for each command.
 
-mod acp;
 mod app_server;
 mod completions;
+mod conversation;
 mod daemon;
 mod demo;
-mod describe;
 mod doctor;
 mod exec;
 mod mcp;
@@ -13,19 +12,18 @@ mod output;
 mod sandbox;
 mod scripted;
 mod settings;
-mod text;
 mod thread_flags;
 mod threads;
-mod tui;
 mod undo;
 mod usage;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use threadkeep_client::text;
 
 use crate::settings::Settings;
 
@@ -36,13 +34,13 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    conversation: tui::Args,
+    conversation: conversation::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Join a thread in the terminal, whether or not it is running
-    Resume(tui::ResumeArgs),
+    Resume(conversation::ResumeArgs),
     /// Run one task with nobody to ask, and print the answer
     Exec(Box<exec::Args>),
     /// List, search, show, export, archive or delete threads
@@ -112,28 +110,36 @@ fn with_quoting_tip(mut error: clap::Error) -> clap::Error {
 }
 
 fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
-    let Some(command) = cli.command else { return block_on(tui::start(cli.conversation, settings)) };
+    let Some(command) = cli.command else { return block_on(conversation::start(cli.conversation, settings)) };
     // Ignoring them could drop a restriction. These two share the flags with the top level.
     let takes_flags = matches!(command, Command::Exec(_) | Command::Resume(_));
     ensure!(
-        cli.conversation == tui::Args::default() || (takes_flags && cli.conversation.prompt.is_none()),
+        cli.conversation == conversation::Args::default()
+            || (takes_flags && cli.conversation.prompt.is_none()),
         "a prompt, and flags such as --sandbox, go after the command's name"
     );
     match command {
-        Command::Resume(args) => block_on(tui::resume(args, settings)),
+        Command::Resume(args) => block_on(conversation::resume(args, settings)),
         Command::Exec(args) => exec::run(*args, settings),
         Command::Threads(args) => block_on(threads::run(args, settings)),
         Command::Undo(args) => block_on(undo::run(args, settings)),
         Command::Usage(args) => block_on(usage::run(args, settings)),
         Command::Doctor(args) => block_on(doctor::run(args, settings)),
         Command::Resident(command) => command.run(settings),
-        Command::Acp => acp::run(settings),
+        Command::Acp => block_on(serve_acp(settings)),
         Command::Mcp(args) => mcp::run(args, settings),
         Command::Sandbox(args) => sandbox::run(args, settings),
         Command::Demo => block_on(demo::run()),
         Command::Scripted(args) => scripted::run(args),
         Command::Completions(args) => completions::run(args),
     }
+}
+
+async fn serve_acp(settings: Settings) -> Result<ExitCode> {
+    threadkeep_acp::serve(settings.connector()?)
+        .await
+        .map_err(|error| anyhow!("lost the editor: {error}"))?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::{Map, Value, json};
+use threadkeep_client::text::printable_json;
 use threadkeep_config::{Config, McpServer, Sources};
 use threadkeep_protocol::{
     ConfigBatchWriteParams, ConfigEdit, ConfigLayer, ConfigLayerSource, Home, MergeStrategy,
@@ -11,7 +12,6 @@ use threadkeep_protocol::{
 
 use crate::output;
 use crate::settings::Settings;
-use crate::text::printable_json;
 
 #[derive(clap::Args)]
 pub struct Args {

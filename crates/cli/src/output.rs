@@ -3,10 +3,8 @@
 use std::io::{self, BufRead, IsTerminal, Write};
 
 use anyhow::Result;
-use unicode_segmentation::UnicodeSegmentation;
+use threadkeep_client::text::{printable, printable_json};
 use unicode_width::UnicodeWidthStr;
-
-use crate::text::{printable, printable_json};
 
 /// Prints lines for a person to read.
 pub fn say(text: impl AsRef<str>) -> Result<()> {
@@ -31,20 +29,6 @@ pub fn confirm(question: &str) -> Result<bool> {
         writeln!(io::stderr())?;
     }
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
-}
-
-/// The start of `text` on one line of at most `columns`.
-pub fn one_line(text: &str, columns: usize) -> String {
-    let line = printable(&text.split_whitespace().take(columns).collect::<Vec<_>>().join(" "));
-    if line.width() <= columns {
-        return line;
-    }
-    let mut used = 0;
-    let fits = |grapheme: &&str| {
-        used += grapheme.width();
-        used < columns
-    };
-    line.graphemes(true).take_while(fits).chain(["…"]).collect()
 }
 
 /// Lines up the cells. Columns from `first_number` on are aligned to the right.
@@ -75,13 +59,6 @@ pub fn local_time(unix_seconds: i64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_line_is_cut_by_its_width_on_screen() {
-        assert_eq!(one_line("fix\n  the test", 12), "fix the test");
-        assert_eq!(one_line("大きな変更", 6), "大き…");
-        assert_eq!(one_line("a b c d e f", 3), "a …");
-    }
 
     #[test]
     fn columns_line_up_around_wide_characters() {

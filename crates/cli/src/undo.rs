@@ -3,16 +3,15 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use threadkeep_client::Client;
+use threadkeep_client::undo::only_files_fail;
+use threadkeep_client::{Client, describe, find};
 use threadkeep_protocol::{
     PathProblem, RevertAction, SortDirection, ThreadRevertParams, ThreadRevertResponse,
     ThreadRevertUndoParams, ThreadTurnsListParams, Turn, TurnItemsView,
 };
 
-use crate::describe;
 use crate::output::{self, say};
 use crate::settings::{Settings, current_dir};
-use crate::threads::find;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -93,15 +92,6 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         format!("Undone. To take that back: threadkeep undo --redo {thread_id}")
     })?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Whether an undo that has failed would work on the conversation alone, as when its checkpoint was pruned.
-pub async fn only_files_fail(client: &Client, thread_id: &str, oldest: Option<&Turn>) -> bool {
-    let Some(oldest) = oldest else { return false };
-    let (thread_id, before_turn_id) = (thread_id.to_owned(), oldest.id.clone());
-    let params =
-        ThreadRevertParams { thread_id, before_turn_id, restore_files: Some(false), dry_run: Some(true) };
-    client.call(params).await.is_ok()
 }
 
 /// Exactly `count` turns, the newest first.

@@ -7,13 +7,12 @@ use anyhow::Result;
 use clap::ValueEnum;
 use jiff::ZonedDateTime;
 use serde_json::json;
-use threadkeep_client::Client;
+use threadkeep_client::text::one_line;
+use threadkeep_client::{Client, describe, find};
 use threadkeep_protocol::{PrefixBreak, ThreadReadParams, UsageGroupBy, UsageReadParams, UsageRow};
 
-use crate::describe;
 use crate::output::{self, local_time};
 use crate::settings::Settings;
-use crate::threads::find;
 
 /// How many threads the overview names.
 const OVERVIEW_THREADS: usize = 10;
@@ -105,7 +104,7 @@ async fn name_threads(client: &Client, mut rows: Vec<UsageRow>, overview: bool) 
     for row in &rows {
         // A deleted thread has no title, but what it cost still counts.
         let read = client.call(ThreadReadParams { thread_id: row.key.clone(), include_turns: None }).await;
-        let title = read.map_or(String::new(), |read| output::one_line(&describe::title(&read.thread), 30));
+        let title = read.map_or(String::new(), |read| one_line(&describe::title(&read.thread), 30));
         named.push(UsageRow { key: format!("{} {title}", short(&row.key)), ..row.clone() });
     }
     named.extend(is_long.then(|| sum(format!("{} others", rest.len()), &rest)));

@@ -1,14 +1,19 @@
 //! A client of the Threadkeep daemon.
 //!
 //! [`Connector`] finds the daemon, or starts it, and needs no runtime: a front that only copies bytes stops
-//! there. [`Client`] and [`Events`] put typed requests and events on top of its connection.
+//! there. [`Client`] and [`Events`] put typed requests and events on top of its connection. The public modules
+//! hold what frontends share, so that they word and escape things alike.
 
 pub mod approval;
 mod client;
 mod connect;
+pub mod describe;
+pub mod find;
 mod launch;
 pub mod presets;
 mod pump;
+pub mod text;
+pub mod undo;
 
 use std::io;
 use std::sync::Arc;
@@ -36,6 +41,9 @@ pub enum Error {
     /// A message that cannot be written, or one that cannot be understood.
     #[error("{0}")]
     Message(String),
+    /// What the user named is no thread, or is several.
+    #[error("{0}")]
+    UnknownThread(String),
     #[error("{doing}: {cause}")]
     Io { doing: String, cause: Arc<io::Error> },
 }

@@ -3,15 +3,15 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
+use threadkeep_client::describe;
+use threadkeep_client::text::{one_line, printable, printable_piece};
 use threadkeep_protocol::{
     CommandExecutionItem, CommandExecutionStatus, SandboxPolicy, ServerNotification, ThreadItem,
     ThreadStartResponse, TurnPlanStepStatus,
 };
 
 use super::{Outcome, View};
-use crate::describe;
-use crate::output::{self, one_line};
-use crate::text::{printable, printable_piece};
+use crate::output;
 
 const OUTPUT_LINES: usize = 8;
 const COLUMNS: usize = 200;

@@ -4,13 +4,13 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use threadkeep_client::text::printable_json;
 use threadkeep_protocol::{
     CommandExecutionStatus, McpToolCallStatus, PatchChangeKind, ServerNotification, ThreadItem,
     ThreadStartResponse, TurnPlanStep, TurnPlanStepStatus,
 };
 
 use super::{Outcome, View};
-use crate::text::printable_json;
 
 #[derive(Default)]
 pub struct Json {

@@ -11,12 +11,11 @@ use std::fs;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
-use threadkeep_client::{Client, Event, Events, approval};
+use threadkeep_client::{Client, Event, Events, approval, describe};
 use threadkeep_protocol::*;
 
 pub use self::flags::Args;
 use self::signals::Interrupter;
-use crate::describe;
 use crate::settings::Settings;
 
 /// One of the two ways to show a turn.

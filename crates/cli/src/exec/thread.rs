@@ -1,13 +1,12 @@
 //! Starting or resuming the thread, with the settings that the command line names.
 
 use anyhow::Result;
-use threadkeep_client::Client;
+use threadkeep_client::{Client, find};
 use threadkeep_protocol::{SandboxPolicy, ThreadResumeParams, ThreadStartParams, ThreadStartResponse};
 
 use super::Args;
 use crate::settings::Settings;
 use crate::thread_flags::{self, Named};
-use crate::threads::find;
 
 /// The thread, and its sandbox with the added folders if that is another.
 pub async fn open(

@@ -1,21 +1,20 @@
 //! `threadkeep threads`.
 
-pub mod find;
 mod transcript;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use threadkeep_client::Client;
+use threadkeep_client::text::one_line;
+use threadkeep_client::{Client, describe, find};
 use threadkeep_protocol::{
     Thread, ThreadArchiveParams, ThreadDeleteParams, ThreadListCwdFilter, ThreadListParams, ThreadReadParams,
     ThreadSearchParams, ThreadSortKey, ThreadStatus, ThreadUnarchiveParams,
 };
 
 use self::transcript::Detail;
-use crate::describe;
-use crate::output::{self, local_time, one_line};
+use crate::output::{self, local_time};
 use crate::settings::{Settings, current_dir};
 
 const PAGE: usize = 100;

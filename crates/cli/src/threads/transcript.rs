@@ -1,10 +1,10 @@
 //! A thread as Markdown.
 
+use threadkeep_client::describe::{change, input, outcome, title};
+use threadkeep_client::text::{code, fenced, one_line};
 use threadkeep_protocol::{PatchChangeKind, Thread, ThreadItem, Turn, TurnStatus};
 
-use crate::describe::{change, input, outcome, title};
-use crate::output::{local_time, one_line};
-use crate::text::{code, fenced};
+use crate::output::local_time;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {

@@ -1,0 +1,57 @@
+//! Bare `threadkeep` and `threadkeep resume`, which open a thread in the terminal client.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use threadkeep_client::find;
+use threadkeep_protocol::ThreadStartParams;
+use threadkeep_terminal::Terminal;
+
+use crate::settings::Settings;
+use crate::thread_flags::{self, Named, ThreadFlags};
+
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Args {
+    /// With no command, open a conversation, and begin it with this message
+    pub prompt: Option<String>,
+    #[command(flatten)]
+    thread: ThreadFlags,
+}
+
+#[derive(clap::Args)]
+#[command(mut_args = ThreadFlags::make_global)]
+pub struct ResumeArgs {
+    /// The thread's id, or its start [default: pick from a list]
+    id: Option<String>,
+    /// The thread last used in this directory
+    #[arg(long, conflicts_with = "id")]
+    last: bool,
+    #[command(flatten)]
+    thread: ThreadFlags,
+}
+
+pub async fn start(args: Args, settings: Settings) -> Result<ExitCode> {
+    let terminal = Terminal::connect(settings.connector()?).await?;
+    let client = terminal.client();
+    let named = Named::read(client, &settings, false).await?;
+    let overrides = args.thread.overrides(&named, &settings).await?;
+    let session = client.call(ThreadStartParams { overrides, ..Default::default() }).await?;
+    terminal.converse(session, args.prompt).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn resume(args: ResumeArgs, settings: Settings) -> Result<ExitCode> {
+    let terminal = Terminal::connect(settings.connector()?).await?;
+    let client = terminal.client();
+    let thread_id = match &args.id {
+        Some(prefix) => Some(find::by_prefix(client, prefix).await?),
+        None if args.last => Some(find::latest(client, Some(&args.thread.directory()?)).await?),
+        None => terminal.pick_thread(&args.thread.directory()?).await?,
+    };
+    let Some(thread_id) = thread_id else { return Ok(ExitCode::SUCCESS) };
+    let named = Named::read(client, &settings, true).await?;
+    let overrides = args.thread.overrides(&named, &settings).await?;
+    let session = thread_flags::resume(client, thread_id, overrides, &named, true).await?;
+    terminal.converse(session, None).await?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,206 @@
+//! The loop that feeds the view from the keyboard and the daemon, and carries out its actions. Nothing in it
+//! waits for the daemon, so keys always work.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::{FutureExt, LocalBoxFuture, OptionFuture};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use threadkeep_client::{Client, Connector, Error, Events};
+use threadkeep_protocol::{DaemonStatusParams, RpcError};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::action::{Action, Call, Reply, Target};
+use crate::calls::{self, Joined, Subject};
+use crate::input::{Input, Inputs};
+use crate::screen::{Frame, Screen};
+use crate::view::{Link, View};
+
+/// The daemon's events are drawn at most this often.
+const FRAME: Duration = Duration::from_millis(16);
+/// Frames that are costly, such as those of a huge table, come less often, down to this.
+const SLOWEST_FRAME: Duration = Duration::from_millis(200);
+/// Leaves a service manager the time to restart the daemon its own way.
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const SLOWEST_RETRY: Duration = Duration::from_secs(8);
+/// How long leaving waits for requests that are on their way.
+const PARTING: Duration = Duration::from_secs(2);
+
+pub struct Driver {
+    connector: Connector,
+    view: View,
+    connection: Option<(Client, Events)>,
+    joining: Option<LocalBoxFuture<'static, Attempt>>,
+    calls: FuturesUnordered<LocalBoxFuture<'static, (Call, Result<Reply>)>>,
+    retry: Duration,
+
+    /// Unix milliseconds at an instant, so that setting the system's clock disturbs nothing.
+    epoch: (i64, Instant),
+}
+
+enum Attempt {
+    Joined(Target, Box<Joined>),
+    Failed(Error),
+    /// The daemon was stopped, and nobody has started another.
+    Stopped,
+}
+
+impl Driver {
+    pub fn new(connector: Connector, view: View, target: &Target, joined: Joined) -> Self {
+        let epoch = (jiff::Timestamp::now().as_millisecond(), Instant::now());
+        let calls = FuturesUnordered::new();
+        let mut driver =
+            Self { connector, view, connection: None, joining: None, calls, retry: FIRST_RETRY, epoch };
+        driver.adopt(target, joined);
+        driver
+    }
+
+    fn now(&self) -> i64 {
+        self.epoch.0 + self.epoch.1.elapsed().as_millis() as i64
+    }
+
+    pub async fn run(mut self, screen: &mut Screen, inputs: &mut Inputs) -> Result<()> {
+        let (mut earliest, mut due) = (Instant::now(), Some(Instant::now()));
+        loop {
+            for action in self.view.take_actions() {
+                match action {
+                    Action::Quit => return self.leave(screen).await,
+                    Action::Suspend => screen.suspend()?,
+                    Action::ClearScreen => screen.clear()?,
+                    Action::Join(target) => self.join(target),
+                    Action::Call(call) => self.call(call),
+                    Action::Answer(id, answer) => {
+                        // If the connection is lost, the next one is asked again.
+                        OptionFuture::from(self.client().map(|client| client.respond(id, answer))).await;
+                    }
+                    Action::Withdraw(id) => {
+                        let error =
+                            RpcError::new(RpcError::METHOD_NOT_FOUND, "the terminal client has no tools");
+                        OptionFuture::from(self.client().map(|client| client.respond_error(id, error))).await;
+                    }
+                }
+            }
+            if due.is_some_and(|due| due <= Instant::now()) {
+                let (began, now) = (Instant::now(), self.now());
+                screen.draw(|size| self.view.frame(size, now))?;
+                earliest = Instant::now() + (began.elapsed() * 4).clamp(FRAME, SLOWEST_FRAME);
+                due = self
+                    .view
+                    .changes_in(now)
+                    .map(|ms| earliest.max(began + Duration::from_millis(ms.unsigned_abs())));
+            }
+            let event = OptionFuture::from(self.connection.as_mut().map(|(_, events)| events.next()));
+            tokio::select! {
+                // A key pressed before an approval arrived is handled before it too.
+                biased;
+                input = inputs.next() => match input? {
+                    Input::Key(key) => self.view.key(key, self.now()),
+                    Input::Paste(text) => self.view.paste(&text, self.now()),
+                    Input::Resize => {}
+                    Input::End => return self.leave(screen).await,
+                },
+                Some(attempt) = OptionFuture::from(self.joining.as_mut()) => self.attempted(attempt),
+                Some((call, reply)) = self.calls.next() => match reply {
+                    Ok(reply) => self.view.replied(reply, self.now()),
+                    Err(error) => self.view.failed(call, &format!("{error:#}")),
+                },
+                Some(event) = event => match event {
+                    Ok(event) => self.view.event(event, self.now()),
+                    Err(error) => self.lost(&error),
+                },
+                Some(()) = OptionFuture::from(due.map(sleep_until)) => continue,
+            }
+            due = Some(earliest);
+        }
+    }
+
+    fn client(&self) -> Option<&Client> {
+        self.connection.as_ref().map(|(client, _)| client)
+    }
+
+    fn call(&mut self, call: Call) {
+        let Some(client) = self.client().cloned() else {
+            return self.view.failed(call, "there is no connection to the daemon");
+        };
+        let (thread, cwd) = (self.view.thread_id().to_owned(), self.view.cwd().to_owned());
+        let subject = Subject { thread, cwd };
+        self.calls
+            .push(async move { (call.clone(), calls::perform(&client, subject, call).await) }.boxed_local());
+    }
+
+    fn join(&mut self, target: Target) {
+        let connector = self.connector.clone();
+        self.joining = Some(async move { attempt(&connector, target).await }.boxed_local());
+    }
+
+    fn adopt(&mut self, target: &Target, Joined { client, events, session }: Joined) {
+        (self.connection, self.retry) = (Some((client, events)), FIRST_RETRY);
+        self.view.joined(session, target, self.now());
+    }
+
+    fn attempted(&mut self, attempt: Attempt) {
+        self.joining = None;
+        match attempt {
+            Attempt::Joined(target, joined) => self.adopt(&target, *joined),
+            Attempt::Stopped => {
+                self.view.set_link(Link::Stopped);
+                self.reconnect();
+            }
+            Attempt::Failed(error) if self.connection.is_some() => {
+                self.view.complain(&error.to_string());
+                self.view.stayed();
+            }
+            Attempt::Failed(error) => self.lost(&error),
+        }
+    }
+
+    fn lost(&mut self, error: &Error) {
+        self.connection = None;
+        if !matches!(error, Error::Disconnected { reason: None }) {
+            self.view.warn_once(&error.to_string());
+        }
+        if matches!(error, Error::Rpc(_) | Error::Message(_) | Error::Refused(_)) {
+            return self.view.set_link(Link::Gone);
+        }
+        self.view.set_link(Link::Reconnecting);
+        if self.joining.is_none() {
+            self.reconnect();
+        }
+    }
+
+    fn reconnect(&mut self) {
+        let (connector, wait) = (self.connector.clone(), self.retry);
+        let target = Target::Existing(self.view.thread_id().to_owned(), Box::default());
+        self.retry = (wait * 2).min(SLOWEST_RETRY);
+        let rejoin = async move {
+            sleep(wait).await;
+            // A daemon that stops takes its socket away. One that dies leaves it behind.
+            if connector.home.socket().exists() {
+                attempt(&connector, target).await
+            } else {
+                Attempt::Stopped
+            }
+        };
+        self.joining = Some(rejoin.boxed_local());
+    }
+
+    async fn leave(mut self, screen: &mut Screen) -> Result<()> {
+        // A message sent just before leaving must arrive, or the user must hear that it did not.
+        while let Ok(Some((call, reply))) = timeout(PARTING, self.calls.next()).await {
+            if let (Call::Send(text), Err(error)) = (call, reply) {
+                self.view.complain(&format!("This message was not sent: {error:#}\n{text}"));
+            }
+        }
+        // An answer has no response, so a request behind it shows that it has arrived.
+        let behind = OptionFuture::from(self.client().map(|client| client.call(DaemonStatusParams {})));
+        let _ = timeout(PARTING, behind).await;
+        Ok(screen.draw(|_| Frame { finished: self.view.leave(), ..Frame::default() })?)
+    }
+}
+
+async fn attempt(connector: &Connector, target: Target) -> Attempt {
+    match calls::join(connector, target.clone()).await {
+        Ok(joined) => Attempt::Joined(target, joined.into()),
+        Err(error) => Attempt::Failed(error),
+    }
+}

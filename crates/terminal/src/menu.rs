@@ -1,0 +1,137 @@
+//! A list to pick from, narrowed by typing.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use crate::line::{BOLD, CYAN, DIM, Line, PLAIN};
+
+const MOST_ROWS: usize = 10;
+
+#[derive(Debug)]
+pub struct Menu<T> {
+    title: &'static str,
+    entries: Vec<Entry<T>>,
+    filter: String,
+    /// Among the entries that match.
+    selected: usize,
+}
+
+#[derive(Debug)]
+pub struct Entry<T> {
+    pub label: String,
+    pub detail: String,
+    pub value: T,
+}
+
+pub enum Outcome<T> {
+    Open,
+    Dismissed,
+    Picked(T),
+}
+
+impl<T: Clone> Menu<T> {
+    pub fn new(title: &'static str, entries: Vec<Entry<T>>, selected: usize) -> Self {
+        Self { title, entries, filter: String::new(), selected }
+    }
+
+    /// Those whose label holds the filter come first.
+    fn matching(&self) -> Vec<&Entry<T>> {
+        let filter = self.filter.to_lowercase();
+        let matches = |entry: &&Entry<T>| {
+            let text = format!("{} {}", entry.label, entry.detail).to_lowercase();
+            filter.split_whitespace().all(|word| text.contains(word))
+        };
+        let mut matching: Vec<_> = self.entries.iter().filter(matches).collect();
+        matching.sort_by_key(|entry| !entry.label.to_lowercase().contains(filter.trim()));
+        matching
+    }
+
+    pub fn narrow(&mut self, text: &str) {
+        self.filter.extend(text.chars().take(200_usize.saturating_sub(self.filter.len())));
+        self.selected = 0;
+    }
+
+    pub fn key(&mut self, key: KeyEvent) -> Outcome<T> {
+        let last = self.matching().len().saturating_sub(1);
+        match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
+            (KeyCode::Esc, _) | (KeyCode::Char('c' | 'd'), true) => return Outcome::Dismissed,
+            (KeyCode::Enter, _) => {
+                let picked = self.matching().get(self.selected).map(|entry| entry.value.clone());
+                return picked.map_or(Outcome::Open, Outcome::Picked);
+            }
+            (KeyCode::Up, _) | (KeyCode::Char('p'), true) => self.selected = self.selected.saturating_sub(1),
+            (KeyCode::Down, _) | (KeyCode::Char('n'), true) => self.selected = last.min(self.selected + 1),
+            (KeyCode::PageUp, _) => self.selected = self.selected.saturating_sub(MOST_ROWS),
+            (KeyCode::PageDown, _) => self.selected = last.min(self.selected + MOST_ROWS),
+            (KeyCode::Backspace, _) => {
+                self.filter.pop();
+                self.selected = 0;
+            }
+            (KeyCode::Char(character), false) => self.narrow(character.encode_utf8(&mut [0; 4])),
+            _ => {}
+        }
+        Outcome::Open
+    }
+
+    /// At most `most` rows, of which the first has the cursor at its end.
+    pub fn rows(&self, columns: usize, most: usize) -> Vec<Line> {
+        let matching = self.matching();
+        let room = most.saturating_sub(2).clamp(1, MOST_ROWS);
+        let first = self.selected.saturating_sub(room / 2).min(matching.len().saturating_sub(room));
+        let title = Line::new(self.title, BOLD).and(": ", DIM).and(&self.filter, PLAIN);
+        let pairs: Vec<_> =
+            matching.iter().skip(first).take(room).map(|entry| (&*entry.label, &*entry.detail)).collect();
+        let hint = match matching.len() {
+            0 => "Nothing matches · Esc cancels".to_owned(),
+            count => format!("{}/{count} · Enter picks · Esc cancels · type to narrow", self.selected + 1),
+        };
+        let list = list(&pairs, Some(self.selected - first), columns);
+        let rows = [title].into_iter().chain(list).chain([Line::new("  ", DIM).and(&hint, DIM)]);
+        rows.take(most).map(|row| row.clip(columns - 1)).collect()
+    }
+}
+
+/// Labels with their details in a second column.
+pub fn list(pairs: &[(&str, &str)], selected: Option<usize>, columns: usize) -> Vec<Line> {
+    let widest = pairs.iter().map(|(label, _)| Line::new(label, PLAIN).width()).max().unwrap_or(0);
+    let width = widest.min(columns / 2);
+    let row = |(index, (label, detail)): (usize, &(&str, &str))| {
+        let (marker, style) = if Some(index) == selected { ("▸ ", BOLD | CYAN) } else { ("  ", PLAIN) };
+        let label = Line::new(label, style).clip(width);
+        let gap = " ".repeat(width - label.width() + 2);
+        label.and(&gap, PLAIN).and(detail, DIM).behind(marker, &" ".repeat(width + 4), style)
+    };
+    pairs.iter().enumerate().map(row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::line::plain;
+
+    #[test]
+    fn typing_narrows_the_list_and_enter_picks() {
+        let entry = |value| Entry { label: format!("Thread {value}"), detail: "today".to_owned(), value };
+        let mut menu = Menu::new("Resume", (0..30).map(entry).collect(), 0);
+        menu.narrow("THREAD 9");
+        menu.key(KeyCode::Down.into());
+        assert!(
+            plain(&menu.rows(60, 4))
+                .starts_with("Resume: THREAD 9\n  Thread 9   today\n▸ Thread 19  today\n  2/3")
+        );
+        assert!(matches!(menu.key(KeyCode::Enter.into()), Outcome::Picked(19)));
+        menu.narrow("x");
+        assert!(matches!(menu.key(KeyCode::Enter.into()), Outcome::Open));
+    }
+
+    #[test]
+    fn a_label_counts_for_more_than_a_detail() {
+        let entry = |(label, detail): (&str, &str)| Entry {
+            label: label.into(),
+            detail: detail.into(),
+            value: label.to_owned(),
+        };
+        let mut menu = Menu::new("", [("full access", "never asks"), ("ask first", "")].map(entry).into(), 0);
+        menu.narrow("ask");
+        assert!(matches!(menu.key(KeyCode::Enter.into()), Outcome::Picked(label) if label == "ask first"));
+    }
+}
