@@ -7,7 +7,7 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use crate::Config;
-use crate::provider::authority;
+use crate::provider::{KEY_VARIABLES, authority};
 
 const CORE: [&str; 11] =
     ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER"];
@@ -80,8 +80,8 @@ impl Config {
         let providers =
             self.providers.values().flat_map(|p| p.env_key.iter().chain(p.env_http_headers.values()));
         let servers = self.mcp_servers.values().flat_map(|server| server.credential_variables());
-        let credentials: Vec<&str> =
-            providers.chain(servers).map(String::as_str).chain(["OPENAI_API_KEY"]).collect();
+        let built_in = KEY_VARIABLES.iter().flat_map(|(_, variables)| variables.iter().copied());
+        let credentials: Vec<&str> = providers.chain(servers).map(String::as_str).chain(built_in).collect();
 
         let inherits = |(name, value): &(&OsStr, &OsStr)| {
             let name = name.to_string_lossy();

@@ -74,7 +74,11 @@ fn known(path: &[&str]) -> Option<Known> {
              model_catalog_url project_id supports_standalone_web_search supports_websockets \
              websocket_connect_timeout_ms",
         ),
-        ["models", _] => ("context_window images instructions price reasoning", ""),
+        ["models", _] => (
+            "adaptive_thinking context_window default_effort edit_tool efforts images instructions max_output price \
+             reasoning",
+            "",
+        ),
         ["projects", _] => ("trust_level", ""),
         ["sandbox_paths"] => ("hide reveal", ""),
         ["sandbox_workspace_write"] => {

@@ -32,7 +32,7 @@ pub use env::Env;
 pub use layers::Origin;
 pub use load::Sources;
 pub use mcp::{McpLaunch, McpServer};
-pub use models::{ModelInfo, ModelTable, Price};
+pub use models::{EditTool, ListPrice, ModelInfo, ModelTable, Price, Tokens};
 pub use provider::{Provider, ProviderKind, WireApi};
 pub use settings::{Checkpoints, Config, Daemon, SandboxPaths, SandboxWorkspaceWrite, Tools, WebSearch};
 

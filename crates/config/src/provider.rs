@@ -13,6 +13,15 @@ use crate::{ConfigError, Env};
 const OPENAI_URL: &str = "https://api.openai.com/v1";
 const MAX_RETRIES: u32 = 100;
 
+/// Each hosted provider's key variables, of which the first that is set is used. Codex's TypeScript SDK passes
+/// its `apiKey` option as CODEX_API_KEY, and that comes before a key that the SDK's process merely inherited.
+pub(crate) const KEY_VARIABLES: [(&str, &[&str]); 4] = [
+    ("openai", &["CODEX_API_KEY", "OPENAI_API_KEY"]),
+    ("anthropic", &[Provider::ANTHROPIC_BEARER_VARIABLE, "ANTHROPIC_API_KEY"]),
+    ("gemini", &["GEMINI_API_KEY", "GOOGLE_API_KEY"]),
+    ("openrouter", &["OPENROUTER_API_KEY"]),
+];
+
 /// Whose server it is, which decides the dialect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,19 +29,37 @@ pub enum ProviderKind {
     OpenAi,
     ChatGpt,
     Azure,
+    Anthropic,
+    Gemini,
+    OpenRouter,
     Ollama,
     LmStudio,
     LlamaCpp,
     Unknown,
 }
 
+/// The format of requests and replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum WireApi {
     Responses,
     Chat,
+    #[serde(alias = "messages")]
+    Anthropic,
 }
 
+impl ProviderKind {
+    /// The format that this kind of server speaks best.
+    fn wire_api(self) -> WireApi {
+        match self {
+            Self::Anthropic => WireApi::Anthropic,
+            Self::Gemini | Self::OpenRouter => WireApi::Chat,
+            _ => WireApi::Responses,
+        }
+    }
+}
+
+/// A model endpoint: where it is, what it speaks, and where its key comes from.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Provider {
     pub id: String,
@@ -57,7 +84,12 @@ pub struct Provider {
 }
 
 impl Provider {
-    pub const BUILT_IN: [&str; 5] = ["openai", "chatgpt", "ollama", "lmstudio", "llamacpp"];
+    pub const BUILT_IN: [&str; 8] =
+        ["openai", "anthropic", "gemini", "openrouter", "chatgpt", "ollama", "lmstudio", "llamacpp"];
+    /// The providers that take a key, in the order in which they are tried when none is configured.
+    pub const HOSTED: [&str; 4] = ["openai", "anthropic", "gemini", "openrouter"];
+    /// Anthropic's SDKs send this variable as a bearer token, and any other key as `x-api-key`.
+    pub const ANTHROPIC_BEARER_VARIABLE: &str = "ANTHROPIC_AUTH_TOKEN";
 
     /// A provider with no key and the default limits.
     pub fn new(id: &str, kind: ProviderKind, base_url: &str) -> Self {
@@ -66,7 +98,7 @@ impl Provider {
             name: id.to_owned(),
             kind,
             base_url: base_url.trim().trim_end_matches('/').to_owned(),
-            wire_api: WireApi::Responses,
+            wire_api: kind.wire_api(),
             env_key: None,
             bearer_token: None,
             http_headers: BTreeMap::new(),
@@ -90,6 +122,16 @@ impl Provider {
                 let url = env.get("OPENAI_BASE_URL").unwrap_or(OPENAI_URL);
                 ("OpenAI", ProviderKind::OpenAi, url.to_owned())
             }
+            "anthropic" => {
+                let url = env.get("ANTHROPIC_BASE_URL").unwrap_or("https://api.anthropic.com");
+                ("Anthropic", ProviderKind::Anthropic, url.to_owned())
+            }
+            "gemini" => (
+                "Gemini",
+                ProviderKind::Gemini,
+                "https://generativelanguage.googleapis.com/v1beta/openai".into(),
+            ),
+            "openrouter" => ("OpenRouter", ProviderKind::OpenRouter, "https://openrouter.ai/api/v1".into()),
             "chatgpt" => ("ChatGPT", ProviderKind::ChatGpt, "https://chatgpt.com/backend-api/codex".into()),
             "ollama" => ("Ollama", ProviderKind::Ollama, local("11434")),
             "lmstudio" => ("LM Studio", ProviderKind::LmStudio, local("1234")),
@@ -97,16 +139,29 @@ impl Provider {
             _ => return None,
         };
         let mut provider = Self { name: name.to_owned(), ..Self::new(id, kind, &url) };
+        if let Some((_, variables)) = KEY_VARIABLES.iter().find(|(hosted, _)| *hosted == id) {
+            let set = variables.iter().find(|name| env.get(name).is_some());
+            provider.env_key =
+                Some(set.map_or_else(|| format!("{}_API_KEY", id.to_uppercase()), |name| (*name).to_owned()));
+        }
         if kind == ProviderKind::OpenAi {
-            // Codex's TypeScript SDK passes its `apiKey` option as CODEX_API_KEY.
-            let key = if env.get("CODEX_API_KEY").is_some() { "CODEX_API_KEY" } else { "OPENAI_API_KEY" };
-            provider.env_key = Some(key.to_owned());
             provider.env_http_headers =
                 [("OpenAI-Organization", "OPENAI_ORGANIZATION"), ("OpenAI-Project", "OPENAI_PROJECT")]
                     .map(|(header, variable)| (header.to_owned(), variable.to_owned()))
                     .into();
         }
         Some(provider)
+    }
+
+    /// The model to use when none is set, for a hosted service.
+    pub fn default_model(&self) -> Option<&'static str> {
+        match self.kind {
+            ProviderKind::OpenAi | ProviderKind::ChatGpt => Some("gpt-6.2-sol"),
+            ProviderKind::Anthropic => Some("claude-opus-5-6"),
+            ProviderKind::Gemini => Some("gemini-4-argon"),
+            ProviderKind::OpenRouter => Some("anthropic/claude-sonnet-5.6"),
+            _ => None,
+        }
     }
 
     /// The key to send, if there is one.
@@ -227,6 +282,9 @@ fn kind_at(url: &str) -> ProviderKind {
     let host = authority(url).unwrap_or_default().to_lowercase();
     match host {
         _ if host == "api.openai.com" || host.ends_with(".api.openai.com") => ProviderKind::OpenAi,
+        _ if host == "api.anthropic.com" => ProviderKind::Anthropic,
+        _ if host == "generativelanguage.googleapis.com" => ProviderKind::Gemini,
+        _ if host == "openrouter.ai" => ProviderKind::OpenRouter,
         _ if host.contains(".azure.") || host.contains(".azure-api.") => ProviderKind::Azure,
         _ if host.ends_with(":11434") => ProviderKind::Ollama,
         _ if host.ends_with(":1234") => ProviderKind::LmStudio,

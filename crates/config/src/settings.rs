@@ -145,8 +145,12 @@ impl Config {
 
     /// What the model table says of `model`, with `model_context_window` applied.
     pub fn model_info(&self, model: &str) -> ModelInfo {
-        let info = self.models.get(model);
-        ModelInfo { context_window: self.model_context_window.or(info.context_window), ..info }
+        let mut info = self.models.get(model);
+        if let Some(window) = self.model_context_window {
+            info.context_window = Some(window);
+            info.window_is_configured = true;
+        }
+        info
     }
 
     /// The text that replaces the built-in instructions, if the user has one.

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
-use threadkeep_config::{Env, Provider, ProviderKind};
+use threadkeep_config::{Env, Provider, ProviderKind, WireApi};
 use threadkeep_protocol::{Account, PlanType};
 
 use crate::error::{ErrorKind, ModelError};
@@ -36,7 +36,7 @@ impl Credentials {
                 this.set("chatgpt-account-id", account)?;
             }
         } else if let Some(key) = provider.api_key(env) {
-            this.set("authorization", &format!("Bearer {key}"))?;
+            this.set_key(provider, key)?;
         } else if let Some(variable) = &provider.env_key {
             return Err(unauthorized(format!(
                 "{} needs a key. Set {variable} in the environment of your editor or terminal.",
@@ -53,6 +53,18 @@ impl Credentials {
             }
         }
         Ok(this)
+    }
+
+    fn set_key(&mut self, provider: &Provider, key: &str) -> Result<(), ModelError> {
+        let is_bearer_token = provider.env_key.as_deref() == Some(Provider::ANTHROPIC_BEARER_VARIABLE);
+        if provider.wire_api == WireApi::Anthropic && !is_bearer_token {
+            self.set("x-api-key", key)?;
+            // Gateways differ in which of the two headers they read.
+            if provider.kind == ProviderKind::Anthropic {
+                return Ok(());
+            }
+        }
+        self.set("authorization", &format!("Bearer {key}"))
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), ModelError> {

@@ -16,8 +16,6 @@ use crate::pool::ClientPool;
 use crate::rate_limits::{RateLimitBoard, RateLimits};
 use crate::server::{LOCAL_PROVIDERS, Servers};
 
-const OPENAI_DEFAULT_MODEL: &str = "gpt-6.2-sol";
-
 const NO_PROVIDER: &str = "No model is set up. Do one of these:
   - For OpenAI, set OPENAI_API_KEY to a key from https://platform.openai.com/api-keys
   - For a local model, install Ollama (https://ollama.com) and run `ollama pull gpt-oss:20b`,
@@ -42,8 +40,10 @@ impl Models {
 
     /// The provider's id and the model for a user who has configured neither.
     pub async fn default_provider(&self, env: &Env) -> Result<(String, String), ModelError> {
-        if Provider::built_in("openai", env).is_some_and(|openai| openai.api_key(env).is_some()) {
-            return Ok(("openai".to_owned(), OPENAI_DEFAULT_MODEL.to_owned()));
+        let mut hosted = Provider::HOSTED.into_iter().filter_map(|id| Provider::built_in(id, env));
+        if let Some(provider) = hosted.find(|provider| provider.api_key(env).is_some()) {
+            let model = self.default_model(&provider, env).await?;
+            return Ok((provider.id, model));
         }
         self.local_provider(env).await
     }
@@ -64,8 +64,8 @@ impl Models {
 
     /// The model to use with `provider` when none is set.
     pub async fn default_model(&self, provider: &Provider, env: &Env) -> Result<String, ModelError> {
-        if matches!(provider.kind, ProviderKind::OpenAi | ProviderKind::ChatGpt) {
-            return Ok(OPENAI_DEFAULT_MODEL.to_owned());
+        if let Some(model) = provider.default_model() {
+            return Ok(model.to_owned());
         }
         let mut client = self.client(provider, env).await?;
         client.provider.kind = self.0.servers.at(&client).identify(&client).await.unwrap_or(provider.kind);

@@ -147,7 +147,7 @@ fn errors_name_the_place_and_never_quote_a_key() {
         ),
         (
             "model_provider = 'x'",
-            "home/config.toml:1: there is no model provider `x`; choose one of chatgpt,",
+            "home/config.toml:1: there is no model provider `x`; choose one of anthropic,",
         ),
         (
             "[model_providers.x]\nbase_url = 'localhost:1'",
@@ -253,4 +253,26 @@ fn mcp_tools_need_approval_unless_read_only_or_allowed() {
         calls.map(|(tool, read_only)| server.needs_approval(tool, read_only)),
         [false, true, true, false]
     );
+}
+
+#[test]
+fn each_hosted_provider_finds_its_usual_key() {
+    for (variable, id, wire_api) in [
+        ("OPENAI_API_KEY", "openai", WireApi::Responses),
+        ("ANTHROPIC_API_KEY", "anthropic", WireApi::Anthropic),
+        ("ANTHROPIC_AUTH_TOKEN", "anthropic", WireApi::Anthropic),
+        ("GEMINI_API_KEY", "gemini", WireApi::Chat),
+        ("GOOGLE_API_KEY", "gemini", WireApi::Chat),
+        ("OPENROUTER_API_KEY", "openrouter", WireApi::Chat),
+    ] {
+        let mut world = World::new();
+        world.sources.env =
+            [(variable, "key"), ("ANTHROPIC_BASE_URL", "http://gateway/")].into_iter().collect();
+        let config = world.load("").unwrap();
+        let with_key: Vec<_> =
+            config.providers.values().filter(|one| one.api_key(&config.env).is_some()).collect();
+        assert_eq!((with_key.len(), with_key[0].id.as_str(), with_key[0].wire_api), (1, id, wire_api));
+        assert!(config.model_info(with_key[0].default_model().unwrap()).list_price.is_some());
+        assert_eq!(config.providers["anthropic"].base_url, "http://gateway");
+    }
 }

@@ -32,7 +32,7 @@ impl Encoder {
     pub fn new(wire: WireApi) -> Self {
         match wire {
             WireApi::Responses => Self::Responses(Default::default()),
-            WireApi::Chat => Self::Chat(Default::default()),
+            WireApi::Chat | WireApi::Anthropic => Self::Chat(Default::default()),
         }
     }
 
@@ -62,7 +62,7 @@ pub(crate) fn read_event(
 ) -> Result<(), AttemptError> {
     match wire {
         WireApi::Responses => responses::read_event(draft, name, data),
-        WireApi::Chat => chat::read_event(draft, data),
+        WireApi::Chat | WireApi::Anthropic => chat::read_event(draft, data),
     }
 }
 
@@ -70,7 +70,7 @@ pub(crate) fn read_event(
 pub(crate) fn read_whole(wire: WireApi, draft: &mut Draft, json: &Value) -> Result<(), AttemptError> {
     match wire {
         WireApi::Responses => responses::read_response(draft, json, ""),
-        WireApi::Chat => chat::read_event(draft, json.to_string().as_bytes()),
+        WireApi::Chat | WireApi::Anthropic => chat::read_event(draft, json.to_string().as_bytes()),
     }
 }
 
@@ -78,7 +78,7 @@ pub(crate) fn read_whole(wire: WireApi, draft: &mut Draft, json: &Value) -> Resu
 pub(crate) fn finish(wire: WireApi, mut draft: Draft, provider: &str) -> Result<Reply, AttemptError> {
     let complete_item = match wire {
         WireApi::Responses => responses::complete_item,
-        WireApi::Chat => chat::complete_item,
+        WireApi::Chat | WireApi::Anthropic => chat::complete_item,
     };
     draft.items.iter_mut().for_each(complete_item);
     draft.finish(provider)
