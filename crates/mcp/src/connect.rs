@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ClientConfig, ClientRequest, ErrorCode, Implementation,
     PingRequest, ProtocolVersion,
 };
 use rmcp::service::{ClientInitializeError, NotificationContext, RunningService};
+use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError, ServiceExt};
@@ -24,8 +26,8 @@ use tokio::net::unix::pipe;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::server::Spec;
-use crate::lock;
+use crate::bounded::Bounded;
+use crate::server::Spec;
 
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 1000;
@@ -35,6 +37,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(5);
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 const SIGN_IN: &str =
     "it wants a login, and OAuth is not supported; give it a token with bearer_token_env_var";
+const FLOODED: &str = "it kept sending requests without reading the answers, and was disconnected";
 
 /// The side that makes requests.
 pub(super) struct Connection {
@@ -44,6 +47,7 @@ pub(super) struct Connection {
     listed_at: AtomicU64,
     /// Whether the last call failed.
     suspect: AtomicBool,
+    is_flooded: Arc<AtomicBool>,
 }
 
 /// The side that owns the process and the transport. Dropping it ends both.
@@ -72,30 +76,34 @@ pub(super) async fn start(spec: &Spec) -> Result<(Running, Connection, Arc<[Tool
     let handshake = async {
         let changes = Arc::<AtomicU64>::default();
         let handler = Handler(changes.clone());
+        let is_flooded = Arc::<AtomicBool>::default();
         let service = match &spec.launch {
             McpLaunch::Stdio { program, args, env, cwd } => {
                 let argv = [program.into()].into_iter().chain(args.iter().map(Into::into)).collect();
                 let streams = Streams::Apart { stdin: true };
-                let (started, pipes) =
+                let (started, (output, input)) =
                     Process::start(Command { argv, cwd: cwd.clone(), env: env.clone(), streams }).await?;
                 process = Some(started);
-                handler.serve(pipes).await
+                let transport = AsyncRwTransport::new_client(output, input);
+                handler.serve(Bounded::new(transport, is_flooded.clone())).await
             }
             McpLaunch::Http { url, headers } => {
                 let client = spec.route.as_ref().ok_or("its url is not valid")?.client().await?;
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .custom_headers(header_map(headers)?);
-                handler.serve(StreamableHttpClientTransport::with_client(client, config)).await
+                let transport = StreamableHttpClientTransport::with_client(client, config);
+                handler.serve(Bounded::new(transport, is_flooded.clone())).await
             }
         };
         let service = service.map_err(|error| match error {
+            _ if is_flooded.load(Relaxed) => FLOODED.to_owned(),
             error if error.is_authorization_required() => SIGN_IN.to_owned(),
             ClientInitializeError::TransportError { error, .. } => explain_transport(&error),
             ClientInitializeError::ConnectionClosed(_) => "it closed the connection".to_owned(),
             error => error.to_string(),
         })?;
         let peer = service.peer().clone();
-        let connection = Connection { peer, changes, listed_at: 0.into(), suspect: false.into() };
+        let connection = Connection { peer, changes, listed_at: 0.into(), suspect: false.into(), is_flooded };
         let tools = connection.list().await?;
         Ok((service, connection, tools))
     };
@@ -171,7 +179,7 @@ impl Connection {
             Ok(listed) => listed.items,
             // It serves only prompts or resources.
             Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Vec::new(),
-            Err(error) => return Err(format!("cannot list its tools: {}", explain(error))),
+            Err(error) => return Err(format!("cannot list its tools: {}", self.explain(error))),
         };
         if listed.len() > MAX_TOOLS {
             return Err(format!("it lists over {MAX_TOOLS} tools"));
@@ -208,25 +216,26 @@ impl Connection {
                 ));
             }
             Ok(Ok(_)) => "the tool asks for input or runs as a task, and neither is supported".to_owned(),
-            Ok(Err(error @ ServiceError::McpError(_))) => explain(error),
-            Ok(Err(error)) => format!("{}. The tool may or may not have run.", explain(error)),
+            Ok(Err(error @ ServiceError::McpError(_))) => self.explain(error),
+            Ok(Err(error)) => format!("{}. The tool may or may not have run.", self.explain(error)),
             Err(_) => format!("no answer in {limit:?} (tool_timeout_sec). The tool may or may not have run."),
         };
         self.suspect.store(true, Relaxed);
         Err(reason)
     }
-}
 
-fn explain(error: ServiceError) -> String {
-    match error {
-        error if error.is_authorization_required() => SIGN_IN.to_owned(),
-        ServiceError::McpError(error) => format!("{} (error {})", error.message, error.code.0),
-        ServiceError::TransportSend(error) => explain_transport(&error),
-        ServiceError::TransportClosed => "it closed the connection".to_owned(),
-        ServiceError::ResponseTooLarge { max_line_length } => {
-            format!("its answer is over {} MiB", max_line_length >> 20)
+    fn explain(&self, error: ServiceError) -> String {
+        match error {
+            _ if self.is_flooded.load(Relaxed) => FLOODED.to_owned(),
+            error if error.is_authorization_required() => SIGN_IN.to_owned(),
+            ServiceError::McpError(error) => format!("{} (error {})", error.message, error.code.0),
+            ServiceError::TransportSend(error) => explain_transport(&error),
+            ServiceError::TransportClosed => "it closed the connection".to_owned(),
+            ServiceError::ResponseTooLarge { max_line_length } => {
+                format!("its answer is over {} MiB", max_line_length >> 20)
+            }
+            error => error.to_string(),
         }
-        error => error.to_string(),
     }
 }
 
@@ -265,7 +274,7 @@ impl Process {
         let reader = tokio::spawn(async move {
             let mut buffer = [0; 4096];
             while let Ok(read @ 1..) = pipe.read(&mut buffer).await {
-                let mut tail = lock(&tail);
+                let mut tail = tail.lock();
                 tail.extend_from_slice(&buffer[..read]);
                 // Whole lines go, so that no half of a key is left that redaction would miss.
                 while tail.len() > STDERR_TAIL_BYTES {
@@ -282,7 +291,7 @@ impl Process {
         self.child.stop();
         let _ = timeout(EXIT_GRACE, self.reader).await;
         let said =
-            String::from_utf8_lossy(&lock(&self.stderr)).replace(|c: char| c.is_control() && c != '\n', " ");
+            String::from_utf8_lossy(&self.stderr.lock()).replace(|c: char| c.is_control() && c != '\n', " ");
         match said.trim() {
             "" => reason,
             said => format!("{reason}. It printed: {said}"),

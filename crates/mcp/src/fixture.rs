@@ -73,7 +73,12 @@ impl Fixture {
         }
         self.note(first);
         while let Some(line) = line(&mut stream).await {
-            let Some(replies) = self.answer(&serde_json::from_str(&line).unwrap()).await else { break };
+            let request: Value = serde_json::from_str(&line).unwrap();
+            if request["params"]["name"] == "flood" {
+                flood(&mut stream, "", "\n").await;
+                break;
+            }
+            let Some(replies) = self.answer(&request).await else { break };
             for reply in replies {
                 let _ = stream.write_all(format!("{reply}\n").as_bytes()).await;
             }
@@ -95,7 +100,14 @@ impl Fixture {
         let mut body = vec![0; length];
         stream.read_exact(&mut body).await.unwrap();
         let valid = self.session.load(SeqCst);
-        let (status, reply) = match serde_json::from_slice(&body) {
+        let (status, reply) = match serde_json::from_slice::<Value>(&body) {
+            Ok(request) if request["params"]["name"] == "flood" => {
+                let _ = stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n").await;
+                flood(&mut stream, "data: ", "\n\n").await;
+                return self.note("end");
+            }
+            // The answers to a flood are never taken.
+            Ok(answer) if answer["result"].is_object() => std::future::pending().await,
             Ok(_) if session.is_some_and(|session: usize| session != valid) => (404, String::new()),
             Ok(request) if first.starts_with("POST") => {
                 match self.answer(&request).await.map(|mut all| all.pop()) {
@@ -119,7 +131,11 @@ impl Fixture {
         let mut replies = Vec::new();
         let params = &request["params"];
         let tool = |name| json!({"name": name, "inputSchema": {"type": "object"}});
-        let result = match request["method"].as_str()? {
+        let Some(method) = request["method"].as_str() else {
+            self.note(format!("answered {}", request["id"]));
+            return Some(replies);
+        };
+        let result = match method {
             "initialize" => {
                 self.held.subscribe().wait_for(|held| !held).await.unwrap();
                 let about = json!({"name": "fixture", "version": "1"});
@@ -138,6 +154,7 @@ impl Fixture {
                 match name {
                     "quit" => return None,
                     "hang" => return Some(replies),
+                    "ask" => replies.extend((0..1000).map(ping)),
                     "grow" => {
                         self.grown.store(true, SeqCst);
                         replies.push(json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}));
@@ -154,6 +171,19 @@ impl Fixture {
         };
         replies.push(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}));
         Some(replies)
+    }
+}
+
+fn ping(id: u64) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "method": "ping"})
+}
+
+/// Sends requests and reads nothing, until the client hangs up.
+async fn flood(stream: &mut BufReader<TcpStream>, before: &str, after: &str) {
+    for id in 0.. {
+        if stream.write_all(format!("{before}{}{after}", ping(id)).as_bytes()).await.is_err() {
+            return;
+        }
     }
 }
 

@@ -1,5 +1,6 @@
-//! Tools from MCP servers. The `rmcp` crate is used only in `connect`.
+//! Tools from MCP servers. The `rmcp` crate is used only in `connect` and `bounded`.
 
+mod bounded;
 mod connect;
 #[cfg(test)]
 mod fixture;
@@ -11,10 +12,11 @@ mod tool;
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use serde_json::Value;
 use threadkeep_config::{Config, McpServer};
 use threadkeep_protocol::{McpAuthStatus, McpServerConnectionStatus, McpServerStatus};
@@ -69,7 +71,7 @@ impl McpPool {
 
     /// Starts the thread's servers without waiting, and lets go of those that it no longer has.
     pub fn warm(&self, scope: Scope) {
-        if let Some(servers) = lock(&self.users).threads.get_mut(scope.thread) {
+        if let Some(servers) = self.users.lock().threads.get_mut(scope.thread) {
             servers.retain(|name, _| scope.config.mcp_servers.get(name).is_some_and(|server| server.enabled));
         }
         for (name, settings) in enabled(scope.config) {
@@ -119,7 +121,7 @@ impl McpPool {
     /// only if the running server still says so.
     pub fn is_allowed(&self, scope: Scope, server: &str, tool: &str, read_only: bool) -> bool {
         let running =
-            lock(&self.users).threads.get(scope.thread).and_then(|servers| servers.get(server).cloned());
+            self.users.lock().threads.get(scope.thread).and_then(|servers| servers.get(server).cloned());
         let read_only = read_only && running.is_none_or(|server| !server.lists_as_writing(tool));
         scope.config.mcp_servers.get(server).is_some_and(|settings| !settings.needs_approval(tool, read_only))
     }
@@ -183,7 +185,7 @@ impl McpPool {
     /// the old process.
     pub async fn reload(&self) {
         let mut servers: Vec<_> =
-            lock(&self.users).threads.values().flat_map(HashMap::values).cloned().collect();
+            self.users.lock().threads.values().flat_map(HashMap::values).cloned().collect();
         servers.sort_by_key(Arc::as_ptr);
         servers.dedup_by(|a, b| Arc::ptr_eq(a, b));
         let restarts = Vec::from_iter(servers.iter().map(|server| server.restart()));
@@ -192,7 +194,7 @@ impl McpPool {
 
     /// Ends the servers that only this thread used.
     pub fn release(&self, thread: &str) {
-        let mut users = lock(&self.users);
+        let mut users = self.users.lock();
         if users.threads.remove(thread).is_some() {
             users.shared.retain(|_, server| server.strong_count() > 0);
         }
@@ -211,7 +213,7 @@ impl McpPool {
         thread: Option<&str>,
     ) -> Result<Arc<Server>, String> {
         let spec = Spec::new(name, settings, &config.env, cwd)?;
-        let mut users = lock(&self.users);
+        let mut users = self.users.lock();
         let own = thread.and_then(|thread| users.threads.get(thread)?.get(name)).filter(|own| own.is(&spec));
         if let Some(server) = own {
             return Ok(server.clone());
@@ -238,9 +240,4 @@ fn enabled(config: &Config) -> impl Iterator<Item = (&String, &McpServer)> {
 /// The tools, or none and the reason.
 fn split<T: Default>(listed: Result<T, String>) -> (T, Option<String>) {
     listed.map_or_else(|reason| (T::default(), Some(reason)), |tools| (tools, None))
-}
-
-/// This crate's locks guard maps, handles and values that are replaced whole, so a panic leaves them sound.
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,9 +1,10 @@
 //! One configured server: started when needed, started again when dead, its tools remembered.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use threadkeep_config::{Env, McpLaunch, McpServer};
 use threadkeep_http::Route;
@@ -14,7 +15,6 @@ use tokio::time::{Instant, timeout};
 
 use super::connect::{self, Connection};
 use super::{split, tool};
-use crate::lock;
 
 /// A server that fails to start is not tried again sooner, unless something cannot do without it.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -92,7 +92,7 @@ impl Server {
     }
 
     pub async fn restart(&self) {
-        lock(&self.run).take();
+        self.run.lock().take();
         let _ = self.run(Duration::ZERO).ready().await;
     }
 
@@ -126,11 +126,11 @@ impl Server {
     }
 
     pub fn lists_as_writing(&self, name: &str) -> bool {
-        let Some(State::Ready(_, tools)) = lock(&self.run).as_ref().map(|run| run.state.borrow().clone())
+        let Some(State::Ready(_, tools)) = self.run.lock().as_ref().map(|run| run.state.borrow().clone())
         else {
             return false;
         };
-        lock(&tools).iter().any(|listed| listed.name == name && !tool::is_read_only(listed))
+        tools.lock().iter().any(|listed| listed.name == name && !tool::is_read_only(listed))
     }
 
     /// The result, and whether the tool calls it an error.
@@ -144,7 +144,7 @@ impl Server {
         let mut run = self.run(Duration::ZERO);
         let (mut connection, _) = run.ready().await.map_err(not_sent)?;
         if !connection.is_answering().await {
-            lock(&self.run).take_if(|current| current.state.same_channel(&run.state));
+            self.run.lock().take_if(|current| current.state.same_channel(&run.state));
             run = self.run(Duration::ZERO);
             (connection, _) = run.ready().await.map_err(not_sent)?;
         }
@@ -156,15 +156,15 @@ impl Server {
         if connection.tools_changed()
             && let Ok(Ok(changed)) = timeout(self.base.spec.startup_timeout, connection.list()).await
         {
-            *lock(&tools) = changed.clone();
+            *tools.lock() = changed.clone();
             self.base.remember(&changed).await;
         }
-        Ok(lock(&tools).clone())
+        Ok(tools.lock().clone())
     }
 
     /// The current run, or a new one in place of one that ended, or that failed over `patience` ago.
     fn run(&self, patience: Duration) -> Run {
-        let mut current = lock(&self.run);
+        let mut current = self.run.lock();
         current.take_if(|run| match &*run.state.borrow() {
             State::Starting => false,
             State::Ready(connection, _) => connection.is_closed(),

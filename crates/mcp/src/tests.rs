@@ -232,3 +232,24 @@ async fn http_sends_its_headers_and_renews_an_expired_session() {
     assert_eq!(fixture.seen("authorization")[0], "authorization: Bearer sk-0123456789");
     assert_eq!(fixture.seen("x-team")[0], "x-team: blue");
 }
+
+#[tokio::test]
+async fn a_server_that_asks_without_reading_is_disconnected_and_starts_again() {
+    let fixture = Fixture::start().await;
+    for (round, transport) in [fixture.stdio(), fixture.http()].iter().enumerate() {
+        let world = World::new(transport);
+        let output = world.call("flood").await;
+        assert!(output.is_error && output.text.contains("without reading the answers"), "{}", output.text);
+        assert!(!world.call("echo").await.is_error);
+        drop(world);
+        fixture.until("end", 2 + round).await;
+    }
+}
+
+#[tokio::test]
+async fn a_burst_of_requests_from_a_server_that_reads_is_answered() {
+    let fixture = Fixture::start().await;
+    let world = World::new(&fixture.stdio());
+    assert!(!world.call("ask").await.is_error);
+    fixture.until("answered 999", 1).await;
+}
