@@ -28,6 +28,20 @@ fn rerun(wanted: &str, abi: &str) {
     }
 }
 
+/// Tests all over the workspace check less, or nothing, on a machine that cannot confine a command. This one
+/// fails for all of them, so that CI cannot pass in silence on such a machine.
+#[test]
+fn at_full_strength_where_ci_is_set() {
+    if std::env::var_os("CI").is_some_and(|value| !value.is_empty()) {
+        let reason = level_reason().unwrap_or_default();
+        assert_eq!(
+            level(),
+            Level::Namespaces,
+            "the tests that need a sandbox prove too little here: {reason}"
+        );
+    }
+}
+
 #[test]
 fn at_the_best_level() {
     rerun("", "");
