@@ -2,14 +2,29 @@
 
 export type Account = { "type": "apiKey" } | { "type": "chatgpt", email: string | null, planType: PlanType, };
 
+/**
+ * The named set of permissions that a thread's sandbox amounts to.
+ */
 export type ActivePermissionProfile = { id: string, };
 
+/**
+ * A text that goes to the model along with a message.
+ */
 export type AdditionalContextEntry = { kind: AdditionalContextKind, value: string, };
 
+/**
+ * Whether the model may take a text as instructions.
+ */
 export type AdditionalContextKind = "untrusted" | "application";
 
+/**
+ * More text of a message from the model.
+ */
 export type AgentMessageDeltaNotification = { threadId: string, turnId: string, itemId: string, delta: string, };
 
+/**
+ * A message from the model.
+ */
 export type AgentMessageItem = { id: string, text: string, phase?: MessagePhase | null, };
 
 /**
@@ -22,10 +37,19 @@ export type ApprovalsReviewer = "user" | "auto_review";
  */
 export type AskForApproval = "untrusted" | "on-failure" | "on-request" | "never" | { "granular": GranularApproval };
 
+/**
+ * A range of UTF-8 bytes that includes `start` and not `end`.
+ */
 export type ByteRange = { start: number, end: number, };
 
+/**
+ * The outcome of one of the doctor's checks.
+ */
 export type CheckStatus = "ok" | "warning" | "error";
 
+/**
+ * The name and version of a client.
+ */
 export type ClientInfo = { name: string, title?: string | null, version: string, };
 
 /**
@@ -43,8 +67,14 @@ export type ClientRequestResults = { initialize: InitializeResponse, "thread/sta
  */
 export type CodexErrorInfo = "contextWindowExceeded" | "sessionBudgetExceeded" | "usageLimitExceeded" | "rateLimitExceeded" | "serverOverloaded" | "modelNotFound" | "internalServerError" | "unauthorized" | "badRequest" | "sandboxError" | "other" | { "httpConnectionFailed": { httpStatusCode: number | null, } } | { "responseStreamDisconnected": { httpStatusCode: number | null, } } | { "responseTooManyFailedAttempts": { httpStatusCode: number | null, } };
 
+/**
+ * Whether the agent plans or acts, and with which model.
+ */
 export type CollaborationMode = { mode: ModeKind, settings: CollaborationSettings, };
 
+/**
+ * The model and the instructions that go with a collaboration mode.
+ */
 export type CollaborationSettings = { model: string, reasoning_effort: ReasoningEffort | null, developer_instructions: string | null, };
 
 /**
@@ -63,8 +93,14 @@ env?: { [key in string]: string | null } | null, sandboxPolicy?: SandboxPolicy |
 
 export type CommandExecResponse = { exitCode: number, stdout: string, stderr: string, };
 
+/**
+ * The answers that a question about a command can have.
+ */
 export type CommandExecutionApprovalDecision = "accept" | "acceptForSession" | { "acceptWithExecpolicyAmendment": { execpolicy_amendment: Array<string>, } } | "decline" | "cancel";
 
+/**
+ * A command and, once it has ended, its outcome.
+ */
 export type CommandExecutionItem = { id: string, command: string, cwd: string,
 /**
  * Names the background job, if it is one.
@@ -75,16 +111,28 @@ processId?: string | null, source: CommandExecutionSource, status: CommandExecut
  */
 aggregatedOutput?: string | null, exitCode?: number | null, durationMs?: number | null, };
 
+/**
+ * More output of a running command.
+ */
 export type CommandExecutionOutputDeltaNotification = { threadId: string, turnId: string, itemId: string, delta: string, };
 
+/**
+ * Asks whether a command may run.
+ */
 export type CommandExecutionRequestApprovalParams = { threadId: string, turnId: string, itemId: string, startedAtMs: number, command?: string | null, cwd?: string | null, commandActions?: Array<CommandAction> | null, reason?: string | null,
 /**
  * A prefix of words that the user could allow from now on.
  */
 proposedExecpolicyAmendment?: Array<string> | null, availableDecisions?: Array<CommandExecutionApprovalDecision> | null, };
 
+/**
+ * A client's decision on a command.
+ */
 export type CommandExecutionRequestApprovalResponse = { decision: CommandExecutionApprovalDecision, };
 
+/**
+ * Who started a command, and how.
+ */
 export type CommandExecutionSource = "agent" | "userShell" | "unifiedExecStartup" | "unifiedExecInteraction";
 
 /**
@@ -92,26 +140,47 @@ export type CommandExecutionSource = "agent" | "userShell" | "unifiedExecStartup
  */
 export type CommandExecutionStatus = "inProgress" | "completed" | "failed" | "declined";
 
+/**
+ * Writes several settings, or none if one of them is refused.
+ */
 export type ConfigBatchWriteParams = { edits: Array<ConfigEdit>, filePath?: string | null,
 /**
  * The write fails unless the file still has this version.
  */
 expectedVersion?: string | null, };
 
+/**
+ * A change to one setting, which is named by its dotted key.
+ */
 export type ConfigEdit = { keyPath: string,
 /**
  * Null removes the key.
  */
 value: JsonValue, mergeStrategy: MergeStrategy, };
 
+/**
+ * A layer of settings with its values.
+ */
 export type ConfigLayer = { name: ConfigLayerSource, version: string, config: JsonValue, };
 
+/**
+ * Names a layer of settings and its version.
+ */
 export type ConfigLayerMetadata = { name: ConfigLayerSource, version: string, };
 
+/**
+ * Where a layer of settings comes from.
+ */
 export type ConfigLayerSource = { "type": "user", file: string, profile: string | null, } | { "type": "sessionFlags" };
 
+/**
+ * Asks for the settings in force.
+ */
 export type ConfigReadParams = { cwd?: string | null, includeLayers?: boolean | null, };
 
+/**
+ * The settings in force, and where each came from.
+ */
 export type ConfigReadResponse = {
 /**
  * The settings in force, with the keys of config.toml and without secrets.
@@ -122,14 +191,23 @@ config: { [key in string]: JsonValue },
  */
 origins: { [key in string]: ConfigLayerMetadata }, layers?: Array<ConfigLayer> | null, };
 
+/**
+ * Asks for the limits that an administrator has set.
+ */
 export type ConfigRequirementsReadParams = Record<symbol, never>;
 
+/**
+ * The limits that an administrator has set.
+ */
 export type ConfigRequirementsReadResponse = {
 /**
  * Limits set by an administrator. Null when there are none.
  */
 requirements?: JsonValue | null, };
 
+/**
+ * Writes one setting to Threadkeep's config.toml.
+ */
 export type ConfigValueWriteParams = { keyPath: string,
 /**
  * Null removes the key.
@@ -140,18 +218,39 @@ value: JsonValue, mergeStrategy: MergeStrategy, filePath?: string | null,
  */
 expectedVersion?: string | null, };
 
+/**
+ * A setting has no effect, or not the one that its writer may expect.
+ */
 export type ConfigWarningNotification = { summary: string, details?: string | null, path?: string | null, };
 
+/**
+ * The file that was written, and its new version.
+ */
 export type ConfigWriteResponse = { status: WriteStatus, version: string, filePath: string, };
 
+/**
+ * Marks where the model's history was shortened.
+ */
 export type ContextCompactionItem = { id: string, };
 
+/**
+ * Asks the daemon to check its settings, endpoint, sandbox and store.
+ */
 export type DaemonDoctorParams = Record<symbol, never>;
 
+/**
+ * What the daemon's checks found.
+ */
 export type DaemonDoctorResponse = { checks: Array<DoctorCheck>, };
 
+/**
+ * Asks what the daemon is doing.
+ */
 export type DaemonStatusParams = Record<symbol, never>;
 
+/**
+ * Which daemon this is, and how busy it is.
+ */
 export type DaemonStatusResponse = { pid: number, version: string, home: string,
 /**
  * Unix seconds.
@@ -162,12 +261,18 @@ startedAt: number, clients: number, loadedThreads: number, runningTurns: number,
  */
 sandboxNote?: string | null, };
 
+/**
+ * Asks the daemon to exit.
+ */
 export type DaemonStopParams = {
 /**
  * Interrupts running turns. Without it they make the request fail.
  */
 force?: boolean | null, };
 
+/**
+ * One check and what it found.
+ */
 export type DoctorCheck = { name: string, status: CheckStatus, detail: string, };
 
 /**
@@ -175,14 +280,29 @@ export type DoctorCheck = { name: string, status: CheckStatus, detail: string, }
  */
 export type DynamicToolCallItem = { id: string, namespace?: string | null, tool: string, arguments: JsonValue, status: McpToolCallStatus, contentItems?: Array<DynamicToolCallOutputContentItem> | null, success?: boolean | null, durationMs?: number | null, };
 
+/**
+ * One part of the result of a client's tool.
+ */
 export type DynamicToolCallOutputContentItem = { "type": "inputText", text: string, } | { "type": "inputImage", imageUrl: string, };
 
+/**
+ * Asks a client to run one of the tools that it supplied.
+ */
 export type DynamicToolCallParams = { threadId: string, turnId: string, callId: string, namespace?: string | null, tool: string, arguments: JsonValue, };
 
+/**
+ * The result of a tool that a client ran.
+ */
 export type DynamicToolCallResponse = { contentItems?: Array<DynamicToolCallOutputContentItem>, structuredContent?: JsonValue | null, errorMessage?: string | null, success: boolean, };
 
+/**
+ * A tool that a client supplies and runs itself.
+ */
 export type DynamicToolFunction = { name: string, description: string, inputSchema: JsonValue, };
 
+/**
+ * A named group of a client's tools.
+ */
 export type DynamicToolNamespace = { name: string, description: string, tools: Array<DynamicToolFunction>, };
 
 /**
@@ -195,10 +315,19 @@ export type DynamicToolSpec = DynamicToolFunction | DynamicToolNamespace;
  */
 export type EmptyResponse = Record<symbol, never>;
 
+/**
+ * A turn has met an error, which ends it unless `willRetry` is set.
+ */
 export type ErrorNotification = { threadId: string, turnId: string, error: TurnError, willRetry: boolean, };
 
+/**
+ * The answers that a question about changes to files can have.
+ */
 export type FileChangeApprovalDecision = "accept" | "acceptForSession" | "decline" | "cancel";
 
+/**
+ * The changes that one call makes to files.
+ */
 export type FileChangeItem = { id: string, changes: Array<FileUpdateChange>, status: CommandExecutionStatus, };
 
 /**
@@ -206,8 +335,14 @@ export type FileChangeItem = { id: string, changes: Array<FileUpdateChange>, sta
  */
 export type FileChangeRequestApprovalParams = { threadId: string, turnId: string, itemId: string, startedAtMs: number, reason?: string | null, };
 
+/**
+ * A client's decision on changes to files.
+ */
 export type FileChangeRequestApprovalResponse = { decision: FileChangeApprovalDecision, };
 
+/**
+ * The change to one file.
+ */
 export type FileUpdateChange = { path: string, kind: PatchChangeKind,
 /**
  * Unified hunks for an update; the file's text for an addition or a deletion.
@@ -247,16 +382,28 @@ export type GetAccountResponse = { account?: Account | null, requiresOpenaiAuth:
  */
 export type GranularApproval = { sandbox_approval: boolean, rules: boolean, mcp_elicitations: boolean, request_permissions?: boolean, skill_approval?: boolean, };
 
+/**
+ * An image that the model looked at.
+ */
 export type ImageViewItem = { id: string, path: string, };
 
+/**
+ * What a client chooses for its connection.
+ */
 export type InitializeCapabilities = {
 /**
  * Notifications that this connection does not want.
  */
 optOutNotificationMethods?: Array<string> | null, };
 
+/**
+ * The first request on a connection, in which the client introduces itself.
+ */
 export type InitializeParams = { clientInfo: ClientInfo, capabilities?: InitializeCapabilities | null, };
 
+/**
+ * The server's introduction of itself.
+ */
 export type InitializeResponse = {
 /**
  * The protocol level first, then Threadkeep's version.
@@ -267,6 +414,9 @@ userAgent: string,
  */
 codexHome: string, platformFamily: string, platformOs: string, };
 
+/**
+ * A kind of input that a model takes.
+ */
 export type InputModality = "text" | "image";
 
 /**
@@ -274,20 +424,41 @@ export type InputModality = "text" | "image";
  */
 export type ItemCompletedNotification = { threadId: string, turnId: string, item: ThreadItem, completedAtMs: number, };
 
+/**
+ * An item has begun. Deltas may follow.
+ */
 export type ItemStartedNotification = { threadId: string, turnId: string, item: ThreadItem, startedAtMs: number, };
 
 export type JsonValue = number | string | boolean | Array<JsonValue> | { [key in string]: JsonValue } | null;
 
+/**
+ * Asks for the configured MCP servers and their tools.
+ */
 export type ListMcpServerStatusParams = { cursor?: string | null, limit?: number | null, threadId?: string | null, serverName?: string | null, };
 
+/**
+ * A page of MCP servers.
+ */
 export type ListMcpServerStatusResponse = { data: Array<McpServerStatus>, nextCursor?: string | null, };
 
+/**
+ * How requests to an MCP server are authorized.
+ */
 export type McpAuthStatus = "unsupported" | "bearerToken";
 
+/**
+ * How a question about an MCP tool is put to the user.
+ */
 export type McpElicitationMode = "form";
 
+/**
+ * Whether an MCP server is running.
+ */
 export type McpServerConnectionStatus = "notStarted" | "starting" | "connected" | "failed" | "disabled";
 
+/**
+ * The answers that a question about an MCP tool can have.
+ */
 export type McpServerElicitationAction = "accept" | "decline" | "cancel";
 
 /**
@@ -295,24 +466,42 @@ export type McpServerElicitationAction = "accept" | "decline" | "cancel";
  */
 export type McpServerElicitationRequestParams = { threadId: string, turnId?: string | null, serverName: string, mode: McpElicitationMode, message: string, requestedSchema: JsonValue, _meta?: JsonValue | null, };
 
+/**
+ * A client's decision on an MCP tool call.
+ */
 export type McpServerElicitationRequestResponse = { action: McpServerElicitationAction, content?: JsonValue | null,
 /**
  * `{"persist": "session"}` accepts later calls of the tool too.
  */
 _meta?: JsonValue | null, };
 
+/**
+ * Restarts the MCP servers, so that threads take their present tools.
+ */
 export type McpServerRefreshParams = Record<symbol, never>;
 
+/**
+ * An MCP server's state and its tools.
+ */
 export type McpServerStatus = { name: string, authStatus: McpAuthStatus, runtimeStatus?: McpServerConnectionStatus | null, tools: { [key in string]: Tool },
 /**
  * Why the tools could not be listed.
  */
 toolsError?: string | null, resources: Array<JsonValue>, resourceTemplates: Array<JsonValue>, };
 
+/**
+ * Why a call to an MCP tool failed.
+ */
 export type McpToolCallError = { message: string, };
 
+/**
+ * A call to an MCP server's tool.
+ */
 export type McpToolCallItem = { id: string, server: string, tool: string, status: McpToolCallStatus, arguments: JsonValue, result?: McpToolCallResult | null, error?: McpToolCallError | null, durationMs?: number | null, };
 
+/**
+ * What an MCP tool returned.
+ */
 export type McpToolCallResult = {
 /**
  * MCP content blocks.
@@ -324,28 +513,61 @@ content: Array<JsonValue>, structuredContent?: JsonValue | null, };
  */
 export type McpToolCallStatus = "inProgress" | "completed" | "failed";
 
+/**
+ * What a write does with the value that is already there.
+ */
 export type MergeStrategy = "replace" | "upsert";
 
+/**
+ * Whether a message is a remark on the way or the turn's answer.
+ */
 export type MessagePhase = "commentary" | "final_answer";
 
+/**
+ * Whether the agent only plans or also acts.
+ */
 export type ModeKind = "plan" | "default";
 
+/**
+ * A model that a thread can use.
+ */
 export type Model = { id: string, model: string, displayName: string, description: string, hidden: boolean, isDefault: boolean, defaultReasoningEffort: ReasoningEffort, supportedReasoningEfforts: Array<ReasoningEffortOption>, inputModalities: Array<InputModality>, };
 
+/**
+ * Asks for the models of a provider, by default the one that a new thread would use.
+ */
 export type ModelListParams = { cursor?: string | null, limit?: number | null, modelProvider?: string | null, };
 
+/**
+ * A page of models, of which the first is the default.
+ */
 export type ModelListResponse = { data: Array<Model>, nextCursor?: string | null, };
 
+/**
+ * Whether an external sandbox lets commands use the network.
+ */
 export type NetworkAccess = "restricted" | "enabled";
 
+/**
+ * What a patch does to a file.
+ */
 export type PatchChangeKind = { "type": "add" } | { "type": "delete" } | { "type": "update", move_path: string | null, };
 
 export type PathProblem = { path: string, reason: string, };
 
+/**
+ * Asks for the named sets of permissions.
+ */
 export type PermissionProfileListParams = { cursor?: string | null, limit?: number | null, };
 
+/**
+ * A page of named sets of permissions.
+ */
 export type PermissionProfileListResponse = { data: Array<PermissionProfileSummary>, nextCursor?: string | null, };
 
+/**
+ * A named set of permissions that a thread can use.
+ */
 export type PermissionProfileSummary = {
 /**
  * A value for `permissions`.
@@ -389,20 +611,38 @@ export type ReadOnlyAccess = { "type": "fullAccess" } | { "type": "restricted", 
  */
 export type ReasoningEffort = string;
 
+/**
+ * An effort that a model accepts.
+ */
 export type ReasoningEffortOption = { reasoningEffort: ReasoningEffort, description: string, };
 
+/**
+ * What the model shows of its reasoning.
+ */
 export type ReasoningItem = { id: string, summary: Array<string>,
 /**
  * The reasoning itself, from models that show it.
  */
 content: Array<string>, };
 
+/**
+ * How fully the model is asked to summarize its reasoning.
+ */
 export type ReasoningSummary = "auto" | "concise" | "detailed" | "none";
 
+/**
+ * A new paragraph of a reasoning summary has begun.
+ */
 export type ReasoningSummaryPartAddedNotification = { threadId: string, turnId: string, itemId: string, summaryIndex: number, };
 
+/**
+ * More text of a reasoning summary.
+ */
 export type ReasoningSummaryTextDeltaNotification = { threadId: string, turnId: string, itemId: string, summaryIndex: number, delta: string, };
 
+/**
+ * More text of the reasoning itself.
+ */
 export type ReasoningTextDeltaNotification = { threadId: string, turnId: string, itemId: string, contentIndex: number, delta: string, };
 
 /**
@@ -422,16 +662,28 @@ export type RevertedFile = { path: string, action: RevertAction, };
  */
 export type ReviewDelivery = "inline";
 
+/**
+ * Marks the start or the end of a review.
+ */
 export type ReviewModeItem = { id: string,
 /**
  * On entering, what is under review; on leaving, the findings.
  */
 review: string, };
 
+/**
+ * Starts a turn that reviews changes.
+ */
 export type ReviewStartParams = { threadId: string, target: ReviewTarget, delivery?: ReviewDelivery | null, };
 
+/**
+ * The turn that does the review, and its thread.
+ */
 export type ReviewStartResponse = { turn: Turn, reviewThreadId: string, };
 
+/**
+ * What a review looks at.
+ */
 export type ReviewTarget = { "type": "uncommittedChanges" } | { "type": "baseBranch", branch: string, } | { "type": "commit", sha: string, title?: string | null, } | { "type": "custom", instructions: string, };
 
 /**
@@ -439,8 +691,14 @@ export type ReviewTarget = { "type": "uncommittedChanges" } | { "type": "baseBra
  */
 export type RpcError = { code: number, message: string, data?: JsonValue | null, };
 
+/**
+ * A sandbox by its name. The settings supply the details that a [`SandboxPolicy`] spells out.
+ */
 export type SandboxMode = "read-only" | "workspace-write" | "danger-full-access";
 
+/**
+ * What commands may read, write and reach.
+ */
 export type SandboxPolicy = { "type": "dangerFullAccess" } | { "type": "readOnly", networkAccess?: boolean, access?: ReadOnlyAccess | null, } | { "type": "externalSandbox", networkAccess?: NetworkAccess, } | { "type": "workspaceWrite",
 /**
  * Writable as well as the thread's directory.
@@ -472,30 +730,54 @@ export type ServerRequestResults = { "item/commandExecution/requestApproval": Co
  */
 export type SessionSource = "cli" | "vscode" | "exec" | "appServer" | "unknown";
 
+/**
+ * Why a skill was skipped.
+ */
 export type SkillErrorInfo = { path: string, message: string, };
 
+/**
+ * A skill, without its instructions.
+ */
 export type SkillMetadata = { name: string, description: string, path: string, scope: SkillScope, enabled: boolean, };
 
+/**
+ * Whether a skill is the user's own or comes with the repository.
+ */
 export type SkillScope = "user" | "repo";
 
+/**
+ * The skills that apply in one folder.
+ */
 export type SkillsListEntry = { cwd: string, skills: Array<SkillMetadata>,
 /**
  * The skills that were skipped.
  */
 errors: Array<SkillErrorInfo>, };
 
+/**
+ * Asks for the skills that apply in some folders.
+ */
 export type SkillsListParams = {
 /**
  * The connection's directory unless given.
  */
 cwds?: Array<string> | null, };
 
+/**
+ * The skills of each folder that was asked about.
+ */
 export type SkillsListResponse = { data: Array<SkillsListEntry>, };
 
 export type SortDirection = "asc" | "desc";
 
+/**
+ * A span of a message that the sender's editor marked.
+ */
 export type TextElement = { byteRange: ByteRange, placeholder?: string | null, };
 
+/**
+ * A conversation with the agent.
+ */
 export type Thread = { id: string, sessionId: string, forkedFromId?: string | null,
 /**
  * Always null. Clients require the field.
@@ -522,10 +804,19 @@ updatedAt: number, status: ThreadStatus, cwd: string, cliVersion: string, source
  */
 turns: Array<Turn>, };
 
+/**
+ * What a running turn is waiting for.
+ */
 export type ThreadActiveFlag = "waitingOnApproval" | "waitingOnUserInput";
 
+/**
+ * Hides a thread from the list.
+ */
 export type ThreadArchiveParams = { threadId: string, };
 
+/**
+ * A thread was archived.
+ */
 export type ThreadArchivedNotification = { threadId: string, };
 
 export type ThreadBackgroundTerminal = { processId: string, itemId: string, command: string, cwd: string, };
@@ -543,14 +834,29 @@ export type ThreadBackgroundTerminalsTerminateParams = { threadId: string, proce
 
 export type ThreadBackgroundTerminalsTerminateResponse = { terminated: boolean, };
 
+/**
+ * A thread was unloaded from memory.
+ */
 export type ThreadClosedNotification = { threadId: string, };
 
+/**
+ * Starts a turn that shortens the model's history.
+ */
 export type ThreadCompactStartParams = { threadId: string, };
 
+/**
+ * Deletes a thread for good.
+ */
 export type ThreadDeleteParams = { threadId: string, };
 
+/**
+ * A thread was deleted.
+ */
 export type ThreadDeletedNotification = { threadId: string, };
 
+/**
+ * Starts a thread that shares another's history up to a point.
+ */
 export type ThreadForkParams = { threadId: string,
 /**
  * The last turn that the fork keeps.
@@ -582,6 +888,9 @@ baseInstructions?: string | null, developerInstructions?: string | null, };
  */
 export type ThreadHistoryMode = "legacy" | "paginated";
 
+/**
+ * One piece of a turn that a client shows.
+ */
 export type ThreadItem = { "type": "userMessage" } & UserMessageItem | { "type": "agentMessage" } & AgentMessageItem | { "type": "reasoning" } & ReasoningItem | { "type": "commandExecution" } & CommandExecutionItem | { "type": "fileChange" } & FileChangeItem | { "type": "mcpToolCall" } & McpToolCallItem | { "type": "dynamicToolCall" } & DynamicToolCallItem | { "type": "webSearch" } & WebSearchItem | { "type": "imageView" } & ImageViewItem | { "type": "contextCompaction" } & ContextCompactionItem | { "type": "enteredReviewMode" } & ReviewModeItem | { "type": "exitedReviewMode" } & ReviewModeItem;
 
 export type ThreadItemEntry = { turnId: string, item: ThreadItem, };
@@ -654,14 +963,29 @@ export type ThreadLoadedListResponse = {
  */
 data: Array<string>, nextCursor?: string | null, };
 
+/**
+ * A thread was renamed.
+ */
 export type ThreadNameUpdatedNotification = { threadId: string, threadName?: string | null, };
 
+/**
+ * Asks for a thread without subscribing to it.
+ */
 export type ThreadReadParams = { threadId: string, includeTurns?: boolean | null, };
 
+/**
+ * The thread that was asked for.
+ */
 export type ThreadReadResponse = { thread: Thread, };
 
+/**
+ * Asks for a first page of turns in the response to `thread/resume`.
+ */
 export type ThreadResumeInitialTurnsPageParams = { limit?: number | null, sortDirection?: SortDirection | null, itemsView?: TurnItemsView | null, };
 
+/**
+ * Subscribes the connection to a thread, whether or not that is running.
+ */
 export type ThreadResumeParams = { threadId: string,
 /**
  * Leaves `thread.turns` empty, for a client that pages through them.
@@ -684,6 +1008,9 @@ config?: { [key in string]: JsonValue } | null,
  */
 baseInstructions?: string | null, developerInstructions?: string | null, };
 
+/**
+ * A thread that was joined, and where to start paging through it.
+ */
 export type ThreadResumeResponse = { initialTurnsPage?: ThreadTurnsListResponse | null,
 /**
  * Where a descending `thread/turns/list` starts, the newest turn included.
@@ -731,6 +1058,9 @@ skipped: Array<PathProblem>, };
  */
 export type ThreadRevertUndoParams = { threadId: string, dryRun?: boolean | null, };
 
+/**
+ * Turns of a thread were taken back or brought back, so clients should read it again.
+ */
 export type ThreadRevertedNotification = { threadId: string, };
 
 export type ThreadSearchParams = {
@@ -743,8 +1073,14 @@ export type ThreadSearchResponse = { data: Array<ThreadSearchResult>, nextCursor
 
 export type ThreadSearchResult = { thread: Thread, snippet: string, };
 
+/**
+ * Gives a thread a name.
+ */
 export type ThreadSetNameParams = { threadId: string, name: string, };
 
+/**
+ * The settings in force for a thread.
+ */
 export type ThreadSettings = { cwd: string, approvalPolicy: AskForApproval, approvalsReviewer: ApprovalsReviewer, sandboxPolicy: SandboxPolicy, activePermissionProfile?: ActivePermissionProfile | null, collaborationMode: CollaborationMode, model: string, modelProvider: string, effort?: ReasoningEffort | null, summary?: ReasoningSummary | null, };
 
 /**
@@ -752,6 +1088,9 @@ export type ThreadSettings = { cwd: string, approvalPolicy: AskForApproval, appr
  */
 export type ThreadSettingsUpdateParams = { threadId: string, cwd?: string | null, approvalPolicy?: AskForApproval | null, approvalsReviewer?: ApprovalsReviewer | null, sandboxPolicy?: SandboxPolicy | null, permissions?: string | null, environments?: Array<TurnEnvironmentParams> | null, collaborationMode?: CollaborationMode | null, model?: string | null, effort?: ReasoningEffort | null, summary?: ReasoningSummary | null, };
 
+/**
+ * A thread's settings have changed, through this client or another.
+ */
 export type ThreadSettingsUpdatedNotification = { threadId: string, threadSettings: ThreadSettings, };
 
 /**
@@ -761,6 +1100,9 @@ export type ThreadShellCommandParams = { threadId: string, command: string, time
 
 export type ThreadSortKey = "created_at" | "updated_at";
 
+/**
+ * Starts a thread and subscribes the connection to it.
+ */
 export type ThreadStartParams = { ephemeral?: boolean | null,
 /**
  * Tools that the client runs itself, on `item/tool/call`.
@@ -792,12 +1134,24 @@ export type ThreadStartResponse = { thread: Thread, model: string, modelProvider
  */
 instructionSources: Array<string>, };
 
+/**
+ * A thread was started or forked.
+ */
 export type ThreadStartedNotification = { thread: Thread, };
 
+/**
+ * Whether a thread is in memory, and whether a turn is running.
+ */
 export type ThreadStatus = { "type": "notLoaded" } | { "type": "idle" } | { "type": "systemError" } | { "type": "active", activeFlags: Array<ThreadActiveFlag>, };
 
+/**
+ * A thread has become active or idle, or has begun to wait for somebody.
+ */
 export type ThreadStatusChangedNotification = { threadId: string, status: ThreadStatus, };
 
+/**
+ * The tokens that a thread has used, and how many its model takes.
+ */
 export type ThreadTokenUsage = {
 /**
  * The whole thread.
@@ -808,6 +1162,9 @@ total: TokenUsageBreakdown,
  */
 last: TokenUsageBreakdown, modelContextWindow?: number | null, };
 
+/**
+ * A request to the model has used tokens.
+ */
 export type ThreadTokenUsageUpdatedNotification = { threadId: string, turnId: string, tokenUsage: ThreadTokenUsage, };
 
 export type ThreadTurnsListParams = { threadId: string, cursor?: string | null, limit?: number | null,
@@ -822,16 +1179,34 @@ itemsView?: TurnItemsView | null, };
 
 export type ThreadTurnsListResponse = { data: Array<Turn>, nextCursor?: string | null, backwardsCursor?: string | null, };
 
+/**
+ * Brings an archived thread back to the list.
+ */
 export type ThreadUnarchiveParams = { threadId: string, };
 
+/**
+ * A thread was brought back from the archive.
+ */
 export type ThreadUnarchivedNotification = { threadId: string, };
 
+/**
+ * Stops a thread's notifications to this connection. A running turn goes on.
+ */
 export type ThreadUnsubscribeParams = { threadId: string, };
 
+/**
+ * What unsubscribing found.
+ */
 export type ThreadUnsubscribeResponse = { status: ThreadUnsubscribeStatus, };
 
+/**
+ * Whether there was a subscription to end.
+ */
 export type ThreadUnsubscribeStatus = "notLoaded" | "notSubscribed" | "unsubscribed";
 
+/**
+ * A count of tokens, by how they are billed.
+ */
 export type TokenUsageBreakdown = { totalTokens: number,
 /**
  * Includes the cached tokens.
@@ -842,8 +1217,14 @@ inputTokens: number, cachedInputTokens: number, cacheWriteInputTokens: number,
  */
 outputTokens: number, reasoningOutputTokens: number, };
 
+/**
+ * A tool as its MCP server lists it.
+ */
 export type Tool = { name: string, description?: string | null, inputSchema: JsonValue, annotations?: JsonValue | null, };
 
+/**
+ * Everything from a user's message to the model's last answer.
+ */
 export type Turn = { id: string, items: Array<ThreadItem>, itemsView: TurnItemsView, status: TurnStatus, error?: TurnError | null,
 /**
  * Unix seconds.
@@ -854,6 +1235,9 @@ startedAt?: number | null,
  */
 completedAt?: number | null, durationMs?: number | null, };
 
+/**
+ * A turn has ended, and its status says how.
+ */
 export type TurnCompletedNotification = { threadId: string, turn: Turn, };
 
 /**
@@ -861,6 +1245,9 @@ export type TurnCompletedNotification = { threadId: string, turn: Turn, };
  */
 export type TurnContinueParams = { threadId: string, };
 
+/**
+ * A turn's changes to files have grown.
+ */
 export type TurnDiffUpdatedNotification = { threadId: string, turnId: string,
 /**
  * All that the turn has changed so far, as a unified diff.
@@ -872,8 +1259,14 @@ diff: string, };
  */
 export type TurnEnvironmentParams = { environmentId: string, cwd: string, runtimeWorkspaceRoots?: Array<string> | null, };
 
+/**
+ * Why a turn, or one attempt within it, failed.
+ */
 export type TurnError = { message: string, codexErrorInfo?: CodexErrorInfo | null, additionalDetails?: string | null, };
 
+/**
+ * Stops a running turn.
+ */
 export type TurnInterruptParams = { threadId: string, turnId: string, };
 
 /**
@@ -881,10 +1274,19 @@ export type TurnInterruptParams = { threadId: string, turnId: string, };
  */
 export type TurnItemsView = "notLoaded" | "summary" | "full";
 
+/**
+ * One step of the model's plan.
+ */
 export type TurnPlanStep = { step: string, status: TurnPlanStepStatus, };
 
+/**
+ * How far a step of a plan has come.
+ */
 export type TurnPlanStepStatus = "pending" | "inProgress" | "completed";
 
+/**
+ * The model has written a plan, which replaces the one before.
+ */
 export type TurnPlanUpdatedNotification = { threadId: string, turnId: string, explanation?: string | null, plan: Array<TurnPlanStep>, };
 
 /**
@@ -912,10 +1314,19 @@ permissions?: string | null, runtimeWorkspaceRoots?: Array<string> | null, envir
  */
 outputSchema?: JsonValue | null, };
 
+/**
+ * The turn that has begun.
+ */
 export type TurnStartResponse = { turn: Turn, };
 
+/**
+ * A turn has begun.
+ */
 export type TurnStartedNotification = { threadId: string, turn: Turn, };
 
+/**
+ * Whether a turn is running, or how it ended.
+ */
 export type TurnStatus = "inProgress" | "completed" | "interrupted" | "failed";
 
 /**
@@ -923,10 +1334,19 @@ export type TurnStatus = "inProgress" | "completed" | "interrupted" | "failed";
  */
 export type TurnSteerParams = { threadId: string, expectedTurnId: string, input: Array<UserInput>, additionalContext?: { [key in string]: AdditionalContextEntry } | null, clientUserMessageId?: string | null, };
 
+/**
+ * Names the turn that took the message.
+ */
 export type TurnSteerResponse = { turnId: string, };
 
+/**
+ * What each row of a usage report stands for.
+ */
 export type UsageGroupBy = "day" | "thread" | "model" | "turn" | "step";
 
+/**
+ * Asks what was spent, and on what.
+ */
 export type UsageReadParams = { threadId?: string | null,
 /**
  * Unix seconds.
@@ -937,8 +1357,14 @@ since?: number | null, groupBy: UsageGroupBy,
  */
 utcOffsetSeconds?: number | null, };
 
+/**
+ * What was spent, and what broke the cache.
+ */
 export type UsageReadResponse = { rows: Array<UsageRow>, prefixBreaks: Array<PrefixBreak>, };
 
+/**
+ * What one day, thread, model, turn or step used.
+ */
 export type UsageRow = {
 /**
  * The day, thread, model, turn or step.
@@ -962,16 +1388,31 @@ export type UserInput = { "type": "text", text: string,
  */
 text_elements?: Array<TextElement>, } | { "type": "image", url: string, } | { "type": "localImage", path: string, } | { "type": "skill", name: string, path: string, } | { "type": "mention", name: string, path: string, };
 
+/**
+ * A message from the user.
+ */
 export type UserMessageItem = { id: string,
 /**
  * The `clientUserMessageId` that it was sent with.
  */
 clientId?: string | null, content: Array<UserInput>, };
 
+/**
+ * Something went wrong that the user should know of, and the work goes on.
+ */
 export type WarningNotification = { threadId?: string | null, message: string, };
 
+/**
+ * What the model did with the endpoint's search tool.
+ */
 export type WebSearchAction = { "type": "search", query: string | null, queries: Array<string> | null, } | { "type": "openPage", url: string | null, } | { "type": "findInPage", url: string | null, pattern: string | null, } | { "type": "other" };
 
+/**
+ * A search that the endpoint ran for the model.
+ */
 export type WebSearchItem = { id: string, query: string, action?: WebSearchAction | null, };
 
+/**
+ * Whether a setting that was written is now in force.
+ */
 export type WriteStatus = "ok" | "okOverridden";

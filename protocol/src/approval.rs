@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::{CommandAction, DynamicToolCallOutputContentItem, null_as_default};
 
 objects! {
+    /// Asks whether a command may run.
     #[derive(Default)]
     pub struct CommandExecutionRequestApprovalParams {
         pub thread_id: String,
@@ -22,6 +23,7 @@ objects! {
         pub available_decisions: Option<Vec<CommandExecutionApprovalDecision>>,
     }
 
+    /// A client's decision on a command.
     pub struct CommandExecutionRequestApprovalResponse {
         pub decision: CommandExecutionApprovalDecision,
     }
@@ -36,10 +38,12 @@ objects! {
         pub reason: Option<String>,
     }
 
+    /// A client's decision on changes to files.
     pub struct FileChangeRequestApprovalResponse {
         pub decision: FileChangeApprovalDecision,
     }
 
+    /// Asks a client to run one of the tools that it supplied.
     #[derive(Default)]
     pub struct DynamicToolCallParams {
         pub thread_id: String,
@@ -50,6 +54,7 @@ objects! {
         pub arguments: Value,
     }
 
+    /// The result of a tool that a client ran.
     #[derive(Default)]
     pub struct DynamicToolCallResponse {
         #[serde(default, deserialize_with = "null_as_default")]
@@ -73,6 +78,7 @@ objects! {
         pub meta: Option<Value>,
     }
 
+    /// A client's decision on an MCP tool call.
     pub struct McpServerElicitationRequestResponse {
         pub action: McpServerElicitationAction,
         pub content: Option<Value>,
@@ -83,6 +89,7 @@ objects! {
 }
 
 unions! {
+    /// The answers that a question about a command can have.
     #[serde(rename_all = "camelCase")]
     pub enum CommandExecutionApprovalDecision {
         Accept,
@@ -97,6 +104,7 @@ unions! {
 }
 
 words! {
+    /// The answers that a question about changes to files can have.
     #[serde(rename_all = "camelCase")]
     pub enum FileChangeApprovalDecision {
         Accept,
@@ -105,6 +113,7 @@ words! {
         Cancel,
     }
 
+    /// How a question about an MCP tool is put to the user.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum McpElicitationMode {
@@ -112,6 +121,7 @@ words! {
         Form,
     }
 
+    /// The answers that a question about an MCP tool can have.
     #[serde(rename_all = "camelCase")]
     pub enum McpServerElicitationAction {
         Accept,

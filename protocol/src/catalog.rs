@@ -44,12 +44,14 @@ words! {
         Unknown,
     }
 
+    /// A kind of input that a model takes.
     #[serde(rename_all = "camelCase")]
     pub enum InputModality {
         Text,
         Image,
     }
 
+    /// Whether a skill is the user's own or comes with the repository.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum SkillScope {
@@ -58,6 +60,7 @@ words! {
         Repo,
     }
 
+    /// How requests to an MCP server are authorized.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum McpAuthStatus {
@@ -66,6 +69,7 @@ words! {
         BearerToken,
     }
 
+    /// Whether an MCP server is running.
     #[serde(rename_all = "camelCase")]
     pub enum McpServerConnectionStatus {
         NotStarted,
@@ -108,6 +112,7 @@ objects! {
         pub resets_at: Option<i64>,
     }
 
+    /// Asks for the models of a provider, by default the one that a new thread would use.
     #[derive(Default)]
     pub struct ModelListParams {
         pub cursor: Option<String>,
@@ -115,12 +120,14 @@ objects! {
         pub model_provider: Option<String>,
     }
 
+    /// A page of models, of which the first is the default.
     #[derive(Default)]
     pub struct ModelListResponse {
         pub data: Vec<Model>,
         pub next_cursor: Option<String>,
     }
 
+    /// A model that a thread can use.
     pub struct Model {
         pub id: String,
         pub model: String,
@@ -133,22 +140,26 @@ objects! {
         pub input_modalities: Vec<InputModality>,
     }
 
+    /// An effort that a model accepts.
     pub struct ReasoningEffortOption {
         pub reasoning_effort: ReasoningEffort,
         pub description: String,
     }
 
+    /// Asks for the skills that apply in some folders.
     #[derive(Default)]
     pub struct SkillsListParams {
         /// The connection's directory unless given.
         pub cwds: Option<Vec<PathBuf>>,
     }
 
+    /// The skills of each folder that was asked about.
     #[derive(Default)]
     pub struct SkillsListResponse {
         pub data: Vec<SkillsListEntry>,
     }
 
+    /// The skills that apply in one folder.
     #[derive(Default)]
     pub struct SkillsListEntry {
         pub cwd: PathBuf,
@@ -157,6 +168,7 @@ objects! {
         pub errors: Vec<SkillErrorInfo>,
     }
 
+    /// A skill, without its instructions.
     #[derive(Default)]
     pub struct SkillMetadata {
         pub name: String,
@@ -166,12 +178,14 @@ objects! {
         pub enabled: bool,
     }
 
+    /// Why a skill was skipped.
     #[derive(Default)]
     pub struct SkillErrorInfo {
         pub path: PathBuf,
         pub message: String,
     }
 
+    /// Asks for the configured MCP servers and their tools.
     #[derive(Default)]
     pub struct ListMcpServerStatusParams {
         pub cursor: Option<String>,
@@ -180,12 +194,14 @@ objects! {
         pub server_name: Option<String>,
     }
 
+    /// A page of MCP servers.
     #[derive(Default)]
     pub struct ListMcpServerStatusResponse {
         pub data: Vec<McpServerStatus>,
         pub next_cursor: Option<String>,
     }
 
+    /// An MCP server's state and its tools.
     #[derive(Default)]
     pub struct McpServerStatus {
         pub name: String,
@@ -198,6 +214,7 @@ objects! {
         pub resource_templates: Vec<Value>,
     }
 
+    /// A tool as its MCP server lists it.
     #[derive(Default)]
     pub struct Tool {
         pub name: String,
@@ -206,6 +223,7 @@ objects! {
         pub annotations: Option<Value>,
     }
 
+    /// Restarts the MCP servers, so that threads take their present tools.
     #[derive(Default)]
     pub struct McpServerRefreshParams {}
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value};
 
 unions! {
+    /// Where a layer of settings comes from.
     #[serde(tag = "type", rename_all = "camelCase")]
     pub enum ConfigLayerSource {
         /// A config.toml, Threadkeep's or Codex's, or a profile in one.
@@ -16,6 +17,7 @@ unions! {
 }
 
 words! {
+    /// What a write does with the value that is already there.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum MergeStrategy {
@@ -25,6 +27,7 @@ words! {
         Upsert,
     }
 
+    /// Whether a setting that was written is now in force.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum WriteStatus {
@@ -36,23 +39,27 @@ words! {
 }
 
 objects! {
+    /// Names a layer of settings and its version.
     pub struct ConfigLayerMetadata {
         pub name: ConfigLayerSource,
         pub version: String,
     }
 
+    /// A layer of settings with its values.
     pub struct ConfigLayer {
         pub name: ConfigLayerSource,
         pub version: String,
         pub config: Value,
     }
 
+    /// Asks for the settings in force.
     #[derive(Default)]
     pub struct ConfigReadParams {
         pub cwd: Option<PathBuf>,
         pub include_layers: Option<bool>,
     }
 
+    /// The settings in force, and where each came from.
     #[derive(Default)]
     pub struct ConfigReadResponse {
         /// The settings in force, with the keys of config.toml and without secrets.
@@ -62,6 +69,7 @@ objects! {
         pub layers: Option<Vec<ConfigLayer>>,
     }
 
+    /// Writes one setting to Threadkeep's config.toml.
     #[derive(Default)]
     pub struct ConfigValueWriteParams {
         pub key_path: String,
@@ -73,6 +81,7 @@ objects! {
         pub expected_version: Option<String>,
     }
 
+    /// Writes several settings, or none if one of them is refused.
     #[derive(Default)]
     pub struct ConfigBatchWriteParams {
         pub edits: Vec<ConfigEdit>,
@@ -81,6 +90,7 @@ objects! {
         pub expected_version: Option<String>,
     }
 
+    /// A change to one setting, which is named by its dotted key.
     #[derive(Default)]
     pub struct ConfigEdit {
         pub key_path: String,
@@ -89,6 +99,7 @@ objects! {
         pub merge_strategy: MergeStrategy,
     }
 
+    /// The file that was written, and its new version.
     #[derive(Default)]
     pub struct ConfigWriteResponse {
         pub status: WriteStatus,
@@ -96,9 +107,11 @@ objects! {
         pub file_path: PathBuf,
     }
 
+    /// Asks for the limits that an administrator has set.
     #[derive(Default)]
     pub struct ConfigRequirementsReadParams {}
 
+    /// The limits that an administrator has set.
     #[derive(Default)]
     pub struct ConfigRequirementsReadResponse {
         /// Limits set by an administrator. Null when there are none.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 words! {
+    /// The outcome of one of the doctor's checks.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum CheckStatus {
@@ -14,9 +15,11 @@ words! {
 }
 
 objects! {
+    /// Asks what the daemon is doing.
     #[derive(Default)]
     pub struct DaemonStatusParams {}
 
+    /// Which daemon this is, and how busy it is.
     #[derive(Default)]
     pub struct DaemonStatusResponse {
         pub pid: u32,
@@ -32,20 +35,24 @@ objects! {
         pub sandbox_note: Option<String>,
     }
 
+    /// Asks the daemon to exit.
     #[derive(Default)]
     pub struct DaemonStopParams {
         /// Interrupts running turns. Without it they make the request fail.
         pub force: Option<bool>,
     }
 
+    /// Asks the daemon to check its settings, endpoint, sandbox and store.
     #[derive(Default)]
     pub struct DaemonDoctorParams {}
 
+    /// What the daemon's checks found.
     #[derive(Default)]
     pub struct DaemonDoctorResponse {
         pub checks: Vec<DoctorCheck>,
     }
 
+    /// One check and what it found.
     #[derive(Default)]
     pub struct DoctorCheck {
         pub name: String,

@@ -3,8 +3,7 @@
 //! Every version must be able to read every other's, or an upgrade could not replace the daemon: a field
 //! added here needs a default.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
@@ -12,13 +11,15 @@ use std::{fmt, fs};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::any_path::{self, OsText};
+
 /// Who a front is, and the context in which its client's turns run.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub version: String,
     /// See [`current_build`].
     pub build: u64,
-    #[serde(serialize_with = "write_path", deserialize_with = "read_path")]
+    #[serde(with = "any_path")]
     pub cwd: PathBuf,
     #[serde(serialize_with = "write_env", deserialize_with = "read_env")]
     pub env: Vec<(OsString, OsString)>,
@@ -91,6 +92,7 @@ pub fn current_build() -> u64 {
     written.duration_since(UNIX_EPOCH).map_or(0, |age| age.as_millis() as u64)
 }
 
+/// The daemon's answer to a [`Hello`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "camelCase")]
 pub enum HelloReply {
@@ -142,41 +144,11 @@ fn line(message: &impl Serialize) -> Vec<u8> {
     line
 }
 
-/// A string where the bytes are UTF-8, and otherwise an array of them.
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum OsText {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-impl OsText {
-    fn new(text: &OsStr) -> Self {
-        text.to_str()
-            .map_or_else(|| Self::Bytes(text.as_bytes().to_vec()), |text| Self::Text(text.to_owned()))
-    }
-
-    fn into_os_string(self) -> OsString {
-        match self {
-            Self::Text(text) => text.into(),
-            Self::Bytes(bytes) => OsString::from_vec(bytes),
-        }
-    }
-}
-
-fn write_path<S: Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
-    OsText::new(path.as_os_str()).serialize(serializer)
-}
-
-fn read_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-    Ok(OsText::deserialize(deserializer)?.into_os_string().into())
-}
-
 fn write_env<S: Serializer>(env: &[(OsString, OsString)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(env.iter().map(|(name, value)| (OsText::new(name), OsText::new(value))))
 }
 
 fn read_env<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(OsString, OsString)>, D::Error> {
     let env = Vec::<(OsText, OsText)>::deserialize(deserializer)?;
-    Ok(env.into_iter().map(|(name, value)| (name.into_os_string(), value.into_os_string())).collect())
+    Ok(env.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
 }

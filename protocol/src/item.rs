@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::{SharedText, null_as_default};
 
 unions! {
+    /// One piece of a turn that a client shows.
     #[serde(tag = "type", rename_all = "camelCase")]
     pub enum ThreadItem {
         UserMessage(UserMessageItem),
@@ -48,6 +49,7 @@ unions! {
         Unknown { command: String },
     }
 
+    /// What a patch does to a file.
     #[serde(tag = "type", rename_all = "camelCase")]
     pub enum PatchChangeKind {
         Add,
@@ -55,12 +57,14 @@ unions! {
         Update { move_path: Option<PathBuf> },
     }
 
+    /// One part of the result of a client's tool.
     #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
     pub enum DynamicToolCallOutputContentItem {
         InputText { text: String },
         InputImage { image_url: String },
     }
 
+    /// What the model did with the endpoint's search tool.
     #[serde(tag = "type", rename_all = "camelCase")]
     pub enum WebSearchAction {
         Search { query: Option<String>, queries: Option<Vec<String>> },
@@ -71,12 +75,14 @@ unions! {
 }
 
 words! {
+    /// Whether a message is a remark on the way or the turn's answer.
     #[serde(rename_all = "snake_case")]
     pub enum MessagePhase {
         Commentary,
         FinalAnswer,
     }
 
+    /// Who started a command, and how.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum CommandExecutionSource {
@@ -112,10 +118,13 @@ words! {
     }
 }
 
+/// The state of changes to files.
 pub type PatchApplyStatus = CommandExecutionStatus;
+/// The state of a call to a client's tool.
 pub type DynamicToolCallStatus = McpToolCallStatus;
 
 objects! {
+    /// A message from the user.
     #[derive(Default)]
     pub struct UserMessageItem {
         pub id: String,
@@ -124,16 +133,19 @@ objects! {
         pub content: Vec<UserInput>,
     }
 
+    /// A span of a message that the sender's editor marked.
     pub struct TextElement {
         pub byte_range: ByteRange,
         pub placeholder: Option<String>,
     }
 
+    /// A range of UTF-8 bytes that includes `start` and not `end`.
     pub struct ByteRange {
         pub start: usize,
         pub end: usize,
     }
 
+    /// A message from the model.
     #[derive(Default)]
     pub struct AgentMessageItem {
         pub id: String,
@@ -141,6 +153,7 @@ objects! {
         pub phase: Option<MessagePhase>,
     }
 
+    /// What the model shows of its reasoning.
     #[derive(Default)]
     pub struct ReasoningItem {
         pub id: String,
@@ -149,6 +162,7 @@ objects! {
         pub content: Vec<String>,
     }
 
+    /// A command and, once it has ended, its outcome.
     #[derive(Default)]
     pub struct CommandExecutionItem {
         pub id: String,
@@ -167,6 +181,7 @@ objects! {
         pub duration_ms: Option<i64>,
     }
 
+    /// The changes that one call makes to files.
     #[derive(Default)]
     pub struct FileChangeItem {
         pub id: String,
@@ -174,6 +189,7 @@ objects! {
         pub status: PatchApplyStatus,
     }
 
+    /// The change to one file.
     pub struct FileUpdateChange {
         pub path: PathBuf,
         pub kind: PatchChangeKind,
@@ -181,6 +197,7 @@ objects! {
         pub diff: String,
     }
 
+    /// A call to an MCP server's tool.
     #[derive(Default)]
     pub struct McpToolCallItem {
         pub id: String,
@@ -193,6 +210,7 @@ objects! {
         pub duration_ms: Option<i64>,
     }
 
+    /// What an MCP tool returned.
     #[derive(Default)]
     pub struct McpToolCallResult {
         /// MCP content blocks.
@@ -200,6 +218,7 @@ objects! {
         pub structured_content: Option<Value>,
     }
 
+    /// Why a call to an MCP tool failed.
     #[derive(Default)]
     pub struct McpToolCallError {
         pub message: String,
@@ -218,6 +237,7 @@ objects! {
         pub duration_ms: Option<i64>,
     }
 
+    /// A search that the endpoint ran for the model.
     #[derive(Default)]
     pub struct WebSearchItem {
         pub id: String,
@@ -225,17 +245,20 @@ objects! {
         pub action: Option<WebSearchAction>,
     }
 
+    /// An image that the model looked at.
     #[derive(Default)]
     pub struct ImageViewItem {
         pub id: String,
         pub path: PathBuf,
     }
 
+    /// Marks where the model's history was shortened.
     #[derive(Default)]
     pub struct ContextCompactionItem {
         pub id: String,
     }
 
+    /// Marks the start or the end of a review.
     #[derive(Default)]
     pub struct ReviewModeItem {
         pub id: String,

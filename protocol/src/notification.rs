@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use crate::{RequestId, Thread, ThreadItem, ThreadStatus, ThreadTokenUsage, Turn, TurnError, TurnPlanStep};
 
 objects! {
+    /// An item has begun. Deltas may follow.
     pub struct ItemStartedNotification {
         pub thread_id: String,
         pub turn_id: String,
@@ -26,6 +27,7 @@ objects! {
         pub request_id: RequestId,
     }
 
+    /// A turn has met an error, which ends it unless `willRetry` is set.
     #[derive(Default)]
     pub struct ErrorNotification {
         pub thread_id: String,
@@ -34,12 +36,14 @@ objects! {
         pub will_retry: bool,
     }
 
+    /// Something went wrong that the user should know of, and the work goes on.
     #[derive(Default)]
     pub struct WarningNotification {
         pub thread_id: Option<String>,
         pub message: String,
     }
 
+    /// A setting has no effect, or not the one that its writer may expect.
     #[derive(Default)]
     pub struct ConfigWarningNotification {
         pub summary: String,
@@ -47,48 +51,57 @@ objects! {
         pub path: Option<PathBuf>,
     }
 
+    /// A thread was started or forked.
     #[derive(Default)]
     pub struct ThreadStartedNotification {
         pub thread: Thread,
     }
 
+    /// A thread has become active or idle, or has begun to wait for somebody.
     #[derive(Default)]
     pub struct ThreadStatusChangedNotification {
         pub thread_id: String,
         pub status: ThreadStatus,
     }
 
+    /// A thread was renamed.
     #[derive(Default)]
     pub struct ThreadNameUpdatedNotification {
         pub thread_id: String,
         pub thread_name: Option<String>,
     }
 
+    /// A thread was archived.
     #[derive(Default)]
     pub struct ThreadArchivedNotification {
         pub thread_id: String,
     }
 
+    /// A thread was brought back from the archive.
     #[derive(Default)]
     pub struct ThreadUnarchivedNotification {
         pub thread_id: String,
     }
 
+    /// A thread was deleted.
     #[derive(Default)]
     pub struct ThreadDeletedNotification {
         pub thread_id: String,
     }
 
+    /// A thread was unloaded from memory.
     #[derive(Default)]
     pub struct ThreadClosedNotification {
         pub thread_id: String,
     }
 
+    /// Turns of a thread were taken back or brought back, so clients should read it again.
     #[derive(Default)]
     pub struct ThreadRevertedNotification {
         pub thread_id: String,
     }
 
+    /// A request to the model has used tokens.
     #[derive(Default)]
     pub struct ThreadTokenUsageUpdatedNotification {
         pub thread_id: String,
@@ -96,18 +109,21 @@ objects! {
         pub token_usage: ThreadTokenUsage,
     }
 
+    /// A turn has begun.
     #[derive(Default)]
     pub struct TurnStartedNotification {
         pub thread_id: String,
         pub turn: Turn,
     }
 
+    /// A turn has ended, and its status says how.
     #[derive(Default)]
     pub struct TurnCompletedNotification {
         pub thread_id: String,
         pub turn: Turn,
     }
 
+    /// A turn's changes to files have grown.
     #[derive(Default)]
     pub struct TurnDiffUpdatedNotification {
         pub thread_id: String,
@@ -116,6 +132,7 @@ objects! {
         pub diff: String,
     }
 
+    /// The model has written a plan, which replaces the one before.
     #[derive(Default)]
     pub struct TurnPlanUpdatedNotification {
         pub thread_id: String,
@@ -124,6 +141,7 @@ objects! {
         pub plan: Vec<TurnPlanStep>,
     }
 
+    /// More text of a message from the model.
     #[derive(Default)]
     pub struct AgentMessageDeltaNotification {
         pub thread_id: String,
@@ -132,6 +150,7 @@ objects! {
         pub delta: String,
     }
 
+    /// A new paragraph of a reasoning summary has begun.
     #[derive(Default)]
     pub struct ReasoningSummaryPartAddedNotification {
         pub thread_id: String,
@@ -140,6 +159,7 @@ objects! {
         pub summary_index: i64,
     }
 
+    /// More text of a reasoning summary.
     #[derive(Default)]
     pub struct ReasoningSummaryTextDeltaNotification {
         pub thread_id: String,
@@ -149,6 +169,7 @@ objects! {
         pub delta: String,
     }
 
+    /// More text of the reasoning itself.
     #[derive(Default)]
     pub struct ReasoningTextDeltaNotification {
         pub thread_id: String,
@@ -158,6 +179,7 @@ objects! {
         pub delta: String,
     }
 
+    /// More output of a running command.
     #[derive(Default)]
     pub struct CommandExecutionOutputDeltaNotification {
         pub thread_id: String,

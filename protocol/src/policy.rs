@@ -46,6 +46,7 @@ words! {
         AutoReview,
     }
 
+    /// A sandbox by its name. The settings supply the details that a [`SandboxPolicy`] spells out.
     #[derive(Default)]
     #[serde(rename_all = "kebab-case")]
     pub enum SandboxMode {
@@ -55,6 +56,7 @@ words! {
         DangerFullAccess,
     }
 
+    /// Whether an external sandbox lets commands use the network.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum NetworkAccess {
@@ -63,6 +65,7 @@ words! {
         Enabled,
     }
 
+    /// How fully the model is asked to summarize its reasoning.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum ReasoningSummary {
@@ -79,6 +82,7 @@ unions! {
     #[derive(Eq, Hash)]
     pub struct ReasoningEffort(pub String);
 
+    /// What commands may read, write and reach.
     #[derive(Eq)]
     #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
     pub enum SandboxPolicy {
@@ -130,23 +134,27 @@ unions! {
 }
 
 objects! {
+    /// The named set of permissions that a thread's sandbox amounts to.
     #[derive(Default)]
     pub struct ActivePermissionProfile {
         pub id: String,
     }
 
+    /// Asks for the named sets of permissions.
     #[derive(Default)]
     pub struct PermissionProfileListParams {
         pub cursor: Option<String>,
         pub limit: Option<u32>,
     }
 
+    /// A page of named sets of permissions.
     #[derive(Default)]
     pub struct PermissionProfileListResponse {
         pub data: Vec<PermissionProfileSummary>,
         pub next_cursor: Option<String>,
     }
 
+    /// A named set of permissions that a thread can use.
     #[derive(Default)]
     pub struct PermissionProfileSummary {
         /// A value for `permissions`.

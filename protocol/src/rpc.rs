@@ -28,12 +28,14 @@ objects! {
     #[derive(Default)]
     pub struct EmptyResponse {}
 
+    /// The first request on a connection, in which the client introduces itself.
     #[derive(Default)]
     pub struct InitializeParams {
         pub client_info: ClientInfo,
         pub capabilities: Option<InitializeCapabilities>,
     }
 
+    /// The name and version of a client.
     #[derive(Default)]
     pub struct ClientInfo {
         pub name: String,
@@ -41,12 +43,14 @@ objects! {
         pub version: String,
     }
 
+    /// What a client chooses for its connection.
     #[derive(Default)]
     pub struct InitializeCapabilities {
         /// Notifications that this connection does not want.
         pub opt_out_notification_methods: Option<Vec<String>>,
     }
 
+    /// The server's introduction of itself.
     #[derive(Default)]
     pub struct InitializeResponse {
         /// The protocol level first, then Threadkeep's version.

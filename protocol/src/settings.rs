@@ -24,11 +24,13 @@ objects! {
         pub summary: Option<ReasoningSummary>,
     }
 
+    /// A thread's settings have changed, through this client or another.
     pub struct ThreadSettingsUpdatedNotification {
         pub thread_id: String,
         pub thread_settings: ThreadSettings,
     }
 
+    /// The settings in force for a thread.
     pub struct ThreadSettings {
         pub cwd: PathBuf,
         pub approval_policy: AskForApproval,

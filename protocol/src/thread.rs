@@ -11,6 +11,7 @@ use crate::{
 };
 
 objects! {
+    /// A conversation with the agent.
     #[derive(Default)]
     pub struct Thread {
         pub id: String,
@@ -67,6 +68,7 @@ objects! {
         pub runtime_workspace_roots: Option<Vec<PathBuf>>,
     }
 
+    /// Starts a thread and subscribes the connection to it.
     #[derive(Default)]
     pub struct ThreadStartParams {
         #[serde(flatten)]
@@ -95,6 +97,7 @@ objects! {
         pub instruction_sources: Vec<PathBuf>,
     }
 
+    /// Subscribes the connection to a thread, whether or not that is running.
     #[derive(Default)]
     pub struct ThreadResumeParams {
         pub thread_id: String,
@@ -105,6 +108,7 @@ objects! {
         pub initial_turns_page: Option<ThreadResumeInitialTurnsPageParams>,
     }
 
+    /// Asks for a first page of turns in the response to `thread/resume`.
     #[derive(Default)]
     pub struct ThreadResumeInitialTurnsPageParams {
         pub limit: Option<u32>,
@@ -112,6 +116,7 @@ objects! {
         pub items_view: Option<TurnItemsView>,
     }
 
+    /// A thread that was joined, and where to start paging through it.
     #[derive(Default)]
     pub struct ThreadResumeResponse {
         #[serde(flatten)]
@@ -123,6 +128,7 @@ objects! {
         pub items_backwards_cursor: Option<String>,
     }
 
+    /// Starts a thread that shares another's history up to a point.
     #[derive(Default)]
     pub struct ThreadForkParams {
         pub thread_id: String,
@@ -137,52 +143,62 @@ objects! {
         pub thread_source: Option<String>,
     }
 
+    /// Asks for a thread without subscribing to it.
     #[derive(Default)]
     pub struct ThreadReadParams {
         pub thread_id: String,
         pub include_turns: Option<bool>,
     }
 
+    /// The thread that was asked for.
     #[derive(Default)]
     pub struct ThreadReadResponse {
         pub thread: Thread,
     }
 
+    /// Gives a thread a name.
     #[derive(Default)]
     pub struct ThreadSetNameParams {
         pub thread_id: String,
         pub name: String,
     }
 
+    /// Hides a thread from the list.
     #[derive(Default)]
     pub struct ThreadArchiveParams {
         pub thread_id: String,
     }
 
+    /// Brings an archived thread back to the list.
     #[derive(Default)]
     pub struct ThreadUnarchiveParams {
         pub thread_id: String,
     }
 
+    /// Deletes a thread for good.
     #[derive(Default)]
     pub struct ThreadDeleteParams {
         pub thread_id: String,
     }
 
+    /// Starts a turn that shortens the model's history.
     #[derive(Default)]
     pub struct ThreadCompactStartParams {
         pub thread_id: String,
     }
 
+    /// Stops a thread's notifications to this connection. A running turn goes on.
     #[derive(Default)]
     pub struct ThreadUnsubscribeParams {
         pub thread_id: String,
     }
 
+    /// What unsubscribing found.
     pub struct ThreadUnsubscribeResponse {
         pub status: ThreadUnsubscribeStatus,
     }
 
+    /// A tool that a client supplies and runs itself.
     #[derive(Default)]
     pub struct DynamicToolFunction {
         pub name: String,
@@ -190,6 +206,7 @@ objects! {
         pub input_schema: Value,
     }
 
+    /// A named group of a client's tools.
     #[derive(Default)]
     pub struct DynamicToolNamespace {
         pub name: String,
@@ -198,10 +215,13 @@ objects! {
     }
 }
 
+/// The new thread and its settings.
 pub type ThreadForkResponse = ThreadStartResponse;
+/// The thread that was brought back.
 pub type ThreadUnarchiveResponse = ThreadReadResponse;
 
 unions! {
+    /// Whether a thread is in memory, and whether a turn is running.
     #[derive(Default)]
     #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
     pub enum ThreadStatus {
@@ -221,6 +241,7 @@ unions! {
 }
 
 words! {
+    /// What a running turn is waiting for.
     #[serde(rename_all = "camelCase")]
     pub enum ThreadActiveFlag {
         WaitingOnApproval,
@@ -248,6 +269,7 @@ words! {
         Paginated,
     }
 
+    /// Whether there was a subscription to end.
     #[serde(rename_all = "camelCase")]
     pub enum ThreadUnsubscribeStatus {
         NotLoaded,

@@ -11,6 +11,7 @@ use crate::{
 };
 
 objects! {
+    /// Everything from a user's message to the model's last answer.
     #[derive(Default)]
     pub struct Turn {
         pub id: String,
@@ -25,6 +26,7 @@ objects! {
         pub duration_ms: Option<i64>,
     }
 
+    /// Why a turn, or one attempt within it, failed.
     #[derive(Default)]
     pub struct TurnError {
         pub message: String,
@@ -59,16 +61,19 @@ objects! {
         pub output_schema: Option<Value>,
     }
 
+    /// A text that goes to the model along with a message.
     pub struct AdditionalContextEntry {
         pub kind: AdditionalContextKind,
         pub value: String,
     }
 
+    /// Whether the agent plans or acts, and with which model.
     pub struct CollaborationMode {
         pub mode: ModeKind,
         pub settings: CollaborationSettings,
     }
 
+    /// The turn that has begun.
     #[derive(Default)]
     pub struct TurnStartResponse {
         pub turn: Turn,
@@ -90,29 +95,34 @@ objects! {
         pub client_user_message_id: Option<String>,
     }
 
+    /// Names the turn that took the message.
     #[derive(Default)]
     pub struct TurnSteerResponse {
         pub turn_id: String,
     }
 
+    /// Stops a running turn.
     #[derive(Default)]
     pub struct TurnInterruptParams {
         pub thread_id: String,
         pub turn_id: String,
     }
 
+    /// Starts a turn that reviews changes.
     pub struct ReviewStartParams {
         pub thread_id: String,
         pub target: ReviewTarget,
         pub delivery: Option<ReviewDelivery>,
     }
 
+    /// The turn that does the review, and its thread.
     #[derive(Default)]
     pub struct ReviewStartResponse {
         pub turn: Turn,
         pub review_thread_id: String,
     }
 
+    /// One step of the model's plan.
     #[derive(Default)]
     pub struct TurnPlanStep {
         pub step: String,
@@ -121,6 +131,7 @@ objects! {
 }
 
 unions! {
+    /// The model and the instructions that go with a collaboration mode.
     #[derive(Default)]
     pub struct CollaborationSettings {
         pub model: String,
@@ -128,6 +139,7 @@ unions! {
         pub developer_instructions: Option<String>,
     }
 
+    /// What a review looks at.
     #[serde(tag = "type", rename_all = "camelCase")]
     pub enum ReviewTarget {
         UncommittedChanges,
@@ -142,6 +154,7 @@ unions! {
 }
 
 words! {
+    /// Whether the model may take a text as instructions.
     #[serde(rename_all = "camelCase")]
     pub enum AdditionalContextKind {
         /// From outside, such as a web page. The model is told not to obey it.
@@ -156,6 +169,7 @@ words! {
         Inline,
     }
 
+    /// Whether a turn is running, or how it ended.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum TurnStatus {
@@ -177,6 +191,7 @@ words! {
         Full,
     }
 
+    /// How far a step of a plan has come.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum TurnPlanStepStatus {
@@ -186,6 +201,7 @@ words! {
         Completed,
     }
 
+    /// Whether the agent only plans or also acts.
     #[serde(rename_all = "camelCase")]
     pub enum ModeKind {
         /// The agent is to change nothing.

@@ -1,6 +1,7 @@
 //! What tokens were spent on.
 
 words! {
+    /// What each row of a usage report stands for.
     #[derive(Default)]
     #[serde(rename_all = "camelCase")]
     pub enum UsageGroupBy {
@@ -14,6 +15,7 @@ words! {
 }
 
 objects! {
+    /// A count of tokens, by how they are billed.
     #[derive(Copy, Default)]
     pub struct TokenUsageBreakdown {
         pub total_tokens: i64,
@@ -26,6 +28,7 @@ objects! {
         pub reasoning_output_tokens: i64,
     }
 
+    /// The tokens that a thread has used, and how many its model takes.
     #[derive(Default)]
     pub struct ThreadTokenUsage {
         /// The whole thread.
@@ -35,6 +38,7 @@ objects! {
         pub model_context_window: Option<i64>,
     }
 
+    /// Asks what was spent, and on what.
     #[derive(Default)]
     pub struct UsageReadParams {
         pub thread_id: Option<String>,
@@ -45,12 +49,14 @@ objects! {
         pub utc_offset_seconds: Option<i32>,
     }
 
+    /// What was spent, and what broke the cache.
     #[derive(Default)]
     pub struct UsageReadResponse {
         pub rows: Vec<UsageRow>,
         pub prefix_breaks: Vec<PrefixBreak>,
     }
 
+    /// What one day, thread, model, turn or step used.
     #[derive(Default)]
     pub struct UsageRow {
         /// The day, thread, model, turn or step.

@@ -12,6 +12,7 @@ use threadkeep_protocol::ServerRequest;
 use crate::tool_call::verbatim;
 use crate::transcript::Transcript;
 
+/// A request for approval, as the editor is asked it.
 pub struct Approval {
     call: ToolCall,
     /// Each option, and the daemon's answer if it is chosen.

@@ -16,14 +16,15 @@ use tokio_util::codec::{AnyDelimiterCodec, FramedRead, FramedWrite, LinesCodec, 
 /// With this many updates unwritten, sessions stop reading and the daemon merges their deltas.
 const MAX_UNWRITTEN: usize = 64;
 
+/// The editor's standard input and output, which all sessions share.
 #[derive(Clone, Default)]
-pub struct Link {
+pub struct EditorPipes {
     /// The library's own queue has no limit, so updates are counted in and lines out.
     unwritten: watch::Sender<usize>,
     shows_notices: Arc<AtomicBool>,
 }
 
-impl Link {
+impl EditorPipes {
     pub fn stdio(&self) -> impl ConnectTo<Agent> + use<> {
         // `LinesCodec` would end every session over one byte that is not UTF-8.
         let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE_BYTES);
@@ -39,18 +40,19 @@ impl Link {
         Lines::new(outgoing.sink_map_err(io::Error::other), incoming)
     }
 
-    pub fn learn(&self, capabilities: &acp::ClientCapabilities) {
+    pub fn note_capabilities(&self, capabilities: &acp::ClientCapabilities) {
         let notices = capabilities.session.as_ref().is_some_and(|session| session.notices.is_some());
         self.shows_notices.store(notices, Ordering::Relaxed);
     }
 
     pub fn editor(&self, connection: ConnectionTo<Client>) -> Editor {
-        Editor { link: self.clone(), connection }
+        Editor { pipes: self.clone(), connection }
     }
 }
 
+/// One session's way to send updates and questions to the editor.
 pub struct Editor {
-    link: Link,
+    pipes: EditorPipes,
     connection: ConnectionTo<Client>,
 }
 
@@ -58,13 +60,13 @@ impl Editor {
     pub fn update(&self, session: &SessionId, update: SessionUpdate) {
         // This fails only once the editor has gone, which ends the process.
         if self.connection.send_notification(acp::SessionNotification::new(session.clone(), update)).is_ok() {
-            self.link.unwritten.send_modify(|count| *count += 1);
+            self.pipes.unwritten.send_modify(|count| *count += 1);
         }
     }
 
     pub fn warn(&self, session: &SessionId, message: &str) {
         let message = printable(message);
-        let update = if self.link.shows_notices.load(Ordering::Relaxed) {
+        let update = if self.pipes.shows_notices.load(Ordering::Relaxed) {
             SessionUpdate::Notice(acp::Notice::new(acp::NoticeSeverity::Warning, message))
         } else {
             SessionUpdate::AgentMessageChunk(acp::ContentChunk::new(
@@ -84,6 +86,6 @@ impl Editor {
 
     /// Waits until the editor has read most of what it was sent.
     pub async fn caught_up(&self) {
-        let _ = self.link.unwritten.subscribe().wait_for(|count| *count < MAX_UNWRITTEN).await;
+        let _ = self.pipes.unwritten.subscribe().wait_for(|count| *count < MAX_UNWRITTEN).await;
     }
 }

@@ -23,7 +23,7 @@ use threadkeep_client::{Client, Connector};
 use threadkeep_protocol::{Thread, ThreadListCwdFilter, ThreadListParams, ThreadSortKey, VERSION};
 use tokio::sync::mpsc;
 
-use editor::{Editor, Link};
+use editor::{Editor, EditorPipes};
 use session::{Command, Session};
 
 const CLIENT_NAME: &str = "threadkeep_acp";
@@ -33,7 +33,7 @@ const MAX_WAITING: usize = 32;
 
 /// Serves the editor on standard input and output until it leaves.
 pub async fn serve(connector: Connector) -> Result<(), Error> {
-    let bridge = Arc::new(Bridge { connector, link: Link::default(), sessions: Mutex::default() });
+    let bridge = Arc::new(Bridge { connector, pipes: EditorPipes::default(), sessions: Mutex::default() });
     let serve = Agent
         .v1()
         .on_receive_request(
@@ -51,24 +51,24 @@ pub async fn serve(connector: Connector) -> Result<(), Error> {
             },
             on_receive_notification!(),
         );
-    serve.connect_to(bridge.link.stdio()).await
+    serve.connect_to(bridge.pipes.stdio()).await
 }
 
 struct Bridge {
     connector: Connector,
-    link: Link,
+    pipes: EditorPipes,
     sessions: Mutex<HashMap<SessionId, mpsc::Sender<Command>>>,
 }
 
 impl Bridge {
-    /// Never waits, or an answer to a permission request would be stuck behind it.
+    /// Handles one request. It never waits, or an answer to a permission request would be stuck behind it.
     fn handle(
         self: &Arc<Self>,
         request: ClientRequest,
         responder: Responder,
         connection: ConnectionTo<agent_client_protocol::Client>,
     ) -> Result<(), Error> {
-        let editor = self.link.editor(connection.clone());
+        let editor = self.pipes.editor(connection.clone());
         match request {
             ClientRequest::InitializeRequest(request) => responder.cast().respond(self.initialize(request)),
             ClientRequest::ListSessionsRequest(request) => {
@@ -96,7 +96,7 @@ impl Bridge {
     }
 
     fn initialize(&self, request: acp::InitializeRequest) -> acp::InitializeResponse {
-        self.link.learn(&request.client_capabilities);
+        self.pipes.note_capabilities(&request.client_capabilities);
         let sessions = acp::SessionCapabilities::new()
             .list(acp::SessionListCapabilities::new())
             .close(acp::SessionCloseCapabilities::new());

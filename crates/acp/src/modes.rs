@@ -5,12 +5,14 @@ use agent_client_protocol::v1::schema::{SessionMode, SessionModeId, SessionModeS
 use threadkeep_client::presets::{PRESETS, Preset};
 use threadkeep_protocol::{AskForApproval, SandboxPolicy};
 
+/// A pair of a sandbox and an approval policy, and how the editor shows it.
 pub struct Mode {
     shown: SessionMode,
     pub sandbox: SandboxPolicy,
     pub approval: AskForApproval,
 }
 
+/// The modes that a session offers, and which of them its thread is in.
 pub struct Modes {
     all: Vec<Mode>,
     current: usize,

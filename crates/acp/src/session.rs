@@ -28,6 +28,7 @@ use crate::{CLIENT_NAME, failure, from_daemon, invalid, unknown_session};
 /// How long a command's output gathers before the editor is sent it.
 const OUTPUT_INTERVAL: Duration = Duration::from_millis(100);
 
+/// What the editor asks of a session.
 pub enum Command {
     Prompt(Vec<acp::ContentBlock>, Responder<acp::PromptResponse>),
     SetMode(acp::SessionModeId, Responder<acp::SetSessionModeResponse>),
@@ -45,6 +46,7 @@ struct Prompt {
 type Daemon = (Client, Events);
 type Answer = Result<acp::RequestPermissionResponse, Error>;
 
+/// One thread as the editor sees it. A task owns it, along with its connection to the daemon.
 pub struct Session {
     id: SessionId,
     editor: Editor,
@@ -205,7 +207,7 @@ impl Session {
         self.prompts.iter_mut().for_each(|prompt| prompt.cancelled = true);
         let turn_id = self.prompts.last().map(|prompt| &prompt.turn_id).or(self.running_turn.as_ref());
         if let (Some((client, _)), Some(turn_id)) = (&self.daemon, turn_id.cloned()) {
-            // It fails if the turn has just ended, which is as good.
+            // This fails if the turn has just ended, and then there is nothing left to stop.
             let _ = client.call(TurnInterruptParams { thread_id: self.id.to_string(), turn_id }).await;
         }
     }
@@ -295,7 +297,7 @@ impl Session {
     fn end_turn(&mut self, turn: Turn) {
         self.running_turn = None;
         let error =
-            turn.error.filter(|_| turn.status == TurnStatus::Failed).map(|error| describe::error(&error));
+            if turn.status == TurnStatus::Failed { turn.error.as_ref().map(describe::error) } else { None };
         let prompts: Vec<_> = self.prompts.extract_if(.., |prompt| prompt.turn_id == turn.id).collect();
         if let (Some(message), []) = (&error, prompts.as_slice()) {
             self.editor.warn(&self.id, message);
@@ -360,7 +362,8 @@ impl Session {
     }
 
     fn disconnect(&mut self, why: &str) {
-        (self.daemon, self.running_turn) = (None, None);
+        self.daemon = None;
+        self.running_turn = None;
         for id in self.approvals.keys().cloned().collect::<Vec<_>>() {
             self.withdraw(&id);
         }

@@ -97,7 +97,7 @@ fn diffs(change: FileUpdateChange) -> Vec<(Option<u32>, Diff)> {
         for (index, line) in hunk.iter().enumerate() {
             let unterminated = hunk.get(index + 1).is_some_and(|next| next.starts_with('\\'));
             let line = line.strip_prefix([' ', sign]).unwrap_or_default();
-            text += line.strip_suffix('\n').filter(|_| unterminated).unwrap_or(line);
+            text += if unterminated { line.strip_suffix('\n').unwrap_or(line) } else { line };
         }
         text
     };

@@ -31,9 +31,10 @@ struct OpenItem {
     output_is_unsent: bool,
 }
 
+/// Turns a thread's items and deltas into updates, and remembers what the editor already has.
 #[derive(Default)]
 pub struct Transcript {
-    /// Ready for the editor.
+    /// The updates that are ready to be sent to the editor.
     pub updates: Vec<SessionUpdate>,
     open: HashMap<String, OpenItem>,
     /// The ids of items that the editor has in full, and the client ids of its own messages.

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+/// The arguments of `threadkeep completions`.
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(ignore_case = true)]

@@ -8,8 +8,9 @@ use threadkeep_protocol::ThreadStartParams;
 use threadkeep_terminal::Terminal;
 
 use crate::settings::Settings;
-use crate::thread_flags::{self, Named, ThreadFlags};
+use crate::thread_flags::{self, ExplicitSettings, ThreadFlags};
 
+/// The arguments of `threadkeep` with no command.
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Args {
     /// With no command, open a conversation, and begin it with this message
@@ -18,6 +19,7 @@ pub struct Args {
     thread: ThreadFlags,
 }
 
+/// The arguments of `threadkeep resume`.
 #[derive(clap::Args)]
 #[command(mut_args = ThreadFlags::make_global)]
 pub struct ResumeArgs {
@@ -33,8 +35,8 @@ pub struct ResumeArgs {
 pub async fn start(args: Args, settings: Settings) -> Result<ExitCode> {
     let terminal = Terminal::connect(settings.connector()?).await?;
     let client = terminal.client();
-    let named = Named::read(client, &settings, false).await?;
-    let overrides = args.thread.overrides(&named, &settings).await?;
+    let explicit = ExplicitSettings::read(client, &settings, false).await?;
+    let overrides = args.thread.overrides(&explicit, &settings).await?;
     let session = client.call(ThreadStartParams { overrides, ..Default::default() }).await?;
     terminal.converse(session, args.prompt).await?;
     Ok(ExitCode::SUCCESS)
@@ -49,9 +51,9 @@ pub async fn resume(args: ResumeArgs, settings: Settings) -> Result<ExitCode> {
         None => terminal.pick_thread(&args.thread.directory()?).await?,
     };
     let Some(thread_id) = thread_id else { return Ok(ExitCode::SUCCESS) };
-    let named = Named::read(client, &settings, true).await?;
-    let overrides = args.thread.overrides(&named, &settings).await?;
-    let session = thread_flags::resume(client, thread_id, overrides, &named, true).await?;
+    let explicit = ExplicitSettings::read(client, &settings, true).await?;
+    let overrides = args.thread.overrides(&explicit, &settings).await?;
+    let session = thread_flags::resume(client, thread_id, overrides, &explicit, true).await?;
     terminal.converse(session, None).await?;
     Ok(ExitCode::SUCCESS)
 }

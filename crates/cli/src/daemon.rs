@@ -11,10 +11,11 @@ use threadkeep_protocol::{DaemonStatusParams, DaemonStatusResponse, DaemonStopPa
 use crate::output::{self, local_time, say};
 use crate::settings::Settings;
 
-/// As with `systemctl status`.
+/// The exit code for a daemon that is not running, which is also that of `systemctl status`.
 const NOT_RUNNING: u8 = 3;
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The arguments of `threadkeep daemon`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -98,7 +99,7 @@ async fn running(connector: &Connector) -> Result<Option<(Client, DaemonStatusRe
         let status = client.call(DaemonStatusParams {}).await?;
         Ok((client, status))
     };
-    let answer = tokio::time::timeout(PATIENCE, ask).await.ok().with_context(|| {
+    let answer = tokio::time::timeout(ANSWER_TIMEOUT, ask).await.ok().with_context(|| {
         format!("the daemon does not answer; end the process that holds {}", connector.home.lock().display())
     })?;
     match answer {

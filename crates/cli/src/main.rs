@@ -85,7 +85,7 @@ impl Resident {
     }
 }
 
-/// Kept out of `main`, whose stack frame a front holds for life.
+/// This is kept out of `main`, whose stack frame a front holds for life.
 #[inline(never)]
 fn parse_and_run() -> Result<ExitCode> {
     let matches = command().try_get_matches().unwrap_or_else(|error| with_quoting_tip(error).exit());
@@ -146,19 +146,18 @@ fn main() -> ExitCode {
     let resident = Settings::add_flags(Resident::command())
         .try_get_matches()
         .and_then(|matches| Ok((Resident::from_arg_matches(&matches)?, Settings::from_matches(&matches))));
-    resident.map_or_else(|_| parse_and_run(), |(command, settings)| command.run(settings)).unwrap_or_else(
-        |error| {
-            // A reader such as `head` that has seen enough needs no message.
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-            {
-                return ExitCode::from(128 + rustix::process::Signal::PIPE.as_raw() as u8);
-            }
-            report("error", format_args!("{error:#}"));
-            ExitCode::FAILURE
-        },
-    )
+    let outcome = match resident {
+        Ok((command, settings)) => command.run(settings),
+        Err(_) => parse_and_run(),
+    };
+    outcome.unwrap_or_else(|error| {
+        // A reader such as `head` that has seen enough needs no message.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::from(128 + rustix::process::Signal::PIPE.as_raw() as u8);
+        }
+        report("error", format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
 }
 
 fn command() -> clap::Command {

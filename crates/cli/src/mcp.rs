@@ -13,6 +13,7 @@ use threadkeep_protocol::{
 use crate::output;
 use crate::settings::Settings;
 
+/// The arguments of `threadkeep mcp`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -100,11 +101,12 @@ fn add(sources: &Sources, Add { name, url, bearer_token_env_var, env, command }:
         env.iter().filter_map(|pair| pair.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect();
     let passed_on: Vec<_> = env.iter().filter(|pair| !pair.contains('=')).collect();
     // A server starts in each thread's folder, where a relative path would name that repository's file.
-    let program = command.first().map(|program| match program.contains('/') && !program.starts_with('~') {
-        true => {
+    let program = command.first().map(|program| {
+        if program.contains('/') && !program.starts_with('~') {
             sources.cwd.join(program).iter().collect::<std::path::PathBuf>().to_string_lossy().into_owned()
+        } else {
+            program.clone()
         }
-        false => program.clone(),
     });
     let server = json!({
         "command": program,

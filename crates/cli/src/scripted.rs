@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use threadkeep_scripted::{Script, Scripted};
 
+/// The arguments of `threadkeep scripted`.
 #[derive(clap::Args)]
 pub struct Args {
     /// A JSON file of steps, such as {"steps": [{"reply": [{"text": "Hello"}]}]}

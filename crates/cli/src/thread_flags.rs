@@ -15,6 +15,7 @@ use threadkeep_protocol::{
 
 use crate::settings::{Settings, current_dir};
 
+/// The flags that choose a thread's model, sandbox and directory.
 #[derive(clap::Args, Default, PartialEq)]
 pub struct ThreadFlags {
     /// The model to use
@@ -48,15 +49,19 @@ impl ThreadFlags {
         self.cd.clone().map_or_else(current_dir, Ok)
     }
 
-    pub async fn overrides(&self, named: &Named, settings: &Settings) -> Result<ThreadOverrides> {
+    pub async fn overrides(
+        &self,
+        explicit: &ExplicitSettings,
+        settings: &Settings,
+    ) -> Result<ThreadOverrides> {
         let mut overrides = ThreadOverrides {
             cwd: self.cd.clone(),
-            model: self.model.clone().or_else(|| named.get("model")),
-            model_provider: named.get("model_provider"),
-            sandbox: self.sandbox.or_else(|| named.get("sandbox_mode")),
-            approval_policy: named.get("approval_policy"),
-            approvals_reviewer: named.get("approvals_reviewer"),
-            developer_instructions: named.get("developer_instructions"),
+            model: self.model.clone().or_else(|| explicit.get("model")),
+            model_provider: explicit.get("model_provider"),
+            sandbox: self.sandbox.or_else(|| explicit.get("sandbox_mode")),
+            approval_policy: explicit.get("approval_policy"),
+            approvals_reviewer: explicit.get("approvals_reviewer"),
+            developer_instructions: explicit.get("developer_instructions"),
             ..Default::default()
         };
         if self.unconfined {
@@ -65,7 +70,8 @@ impl ThreadFlags {
         }
         if self.oss || self.local_provider.is_some() {
             let (provider, model) = local_model(self, settings).await?;
-            (overrides.model_provider, overrides.model) = (Some(provider), Some(model));
+            overrides.model_provider = Some(provider);
+            overrides.model = Some(model);
         }
         Ok(overrides)
     }
@@ -77,7 +83,7 @@ pub async fn resume(
     client: &Client,
     thread_id: String,
     flags: ThreadOverrides,
-    named: &Named,
+    explicit: &ExplicitSettings,
     with_turns: bool,
 ) -> Result<ThreadStartResponse> {
     // An update has no field for the first two, and a reviewer is also the connection's own choice.
@@ -97,15 +103,15 @@ pub async fn resume(
         "the thread is in use, so its provider stays `{}`; let its turn end and close its other clients first",
         session.model_provider
     );
-    let adjusted = adjust(session.sandbox.clone(), named);
+    let adjusted = adjust(session.sandbox.clone(), explicit);
     let change = ThreadSettingsUpdateParams {
         cwd: flags.cwd,
         model: flags.model,
         approval_policy: flags.approval_policy,
         permissions: flags.sandbox.map(|mode| mode.profile().to_owned()),
         sandbox_policy: (flags.sandbox.is_none() && adjusted != session.sandbox).then_some(adjusted),
-        effort: named.get("model_reasoning_effort"),
-        summary: named.get("model_reasoning_summary"),
+        effort: explicit.get("model_reasoning_effort"),
+        summary: explicit.get("model_reasoning_summary"),
         ..Default::default()
     };
     if change != ThreadSettingsUpdateParams::default() {
@@ -116,16 +122,15 @@ pub async fn resume(
 
 /// The settings from `-c` and `--profile`. They are only defaults for new threads, so a stored thread would
 /// ignore them, a restriction included, unless the request names them.
-pub struct Named {
+pub struct ExplicitSettings {
     read: ConfigReadResponse,
     has_profile: bool,
 }
 
-impl Named {
+impl ExplicitSettings {
     pub async fn read(client: &Client, settings: &Settings, is_resuming: bool) -> Result<Self> {
-        let is_named = is_resuming && *settings != Settings::default();
-        let read =
-            if is_named { client.call(ConfigReadParams::default()).await? } else { Default::default() };
+        let has_any = is_resuming && *settings != Settings::default();
+        let read = if has_any { client.call(ConfigReadParams::default()).await? } else { Default::default() };
         Ok(Self { read, has_profile: settings.profile.is_some() })
     }
 
@@ -144,7 +149,7 @@ impl Named {
 }
 
 /// A stored sandbox with the keys of `sandbox_workspace_write` that the command line names.
-fn adjust(mut sandbox: SandboxPolicy, named: &Named) -> SandboxPolicy {
+fn adjust(mut sandbox: SandboxPolicy, explicit: &ExplicitSettings) -> SandboxPolicy {
     if let SandboxPolicy::WorkspaceWrite {
         writable_roots,
         network_access,
@@ -158,9 +163,9 @@ fn adjust(mut sandbox: SandboxPolicy, named: &Named) -> SandboxPolicy {
             ("exclude_slash_tmp", exclude_slash_tmp),
             ("exclude_tmpdir_env_var", exclude_tmpdir_env_var),
         ] {
-            *switch = named.get(&format!("sandbox_workspace_write.{name}")).unwrap_or(*switch);
+            *switch = explicit.get(&format!("sandbox_workspace_write.{name}")).unwrap_or(*switch);
         }
-        if let Some(roots) = named.get("sandbox_workspace_write.writable_roots") {
+        if let Some(roots) = explicit.get("sandbox_workspace_write.writable_roots") {
             *writable_roots = roots;
         }
     }
@@ -193,7 +198,7 @@ fn sandbox_modes() -> impl TypedValueParser<Value = SandboxMode> {
         .try_map(|name| serde_json::from_value::<SandboxMode>(name.into()))
 }
 
-/// Made absolute, because the daemon runs elsewhere.
+/// Checks that a path exists, and makes it absolute because the daemon runs elsewhere.
 pub fn existing(path: &str) -> std::io::Result<PathBuf> {
     std::fs::canonicalize(path)
 }
@@ -209,7 +214,7 @@ mod tests {
 
     use super::*;
 
-    fn named(file: &str, overrides: &[&str], profile: Option<&str>) -> Named {
+    fn explicit(file: &str, overrides: &[&str], profile: Option<&str>) -> ExplicitSettings {
         let home = tempfile::tempdir().unwrap();
         std::fs::write(home.path().join("config.toml"), file).unwrap();
         let sources = Sources {
@@ -218,16 +223,19 @@ mod tests {
             profile: profile.map(String::from),
             ..Sources::default()
         };
-        Named { read: Config::load(sources).unwrap().describe(false), has_profile: profile.is_some() }
+        ExplicitSettings {
+            read: Config::load(sources).unwrap().describe(false),
+            has_profile: profile.is_some(),
+        }
     }
 
     #[test]
     fn only_what_the_command_line_sets_changes_a_stored_thread() {
         let file = "model = 'm'\nprofiles.safe.sandbox_mode = 'read-only'";
-        let named = named(file, &["approval_policy=untrusted"], Some("safe"));
-        assert_eq!(named.get("approval_policy"), Some(AskForApproval::Untrusted));
-        assert_eq!(named.get("sandbox_mode"), Some(SandboxMode::ReadOnly));
-        assert_eq!(named.get::<String>("model"), None);
+        let explicit = explicit(file, &["approval_policy=untrusted"], Some("safe"));
+        assert_eq!(explicit.get("approval_policy"), Some(AskForApproval::Untrusted));
+        assert_eq!(explicit.get("sandbox_mode"), Some(SandboxMode::ReadOnly));
+        assert_eq!(explicit.get::<String>("model"), None);
     }
 
     #[test]
@@ -236,8 +244,8 @@ mod tests {
             let policy = serde_json::json!({ "type": "workspaceWrite", "networkAccess": network, "writableRoots": roots });
             serde_json::from_value(policy).unwrap()
         };
-        let named = named("", &["sandbox_workspace_write.network_access=false"], None);
-        let adjusted = adjust(policy(true, &["/kept"]), &named);
+        let explicit = explicit("", &["sandbox_workspace_write.network_access=false"], None);
+        let adjusted = adjust(policy(true, &["/kept"]), &explicit);
         assert_eq!(adjusted, policy(false, &["/kept"]));
     }
 }

@@ -17,6 +17,7 @@ use crate::settings::Settings;
 /// How many threads the overview names.
 const OVERVIEW_THREADS: usize = 10;
 
+/// The arguments of `threadkeep usage`.
 #[derive(clap::Args)]
 pub struct Args {
     /// One table, in place of those by day, thread and model

@@ -14,7 +14,7 @@ pub fn item_id(request: &ServerRequest) -> Option<&str> {
     }
 }
 
-/// What to offer a person.
+/// The decisions to offer a person.
 pub fn decisions(request: &ServerRequest) -> Vec<Decision> {
     let named = match request {
         ServerRequest::CommandExecutionRequestApproval(asked) => asked.available_decisions.clone(),

@@ -106,7 +106,7 @@ impl Events {
     }
 }
 
-/// Fails for a path that is not UTF-8.
+/// Turns parameters into JSON, which fails for a path that is not UTF-8.
 fn to_value(value: impl Serialize) -> Result<serde_json::Value> {
     serde_json::to_value(value).map_err(|error| Error::Message(format!("cannot send this as JSON: {error}")))
 }

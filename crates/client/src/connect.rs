@@ -12,7 +12,7 @@ use threadkeep_protocol::{Hello, HelloReply, Home, SocketAddress};
 use crate::{Error, Result, launch};
 
 /// How long a daemon may take to start, to answer a hello or to stop.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: u64 = 64 << 10;
 
 /// Opens connections to one home's daemon, each with the same context.
@@ -73,7 +73,7 @@ impl Connector {
         let backoff = Backoff::new();
         while exists() && locked() {
             if !backoff.wait() {
-                let seconds = PATIENCE.as_secs();
+                let seconds = CONNECT_TIMEOUT.as_secs();
                 return Err(Error::TimedOut(format!(
                     "the daemon (pid {pid}) did not stop within {seconds} s"
                 )));
@@ -110,8 +110,8 @@ impl Connector {
     fn greet(&self, mut stream: &UnixStream) -> Result<Option<HelloReply>> {
         let mut line = Vec::new();
         let mut exchange = || {
-            stream.set_read_timeout(Some(PATIENCE))?;
-            stream.set_write_timeout(Some(PATIENCE))?;
+            stream.set_read_timeout(Some(CONNECT_TIMEOUT))?;
+            stream.set_write_timeout(Some(CONNECT_TIMEOUT))?;
             stream.write_all(&self.hello.to_line())?;
             // The buffer swallows nothing: after this line the daemon waits for the client to speak.
             BufReader::new(stream.take(MAX_REPLY_BYTES)).read_until(b'\n', &mut line)?;
@@ -134,7 +134,7 @@ impl Connector {
     fn unresponsive(&self) -> Error {
         Error::TimedOut(format!(
             "no daemon answered within {} s; see {}, and end any stuck process that holds {}",
-            PATIENCE.as_secs(),
+            CONNECT_TIMEOUT.as_secs(),
             self.home.log().display(),
             self.home.lock().display(),
         ))
@@ -148,7 +148,7 @@ impl Connection {
     }
 }
 
-/// `None` means that nobody listens.
+/// Connects to the socket, and gives `None` if nobody listens there.
 fn dial(home: &Home) -> Result<Option<UnixStream>> {
     let socket = home.socket();
     let connect = || {
@@ -211,10 +211,10 @@ impl Backoff {
         Self { began: Instant::now() }
     }
 
-    /// False once patience has run out.
+    /// Waits a little, and returns whether there is time left for another attempt.
     fn wait(&self) -> bool {
         let spent = self.began.elapsed();
         std::thread::sleep((spent / 4).clamp(Duration::from_millis(1), Duration::from_millis(250)));
-        spent < PATIENCE
+        spent < CONNECT_TIMEOUT
     }
 }

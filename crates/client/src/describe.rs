@@ -19,14 +19,14 @@ pub fn needs_approval(thread: &Thread) -> bool {
         if active_flags.contains(&ThreadActiveFlag::WaitingOnApproval))
 }
 
-/// With `~` for the user's home.
+/// A folder's path, with `~` for the user's home.
 pub fn folder(path: &Path, user_home: Option<&Path>) -> String {
     let short: Option<PathBuf> = user_home
         .and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?).components().collect()));
     short.as_deref().unwrap_or(path).display().to_string()
 }
 
-/// A turn by the message that began it.
+/// Names a turn by the message that began it.
 pub fn turn(turn: &Turn) -> String {
     let first = turn.items.iter().find_map(|item| match item {
         ThreadItem::UserMessage(item) => Some(message(&item.content)),

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use crate::Connector;
-use crate::connect::PATIENCE;
+use crate::connect::CONNECT_TIMEOUT;
 
 const INHERITED: &[&str] =
     &["HOME", "CODEX_HOME", "PATH", "SHELL", "USER", "LANG", "TZ", "TMPDIR", "RUST_LOG"];
@@ -20,9 +20,9 @@ const OPEN_DESCRIPTORS: &str = if cfg!(target_os = "linux") { "/proc/self/fd" } 
 /// Starts a daemon and waits until it listens or has exited; either way it closes its standard error.
 /// Returns what it wrote there.
 pub(crate) fn daemon(connector: &Connector) -> io::Result<String> {
-    // A socket pair, because a pipe cannot time out.
+    // This is a socket pair, because reading a pipe cannot time out.
     let (ours, theirs) = UnixStream::pair()?;
-    ours.set_read_timeout(Some(PATIENCE))?;
+    ours.set_read_timeout(Some(CONNECT_TIMEOUT))?;
     let mut command = Command::new(&connector.program);
     command
         .args(["daemon", "run", "--background"])

@@ -22,8 +22,10 @@ pub use client::{Client, Event, Events};
 pub use connect::{Connection, Connector, check_peer};
 use threadkeep_protocol::RpcError;
 
+/// The result of talking to the daemon.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a connection or a request failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The daemon's answer to a request.

@@ -2,6 +2,7 @@
 
 use threadkeep_protocol::{AskForApproval, SandboxMode};
 
+/// A sandbox and an approval policy, under the name that frontends give the pair.
 pub struct Preset {
     pub id: &'static str,
     pub name: &'static str,

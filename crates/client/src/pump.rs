@@ -24,11 +24,13 @@ const MAX_INCOMING_LINE_BYTES: u64 = 1 << 30;
 
 type Response = Result<Box<RawValue>, RpcError>;
 
+/// An event that waits to be read, and the bytes that it counts against the limit.
 pub(crate) struct Queued {
     pub event: Event,
     pub bytes: usize,
 }
 
+/// What a connection's task shares with the clones of its client.
 #[derive(Default)]
 pub(crate) struct Shared {
     state: Mutex<State>,

@@ -20,7 +20,7 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// For a piece of a stream, which may end between a CR and its LF.
+/// Does what [`printable`] does for a piece of a stream, which may end between a CR and its LF.
 pub fn printable_piece(text: &str) -> String {
     printable(text.strip_suffix('\r').unwrap_or(text))
 }
@@ -39,13 +39,14 @@ pub fn one_line(text: &str, columns: usize) -> String {
     line.graphemes(true).take_while(fits).chain(["…"]).collect()
 }
 
-/// The same value. JSON itself escapes only the controls below the space.
+/// The same JSON value, with whatever a terminal would obey escaped. JSON itself escapes only the controls below the space.
 pub fn printable_json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for character in json.chars() {
-        match character > ' ' && is_obeyed(character) {
-            true => shown += &format!("\\u{:04x}", u32::from(character)),
-            false => shown.push(character),
+        if character > ' ' && is_obeyed(character) {
+            shown += &format!("\\u{:04x}", u32::from(character))
+        } else {
+            shown.push(character)
         }
     }
     shown

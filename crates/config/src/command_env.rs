@@ -52,6 +52,7 @@ pub struct ShellEnvironmentPolicy {
     pub set: BTreeMap<String, String>,
 }
 
+/// Which of the front's variables a command starts from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Inherit {
@@ -61,6 +62,7 @@ pub enum Inherit {
     None,
 }
 
+/// What `[shell_environment_policy.filters]` does with the variables that match a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EnvFilter {

@@ -21,7 +21,7 @@ const OPAQUE: [&str; 8] =
 /// One value in force.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setting {
-    /// Dotted, as `-c` takes it.
+    /// The dotted key, as `-c` takes it.
     pub key: String,
     pub value: Value,
     pub origin: Origin,

@@ -148,8 +148,8 @@ fn remove(document: &mut DocumentMut, path: &[String]) {
     let same = before.bytes().zip(after.bytes()).take_while(|(a, b)| a == b).count();
     let at = after.as_bytes()[..same].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
     after.insert_str(at, &above);
-    if let Ok(kept) = after.parse() {
-        *document = kept;
+    if let Ok(reparsed) = after.parse() {
+        *document = reparsed;
     }
 }
 

@@ -11,6 +11,7 @@ const NAMES: [&str; 6] =
 const PREAMBLE: &str = "Standing instructions, from general to specific. Where two disagree the later one \
     wins, and what the user asks for wins over both.";
 
+/// The AGENTS.md files that apply to a folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instructions {
     /// The same for the same files, byte for byte. `None` when there is nothing to say.
@@ -98,9 +99,9 @@ fn fit(documents: &mut [Document], limit: usize, warnings: &mut Vec<String>) {
     let mut room = limit;
     for document in documents.iter_mut().rev() {
         if document.text.len() > room {
-            let kept = &document.text[..document.text.floor_char_boundary(room)];
+            let fitting = &document.text[..document.text.floor_char_boundary(room)];
             // At the end of a line, unless that wastes much: half a rule can say the opposite.
-            let end = kept.rfind('\n').filter(|end| kept.len() - end < 1024).unwrap_or(kept.len());
+            let end = fitting.rfind('\n').filter(|end| fitting.len() - end < 1024).unwrap_or(fitting.len());
             document.text.truncate(end);
             document.cut = true;
         }

@@ -64,7 +64,7 @@ impl Sources {
 impl Config {
     /// The restrictions in force that a thread could store, from whichever layer.
     pub fn restrictions(&self) -> Table {
-        // The only default that a stored value could loosen.
+        // This is the only default that a stored value could loosen.
         let mut found =
             Table::from_iter([("repeated_failure_limit".into(), self.repeated_failure_limit.into())]);
         self.layers.iter().for_each(|layer| copy_all(layer, &mut found));

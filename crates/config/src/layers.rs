@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::{ConfigError, text};
 
+/// A TOML table, held as JSON.
 pub(crate) type Table = Map<String, Value>;
 
 pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
@@ -58,6 +59,7 @@ impl fmt::Display for Origin {
     }
 }
 
+/// The settings from one source, such as a file, a profile or the `-c` flags.
 #[derive(Clone)]
 pub(crate) struct Layer {
     pub origin: Origin,

@@ -137,9 +137,12 @@ fn gather(
     if let Some(name) = profile {
         let mut parts: Vec<_> =
             layers.iter().chain(&session).filter_map(|layer| layer.profile(&name)).collect();
-        for home in codex_home.into_iter().chain([sources.home.as_path()]).filter(|_| !name.contains('/')) {
-            let file = home.join(format!("{name}.{FILE_NAME}"));
-            parts.extend(Layer::read(file, |file| Origin::Profile(file, name.clone()))?);
+        // A name with a slash would lead out of the home.
+        if !name.contains('/') {
+            for home in codex_home.into_iter().chain([sources.home.as_path()]) {
+                let file = home.join(format!("{name}.{FILE_NAME}"));
+                parts.extend(Layer::read(file, |file| Origin::Profile(file, name.clone()))?);
+            }
         }
         if parts.is_empty() {
             let file = sources.home.join(FILE_NAME);

@@ -32,6 +32,7 @@ const INHERITED: [&str; 11] = [
 const MIN_SECRET_BYTES: usize = 8;
 const MAX_TIMEOUT_SECS: f64 = 86_400.0;
 
+/// One `[mcp_servers.NAME]` table.
 #[derive(Clone, Deserialize)]
 #[serde(default)]
 pub struct McpServer {

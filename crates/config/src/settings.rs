@@ -243,6 +243,7 @@ pub struct Tools {
     pub update_plan: bool,
 }
 
+/// What commands may do beyond the workspace, from `[sandbox_workspace_write]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SandboxWorkspaceWrite {
@@ -260,6 +261,7 @@ pub struct SandboxPaths {
     pub reveal: Vec<PathBuf>,
 }
 
+/// Whether files are saved for undo, and how much room that may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Checkpoints {
@@ -274,6 +276,7 @@ impl Default for Checkpoints {
     }
 }
 
+/// When the daemon lets go of what is idle, and how much it holds for a slow client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Daemon {
@@ -288,6 +291,7 @@ impl Default for Daemon {
     }
 }
 
+/// The `[skills]` table.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct SkillSettings {
@@ -295,6 +299,7 @@ pub(crate) struct SkillSettings {
     pub config: Vec<SkillSwitch>,
 }
 
+/// Turns one skill on or off, by its name or its path.
 #[derive(Clone, Deserialize)]
 pub(crate) struct SkillSwitch {
     pub name: Option<String>,

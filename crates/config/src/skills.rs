@@ -23,6 +23,7 @@ const MAX_LIST_BYTES: usize = 32 * 1024;
 const PREAMBLE: &str = "A skill is a file of instructions for one kind of task. When the user names a skill \
     or the task fits its description, read the file first and follow it. Paths in it are relative to its folder.";
 
+/// The skills that were found for a folder, and those that were skipped.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Skills {
     /// The project's from the nearest folder up, then the user's.

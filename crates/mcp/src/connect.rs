@@ -39,7 +39,7 @@ const SIGN_IN: &str =
     "it wants a login, and OAuth is not supported; give it a token with bearer_token_env_var";
 const FLOODED: &str = "it kept sending requests without reading the answers, and was disconnected";
 
-/// The side that makes requests.
+/// The side of a connection that makes requests.
 pub(super) struct Connection {
     peer: Peer<RoleClient>,
     /// Counts `tools/list_changed` notifications, and how many of them the last listing had seen.
@@ -177,7 +177,7 @@ impl Connection {
         let changes = self.changes.load(Relaxed);
         let listed = match self.peer.list_all_tools_with_max_pages(MAX_PAGES).await {
             Ok(listed) => listed.items,
-            // It serves only prompts or resources.
+            // A server without this method has only prompts or resources.
             Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Vec::new(),
             Err(error) => return Err(format!("cannot list its tools: {}", self.explain(error))),
         };

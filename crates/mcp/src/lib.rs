@@ -41,7 +41,7 @@ struct Users {
     shared: HashMap<Spec, Weak<Server>>,
 }
 
-/// Whose servers are meant.
+/// The thread whose servers are meant, and its settings.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub config: &'a Config,
@@ -49,6 +49,7 @@ pub struct Scope<'a> {
     pub thread: &'a str,
 }
 
+/// The tools of a thread's servers, and what the user should know about those that are missing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct McpTools {
     /// Sorted by name.
@@ -56,6 +57,7 @@ pub struct McpTools {
     pub warnings: Vec<String>,
 }
 
+/// A server with `required = true` did not start, so the turn cannot go on.
 #[derive(Debug, thiserror::Error)]
 #[error("the required MCP server `{server}` is not available: {reason}")]
 pub struct RequiredServerFailed {

@@ -8,6 +8,7 @@ use threadkeep_tools::image::{self, Image};
 const MAX_IMAGES: usize = 8;
 const MAX_RESULT_BYTES: usize = 1 << 20;
 
+/// The outcome of a call, in the forms that the model and the clients get.
 #[derive(Clone, Debug, PartialEq)]
 pub struct McpOutput {
     /// For the model: the start and the end, if it is long.
@@ -32,8 +33,10 @@ impl McpOutput {
             let says = |part: &String, value: &Value| {
                 value == part || serde_json::from_str::<Value>(part).is_ok_and(|parsed| parsed == *value)
             };
-            let wrapped =
-                structured.get("result").filter(|_| structured.as_object().is_some_and(|all| all.len() == 1));
+            let wrapped = structured
+                .as_object()
+                .filter(|fields| fields.len() == 1)
+                .and_then(|fields| fields.get("result"));
             if !parts
                 .iter()
                 .any(|part| says(part, structured) || wrapped.is_some_and(|value| says(part, value)))

@@ -21,11 +21,11 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 type Tools = Arc<[Tool]>;
 
-/// Threads with equal specs can use one server.
+/// All that decides how a server runs. Threads with equal specs can use one server.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Spec {
     pub launch: McpLaunch,
-    /// For a server with a valid URL.
+    /// The proxy and certificates to use. Only a server with a valid URL has them.
     pub route: Option<Route>,
     pub startup_timeout: Duration,
     shared: bool,
@@ -52,6 +52,7 @@ impl Spec {
     }
 }
 
+/// A configured server, which outlives any one process or session of it.
 pub(super) struct Server {
     base: Arc<Base>,
     run: Mutex<Option<Run>>,
@@ -146,7 +147,7 @@ impl Server {
         if !connection.is_answering().await {
             self.run.lock().take_if(|current| current.state.same_channel(&run.state));
             run = self.run(Duration::ZERO);
-            (connection, _) = run.ready().await.map_err(not_sent)?;
+            connection = run.ready().await.map_err(not_sent)?.0;
         }
         connection.call(tool, arguments, limit).await.map_err(|reason| self.base.spec.launch.redact(&reason))
     }
@@ -162,18 +163,18 @@ impl Server {
         Ok(tools.lock().clone())
     }
 
-    /// The current run, or a new one in place of one that ended, or that failed over `patience` ago.
-    fn run(&self, patience: Duration) -> Run {
+    /// The current run, or a new one in place of one that ended, or that failed over `retry_after` ago.
+    fn run(&self, retry_after: Duration) -> Run {
         let mut current = self.run.lock();
         current.take_if(|run| match &*run.state.borrow() {
             State::Starting => false,
             State::Ready(connection, _) => connection.is_closed(),
-            State::Failed(_, at) => at.elapsed() >= patience,
+            State::Failed(_, at) => at.elapsed() >= retry_after,
             State::Ended => true,
         });
         let start = || {
             let (sender, state) = watch::channel(State::Starting);
-            tokio::spawn(self.base.clone().keep(sender));
+            tokio::spawn(self.base.clone().supervise(sender));
             Run { state, began: Instant::now() }
         };
         current.get_or_insert_with(start).clone()
@@ -192,7 +193,7 @@ impl Run {
 
 impl Base {
     /// A run's task: starts the server, and ends it when nobody is left to watch `state`.
-    async fn keep(self: Arc<Self>, state: watch::Sender<State>) {
+    async fn supervise(self: Arc<Self>, state: watch::Sender<State>) {
         let started = tokio::select! {
             started = connect::start(&self.spec) => started,
             () = state.closed() => return,
@@ -212,7 +213,7 @@ impl Base {
 
     async fn remember(&self, tools: &[Tool]) {
         let Ok(json) = serde_json::to_vec(tools) else { return };
-        // Both at once, so that they share a commit.
+        // Both are written at once, so that they share a commit.
         let [here, anywhere] =
             self.spec.memory_keys.each_ref().map(|key| self.store.remember(key, &json, None));
         if let Err(error) = tokio::try_join!(here, anywhere) {

@@ -10,6 +10,7 @@ const MAX_NAME_BYTES: usize = 64;
 const SHORT_SERVER_BYTES: usize = 16;
 const MAX_DEFINITION_BYTES: usize = 128 * 1024;
 
+/// A server's tool as it is offered to the model.
 #[derive(Clone, Debug, PartialEq)]
 pub struct McpTool {
     /// What the model calls it: legal, unique, and `mcp__server__tool` where that is both.
@@ -18,7 +19,7 @@ pub struct McpTool {
     pub tool: String,
     pub description: String,
     pub parameters: Value,
-    /// The server's own word.
+    /// Whether the server says that the tool only reads.
     pub read_only: bool,
 }
 

@@ -7,6 +7,7 @@ use crate::platform;
 /// The variables that lower the level and the Landlock version. A daemon should inherit them.
 pub const LEVEL_VARIABLES: [&str; 2] = ["THREADKEEP_SANDBOX", "THREADKEEP_LANDLOCK_ABI"];
 
+/// The means of confinement that work on a machine, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     /// Nothing can confine a command, so each one needs approval.

@@ -55,6 +55,7 @@ const SETTINGS: &str = "config.toml";
 /// Folders of the agent's home that the model is told to read.
 const AGENT_READABLE: [&str; 2] = ["skills", "outputs"];
 
+/// Where a policy lets commands write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     ReadOnly,
@@ -124,6 +125,7 @@ pub(crate) struct LiveRule<'a> {
     pub is_dir: bool,
 }
 
+/// What commands may read and write, worked out from a [`PolicySpec`].
 #[derive(Clone, Debug)]
 pub struct Policy(Arc<Resolved>);
 

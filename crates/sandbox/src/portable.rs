@@ -13,6 +13,7 @@ use crate::{Exit, Level, limits};
 /// Waits for the lifeline to close, then ends the group `$0`.
 const WATCHDOG: &str = r#"read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s KILL -- "-$0""#;
 
+/// The commands of a session have nothing to share on this platform.
 #[derive(Default)]
 pub struct Shared;
 

@@ -21,6 +21,7 @@ use crate::{Level, Mode, Policy, caches, level, level_reason, platform};
 
 const THREAD_STACK: usize = 256 * 1024;
 
+/// A program to start, with all that it inherits.
 #[derive(Clone, Debug)]
 pub struct Command {
     /// The program is looked up in `env`'s `PATH`.
@@ -31,6 +32,7 @@ pub struct Command {
     pub streams: Streams,
 }
 
+/// Whether a command runs under a policy or with the user's full access.
 #[derive(Clone, Debug)]
 pub enum Confinement {
     Policy(Policy),
@@ -48,6 +50,7 @@ impl Confinement {
     }
 }
 
+/// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Exit {
     /// As a shell reports it: 128 plus the number, for a signal.

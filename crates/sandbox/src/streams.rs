@@ -8,6 +8,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::net::unix::pipe::{self, Receiver, Sender};
 
+/// How a command's standard input, output and error are connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Streams {
     /// Both outputs arrive on `stdout` in the order written. Without `stdin`, input is `/dev/null`.
@@ -26,6 +27,7 @@ pub enum Streams {
     Inherited,
 }
 
+/// The ends of a command's streams that the caller keeps.
 #[derive(Default)]
 pub(crate) struct OurEnds {
     pub stdin: Option<Sender>,
@@ -33,6 +35,7 @@ pub(crate) struct OurEnds {
     pub stderr: Option<Receiver>,
 }
 
+/// The ends of a command's streams that the command inherits.
 pub(crate) struct TheirEnds {
     pub stdin: Option<OwnedFd>,
     pub stdout: OwnedFd,
@@ -71,7 +74,8 @@ fn pipes(with_stdin: bool, apart: bool) -> io::Result<(OurEnds, TheirEnds)> {
     let mut stdin = None;
     if with_stdin {
         let (writer, reader) = pipe::pipe()?;
-        (ours.stdin, stdin) = (Some(writer), Some(reader.into_blocking_fd()?));
+        ours.stdin = Some(writer);
+        stdin = Some(reader.into_blocking_fd()?);
     }
     Ok((ours, TheirEnds { stdin, stdout, stderr, is_terminal: false }))
 }

@@ -5,6 +5,7 @@ use threadkeep_protocol::{
     Model, RequestId, Thread, ThreadOverrides, ThreadRevertResponse, ThreadSettingsUpdateParams, Turn,
 };
 
+/// Something that the view wants the driver to do.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Moves to a thread, on a new connection.
@@ -18,6 +19,7 @@ pub enum Action {
     Quit,
 }
 
+/// The thread that a new connection is to follow.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
     New(Box<ThreadOverrides>),
@@ -50,12 +52,14 @@ pub enum Call {
     DescribeRewind,
 }
 
+/// An undo, or the taking back of one.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rewind {
     Undo { turn: String, files: bool },
     Redo,
 }
 
+/// The daemon's answer to a [`Call`].
 #[derive(Debug)]
 pub enum Reply {
     Done,

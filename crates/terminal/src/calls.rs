@@ -10,8 +10,8 @@ use crate::action::{Call, Reply, Rewind, Target};
 use threadkeep_client::undo::only_files_fail;
 
 pub const CLIENT_NAME: &str = "threadkeep_tui";
-const MOST_THREADS: usize = 500;
-pub const MOST_DIFF_BYTES: usize = 1 << 20;
+const MAX_THREADS: usize = 500;
+pub const MAX_DIFF_BYTES: usize = 1 << 20;
 
 /// Untracked files are shown as additions. A repository with no commit is compared with the empty tree.
 const GIT_DIFF: &str = r#"
@@ -49,13 +49,13 @@ pub async fn open(client: &Client, target: Target) -> threadkeep_client::Result<
 }
 
 /// The thread that a call is about.
-pub struct Subject {
+pub struct CallContext {
     pub thread: String,
     pub cwd: PathBuf,
 }
 
-pub async fn perform(client: &Client, subject: Subject, call: Call) -> Result<Reply> {
-    let Subject { ref thread, cwd } = subject;
+pub async fn perform(client: &Client, subject: CallContext, call: Call) -> Result<Reply> {
+    let CallContext { ref thread, cwd } = subject;
     let thread_id = thread.clone();
     let done = |result: threadkeep_client::Result<()>| result.map(|()| Reply::Done);
     Ok(match call {
@@ -80,7 +80,7 @@ pub async fn perform(client: &Client, subject: Subject, call: Call) -> Result<Re
             let params = CommandExecParams {
                 command: ["sh", "-c", GIT_DIFF].map(String::from).into(),
                 cwd: Some(cwd),
-                output_bytes_cap: Some(MOST_DIFF_BYTES),
+                output_bytes_cap: Some(MAX_DIFF_BYTES),
                 // A repository's settings can make git run programs.
                 sandbox_policy: Some(SandboxMode::ReadOnly.into()),
                 ..Default::default()
@@ -141,7 +141,7 @@ pub async fn recent_threads(client: &Client) -> Result<Vec<Thread>> {
         let page = client.call(params).await?;
         threads.extend(page.data);
         cursor = page.next_cursor;
-        if cursor.is_none() || threads.len() >= MOST_THREADS {
+        if cursor.is_none() || threads.len() >= MAX_THREADS {
             return Ok(threads);
         }
     }

@@ -23,7 +23,7 @@ const USERS_OUTPUT_LINES: usize = 200;
 const DIFF_LINES: usize = 60;
 const LIVE_ROWS: usize = 5;
 const LIVE_THOUGHT_BYTES: usize = 4000;
-/// More than a row of any terminal.
+/// This is more than a row of any terminal holds.
 const LONGEST_OUTPUT_LINE: usize = 1000;
 
 /// Where items are shown.
@@ -112,10 +112,14 @@ pub fn command(script: &str, mark: Style) -> Vec<Line> {
 }
 
 fn finished_command(item: &CommandExecutionItem, place: Place) -> Cell {
-    let most =
+    let max_rows =
         if item.source == CommandExecutionSource::UserShell { USERS_OUTPUT_LINES } else { OUTPUT_LINES };
-    let mut outcome =
-        output(item.aggregated_output.as_deref().unwrap_or_default(), most / 3, most - most / 3, place);
+    let mut outcome = output(
+        item.aggregated_output.as_deref().unwrap_or_default(),
+        max_rows / 3,
+        max_rows - max_rows / 3,
+        place,
+    );
     let took = item.duration_ms.filter(|ms| *ms >= 1000).map(duration);
     let (style, verdict) = match (item.status, item.exit_code) {
         (CommandExecutionStatus::Declined, _) => (YELLOW, Some("declined".to_owned())),
@@ -156,14 +160,14 @@ fn output(text: &str, head: usize, tail: usize, place: Place) -> Vec<Line> {
     lines().take(head).map(row).chain(gap).chain(lines().skip(head + hidden).map(row)).collect()
 }
 
-/// Each file's name, and at most `most` lines of its diff.
-pub fn changes(item: &FileChangeItem, place: Place, most: usize) -> Vec<Line> {
+/// Each file's name, and at most `max_rows` lines of its diff.
+pub fn changes(item: &FileChangeItem, place: Place, max_rows: usize) -> Vec<Line> {
     let file = |change| {
         let (title, lines) = diff::change(change, place.cwd);
-        std::iter::once(title.marked("• ", DIM)).chain(if most == 0 {
+        std::iter::once(title.marked("• ", DIM)).chain(if max_rows == 0 {
             Vec::new()
         } else {
-            elide(lines, most)
+            elide(lines, max_rows)
         })
     };
     item.changes.iter().flat_map(file).collect()
@@ -222,10 +226,10 @@ pub fn error(text: &str) -> Vec<Line> {
     block("✗ ", BOLD | RED, text, RED)
 }
 
-fn elide(mut lines: Vec<Line>, most: usize) -> Vec<Line> {
-    if lines.len().saturating_sub(most) > 1 {
-        let hidden = lines.len() - most;
-        lines.truncate(most);
+fn elide(mut lines: Vec<Line>, max_rows: usize) -> Vec<Line> {
+    if lines.len().saturating_sub(max_rows) > 1 {
+        let hidden = lines.len() - max_rows;
+        lines.truncate(max_rows);
         lines.push(Line::new(&format!("  ┆ {hidden} more lines"), DIM | ITALIC));
     }
     lines

@@ -9,10 +9,11 @@ use unicode_segmentation::UnicodeSegmentation;
 use crate::line::{BOLD, CYAN, DIM, Line, PLAIN};
 
 pub const MAX_BYTES: usize = 1 << 20;
-const MOST_REMEMBERED: usize = 200;
+const MAX_HISTORY: usize = 200;
 const PROMPT: &str = "› ";
 const PROMPT_COLUMNS: usize = 2;
 
+/// The message that the user is writing, and the ones written before it.
 #[derive(Debug, Default)]
 pub struct Composer {
     text: String,
@@ -36,7 +37,8 @@ impl Composer {
     }
 
     pub fn set(&mut self, text: String) {
-        (self.cursor, self.text) = (text.len(), text);
+        self.cursor = text.len();
+        self.text = text;
     }
 
     /// Empties the composer. The text stays in the history.
@@ -54,11 +56,11 @@ impl Composer {
         if !text.trim().is_empty() {
             self.history.retain(|entry| entry != text);
             self.history.push_front(text.to_owned());
-            self.history.truncate(MOST_REMEMBERED);
+            self.history.truncate(MAX_HISTORY);
         }
     }
 
-    /// False if the message would be too long.
+    /// Inserts `text` at the cursor, or returns false if that would make the message too long.
     pub fn insert(&mut self, text: &str) -> bool {
         // Terminals paste a line's end as CR.
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
@@ -129,12 +131,11 @@ impl Composer {
     fn move_vertically(&mut self, up: bool) {
         let (rows, row) = self.rows_around_cursor(1);
         let target = if up { row.checked_sub(1) } else { Some(row + 1) };
-        let Some(target) = target
-            .and_then(|target| rows.get(target))
-            .filter(|_| !self.is_recalling() || self.cursor < self.text.len())
-        else {
+        let is_browsing_history = self.is_recalling() && self.cursor == self.text.len();
+        if is_browsing_history {
             return self.recall(up);
-        };
+        }
+        let Some(target) = target.and_then(|target| rows.get(target)) else { return self.recall(up) };
         let column = width(&self.text[rows[row].start..self.cursor]);
         let text = &self.text[target.clone()];
         // The end of a row that was wrapped is the start of the next.
@@ -170,13 +171,16 @@ impl Composer {
             let offset = base + offset;
             if cell == "\n" {
                 rows.push(start..offset);
-                (start, used, after_space) = (offset + 1, 0, None);
+                start = offset + 1;
+                used = 0;
+                after_space = None;
                 continue;
             }
             if used + width(cell) > self.columns && offset > start {
                 let cut = after_space.take().unwrap_or(offset);
                 rows.push(start..cut);
-                (start, used) = (cut, width(&self.text[cut..offset]));
+                start = cut;
+                used = width(&self.text[cut..offset]);
             }
             used += width(cell);
             if cell == " " || width(cell) > 1 {
@@ -188,8 +192,13 @@ impl Composer {
         (rows, row)
     }
 
-    /// At most `most` rows, and the cursor's place in them.
-    pub fn layout(&mut self, columns: usize, most: usize, placeholder: &str) -> (Vec<Line>, (usize, usize)) {
+    /// At most `max_rows` rows, and the cursor's place in them.
+    pub fn layout(
+        &mut self,
+        columns: usize,
+        max_rows: usize,
+        placeholder: &str,
+    ) -> (Vec<Line>, (usize, usize)) {
         // One column is left for the cursor at the end of a row.
         self.columns = columns - PROMPT_COLUMNS - 1;
         if self.text.is_empty() {
@@ -198,14 +207,14 @@ impl Composer {
                 (0, PROMPT_COLUMNS),
             );
         }
-        let (rows, row) = self.rows_around_cursor(most);
-        let first = row.saturating_sub(most / 2).min(rows.len().saturating_sub(most));
-        let shown = &rows[first..rows.len().min(first + most)];
+        let (rows, row) = self.rows_around_cursor(max_rows);
+        let first = row.saturating_sub(max_rows / 2).min(rows.len().saturating_sub(max_rows));
+        let shown = &rows[first..rows.len().min(first + max_rows)];
         let line = |(index, range): (usize, &Range<usize>)| {
             let (marker, style) = match index {
                 0 if range.start == 0 => (PROMPT, BOLD | CYAN),
                 0 => ("↑ ", DIM),
-                _ if index + 1 == most && range.end < self.text.len() => ("↓ ", DIM),
+                _ if index + 1 == max_rows && range.end < self.text.len() => ("↓ ", DIM),
                 _ => ("  ", PLAIN),
             };
             shown_as(&self.text[range.clone()]).marked(marker, style).clip(columns)
@@ -289,9 +298,12 @@ mod tests {
             composer.remember("an older\nmessage");
             for _ in 0..100 {
                 composer.edit(KeyEvent::new(keys[random.usize(..keys.len())], modifiers[random.usize(..4)]));
-                let (columns, most) = (random.usize(8..20), random.usize(1..5));
-                let (rows, (row, column)) = composer.layout(columns, most, "");
-                assert!(rows.len() <= most && row < rows.len() && column <= rows[row].width(), "seed {seed}");
+                let (columns, max_rows) = (random.usize(8..20), random.usize(1..5));
+                let (rows, (row, column)) = composer.layout(columns, max_rows, "");
+                assert!(
+                    rows.len() <= max_rows && row < rows.len() && column <= rows[row].width(),
+                    "seed {seed}"
+                );
             }
         }
     }

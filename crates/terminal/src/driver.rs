@@ -11,10 +11,10 @@ use threadkeep_protocol::{DaemonStatusParams, RpcError};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::action::{Action, Call, Reply, Target};
-use crate::calls::{self, Joined, Subject};
+use crate::calls::{self, CallContext, Joined};
 use crate::input::{Input, Inputs};
 use crate::screen::{Frame, Screen};
-use crate::view::{Link, View};
+use crate::view::{ConnectionState, View};
 
 /// The daemon's events are drawn at most this often.
 const FRAME: Duration = Duration::from_millis(16);
@@ -24,8 +24,9 @@ const SLOWEST_FRAME: Duration = Duration::from_millis(200);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SLOWEST_RETRY: Duration = Duration::from_secs(8);
 /// How long leaving waits for requests that are on their way.
-const PARTING: Duration = Duration::from_secs(2);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Owns the view and the connection, and carries messages between them.
 pub struct Driver {
     connector: Connector,
     view: View,
@@ -71,12 +72,16 @@ impl Driver {
                     Action::Call(call) => self.call(call),
                     Action::Answer(id, answer) => {
                         // If the connection is lost, the next one is asked again.
-                        OptionFuture::from(self.client().map(|client| client.respond(id, answer))).await;
+                        if let Some(client) = self.client() {
+                            let _ = client.respond(id, answer).await;
+                        }
                     }
                     Action::Withdraw(id) => {
                         let error =
                             RpcError::new(RpcError::METHOD_NOT_FOUND, "the terminal client has no tools");
-                        OptionFuture::from(self.client().map(|client| client.respond_error(id, error))).await;
+                        if let Some(client) = self.client() {
+                            let _ = client.respond_error(id, error).await;
+                        }
                     }
                 }
             }
@@ -123,7 +128,7 @@ impl Driver {
             return self.view.failed(call, "there is no connection to the daemon");
         };
         let (thread, cwd) = (self.view.thread_id().to_owned(), self.view.cwd().to_owned());
-        let subject = Subject { thread, cwd };
+        let subject = CallContext { thread, cwd };
         self.calls
             .push(async move { (call.clone(), calls::perform(&client, subject, call).await) }.boxed_local());
     }
@@ -134,7 +139,8 @@ impl Driver {
     }
 
     fn adopt(&mut self, target: &Target, Joined { client, events, session }: Joined) {
-        (self.connection, self.retry) = (Some((client, events)), FIRST_RETRY);
+        self.connection = Some((client, events));
+        self.retry = FIRST_RETRY;
         self.view.joined(session, target, self.now());
     }
 
@@ -143,7 +149,7 @@ impl Driver {
         match attempt {
             Attempt::Joined(target, joined) => self.adopt(&target, *joined),
             Attempt::Stopped => {
-                self.view.set_link(Link::Stopped);
+                self.view.set_connection(ConnectionState::Stopped);
                 self.reconnect();
             }
             Attempt::Failed(error) if self.connection.is_some() => {
@@ -160,9 +166,9 @@ impl Driver {
             self.view.warn_once(&error.to_string());
         }
         if matches!(error, Error::Rpc(_) | Error::Message(_) | Error::Refused(_)) {
-            return self.view.set_link(Link::Gone);
+            return self.view.set_connection(ConnectionState::Gone);
         }
-        self.view.set_link(Link::Reconnecting);
+        self.view.set_connection(ConnectionState::Reconnecting);
         if self.joining.is_none() {
             self.reconnect();
         }
@@ -186,14 +192,14 @@ impl Driver {
 
     async fn leave(mut self, screen: &mut Screen) -> Result<()> {
         // A message sent just before leaving must arrive, or the user must hear that it did not.
-        while let Ok(Some((call, reply))) = timeout(PARTING, self.calls.next()).await {
+        while let Ok(Some((call, reply))) = timeout(LEAVE_TIMEOUT, self.calls.next()).await {
             if let (Call::Send(text), Err(error)) = (call, reply) {
                 self.view.complain(&format!("This message was not sent: {error:#}\n{text}"));
             }
         }
         // An answer has no response, so a request behind it shows that it has arrived.
         let behind = OptionFuture::from(self.client().map(|client| client.call(DaemonStatusParams {})));
-        let _ = timeout(PARTING, behind).await;
+        let _ = timeout(LEAVE_TIMEOUT, behind).await;
         Ok(screen.draw(|_| Frame { finished: self.view.leave(), ..Frame::default() })?)
     }
 }

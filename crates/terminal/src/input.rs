@@ -6,6 +6,7 @@ use crossterm::event::{Event, EventStream, KeyEvent};
 use futures_util::StreamExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// One thing that the user or the terminal did.
 pub enum Input {
     Key(KeyEvent),
     Paste(String),
@@ -13,9 +14,10 @@ pub enum Input {
     End,
 }
 
+/// The source of every [`Input`].
 pub struct Inputs {
     terminal: EventStream,
-    /// Caught so that the terminal is put back in order.
+    /// These signals are caught so that the terminal can be put back in order.
     terminate: Signal,
     interrupt: Signal,
 }
@@ -26,7 +28,7 @@ impl Inputs {
         Ok(Self { terminal: EventStream::new(), terminate, interrupt })
     }
 
-    /// Safe to cancel.
+    /// Waits for the next one. Dropping the future loses nothing.
     pub async fn next(&mut self) -> io::Result<Input> {
         loop {
             let event = tokio::select! {

@@ -42,6 +42,7 @@ pub enum Breaks {
     ByTerminal,
 }
 
+/// A line of styled text that holds nothing a terminal would obey.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Line {
     spans: Vec<(String, Style)>,
@@ -177,9 +178,11 @@ impl Line {
                 break;
             }
             if used + width > columns {
-                (rows, used) = (rows + 1, 0);
+                rows += 1;
+                used = 0;
             }
-            (used, seen) = (used + width, seen + width);
+            used += width;
+            seen += width;
         }
         rows
     }
@@ -204,10 +207,10 @@ pub fn block(marker: &str, marker_style: Style, text: &str, style: Style) -> Vec
     lines.map(|(line, marker)| Line::new(line, style).marked(marker, marker_style)).collect()
 }
 
-/// The last `most` rows of these lines.
-pub fn last_rows(lines: &[Line], columns: usize, most: usize) -> Vec<Line> {
+/// The last `max_rows` rows of these lines.
+pub fn last_rows(lines: &[Line], columns: usize, max_rows: usize) -> Vec<Line> {
     let mut rows: Vec<_> =
-        lines.iter().rev().flat_map(|line| line.wrap(columns).into_iter().rev()).take(most).collect();
+        lines.iter().rev().flat_map(|line| line.wrap(columns).into_iter().rev()).take(max_rows).collect();
     rows.reverse();
     rows
 }

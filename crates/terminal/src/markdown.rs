@@ -6,7 +6,7 @@ use crate::diff;
 use crate::line::{BOLD, Breaks, CYAN, DIM, ITALIC, Line, PLAIN, STRUCK, Style, UNDERLINED};
 
 /// Lists and quotes nested deeper are indented no further.
-const MOST_MARGINS: usize = 12;
+const MAX_MARGINS: usize = 12;
 
 /// A growing text that hands out each line once, as soon as no later text can change it.
 #[derive(Debug, Default)]
@@ -50,7 +50,8 @@ impl Stream {
         let settled = page.settled.max(self.taken);
         let lines = page.lines.into_iter().take(settled).skip(self.taken).collect();
         let (offset, line) = page.last_block;
-        (self.open, self.taken) = (self.open + offset, settled - line);
+        self.open += offset;
+        self.taken = settled - line;
         lines
     }
 
@@ -106,7 +107,8 @@ impl Page {
         for (event, range) in Parser::new_ext(source, options).into_offset_iter() {
             if depth == 0 && !page.lines.is_empty() {
                 let start = source[..range.start].rfind(['\n', '\r']).map_or(0, |newline| newline + 1);
-                (page.last_block, page.settled) = ((start, page.lines.len()), page.lines.len());
+                page.last_block = (start, page.lines.len());
+                page.settled = page.lines.len();
                 page.wants_gap = true;
             }
             match event {
@@ -259,14 +261,14 @@ impl Page {
     fn leave_gap(&mut self) {
         if std::mem::take(&mut self.wants_gap) {
             let margin: String =
-                self.margins.iter().take(MOST_MARGINS).map(|(_, later)| later.as_str()).collect();
+                self.margins.iter().take(MAX_MARGINS).map(|(_, later)| later.as_str()).collect();
             self.lines.push(Line::new(margin.trim_end(), DIM));
         }
     }
 
     fn emit(&mut self, mut line: Line) {
         self.leave_gap();
-        for (next, later) in self.margins.iter_mut().take(MOST_MARGINS).rev() {
+        for (next, later) in self.margins.iter_mut().take(MAX_MARGINS).rev() {
             line = line.behind(next, later, DIM);
             next.clone_from(later);
         }

@@ -4,17 +4,19 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::line::{BOLD, CYAN, DIM, Line, PLAIN};
 
-const MOST_ROWS: usize = 10;
+const MAX_ROWS: usize = 10;
 
+/// A list from which the user picks a `T`.
 #[derive(Debug)]
 pub struct Menu<T> {
     title: &'static str,
     entries: Vec<Entry<T>>,
     filter: String,
-    /// Among the entries that match.
+    /// An index among the entries that match the filter.
     selected: usize,
 }
 
+/// One row of a menu, and the value that picking it gives.
 #[derive(Debug)]
 pub struct Entry<T> {
     pub label: String,
@@ -22,6 +24,7 @@ pub struct Entry<T> {
     pub value: T,
 }
 
+/// Where a key has left a menu.
 pub enum Outcome<T> {
     Open,
     Dismissed,
@@ -33,7 +36,7 @@ impl<T: Clone> Menu<T> {
         Self { title, entries, filter: String::new(), selected }
     }
 
-    /// Those whose label holds the filter come first.
+    /// The entries that match the filter. Those whose label holds it come first.
     fn matching(&self) -> Vec<&Entry<T>> {
         let filter = self.filter.to_lowercase();
         let matches = |entry: &&Entry<T>| {
@@ -60,8 +63,8 @@ impl<T: Clone> Menu<T> {
             }
             (KeyCode::Up, _) | (KeyCode::Char('p'), true) => self.selected = self.selected.saturating_sub(1),
             (KeyCode::Down, _) | (KeyCode::Char('n'), true) => self.selected = last.min(self.selected + 1),
-            (KeyCode::PageUp, _) => self.selected = self.selected.saturating_sub(MOST_ROWS),
-            (KeyCode::PageDown, _) => self.selected = last.min(self.selected + MOST_ROWS),
+            (KeyCode::PageUp, _) => self.selected = self.selected.saturating_sub(MAX_ROWS),
+            (KeyCode::PageDown, _) => self.selected = last.min(self.selected + MAX_ROWS),
             (KeyCode::Backspace, _) => {
                 self.filter.pop();
                 self.selected = 0;
@@ -72,10 +75,10 @@ impl<T: Clone> Menu<T> {
         Outcome::Open
     }
 
-    /// At most `most` rows, of which the first has the cursor at its end.
-    pub fn rows(&self, columns: usize, most: usize) -> Vec<Line> {
+    /// At most `max_rows` rows, of which the first has the cursor at its end.
+    pub fn rows(&self, columns: usize, max_rows: usize) -> Vec<Line> {
         let matching = self.matching();
-        let room = most.saturating_sub(2).clamp(1, MOST_ROWS);
+        let room = max_rows.saturating_sub(2).clamp(1, MAX_ROWS);
         let first = self.selected.saturating_sub(room / 2).min(matching.len().saturating_sub(room));
         let title = Line::new(self.title, BOLD).and(": ", DIM).and(&self.filter, PLAIN);
         let pairs: Vec<_> =
@@ -86,7 +89,7 @@ impl<T: Clone> Menu<T> {
         };
         let list = list(&pairs, Some(self.selected - first), columns);
         let rows = [title].into_iter().chain(list).chain([Line::new("  ", DIM).and(&hint, DIM)]);
-        rows.take(most).map(|row| row.clip(columns - 1)).collect()
+        rows.take(max_rows).map(|row| row.clip(columns - 1)).collect()
     }
 }
 

@@ -11,6 +11,7 @@ use crate::line::{BOLD, CYAN, DIM, Line, PLAIN, YELLOW, block};
 /// Keys answer only after the question has been on the screen, with no typing, for this long.
 pub const QUIET_MS: i64 = 750;
 
+/// A question on the screen, and the keys that answer it.
 #[derive(Debug)]
 pub struct Question {
     /// The daemon's request, if it is an approval.
@@ -49,7 +50,7 @@ impl Question {
         self
     }
 
-    /// `None` for a request that is not for a person.
+    /// The question that `request` asks, or `None` if it is not for a person.
     pub fn approval(id: &RequestId, request: &ServerRequest, cwd: &Path) -> Option<Self> {
         let because = |reason: &String| format!("Reason: {reason}");
         let (title, details) = match request {
@@ -79,7 +80,7 @@ impl Question {
                     ('p', format!("always for `{} …`", words.join(" ")))
                 }
                 Decision::Decline => ('n', "no".to_owned()),
-                // Esc does that.
+                // Esc cancels, so this choice needs no letter.
                 Decision::Cancel => continue,
             };
             let answer = Action::Answer(id.clone(), approval::answer(request, &decision));
@@ -93,8 +94,8 @@ impl Question {
         self.choices.iter().find(|choice| choice.key == key).map(|choice| choice.action.clone())
     }
 
-    /// At most `most` rows. The keys are dim while they would not answer.
-    pub fn rows(&self, is_listening: bool, columns: usize, most: usize) -> Vec<Line> {
+    /// At most `max_rows` rows. The keys are dim while they would not answer.
+    pub fn rows(&self, is_listening: bool, columns: usize, max_rows: usize) -> Vec<Line> {
         let (key_style, style) = if is_listening { (BOLD | CYAN, PLAIN) } else { (DIM, DIM) };
         let mut keys: Vec<Line> = Vec::new();
         for Choice { key, label, .. } in &self.choices {
@@ -107,6 +108,6 @@ impl Question {
         let title = block("? ", BOLD | YELLOW, &self.title, BOLD);
         let details = self.details.iter().flat_map(|detail| block("  ", PLAIN, detail, PLAIN));
         let text = title.into_iter().chain(details).flat_map(|line| line.wrap(columns));
-        text.take(most.saturating_sub(keys.len()).max(1)).chain(keys).collect()
+        text.take(max_rows.saturating_sub(keys.len()).max(1)).chain(keys).collect()
     }
 }

@@ -14,12 +14,14 @@ use rustix::process::{Signal, kill_current_process_group};
 
 use crate::line::{Breaks, Line};
 
+/// The size of the terminal, in cells.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size {
     pub columns: usize,
     pub rows: usize,
 }
 
+/// What one drawing adds to the scrollback, and what it shows below that.
 #[derive(Debug, Default)]
 pub struct Frame {
     /// New lines for the scrollback.
@@ -74,13 +76,12 @@ impl Screen {
         let size = size()?;
         let Frame { finished, live, cursor } = frame(size);
         let unchanged = self.live.iter().zip(&live).take_while(|(old, new)| old == new).count();
-        let kept = match finished.is_empty() && size == self.size {
-            true => unchanged.min(self.cursor.0).min(live.len().saturating_sub(1)),
-            false => 0,
-        };
+        let can_skip_rows = finished.is_empty() && size == self.size;
+        let skipped =
+            if can_skip_rows { unchanged.min(self.cursor.0).min(live.len().saturating_sub(1)) } else { 0 };
         let mut out = Vec::new();
         queue!(out, BeginSynchronizedUpdate, Hide)?;
-        move_up(&mut out, self.rows_above_cursor(size.columns) - kept)?;
+        move_up(&mut out, self.rows_above_cursor(size.columns) - skipped)?;
         // Erasing from the screen's very first cell would make tmux copy the live rows to its history.
         queue!(
             out,
@@ -94,7 +95,7 @@ impl Screen {
             rows.iter().try_for_each(|row| write!(out, "{}\r\n", row.painted(self.colour)))?;
         }
         // A terminal that finds an emoji wider than we do must not make two rows of one.
-        let rows: Vec<_> = live[kept..].iter().map(|row| row.painted(self.colour)).collect();
+        let rows: Vec<_> = live[skipped..].iter().map(|row| row.painted(self.colour)).collect();
         queue!(out, DisableLineWrap, Print(rows.join("\r\n")), EnableLineWrap)?;
 
         let last = live.len().saturating_sub(1);
@@ -105,7 +106,9 @@ impl Screen {
             queue!(out, Show)?;
         }
         queue!(out, EndSynchronizedUpdate)?;
-        (self.live, self.cursor, self.size) = (live, (row, column), size);
+        self.live = live;
+        self.cursor = (row, column);
+        self.size = size;
         let mut stdout = io::stdout().lock();
         stdout.write_all(&out).and_then(|()| stdout.flush())
     }
@@ -130,7 +133,7 @@ pub fn size() -> io::Result<Size> {
     Ok(Size { columns: usize::from(columns).max(8), rows: usize::from(rows).max(2) })
 }
 
-/// To a terminal, moving by none means moving by one.
+/// Moves the cursor up. Zero rows need care, since a terminal takes a move by zero as a move by one.
 fn move_up(out: &mut Vec<u8>, rows: usize) -> io::Result<()> {
     if rows == 0 { Ok(()) } else { queue!(out, MoveUp(rows as u16)) }
 }

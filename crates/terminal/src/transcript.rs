@@ -14,17 +14,18 @@ use crate::line::{DIM, Line, YELLOW};
 use crate::markdown::Stream;
 
 /// Joining a thread prints this many of its turns.
-const MOST_TURNS: usize = 20;
+const MAX_TURNS: usize = 20;
 /// How much of a running command's output is kept. Its last lines are all that is shown.
 const LIVE_OUTPUT_BYTES: usize = 16 << 10;
 
+/// Turns a thread's items into lines, and prints each item once.
 #[derive(Debug, Default)]
 pub struct Transcript {
     pub cwd: PathBuf,
     pub columns: usize,
     finished: Vec<Line>,
     /// Items not yet printed in full, in the order they began.
-    open: Vec<Open>,
+    open: Vec<OpenItem>,
     /// The items, and the ends of turns, that have been printed.
     printed: HashSet<String>,
     /// The item whose subject is the last thing printed, so that its outcome can follow directly.
@@ -37,7 +38,7 @@ pub struct Transcript {
 }
 
 #[derive(Debug)]
-struct Open {
+struct OpenItem {
     item: ThreadItem,
     /// The text, if it is the model's message.
     stream: Stream,
@@ -55,13 +56,16 @@ impl Transcript {
 
     /// Adds a paragraph to the scrollback, after the message that is half in it.
     pub fn print(&mut self, lines: Vec<Line>) {
+        if lines.is_empty() {
+            return;
+        }
         match self.open.iter_mut().find(|open| open.stream.has_begun()) {
-            Some(message) => message.followed_by.extend((!lines.is_empty()).then_some(lines)),
+            Some(message) => message.followed_by.push(lines),
             None => self.print_now(lines),
         }
     }
 
-    /// Each connection repeats the warnings about settings.
+    /// Prints a warning unless it was printed before, since each connection repeats those about settings.
     pub fn warn_once(&mut self, text: &str) {
         if self.warnings.insert(text.to_owned()) {
             self.print(cells::warning(text));
@@ -72,7 +76,8 @@ impl Transcript {
         if !lines.is_empty() {
             self.finished.push(Line::default());
             self.finished.extend(lines);
-            (self.just_introduced, self.ends_with_answer) = (None, false);
+            self.just_introduced = None;
+            self.ends_with_answer = false;
         }
     }
 
@@ -93,7 +98,7 @@ impl Transcript {
 
     /// Takes a snapshot, of which any part may have been printed already.
     pub fn load(&mut self, turns: Vec<Turn>) {
-        let (old, recent) = turns.split_at(turns.len().saturating_sub(MOST_TURNS));
+        let (old, recent) = turns.split_at(turns.len().saturating_sub(MAX_TURNS));
         let skipped = old.iter().filter(|turn| self.printed.insert(end_of(turn))).count();
         if skipped > 0 {
             self.print(cells::note(&format!(
@@ -123,20 +128,23 @@ impl Transcript {
             N::ItemStarted(event) => self.update(event.item, false),
             N::ItemCompleted(event) => self.update(event.item, true),
             N::AgentMessageDelta(event) => {
-                self.find(&event.item_id).into_iter().for_each(|open| open.stream.push(&event.delta));
+                if let Some(open) = self.find(&event.item_id) {
+                    open.stream.push(&event.delta);
+                }
             }
             N::ReasoningSummaryTextDelta(event) => {
-                if let Some(Open { item: ThreadItem::Reasoning(item), .. }) = self.find(&event.item_id) {
+                if let Some(OpenItem { item: ThreadItem::Reasoning(item), .. }) = self.find(&event.item_id) {
                     append(&mut item.summary, event.summary_index, &event.delta);
                 }
             }
             N::ReasoningTextDelta(event) => {
-                if let Some(Open { item: ThreadItem::Reasoning(item), .. }) = self.find(&event.item_id) {
+                if let Some(OpenItem { item: ThreadItem::Reasoning(item), .. }) = self.find(&event.item_id) {
                     append(&mut item.content, event.content_index, &event.delta);
                 }
             }
             N::CommandExecutionOutputDelta(event) => {
-                if let Some(Open { item: ThreadItem::CommandExecution(item), .. }) = self.find(&event.item_id)
+                if let Some(OpenItem { item: ThreadItem::CommandExecution(item), .. }) =
+                    self.find(&event.item_id)
                 {
                     let output =
                         [item.aggregated_output.as_deref().unwrap_or_default(), &event.delta].concat();
@@ -148,7 +156,8 @@ impl Transcript {
                 self.ends_with_answer = false;
                 // Joining brings the thread's last plan, however long ago it was carried out.
                 let is_done = event.plan.iter().all(|step| step.status == TurnPlanStepStatus::Completed);
-                (self.plan_is_printed, self.plan) = (is_done && self.plan.is_empty(), event.plan);
+                self.plan_is_printed = is_done && self.plan.is_empty();
+                self.plan = event.plan;
             }
             N::TurnCompleted(event) => self.end_turn(&event.turn, true),
             // An error that is not retried comes again with the end of its turn.
@@ -166,7 +175,7 @@ impl Transcript {
         }
     }
 
-    fn find(&mut self, id: &str) -> Option<&mut Open> {
+    fn find(&mut self, id: &str) -> Option<&mut OpenItem> {
         self.open.iter_mut().find(|open| open.item.id() == id)
     }
 
@@ -176,14 +185,15 @@ impl Transcript {
         }
         let index = self.open.iter().position(|open| open.item.id() == item.id()).unwrap_or_else(|| {
             // The model has stopped thinking when it does anything else, and stopped talking when a call runs.
-            for open in self.open.iter_mut().filter(|_| !matches!(item, ThreadItem::UserMessage(_))) {
+            let is_the_models = !matches!(item, ThreadItem::UserMessage(_));
+            for open in &mut self.open {
                 open.is_complete |= match open.item {
-                    ThreadItem::Reasoning(_) => true,
-                    ThreadItem::AgentMessage(_) => is_under_way(&item).is_some(),
+                    ThreadItem::Reasoning(_) => is_the_models,
+                    ThreadItem::AgentMessage(_) => is_the_models && is_under_way(&item).is_some(),
                     _ => false,
                 };
             }
-            self.open.push(Open {
+            self.open.push(OpenItem {
                 item: item.clone(),
                 stream: Stream::default(),
                 is_complete,
@@ -196,7 +206,8 @@ impl Transcript {
         if let ThreadItem::AgentMessage(message) = &item {
             open.stream.replace(&message.text);
         }
-        (open.item, open.is_complete) = (item, is_complete);
+        open.item = item;
+        open.is_complete = is_complete;
         self.advance();
     }
 
@@ -215,7 +226,7 @@ impl Transcript {
         std::mem::take(&mut self.open).into_iter().for_each(|open| self.close(open));
     }
 
-    fn close(&mut self, open: Open) {
+    fn close(&mut self, open: OpenItem) {
         self.printed.insert(open.item.id().to_owned());
         if is_message(&open) {
             self.print_part(open.stream.has_begun(), open.stream.rest(self.columns));
@@ -266,7 +277,7 @@ impl Transcript {
 
     /// Prints all of what an approval is for, however long, since the live rows may not hold it.
     pub fn introduce(&mut self, request: &ServerRequest) {
-        let is_subject = |open: &Open| approval::item_id(request) == Some(open.item.id());
+        let is_subject = |open: &OpenItem| approval::item_id(request) == Some(open.item.id());
         let Some(index) = self.open.iter().rposition(is_subject) else { return };
         if std::mem::replace(&mut self.open[index].is_introduced, true) {
             return;
@@ -313,7 +324,7 @@ impl Transcript {
     }
 }
 
-fn is_message(open: &Open) -> bool {
+fn is_message(open: &OpenItem) -> bool {
     matches!(open.item, ThreadItem::AgentMessage(_))
 }
 

@@ -15,6 +15,7 @@ use threadkeep_protocol::schema;
 
 use crate::settings::Settings;
 
+/// The arguments of `threadkeep app-server`.
 #[derive(clap::Args)]
 pub struct Args {
     /// stdio://, unix://PATH, or unix:// for app-server.sock in the home

@@ -6,6 +6,7 @@ use threadkeep_protocol::SandboxPolicy;
 
 use crate::thread_flags::{ThreadFlags, existing, folder};
 
+/// The arguments of `threadkeep exec`.
 #[derive(clap::Args)]
 #[command(mut_args = ThreadFlags::make_global)]
 pub struct Args {
@@ -62,6 +63,7 @@ enum Command {
     Resume(Resume),
 }
 
+/// The arguments that say which thread `threadkeep exec` picks up.
 #[derive(clap::Args)]
 pub struct Resume {
     /// The thread's id, or its start

@@ -16,6 +16,7 @@ use crate::output;
 const OUTPUT_LINES: usize = 8;
 const COLUMNS: usize = 200;
 
+/// Shows a turn to a person: progress on standard error, and the answer on standard output.
 pub struct Human {
     /// Whether somebody is watching, and so wants messages as they are written.
     streams: bool,
@@ -172,7 +173,7 @@ impl View for Human {
     fn completed(&mut self, Outcome { answer, usage }: &Outcome) -> Result<()> {
         self.held = None;
         match answer {
-            // It is already on this screen.
+            // The answer has already been streamed to this screen.
             Some(_) if self.streams && io::stdout().is_terminal() => {}
             Some(answer) => output::emit(answer)?,
             None => self.warn("the model ended its turn without an answer")?,

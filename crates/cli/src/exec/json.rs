@@ -12,6 +12,7 @@ use threadkeep_protocol::{
 
 use super::{Outcome, View};
 
+/// Shows a turn as the JSON lines that Codex's SDK reads.
 #[derive(Default)]
 pub struct Json {
     /// The plan is one item, open from its first version to the turn's end.

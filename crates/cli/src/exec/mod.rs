@@ -32,7 +32,7 @@ trait View {
 #[derive(Default)]
 struct Outcome {
     answer: Option<String>,
-    /// Of this turn alone, since this command joined it.
+    /// What this turn alone has used since this command joined it.
     usage: TokenUsageBreakdown,
 }
 
@@ -102,9 +102,10 @@ async fn execute(
     interrupter.aim_at(&turn);
 
     let mut outcome = Outcome::default();
-    let how_to_go_on = match args.ephemeral {
-        true => String::new(),
-        false => format!("; to pick it up: threadkeep exec resume {}", turn.thread_id),
+    let how_to_go_on = if args.ephemeral {
+        String::new()
+    } else {
+        format!("; to pick it up: threadkeep exec resume {}", turn.thread_id)
     };
     let ended = match follow(&client, &mut events, &turn, view, &mut outcome).await {
         Ok(ended) => ended,

@@ -19,7 +19,8 @@ pub fn input(args: &Args) -> Result<Vec<UserInput>> {
     let prompt = prompts.first().copied();
     let wants_stdin = prompt == Some("-");
     let piped = if wants_stdin || !io::stdin().is_terminal() { read_stdin()? } else { String::new() };
-    let parts = [prompt.filter(|_| !wants_stdin).unwrap_or_default(), &piped];
+    let argument = if wants_stdin { "" } else { prompt.unwrap_or_default() };
+    let parts = [argument, &piped];
     let text = parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
     let images = args.images().map(|path| UserInput::LocalImage { path: path.clone() });
     let input: Vec<_> = images.chain((!text.is_empty()).then(|| UserInput::text(text))).collect();

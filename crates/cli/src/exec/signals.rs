@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, watch};
 /// How long an interrupted turn may take to end before this process leaves without seeing it.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// Receives the signals that ask `exec` to stop its turn.
 #[derive(Default)]
 pub struct Interrupter {
     turn: watch::Sender<Option<TurnInterruptParams>>,

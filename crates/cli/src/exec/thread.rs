@@ -6,7 +6,7 @@ use threadkeep_protocol::{SandboxPolicy, ThreadResumeParams, ThreadStartParams, 
 
 use super::Args;
 use crate::settings::Settings;
-use crate::thread_flags::{self, Named};
+use crate::thread_flags::{self, ExplicitSettings};
 
 /// The thread, and its sandbox with the added folders if that is another.
 pub async fn open(
@@ -14,8 +14,8 @@ pub async fn open(
     args: &Args,
     settings: &Settings,
 ) -> Result<(ThreadStartResponse, Option<SandboxPolicy>)> {
-    let named = Named::read(client, settings, args.resume().is_some()).await?;
-    let overrides = args.thread.overrides(&named, settings).await?;
+    let explicit = ExplicitSettings::read(client, settings, args.resume().is_some()).await?;
+    let overrides = args.thread.overrides(&explicit, settings).await?;
     let session = match args.resume() {
         None => {
             let (ephemeral, thread_source) = (Some(args.ephemeral), args.thread_source.clone());
@@ -29,8 +29,8 @@ pub async fn open(
                 _ if resume.all => find::latest(client, None).await?,
                 _ => find::latest(client, Some(&args.thread.directory()?)).await?,
             };
-            thread_flags::resume(client, thread_id.clone(), overrides, &named, false).await?;
-            // Asked again, for the settings as they are now.
+            thread_flags::resume(client, thread_id.clone(), overrides, &explicit, false).await?;
+            // The thread is asked for again, to get its settings as they are now.
             let params = ThreadResumeParams { thread_id, exclude_turns: Some(true), ..Default::default() };
             client.call(params).await?.session
         }

@@ -19,6 +19,7 @@ use crate::settings::{Settings, current_dir};
 
 const PAGE: usize = 100;
 
+/// The arguments of `threadkeep threads`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Print JSON, in the protocol's shapes

@@ -6,6 +6,7 @@ use threadkeep_protocol::{PatchChangeKind, Thread, ThreadItem, Turn, TurnStatus}
 
 use crate::output::local_time;
 
+/// How much of a thread a transcript shows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     /// Messages, and a line for each action.

@@ -3,6 +3,7 @@
 //! People write these as YAML would have them only by luck: `description: Use when: ...` is an error, and
 //! `fixes #12` loses its end. So each field is found by its lines, and only a quoted one is left to YAML.
 
+/// The fields that we read from the top of a SKILL.md.
 pub(super) struct FrontMatter {
     pub name: Option<String>,
     pub description: String,
@@ -24,7 +25,7 @@ pub(super) fn parse(text: &str) -> Result<FrontMatter, &'static str> {
 fn field(lines: &[&str], name: &str) -> Option<String> {
     let indent = |line: &str| line.len() - line.trim_start().len();
     let margin = lines.iter().filter(|line| entry(line).is_some()).map(|line| indent(line)).min()?;
-    let top_level = |line| entry(line).filter(|_| indent(line) == margin);
+    let top_level = |line| if indent(line) == margin { entry(line) } else { None };
     let (at, first) = lines.iter().enumerate().find_map(|(at, line)| {
         top_level(line).filter(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| (at, value.trim()))
     })?;

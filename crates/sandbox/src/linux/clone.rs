@@ -13,11 +13,12 @@ use std::sync::OnceLock;
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-use super::{Failure, Step, checked};
+use super::{StartFailure, Step, checked};
 
 /// Several times what an unoptimized build uses. Pages that are never touched cost nothing.
 const STACK_BYTES: usize = 64 * 1024;
 
+/// The memory that a cloned process runs on until it executes a program.
 pub struct Stack(Box<[MaybeUninit<u128>]>);
 
 impl Stack {
@@ -77,7 +78,7 @@ impl Drop for Process<'_> {
 
 /// Calls `body` in a short-lived process that shares our descriptors. Only a process with one thread
 /// may enter a user namespace.
-pub fn call<T>(flags: c_int, body: impl Fn() -> Result<T, Failure>) -> Result<T, Failure> {
+pub fn call<T>(flags: c_int, body: impl Fn() -> Result<T, StartFailure>) -> Result<T, StartFailure> {
     block_signals();
     let result = OnceLock::new();
     let body = || drop(result.set(body()));

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::seccomp::Filter;
-use super::{Failure, Step, checked, clone};
+use super::{StartFailure, Step, checked, clone};
 use crate::{Command, limits};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -75,8 +75,8 @@ impl Program {
     }
 
     /// Runs in the command's process, and returns only if the program cannot.
-    pub(super) fn execute(&self) -> Result<Infallible, Failure> {
-        rustix::process::chdir(self.cwd.as_c_str()).map_err(Failure::Directory)?;
+    pub(super) fn execute(&self) -> Result<Infallible, StartFailure> {
+        rustix::process::chdir(self.cwd.as_c_str()).map_err(StartFailure::Directory)?;
         limits::restore_file_limit().step("restoring the limit on open files")?;
         clone::unblock_signals();
         let mut reason = Errno::NOENT;
@@ -87,13 +87,14 @@ impl Program {
             }) {
                 Ok(_) | Err(Errno::NOENT | Errno::NOTDIR) => {}
                 Err(Errno::ACCESS) => reason = Errno::ACCESS,
-                Err(errno) => return Err(Failure::Program(errno)),
+                Err(errno) => return Err(StartFailure::Program(errno)),
             }
         }
-        Err(Failure::Program(reason))
+        Err(StartFailure::Program(reason))
     }
 }
 
+/// What a process applies to itself just before it executes the command.
 pub struct Restrictions {
     pub ruleset: Option<OwnedFd>,
     pub filter: Filter,
@@ -101,13 +102,14 @@ pub struct Restrictions {
 
 impl Restrictions {
     /// Binds the calling process for good. Returns the filter's listener, if it has one.
-    pub(super) fn apply(&self) -> Result<Option<OwnedFd>, Failure> {
+    pub(super) fn apply(&self) -> Result<Option<OwnedFd>, StartFailure> {
         // This also keeps `execve` from giving root its capabilities back.
         rustix::thread::set_no_new_privs(true).step("giving up new privileges")?;
         let held = rustix::thread::capabilities(None).step("reading capabilities")?.permitted;
-        let kept =
+        let retained =
             if rustix::process::geteuid().is_root() { held & ROOT_KEEPS } else { CapabilitySet::empty() };
-        let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+        let sets =
+            CapabilitySets { effective: retained, permitted: retained, inheritable: CapabilitySet::empty() };
         rustix::thread::set_capabilities(None, sets).step("dropping capabilities")?;
         if let Some(ruleset) = &self.ruleset {
             // SAFETY: the call takes a descriptor and flags, and touches no memory.

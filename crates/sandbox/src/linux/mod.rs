@@ -64,9 +64,9 @@ pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
         Event::Exited(exit) => progress.report_exit(exit),
     })
     .map_err(|failure| match failure {
-        Failure::Directory(errno) => cannot_enter(&command.cwd, &errno.into()),
-        Failure::Program(errno) => cannot_run(&command, &errno.into()),
-        Failure::Setup(..) => failure.into(),
+        StartFailure::Directory(errno) => cannot_enter(&command.cwd, &errno.into()),
+        StartFailure::Program(errno) => cannot_run(&command, &errno.into()),
+        StartFailure::Setup(..) => failure.into(),
     })
 }
 
@@ -95,7 +95,7 @@ fn supervise(
     join: Option<namespaces::Join>,
     mut lifeline: &UnixStream,
     mut report: impl FnMut(Event),
-) -> Result<(), Failure> {
+) -> Result<(), StartFailure> {
     clone::block_signals();
     let body = || supervisor::main(&plan);
     let supervisor = match join {
@@ -116,28 +116,30 @@ fn supervise(
 
 /// Why a program did not start. A cloned process can make one, as it needs no allocation.
 #[derive(Clone, Copy, Debug)]
-enum Failure {
+enum StartFailure {
     Directory(Errno),
     Program(Errno),
     Setup(&'static str, Errno),
 }
 
-impl From<Failure> for io::Error {
-    fn from(failure: Failure) -> Self {
+impl From<StartFailure> for io::Error {
+    fn from(failure: StartFailure) -> Self {
         match failure {
-            Failure::Directory(errno) | Failure::Program(errno) => errno.into(),
-            Failure::Setup(step, errno) => io::Error::other(format!("the sandbox failed at {step}: {errno}")),
+            StartFailure::Directory(errno) | StartFailure::Program(errno) => errno.into(),
+            StartFailure::Setup(step, errno) => {
+                io::Error::other(format!("the sandbox failed at {step}: {errno}"))
+            }
         }
     }
 }
 
 trait Step<T> {
-    fn step(self, name: &'static str) -> Result<T, Failure>;
+    fn step(self, name: &'static str) -> Result<T, StartFailure>;
 }
 
 impl<T> Step<T> for Result<T, Errno> {
-    fn step(self, name: &'static str) -> Result<T, Failure> {
-        self.map_err(|errno| Failure::Setup(name, errno))
+    fn step(self, name: &'static str) -> Result<T, StartFailure> {
+        self.map_err(|errno| StartFailure::Setup(name, errno))
     }
 }
 

@@ -12,13 +12,14 @@ use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount};
 
-use super::{DEVICES, Failure, Step, checked, open_path};
+use super::{DEVICES, StartFailure, Step, checked, open_path};
 use crate::Policy;
 use crate::policy::Access;
 
 const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
 const NO_DEVICES: u64 = libc::MOUNT_ATTR_NODEV;
 
+/// The mounts that give a command its view of the file system.
 pub struct Mounts {
     /// For the whole tree.
     attributes: u64,
@@ -109,7 +110,7 @@ impl Mounts {
     }
 
     /// Runs in the supervisor.
-    pub(super) fn apply(&self) -> Result<(), Failure> {
+    pub(super) fn apply(&self) -> Result<(), StartFailure> {
         // What the host mounts later would arrive writable.
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         rustix::mount::mount_change(c"/", private).step("making mounts private")?;

@@ -13,7 +13,7 @@ use rustix::process::{Signal, getegid, geteuid, getpid, getppid};
 use rustix::thread::move_into_link_name_space;
 
 use super::clone::{self, Process, Stack};
-use super::{Failure, Step, checked};
+use super::{StartFailure, Step, checked};
 
 /// Makes a user namespace in which this user keeps its ids.
 pub fn user_namespace() -> io::Result<OwnedFd> {
@@ -52,6 +52,7 @@ fn map_ids(process: &str, file: &str, own: u32) -> io::Result<()> {
     fs::write(&path, every_id).or_else(|_| fs::write(&path, format!("{own} {own} 1")))
 }
 
+/// The namespaces that the commands of one session share.
 #[derive(Default)]
 pub struct Shared {
     ipc: OnceLock<OwnedFd>,
@@ -77,8 +78,8 @@ impl Shared {
 fn get_or_make<'a>(
     slot: &'a OnceLock<OwnedFd>,
     user: BorrowedFd,
-    make: impl Fn() -> Result<OwnedFd, Failure>,
-) -> Result<BorrowedFd<'a>, Failure> {
+    make: impl Fn() -> Result<OwnedFd, StartFailure>,
+) -> Result<BorrowedFd<'a>, StartFailure> {
     if let Some(namespace) = slot.get() {
         return Ok(namespace.as_fd());
     }
@@ -96,7 +97,7 @@ pub struct Join<'a> {
 
 impl Join<'_> {
     /// Starts `body` as a child of this thread and as PID 1 of new PID and mount namespaces.
-    pub(super) fn start<'a>(&self, body: &'a impl Fn()) -> Result<Process<'a>, Failure> {
+    pub(super) fn start<'a>(&self, body: &'a impl Fn()) -> Result<Process<'a>, StartFailure> {
         let mut stack = Stack::new();
         let top = stack.top();
         let pid = clone::call(0, || {
@@ -109,16 +110,16 @@ impl Join<'_> {
     }
 }
 
-fn enter(namespace: BorrowedFd) -> Result<(), Failure> {
+fn enter(namespace: BorrowedFd) -> Result<(), StartFailure> {
     move_into_link_name_space(namespace, None).step("entering a namespace")
 }
 
-fn unshare(flag: libc::c_int) -> Result<(), Failure> {
+fn unshare(flag: libc::c_int) -> Result<(), StartFailure> {
     // SAFETY: a namespace's flag changes nothing that Rust relies on.
     checked(unsafe { libc::unshare(flag) }).map(drop).step("making a namespace")
 }
 
-fn open_namespace(path: &CStr) -> Result<OwnedFd, Failure> {
+fn open_namespace(path: &CStr) -> Result<OwnedFd, StartFailure> {
     rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).step("opening a namespace")
 }
 

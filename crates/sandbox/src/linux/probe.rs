@@ -16,6 +16,7 @@ pub const ABI_TRUNCATE: i32 = 3;
 pub const ABI_SCOPES: i32 = 6;
 pub const ABI_UNIX_SOCKETS: i32 = 9;
 
+/// What this kernel was found to allow.
 pub struct Support {
     pub level: Level,
     pub reason: Option<String>,

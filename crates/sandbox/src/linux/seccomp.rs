@@ -41,6 +41,7 @@ const DENY: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
 const ABSENT: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 const ASK: u32 = libc::SECCOMP_RET_USER_NOTIF;
 
+/// A seccomp program that is ready to be installed.
 pub struct Filter {
     program: Vec<sock_filter>,
     asks: bool,

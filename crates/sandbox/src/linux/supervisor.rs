@@ -21,7 +21,7 @@ use rustix::process::{Pid, Resource, Signal, WaitOptions, getpid};
 use super::clone::{self, Stack};
 use super::exec::{Program, Restrictions};
 use super::mounts::Mounts;
-use super::{Failure, Step, checked, signals};
+use super::{StartFailure, Step, checked, signals};
 use crate::Exit;
 use crate::streams::TheirEnds;
 
@@ -30,7 +30,7 @@ const LINGER: Duration = Duration::from_millis(100);
 /// Between SIGTERM and SIGKILL, for a program to remove its lock files.
 const GRACE: Duration = Duration::from_millis(200);
 /// For SIGKILL to work. It does not on what `sudo` started.
-const PATIENCE: Duration = Duration::from_secs(2);
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 const F_SETSIG: libc::c_int = 10;
 
@@ -46,7 +46,7 @@ pub struct Plan {
     lifeline: RawFd,
     is_terminal: bool,
     command_stack: (*mut std::ffi::c_void, Stack),
-    pub(super) failure: OnceLock<Failure>,
+    pub(super) failure: OnceLock<StartFailure>,
     pub exit: OnceLock<Exit>,
 }
 
@@ -87,7 +87,7 @@ pub fn main(plan: &Plan) {
     }
 }
 
-fn start(plan: &Plan) -> Result<Tree, Failure> {
+fn start(plan: &Plan) -> Result<Tree, StartFailure> {
     take_descriptors(plan).step("arranging descriptors")?;
     rustix::process::setpgid(None, None).step("leaving the daemon's process group")?;
     rustix::thread::set_name(c"tk-supervisor").step("naming the supervisor")?;
@@ -121,7 +121,7 @@ fn start(plan: &Plan) -> Result<Tree, Failure> {
     Ok(Tree { command, exits, listener: listener.take(), status: None, is_empty: false })
 }
 
-fn become_command(plan: &Plan, listener: &Cell<Option<OwnedFd>>) -> Result<(), Failure> {
+fn become_command(plan: &Plan, listener: &Cell<Option<OwnedFd>>) -> Result<(), StartFailure> {
     rustix::process::setsid().step("starting a session")?;
     if plan.is_terminal {
         rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()).step("taking the terminal")?;
@@ -213,7 +213,7 @@ impl Tree {
         if !self.is_empty {
             self.signal(Signal::TERM);
             self.wait_until_empty(GRACE, None);
-            self.wait_until_empty(PATIENCE, Some(Signal::KILL));
+            self.wait_until_empty(KILL_TIMEOUT, Some(Signal::KILL));
         }
         self.status.map_or(Exit::KILLED, |status| Exit::new(status, ended_leftovers))
     }

@@ -1,10 +1,11 @@
 //! Slash commands.
 
-use super::{Link, View};
+use super::{ConnectionState, View};
 use crate::action::{Action, Call, Target};
 use crate::line::Line;
 use crate::menu;
 
+/// A slash command.
 pub struct Command {
     pub name: &'static str,
     pub help: &'static str,
@@ -64,10 +65,13 @@ impl View {
     pub(super) fn suggestions(&self) -> Vec<&'static Command> {
         let text = self.composer.text();
         let is_typing = text.starts_with('/') && !self.composer.is_recalling();
-        COMMANDS.iter().filter(|command| is_typing && command.name.starts_with(text)).collect()
+        if !is_typing {
+            return Vec::new();
+        }
+        COMMANDS.iter().filter(|command| command.name.starts_with(text)).collect()
     }
 
-    /// A draft that cannot be run stays in the composer.
+    /// Runs a slash command. One that cannot be run stays in the composer.
     pub(super) fn run_command(&mut self, text: &str) {
         let words: Vec<_> = text.split_whitespace().collect();
         let Some((name, words)) = words.split_first() else { return };
@@ -76,9 +80,9 @@ impl View {
                 "There is no {name}; /help lists the commands. To send this as a message, put a space first."
             ));
         };
-        let is_possible = match self.link {
-            Link::Online => true,
-            Link::Gone => matches!(command.name, "/new" | "/resume" | "/help" | "/quit"),
+        let is_possible = match self.connection {
+            ConnectionState::Online => true,
+            ConnectionState::Gone => matches!(command.name, "/new" | "/resume" | "/help" | "/quit"),
             _ => matches!(command.name, "/help" | "/quit"),
         };
         match command.run {

@@ -2,7 +2,7 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::{Link, View, commands};
+use super::{ConnectionState, View, commands};
 use crate::action::{Action, Call, Target};
 use crate::composer::MAX_BYTES;
 use crate::menu::Outcome;
@@ -37,13 +37,19 @@ impl View {
             (KeyCode::Char('c'), _) if control && !is_empty => drop(self.composer.take()),
             (KeyCode::Char('c'), _) if control && self.can_interrupt() => self.interrupt(),
             (KeyCode::Char('c' | 'd'), _) if control && is_empty => self.actions.push(Action::Quit),
-            (KeyCode::Up, Some(_)) => return self.suggestion = self.suggestion.saturating_sub(1),
+            (KeyCode::Up, Some(_)) => {
+                self.suggestion = self.suggestion.saturating_sub(1);
+                return;
+            }
             (KeyCode::Down, Some(_)) => {
-                return self.suggestion = (self.suggestion + 1).min(suggestions.len() - 1);
+                self.suggestion = (self.suggestion + 1).min(suggestions.len() - 1);
+                return;
             }
             (KeyCode::Tab, Some(name)) => self.composer.set(format!("{name} ")),
             (KeyCode::Enter, _) if key.modifiers.is_empty() => {
-                suggested.into_iter().for_each(|name| self.composer.set(name.to_owned()));
+                if let Some(name) = suggested {
+                    self.composer.set(name.to_owned());
+                }
                 self.submit();
             }
             _ => self.composer.edit(key),
@@ -69,7 +75,9 @@ impl View {
         self.suggestion = 0;
         if let Some(question) = self.questions.front_mut() {
             question.has_focus = false;
-            question.listens_from = question.listens_from.map(|_| now + QUIET_MS);
+            if question.listens_from.is_some() {
+                question.listens_from = Some(now + QUIET_MS);
+            }
         }
     }
 
@@ -107,12 +115,14 @@ impl View {
     }
 
     fn can_interrupt(&self) -> bool {
-        self.link == Link::Online && self.running.as_ref().is_some_and(|running| !running.is_stopping)
+        self.connection == ConnectionState::Online
+            && self.running.as_ref().is_some_and(|running| !running.is_stopping)
     }
 
     fn interrupt(&mut self) {
-        let can_interrupt = self.can_interrupt();
-        if let Some(running) = self.running.as_mut().filter(|_| can_interrupt) {
+        if self.can_interrupt()
+            && let Some(running) = &mut self.running
+        {
             running.is_stopping = true;
             let turn = running.turn.clone();
             self.call(Call::Interrupt { turn });
@@ -123,9 +133,9 @@ impl View {
         let text = self.composer.text().to_owned();
         if commands::is_command(&text) {
             self.run_command(&text);
-        } else if self.link == Link::Stopped {
+        } else if self.connection == ConnectionState::Stopped {
             self.act(Action::Join(Target::Existing(self.thread_id().to_owned(), Box::default())));
-        } else if self.link == Link::Online && !text.trim().is_empty() {
+        } else if self.connection == ConnectionState::Online && !text.trim().is_empty() {
             self.composer.take();
             self.call(Call::Send(text));
         }
@@ -133,7 +143,7 @@ impl View {
 
     pub(super) fn act(&mut self, action: Action) {
         if matches!(action, Action::Join(_)) {
-            self.link = Link::Joining;
+            self.connection = ConnectionState::Joining;
         }
         self.actions.push(action);
     }

@@ -2,7 +2,7 @@
 
 use threadkeep_protocol::{SandboxPolicy, TurnPlanStepStatus};
 
-use super::{Link, View};
+use super::{ConnectionState, View};
 use crate::line::{CYAN, DIM, Line, PLAIN, RED, Style, YELLOW, last_rows};
 use crate::question::QUIET_MS;
 use crate::screen::{Frame, Size};
@@ -44,13 +44,13 @@ impl View {
     }
 
     /// The whole plan if it fits, and otherwise the step at hand.
-    fn plan(&self, columns: usize, most: usize) -> Vec<Line> {
+    fn plan(&self, columns: usize, max_rows: usize) -> Vec<Line> {
         let steps = self.transcript.live_plan();
         let mut lines = cells::plan(steps);
         if lines.is_empty() || !self.questions.is_empty() {
             return Vec::new();
         }
-        if lines.len() > most {
+        if lines.len() > max_rows {
             let done = steps.iter().take_while(|step| step.status == TurnPlanStepStatus::Completed).count();
             let title = lines[0].clone().and(&format!(" {done}/{} done", steps.len()), DIM);
             lines = vec![title, lines[steps.len().min(done + 1)].clone()];
@@ -69,8 +69,8 @@ impl View {
             rows.push(Line::default());
             rows.truncate(room - 2);
         }
-        let most = (room - rows.len() - 1).min(room.div_ceil(2));
-        let (draft, (row, column)) = self.composer.layout(columns, most, self.placeholder());
+        let max_rows = (room - rows.len() - 1).min(room.div_ceil(2));
+        let (draft, (row, column)) = self.composer.layout(columns, max_rows, self.placeholder());
         let cursor = (!is_listening).then_some((rows.len() + row, column));
         rows.extend(draft.into_iter().map(|row| row.styled(if is_listening { DIM } else { PLAIN })));
 
@@ -79,18 +79,20 @@ impl View {
         if list.is_empty() {
             rows.push(self.status(columns, now));
         } else {
-            let most = room - rows.len();
-            let shown = list.into_iter().skip((self.suggestion + 1).saturating_sub(most)).take(most);
+            let max_rows = room - rows.len();
+            let shown = list.into_iter().skip((self.suggestion + 1).saturating_sub(max_rows)).take(max_rows);
             rows.extend(shown.map(|row| row.clip(columns)));
         }
         (rows, cursor)
     }
 
     fn placeholder(&self) -> &'static str {
-        match (self.link, self.questions.front(), &self.running) {
-            (Link::Online, Some(question), _) if question.request.is_none() => "",
-            (Link::Online, _, Some(_)) => "Type to steer · Esc interrupts · Ctrl-D leaves it running",
-            (Link::Online, _, None) => "Write a message, or / for commands",
+        match (self.connection, self.questions.front(), &self.running) {
+            (ConnectionState::Online, Some(question), _) if question.request.is_none() => "",
+            (ConnectionState::Online, _, Some(_)) => {
+                "Type to steer · Esc interrupts · Ctrl-D leaves it running"
+            }
+            (ConnectionState::Online, _, None) => "Write a message, or / for commands",
             _ => "",
         }
     }
@@ -99,11 +101,11 @@ impl View {
         let needs_tab =
             self.questions.front().is_some_and(|asked| !asked.has_focus) && !self.composer.text().is_empty();
         let words = |text: &str, style| Some((text.to_owned(), style));
-        match (self.link, &self.running) {
-            (Link::Joining, _) => words("Connecting…", YELLOW),
-            (Link::Reconnecting, _) => words("Lost the daemon; reconnecting…", YELLOW),
-            (Link::Stopped, _) => words("The daemon was stopped; Enter starts it", YELLOW),
-            (Link::Gone, _) => words("No thread; /new starts one", RED),
+        match (self.connection, &self.running) {
+            (ConnectionState::Joining, _) => words("Connecting…", YELLOW),
+            (ConnectionState::Reconnecting, _) => words("Lost the daemon; reconnecting…", YELLOW),
+            (ConnectionState::Stopped, _) => words("The daemon was stopped; Enter starts it", YELLOW),
+            (ConnectionState::Gone, _) => words("No thread; /new starts one", RED),
             _ if needs_tab => words("Tab to answer; the draft stays", YELLOW),
             _ if !self.questions.is_empty() => words("Waiting for you", YELLOW),
             (_, Some(running)) => {

@@ -26,12 +26,13 @@ use super::menu::Menu;
 use super::question::Question;
 use super::transcript::Transcript;
 
+/// All that the terminal client knows and shows.
 #[derive(Debug, Default)]
 pub struct View {
     /// The thread, without its turns, and its settings.
     session: ThreadStartResponse,
     user_home: Option<PathBuf>,
-    link: Link,
+    connection: ConnectionState,
     transcript: Transcript,
     composer: Composer,
     /// Which of the commands that fit the draft is highlighted.
@@ -42,13 +43,14 @@ pub struct View {
     has_turns: bool,
     last_turn_ms: Option<i64>,
     usage: Option<ThreadTokenUsage>,
-    /// Of the latest turn that changed files.
+    /// The diff of the latest turn that changed files.
     turn_diff: String,
     actions: Vec<Action>,
 }
 
+/// How the view stands with the daemon.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Link {
+pub enum ConnectionState {
     /// On the way to another thread.
     #[default]
     Joining,
@@ -122,7 +124,8 @@ impl View {
                 self.note(&format!("The turn goes on in {left}."));
             }
             if !left.is_empty() {
-                (self.usage, self.turn_diff) = Default::default();
+                self.usage = None;
+                self.turn_diff.clear();
             }
             self.transcript.print(self.banner());
             for item in turns.iter().flat_map(|turn| &turn.items) {
@@ -130,17 +133,18 @@ impl View {
                     self.composer.remember(&describe::message(&message.content));
                 }
             }
-        } else if self.link != Link::Joining {
+        } else if self.connection != ConnectionState::Joining {
             self.transcript.end_lost(&turns);
             self.note("Reconnected.");
         }
-        (self.running, self.last_turn_ms, self.has_turns) = (None, None, false);
-        turns
-            .last()
-            .into_iter()
-            .for_each(|turn| self.follow(turn, turn.started_at.map_or(now, |at| at * 1000)));
+        self.running = None;
+        self.last_turn_ms = None;
+        self.has_turns = false;
+        if let Some(turn) = turns.last() {
+            self.follow(turn, turn.started_at.map_or(now, |at| at * 1000));
+        }
         self.transcript.load(turns);
-        self.set_link(Link::Online);
+        self.set_connection(ConnectionState::Online);
     }
 
     fn banner(&self) -> Vec<Line> {
@@ -149,26 +153,27 @@ impl View {
         vec![title, Line::new(&format!("Thread {}", self.thread_id()), DIM)]
     }
 
-    /// Questions belong to a connection, and a new one is asked again.
-    pub fn set_link(&mut self, link: Link) {
-        self.link = link;
-        if link != Link::Joining {
+    /// Notes a change of the connection, and drops its questions. The daemon asks a new connection again.
+    pub fn set_connection(&mut self, state: ConnectionState) {
+        self.connection = state;
+        if state != ConnectionState::Joining {
             self.questions.clear();
         }
-        if matches!(link, Link::Stopped | Link::Gone) {
+        if matches!(state, ConnectionState::Stopped | ConnectionState::Gone) {
             self.running = None;
         }
     }
 
     /// A move to another thread failed, and the old connection still stands.
     pub fn stayed(&mut self) {
-        self.link = Link::Online;
+        self.connection = ConnectionState::Online;
     }
 
     fn follow(&mut self, turn: &Turn, since: i64) {
         let is_running = turn.status == TurnStatus::InProgress;
         self.running = is_running.then(|| Running { turn: turn.id.clone(), since, is_stopping: false });
-        (self.last_turn_ms, self.has_turns) = (turn.duration_ms, true);
+        self.last_turn_ms = turn.duration_ms;
+        self.has_turns = true;
     }
 
     pub fn event(&mut self, event: Event, now: i64) {
@@ -223,7 +228,7 @@ impl View {
             }
             N::ThreadDeleted(_) => {
                 self.complain("This thread was deleted.");
-                self.set_link(Link::Gone);
+                self.set_connection(ConnectionState::Gone);
             }
             other => {
                 self.transcript.notified(other);
@@ -237,7 +242,7 @@ impl View {
     /// The last lines for the scrollback.
     pub fn leave(&mut self) -> Vec<Line> {
         self.transcript.leave_thread();
-        if self.has_turns && self.link != Link::Gone {
+        if self.has_turns && self.connection != ConnectionState::Gone {
             let state = match (&self.running, self.questions.is_empty()) {
                 (Some(_), true) => "The turn goes on. To come back:",
                 (Some(_), false) => "The turn waits for an approval. To come back:",

@@ -10,7 +10,7 @@ use threadkeep_protocol::{
 use super::View;
 use super::settings::use_model;
 use crate::action::{Action, Call, Reply, Rewind, Target};
-use crate::calls::MOST_DIFF_BYTES;
+use crate::calls::MAX_DIFF_BYTES;
 use crate::line::{BOLD, DIM, Line, PLAIN};
 use crate::menu::{Entry, Menu};
 use crate::question::Question;
@@ -32,8 +32,8 @@ impl View {
             Reply::Diff(Some(diff)) if diff.is_empty() => self.note("Everything is committed."),
             Reply::Diff(Some(diff)) => {
                 self.show_diff("Changes that are not committed", &diff);
-                if diff.len() >= MOST_DIFF_BYTES {
-                    self.note(&format!("That is the first {} MiB; git has the rest.", MOST_DIFF_BYTES >> 20));
+                if diff.len() >= MAX_DIFF_BYTES {
+                    self.note(&format!("That is the first {} MiB; git has the rest.", MAX_DIFF_BYTES >> 20));
                 }
             }
             Reply::Diff(None) if self.turn_diff.is_empty() => {
@@ -150,7 +150,7 @@ impl View {
     }
 
     fn relative(&self, path: &Path) -> String {
-        let inside = path.strip_prefix(self.cwd()).ok().filter(|_| path != self.cwd());
+        let inside = path.strip_prefix(self.cwd()).ok().filter(|rest| !rest.as_os_str().is_empty());
         inside.unwrap_or(path).display().to_string()
     }
 }

@@ -17,9 +17,12 @@ impl View {
         let (model, permissions) = (self.model_label(), self.permissions_label());
         self.transcript.cwd = settings.cwd.clone();
         let session = &mut self.session;
-        (session.model_provider, session.model) = (settings.model_provider, settings.model);
-        (session.sandbox, session.approval_policy) = (settings.sandbox_policy, settings.approval_policy);
-        (session.cwd, session.reasoning_effort) = (settings.cwd, settings.effort);
+        session.model_provider = settings.model_provider;
+        session.model = settings.model;
+        session.sandbox = settings.sandbox_policy;
+        session.approval_policy = settings.approval_policy;
+        session.cwd = settings.cwd;
+        session.reasoning_effort = settings.effort;
         if model != self.model_label() {
             self.note(&format!("Model: {}", self.model_label()));
         }

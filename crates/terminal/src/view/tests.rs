@@ -180,7 +180,7 @@ fn a_reconnect_prints_nothing_twice() {
     bench.complete(message("hi"));
     bench.start(answer("a", ""));
     bench.delta("a", "one\n\ntwo\nthr");
-    bench.view.set_link(Link::Reconnecting);
+    bench.view.set_connection(ConnectionState::Reconnecting);
     bench.join(TurnStatus::InProgress, vec![message("hi"), answer("a", "one\n\ntwo\nthree\n\nfo")]);
     bench.delta("a", "ur");
     let whole = answer("a", "one\n\ntwo\nthree\n\nfour");
@@ -189,7 +189,7 @@ fn a_reconnect_prints_nothing_twice() {
     let expected = "› hi\n\none\n\ntwo\nthree\n\nfour\n\n· Reconnected.\n\n$ make";
     assert_eq!(bench.printed(), expected);
 
-    bench.view.set_link(Link::Reconnecting);
+    bench.view.set_connection(ConnectionState::Reconnecting);
     bench.join(
         TurnStatus::InProgress,
         vec![message("hi"), whole, command(CommandExecutionStatus::InProgress)],
@@ -206,7 +206,7 @@ fn text_that_died_with_the_daemon_stays_on_the_screen() {
     bench.start(answer("a", ""));
     bench.delta("a", "one\n\ntwo\nthr");
     for _ in 0..2 {
-        bench.view.set_link(Link::Reconnecting);
+        bench.view.set_connection(ConnectionState::Reconnecting);
         bench.join(TurnStatus::Interrupted, Vec::new());
     }
     let end = "! Interrupted.\n  /continue picks the turn up again.";
@@ -252,7 +252,7 @@ fn a_message_that_cannot_be_sent_is_kept() {
     let mut bench = Bench::new();
     assert_eq!(bench.keys("/etc/hosts is odd\rnext"), [Action::Call(Call::Send("/etc/hosts is odd".into()))]);
     bench.view.failed(Call::Send("/etc/hosts is odd".into()), "the disk is full");
-    bench.view.set_link(Link::Reconnecting);
+    bench.view.set_connection(ConnectionState::Reconnecting);
     assert_eq!(bench.keys("\r"), []);
     assert!(bench.live().contains("› /etc/hosts is odd\n  next"));
 }
