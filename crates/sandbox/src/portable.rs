@@ -29,12 +29,16 @@ pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
     builder.stdin(streams.stdin.map_or_else(Stdio::null, Stdio::from));
     builder.stdout(streams.stdout).stderr(streams.stderr);
     let is_terminal = streams.is_terminal;
+    let inherited = streams.inherited;
     // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
     unsafe {
         builder.pre_exec(move || {
             rustix::process::setsid()?;
             if is_terminal {
                 rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            }
+            if let Some(inherited) = &inherited {
+                rustix::io::fcntl_setfd(inherited, rustix::io::FdFlags::empty())?;
             }
             Ok(limits::restore_file_limit()?)
         })
@@ -75,7 +79,7 @@ mod tests {
             streams: Streams::Merged { stdin: false },
         };
         let mut child =
-            Session::new().spawn_with(super::run, command, &Confinement::Escalated).await.unwrap();
+            Session::new().spawn_with(super::run, command, &Confinement::Escalated, None).await.unwrap();
         let (mut output, mut text) = (BufReader::new(child.stdout.take().unwrap()), String::new());
         output.read_line(&mut text).await.unwrap();
         child.stop();

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -79,7 +80,17 @@ impl Session {
 
     /// Returns once the program runs. Dropping the future or the child ends it.
     pub async fn spawn(&self, command: Command, confinement: &Confinement) -> io::Result<Child> {
-        self.spawn_with(platform::run, command, confinement).await
+        self.spawn_inheriting(command, confinement, None).await
+    }
+
+    /// Like [`Self::spawn`], and the command gets `inherited` under its present number, which must be over 2.
+    pub async fn spawn_inheriting(
+        &self,
+        command: Command,
+        confinement: &Confinement,
+        inherited: Option<OwnedFd>,
+    ) -> io::Result<Child> {
+        self.spawn_with(platform::run, command, confinement, inherited).await
     }
 
     pub(crate) async fn spawn_with(
@@ -87,8 +98,10 @@ impl Session {
         run: fn(Launch, &mut Progress) -> io::Result<()>,
         command: Command,
         confinement: &Confinement,
+        inherited: Option<OwnedFd>,
     ) -> io::Result<Child> {
-        let (ours, streams) = command.streams.open()?;
+        let (ours, mut streams) = command.streams.open()?;
+        streams.inherited = inherited;
         let (near, far) = UnixStream::pair()?;
         let near = Arc::new(near);
         let (started, has_started) = oneshot::channel();

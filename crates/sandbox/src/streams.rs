@@ -41,6 +41,8 @@ pub(crate) struct TheirEnds {
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
     pub is_terminal: bool,
+    /// One more descriptor, which the command gets under the same number.
+    pub inherited: Option<OwnedFd>,
 }
 
 impl Streams {
@@ -56,6 +58,7 @@ impl Streams {
                     stdout: io::stdout().as_fd().try_clone_to_owned()?,
                     stderr: io::stderr().as_fd().try_clone_to_owned()?,
                     is_terminal: false,
+                    inherited: None,
                 },
             )),
         }
@@ -77,7 +80,7 @@ fn pipes(with_stdin: bool, apart: bool) -> io::Result<(OurEnds, TheirEnds)> {
         ours.stdin = Some(writer);
         stdin = Some(reader.into_blocking_fd()?);
     }
-    Ok((ours, TheirEnds { stdin, stdout, stderr, is_terminal: false }))
+    Ok((ours, TheirEnds { stdin, stdout, stderr, is_terminal: false, inherited: None }))
 }
 
 fn terminal(rows: u16, columns: u16) -> io::Result<(OurEnds, TheirEnds)> {
@@ -100,5 +103,5 @@ fn terminal(rows: u16, columns: u16) -> io::Result<(OurEnds, TheirEnds)> {
         stderr: None,
     };
     let (stdin, stdout) = (Some(device.try_clone()?), device.try_clone()?);
-    Ok((ours, TheirEnds { stdin, stdout, stderr: device, is_terminal: true }))
+    Ok((ours, TheirEnds { stdin, stdout, stderr: device, is_terminal: true, inherited: None }))
 }

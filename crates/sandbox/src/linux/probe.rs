@@ -76,7 +76,13 @@ fn attempt(support: Support) -> io::Result<Support> {
     let policy = Policy::new(PolicySpec { mode: Mode::ReadOnly, ..PolicySpec::default() });
     let (near, far) = UnixStream::pair()?;
     let (stdout, stderr) = io::pipe()?;
-    let streams = TheirEnds { stdin: None, stdout: stdout.into(), stderr: stderr.into(), is_terminal: false };
+    let streams = TheirEnds {
+        stdin: None,
+        stdout: stdout.into(),
+        stderr: stderr.into(),
+        is_terminal: false,
+        inherited: None,
+    };
     let mut plan = Plan::new(None, streams, far);
     confine(&mut plan, &support, &policy, None)?;
     let shared = Shared::default();

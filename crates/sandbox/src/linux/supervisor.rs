@@ -43,6 +43,7 @@ pub struct Plan {
     /// The supervisor has copies of these descriptors, under the numbers below.
     handed_over: Cell<Option<(TheirEnds, UnixStream)>>,
     stdio: [Option<RawFd>; 3],
+    inherited: Option<RawFd>,
     lifeline: RawFd,
     is_terminal: bool,
     command_stack: (*mut std::ffi::c_void, Stack),
@@ -59,6 +60,7 @@ impl Plan {
             restrictions: None,
             stdio: [streams.stdin.as_ref(), Some(&streams.stdout), Some(&streams.stderr)]
                 .map(|fd| fd.map(AsRawFd::as_raw_fd)),
+            inherited: streams.inherited.as_ref().map(AsRawFd::as_raw_fd),
             lifeline: lifeline.as_raw_fd(),
             is_terminal: streams.is_terminal,
             handed_over: Cell::new(Some((streams, lifeline))),
@@ -114,6 +116,9 @@ fn start(plan: &Plan) -> Result<Tree, StartFailure> {
         return Err(failure);
     }
     close_range(0, 2);
+    if let Some(inherited) = plan.inherited {
+        close_range(inherited, inherited);
+    }
     if plan.mounts.is_none() {
         // Only a second line of defence, so the command runs without it too.
         let _ = kill_group_when_we_die(command);
@@ -140,12 +145,19 @@ fn take_descriptors(plan: &Plan) -> Result<(), Errno> {
             checked(unsafe { libc::dup2(source, target) })?;
         }
     }
+    if let Some(inherited) = plan.inherited {
+        // SAFETY: the request takes an integer, and changes only this process's own table.
+        checked(unsafe { libc::fcntl(inherited, libc::F_SETFD, 0) })?;
+    }
     let ruleset = plan.restrictions.as_ref().and_then(|it| it.ruleset.as_ref());
-    let other = ruleset.map_or(plan.lifeline, AsRawFd::as_raw_fd);
-    let (low, high) = (plan.lifeline.min(other), plan.lifeline.max(other));
-    close_range(3, low - 1);
-    close_range(low + 1, high - 1);
-    close_range(high + 1, RawFd::MAX);
+    let mut kept = [Some(plan.lifeline), ruleset.map(AsRawFd::as_raw_fd), plan.inherited];
+    kept.sort_unstable();
+    let mut first = 3;
+    for descriptor in kept.into_iter().flatten() {
+        close_range(first, descriptor - 1);
+        first = descriptor + 1;
+    }
+    close_range(first, RawFd::MAX);
     Ok(())
 }
 

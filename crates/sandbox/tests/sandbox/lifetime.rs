@@ -1,6 +1,7 @@
 //! Starting and ending commands, confined or not. A descendant that survives says so on the pipe.
 
 use std::io::{BufRead, BufReader, Read};
+use std::os::fd::AsRawFd;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
@@ -27,6 +28,18 @@ async fn stopping_or_dropping_a_child_leaves_no_descendant() {
         let mut output = child.stdout.take().unwrap();
         drop(child);
         assert_eq!(output.read(&mut [0; 16]).await.unwrap(), 0);
+    }
+}
+
+#[tokio::test]
+async fn a_command_can_inherit_one_more_descriptor() {
+    let w = World::new();
+    for confinement in w.confinements() {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+        let command = w.command(&format!("echo hello >&{}", theirs.as_raw_fd()));
+        let child = w.session.spawn_inheriting(command, &confinement, Some(theirs.into())).await.unwrap();
+        assert_eq!(finish(child).await, (0, String::new()));
+        assert_eq!(std::io::read_to_string(ours).unwrap(), "hello\n");
     }
 }
 
