@@ -6,8 +6,8 @@ use std::ffi::{OsStr, OsString};
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use crate::Config;
 use crate::provider::{KEY_VARIABLES, authority};
+use crate::{Config, Env};
 
 const CORE: [&str; 11] =
     ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER"];
@@ -73,34 +73,44 @@ pub enum EnvFilter {
 impl Config {
     /// The front's variables, less its secrets, sorted by name.
     pub fn command_env(&self) -> Vec<(OsString, OsString)> {
+        self.filter_env(&self.env)
+    }
+
+    /// The variables that hold the keys of providers and MCP servers, whatever they are called.
+    pub fn credential_variables(&self) -> Vec<&str> {
+        let providers =
+            self.providers.values().flat_map(|p| p.env_key.iter().chain(p.env_http_headers.values()));
+        let servers = self.mcp_servers.values().flat_map(|server| server.credential_variables());
+        let built_in = KEY_VARIABLES.iter().flat_map(|(_, variables)| variables.iter().copied());
+        providers.chain(servers).map(String::as_str).chain(built_in).collect()
+    }
+
+    /// Those of `offered` that `shell_environment_policy` lets a command have, and those that it sets.
+    pub fn filter_env(&self, offered: &Env) -> Vec<(OsString, OsString)> {
         let policy = &self.shell_environment_policy;
         let filters =
             |kind| policy.filters.iter().filter(move |(_, k)| **k == kind).map(|(pattern, _)| pattern);
         let keep = Patterns::new(policy.keep.iter());
         let exclude = Patterns::new(policy.exclude.iter().chain(filters(EnvFilter::Exclude)));
         let only = Patterns::new(policy.include_only.iter().chain(filters(EnvFilter::Include)));
-        let providers =
-            self.providers.values().flat_map(|p| p.env_key.iter().chain(p.env_http_headers.values()));
-        let servers = self.mcp_servers.values().flat_map(|server| server.credential_variables());
-        let built_in = KEY_VARIABLES.iter().flat_map(|(_, variables)| variables.iter().copied());
-        let credentials: Vec<&str> = providers.chain(servers).map(String::as_str).chain(built_in).collect();
+        let credentials = self.credential_variables();
 
         let inherits = |(name, value): &(&OsStr, &OsStr)| {
             let name = name.to_string_lossy();
-            let offered =
+            let is_inherited =
                 policy.inherit == Inherit::All || policy.inherit == Inherit::Core && CORE.contains(&&*name);
             let secret = credentials.contains(&&*name)
                 || !policy.ignore_default_excludes
                     && (looks_secret(&name) || holds_password(&value.to_string_lossy()));
-            (offered && !secret || keep.matches(&name)) && !exclude.matches(&name)
+            (is_inherited && !secret || keep.matches(&name)) && !exclude.matches(&name)
         };
-        let mut env: BTreeMap<&OsStr, &OsStr> = self.env.iter().filter(inherits).collect();
+        let mut env: BTreeMap<&OsStr, &OsStr> = offered.iter().filter(inherits).collect();
         env.extend(policy.set.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
         env.retain(|name, _| only.0.is_empty() || only.matches(&name.to_string_lossy()));
         // Git refuses to run when GIT_CONFIG_COUNT promises a pair that is missing.
         let lost =
             |name: &OsStr| name.as_encoded_bytes().starts_with(b"GIT_CONFIG_") && !env.contains_key(name);
-        if self.env.iter().any(|(name, _)| lost(name)) && !policy.set.contains_key("GIT_CONFIG_COUNT") {
+        if offered.iter().any(|(name, _)| lost(name)) && !policy.set.contains_key("GIT_CONFIG_COUNT") {
             env.remove(OsStr::new("GIT_CONFIG_COUNT"));
         }
         env.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
@@ -119,7 +129,8 @@ impl Patterns {
     }
 }
 
-pub(crate) fn looks_secret(name: &str) -> bool {
+/// Whether a variable's name suggests that it holds a secret.
+pub fn looks_secret(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let secret_word =
         |word: &str| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end));
@@ -132,7 +143,7 @@ pub(crate) fn looks_secret(name: &str) -> bool {
 
 /// A URL with a password (or, over HTTP, a token in place of the user), a query or connection string with
 /// one, an authorization header or a private key.
-pub(crate) fn holds_password(value: &str) -> bool {
+pub fn holds_password(value: &str) -> bool {
     let value = value.to_ascii_lowercase();
     let in_url = |(at, _)| {
         let user = authority(&value[at..]).and_then(|authority| authority.rsplit_once('@'));

@@ -25,7 +25,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-pub use command_env::{EnvFilter, Inherit, ShellEnvironmentPolicy};
+pub use command_env::{EnvFilter, Inherit, ShellEnvironmentPolicy, holds_password, looks_secret};
 pub use describe::Setting;
 pub use edit::{EditError, edit};
 pub use env::Env;

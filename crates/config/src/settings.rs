@@ -46,6 +46,8 @@ pub struct Config {
     pub approvals_reviewer: ApprovalsReviewer,
     /// Commands that start with one of these lists of words need no approval.
     pub approved_commands: Vec<Vec<String>>,
+    /// Whether commands get the variables and functions of the user's login shell.
+    pub allow_login_shell: bool,
     pub sandbox_mode: SandboxMode,
     pub sandbox_workspace_write: SandboxWorkspaceWrite,
     pub sandbox_paths: SandboxPaths,
@@ -109,6 +111,7 @@ impl Default for Config {
             approval_policy: None,
             approvals_reviewer: ApprovalsReviewer::User,
             approved_commands: Vec::new(),
+            allow_login_shell: true,
             sandbox_mode: SandboxMode::WorkspaceWrite,
             sandbox_workspace_write: SandboxWorkspaceWrite::default(),
             sandbox_paths: SandboxPaths::default(),
