@@ -1,4 +1,4 @@
-//! What the agent has to work with: an account, models, skills and MCP servers.
+//! What the agent has to work with: models, skills and MCP servers.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,43 +7,7 @@ use serde_json::Value;
 
 use crate::ReasoningEffort;
 
-unions! {
-    #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-    pub enum Account {
-        ApiKey,
-        Chatgpt { email: Option<String>, plan_type: PlanType },
-    }
-}
-
 words! {
-    /// A ChatGPT plan. Clients reject a name that is not among these.
-    #[serde(rename_all = "snake_case")]
-    pub enum PlanType {
-        Free,
-        Go,
-        Plus,
-        Pro,
-        Prolite,
-        Promax,
-        Team,
-        SelfServeBusinessProlite,
-        SelfServeBusinessUsageBased,
-        Business,
-        Ent26,
-        HcConsumption,
-        Law,
-        Finserv,
-        EnterpriseCbpAutomation,
-        EnterpriseCbpUsageBased,
-        Enterprise,
-        Edu,
-        EduPlus,
-        EduPro,
-        Sci,
-        SciPlus,
-        Unknown,
-    }
-
     /// A kind of input that a model takes.
     #[serde(rename_all = "camelCase")]
     pub enum InputModality {
@@ -81,37 +45,6 @@ words! {
 }
 
 objects! {
-    #[derive(Default)]
-    pub struct GetAccountParams {}
-
-    #[derive(Default)]
-    pub struct GetAccountResponse {
-        pub account: Option<Account>,
-        pub requires_openai_auth: bool,
-    }
-
-    #[derive(Default)]
-    pub struct GetAccountRateLimitsParams {}
-
-    #[derive(Default)]
-    pub struct GetAccountRateLimitsResponse {
-        pub rate_limits: RateLimitSnapshot,
-    }
-
-    #[derive(Default)]
-    pub struct RateLimitSnapshot {
-        pub primary: Option<RateLimitWindow>,
-        pub secondary: Option<RateLimitWindow>,
-    }
-
-    #[derive(Default)]
-    pub struct RateLimitWindow {
-        pub used_percent: i32,
-        pub window_duration_mins: Option<i64>,
-        /// Unix seconds.
-        pub resets_at: Option<i64>,
-    }
-
     /// Asks for the models of a provider, by default the one that a new thread would use.
     #[derive(Default)]
     pub struct ModelListParams {

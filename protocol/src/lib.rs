@@ -28,6 +28,7 @@ macro_rules! words {
     };
 }
 
+mod account;
 pub mod any_path;
 mod approval;
 mod catalog;
@@ -49,6 +50,7 @@ mod turn;
 mod usage;
 mod workspace;
 
+pub use account::*;
 pub use approval::*;
 pub use catalog::*;
 pub use config::*;

@@ -49,6 +49,11 @@ impl Env {
         parts.filter(|path| !path.as_os_str().is_empty()).map(|path| self.cwd.join(path)).collect()
     }
 
+    /// The folder that holds Codex's settings and login.
+    pub fn codex_home(&self) -> Option<PathBuf> {
+        self.path("CODEX_HOME").or_else(|| Some(self.path("HOME")?.join(".codex")))
+    }
+
     /// Every variable, sorted by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.variables.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))

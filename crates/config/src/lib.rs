@@ -3,6 +3,7 @@
 //! Nothing is cached: everything here is read again at the start of each turn, and is cheap enough to be.
 
 mod command_env;
+mod credential_store;
 mod describe;
 mod edit;
 mod env;
@@ -26,6 +27,7 @@ use std::io;
 use std::path::Path;
 
 pub use command_env::{EnvFilter, Inherit, ShellEnvironmentPolicy, holds_password, looks_secret};
+pub use credential_store::CredentialStore;
 pub use describe::Setting;
 pub use edit::{EditError, edit};
 pub use env::Env;

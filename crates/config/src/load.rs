@@ -46,8 +46,7 @@ impl Config {
     ) -> Result<Self, ConfigError> {
         let user_home = sources.env.get_os("HOME").map(PathBuf::from);
         let env = sources.env.at(&sources.cwd);
-        let codex_home =
-            env.path("CODEX_HOME").or_else(|| user_home.as_ref().map(|home| home.join(".codex")));
+        let codex_home = env.codex_home();
         let mut layers = gather(sources, ours, codex_home.as_deref(), system)?;
         let mut warnings = Vec::new();
         let mut merged = Table::new();
@@ -65,7 +64,7 @@ impl Config {
         let build = || {
             let mut config: Self = deserialize(&merged, &layers)?;
             config.providers =
-                deserialize::<ProviderSettings>(&merged, &layers)?.resolve(&sources.env, &layers)?;
+                deserialize::<ProviderSettings>(&merged, &layers)?.resolve(sources, &layers)?;
             config.validate(&layers)?;
             Ok(config)
         };

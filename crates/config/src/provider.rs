@@ -8,9 +8,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::layers::{Layer, place_in};
-use crate::{ConfigError, Env};
+use crate::{ConfigError, CredentialStore, Env, Sources};
 
-const OPENAI_URL: &str = "https://api.openai.com/v1";
 const MAX_RETRIES: u32 = 100;
 
 /// Each hosted provider's key variables, of which the first that is set is used. Codex's TypeScript SDK passes
@@ -72,6 +71,10 @@ pub struct Provider {
     pub env_key: Option<String>,
     /// A key written in the file, as `experimental_bearer_token`.
     pub bearer_token: Option<String>,
+    /// Where `threadkeep login` stores this provider's key or tokens.
+    pub credential_store: Option<CredentialStore>,
+    /// Whether the key that `codex login` stored is meant for this provider.
+    pub requires_openai_auth: bool,
     pub http_headers: BTreeMap<String, String>,
     /// Header name to the variable that holds its value. An unset variable sends no header.
     pub env_http_headers: BTreeMap<String, String>,
@@ -84,6 +87,7 @@ pub struct Provider {
 }
 
 impl Provider {
+    pub const OPENAI_URL: &str = "https://api.openai.com/v1";
     pub const BUILT_IN: [&str; 8] =
         ["openai", "anthropic", "gemini", "openrouter", "chatgpt", "ollama", "lmstudio", "llamacpp"];
     /// The providers that take a key, in the order in which they are tried when none is configured.
@@ -101,6 +105,8 @@ impl Provider {
             wire_api: kind.wire_api(),
             env_key: None,
             bearer_token: None,
+            credential_store: None,
+            requires_openai_auth: false,
             http_headers: BTreeMap::new(),
             env_http_headers: BTreeMap::new(),
             query_params: BTreeMap::new(),
@@ -119,7 +125,7 @@ impl Provider {
         };
         let (name, kind, url) = match id {
             "openai" => {
-                let url = env.get("OPENAI_BASE_URL").unwrap_or(OPENAI_URL);
+                let url = env.get("OPENAI_BASE_URL").unwrap_or(Self::OPENAI_URL);
                 ("OpenAI", ProviderKind::OpenAi, url.to_owned())
             }
             "anthropic" => {
@@ -145,6 +151,7 @@ impl Provider {
                 Some(set.map_or_else(|| format!("{}_API_KEY", id.to_uppercase()), |name| (*name).to_owned()));
         }
         if kind == ProviderKind::OpenAi {
+            provider.requires_openai_auth = true;
             provider.env_http_headers =
                 [("OpenAI-Organization", "OPENAI_ORGANIZATION"), ("OpenAI-Project", "OPENAI_PROJECT")]
                     .map(|(header, variable)| (header.to_owned(), variable.to_owned()))
@@ -164,7 +171,7 @@ impl Provider {
         }
     }
 
-    /// The key to send, if there is one.
+    /// The key that the settings or the environment give. One that a login stored is not among these.
     pub fn api_key<'a>(&'a self, env: &'a Env) -> Option<&'a str> {
         let from_env = self.env_key.as_deref().and_then(|name| env.get(name));
         self.bearer_token.as_deref().or(from_env).map(str::trim).filter(|key| !key.is_empty())
@@ -207,14 +214,18 @@ struct Entry {
 }
 
 impl ProviderSettings {
-    pub fn resolve(mut self, env: &Env, layers: &[Layer]) -> Result<BTreeMap<String, Provider>, ConfigError> {
+    pub fn resolve(
+        mut self,
+        sources: &Sources,
+        layers: &[Layer],
+    ) -> Result<BTreeMap<String, Provider>, ConfigError> {
         let chatgpt = self.chatgpt_base_url.map(|url| format!("{}/codex", url.trim_end_matches('/')));
         for (id, url) in [("openai", self.openai_base_url), ("chatgpt", chatgpt)] {
             if let Some(url) = url.filter(|url| !url.is_empty()) {
                 self.model_providers.entry(id.to_owned()).or_default().base_url.get_or_insert(url);
             }
         }
-        let built_in = Provider::BUILT_IN.iter().filter_map(|id| Provider::built_in(id, env));
+        let built_in = Provider::BUILT_IN.iter().filter_map(|id| Provider::built_in(id, &sources.env));
         let mut providers: BTreeMap<_, _> =
             built_in.map(|provider| (provider.id.clone(), provider)).collect();
         for (id, entry) in self.model_providers {
@@ -230,11 +241,14 @@ impl ProviderSettings {
                 // Codex has this provider built in. Its entry matters only if it is chosen.
                 (None, None) if id.starts_with("amazon-bedrock") => continue,
                 (None, None) if entry.requires_openai_auth => {
-                    Provider::new(&id, ProviderKind::OpenAi, OPENAI_URL)
+                    Provider::new(&id, ProviderKind::OpenAi, Provider::OPENAI_URL)
                 }
                 (None, None) => return Err(refuse("needs a base_url, such as \"https://example.com/v1\"")),
             };
             providers.insert(id, entry.over(base));
+        }
+        for provider in providers.values_mut() {
+            provider.credential_store = Some(CredentialStore::in_home(&sources.home));
         }
         Ok(providers)
     }
@@ -252,6 +266,8 @@ impl Entry {
             wire_api: self.wire_api.unwrap_or(base.wire_api),
             env_key: self.env_key.or(base.env_key).or(openai_key),
             bearer_token: self.experimental_bearer_token,
+            credential_store: base.credential_store,
+            requires_openai_auth: self.requires_openai_auth || base.requires_openai_auth,
             http_headers: self.http_headers,
             env_http_headers: base.env_http_headers.into_iter().chain(self.env_http_headers).collect(),
             query_params: self.query_params,

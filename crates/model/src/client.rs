@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use reqwest::header::LOCATION;
-use reqwest::{Client, Method, RequestBuilder, Response, Url};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 use threadkeep_config::{Env, Provider, ProviderKind};
 use threadkeep_http::root_cause;
@@ -11,6 +11,7 @@ use threadkeep_http::root_cause;
 use crate::attempt::AttemptError;
 use crate::credentials::{Credentials, names_a_secret};
 use crate::error::{ErrorKind, ModelError};
+use crate::login::ChatGptSession;
 use crate::pool::ClientPool;
 use crate::rate_limits::{RateLimitBoard, RateLimits};
 use crate::rejection::Rejection;
@@ -65,6 +66,11 @@ impl ProviderClient {
         })
     }
 
+    /// Whether requests are paid for by a ChatGPT plan, whose token works with only a part of OpenAI's API.
+    pub fn is_chatgpt_plan(&self) -> bool {
+        self.credentials.session.is_some()
+    }
+
     /// The base URL, without anything that may be secret.
     pub fn address(&self) -> String {
         format!("{}{}", self.base.origin().ascii_serialization(), self.base.path().trim_end_matches('/'))
@@ -92,6 +98,7 @@ impl ProviderClient {
 
     /// Sends `request` and waits for the head of a successful reply.
     pub async fn send(&self, request: RequestBuilder, timeout: Duration) -> Result<Response, AttemptError> {
+        let request = self.credentials.authorize(request).await?;
         let response = tokio::time::timeout(timeout, request.send())
             .await
             .map_err(|_| AttemptError::Unreachable(format!("no answer in {timeout:?}")))?
@@ -102,6 +109,12 @@ impl ProviderClient {
         let status = response.status();
         if status.is_success() {
             return Ok(response);
+        }
+        if status == StatusCode::UNAUTHORIZED
+            && let Some(session) = &self.credentials.session
+            && session.distrust_token()
+        {
+            return Err(AttemptError::Unreachable("the sign-in has to be renewed".to_owned()));
         }
         let headers = response.headers().clone();
         let mut body = Vec::new();
@@ -167,6 +180,9 @@ impl ProviderClient {
     fn remedy(&self, kind: ErrorKind, failure: &AttemptError) -> Option<String> {
         let remedy = match (kind, failure, self.provider.kind) {
             (ErrorKind::Unauthorized, ..) => &self.credentials.remedy,
+            (ErrorKind::Quota, ..) if self.is_chatgpt_plan() => {
+                "Manage the plan's usage at https://chatgpt.com/settings/usage"
+            }
             (ErrorKind::Quota, AttemptError::Rejected(rejection), _) => {
                 return Some(format!("It resets in {} minutes.", rejection.wait?.as_secs().div_ceil(60)));
             }
@@ -190,8 +206,9 @@ impl ProviderClient {
 
     /// A server's words as one sentence of bounded length, with no secret and nothing a terminal would obey.
     pub fn sanitize(&self, words: &str) -> String {
-        let secrets = self.credentials.secrets.iter();
-        let words = secrets.fold(words.to_owned(), |words, secret| words.replace(secret, "[hidden]"));
+        let tokens = self.credentials.session.iter().flat_map(ChatGptSession::tokens_sent);
+        let secrets = self.credentials.secrets.iter().cloned().chain(tokens);
+        let words = secrets.fold(words.to_owned(), |words, secret| words.replace(&secret, "[hidden]"));
         let words =
             words.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
         let mut text: String =

@@ -1,53 +1,177 @@
-//! The headers that say who is asking.
+//! Which credential a provider's requests carry, and the headers that carry it.
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use reqwest::RequestBuilder;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use serde_json::Value;
 use threadkeep_config::{Env, Provider, ProviderKind, WireApi};
-use threadkeep_protocol::{Account, PlanType};
+use threadkeep_protocol::{Account, CredentialSource, ProviderAccount};
 
-use crate::error::{ErrorKind, ModelError};
+use crate::attempt::AttemptError;
+use crate::error::ModelError;
+use crate::login::{ChatGptSession, CodexLogin, Identity, StoredLogin, codex_api_key};
 
-const RENEW_LOGIN: &str =
-    "Threadkeep only reads Codex's login: run `codex login` to renew it, then send the message again.";
+/// Codex's SDK puts a key in this variable to have that key used, whatever is stored.
+const OVERRIDING_VARIABLE: &str = "CODEX_API_KEY";
 
+/// What a provider's requests prove themselves with.
+enum Credential {
+    Key {
+        key: String,
+        source: CredentialSource,
+    },
+    /// Our own Sign in with ChatGPT.
+    ChatGptPlan(Identity),
+    /// Our own sign-in, which OpenAI has ended. It stands in the way of a key, whose use would be billed.
+    Lapsed,
+    /// Codex's ChatGPT login, for Codex's backend.
+    Codex(CodexLogin),
+    Absent,
+}
+
+impl Credential {
+    /// Tries the sources in the order that docs/login.md gives.
+    fn find(provider: &Provider, env: &Env) -> Result<Self, ModelError> {
+        if provider.kind == ProviderKind::ChatGpt {
+            return CodexLogin::read(env).map(Self::Codex);
+        }
+        let key = |key: &str, source| Ok(Self::Key { key: key.to_owned(), source });
+        let given = provider.api_key(env);
+        if let Some(given) = given {
+            if provider.bearer_token.is_some() {
+                return key(given, CredentialSource::Settings);
+            }
+            // Only a sign-in to OpenAI comes before a variable.
+            if provider.kind != ProviderKind::OpenAi
+                || provider.env_key.as_deref() == Some(OVERRIDING_VARIABLE)
+            {
+                return key(given, CredentialSource::Environment);
+            }
+        }
+        let stored = StoredLogin::read(provider)?;
+        // A plan's token goes only to the address that it was issued for.
+        match &stored {
+            Some(StoredLogin::ChatGpt(login)) if login.resource == provider.base_url => {
+                return Ok(Self::ChatGptPlan(login.identity.clone()));
+            }
+            Some(StoredLogin::Lapsed { resource, .. }) if *resource == provider.base_url => {
+                return Ok(Self::Lapsed);
+            }
+            _ => {}
+        }
+        if let Some(given) = given {
+            return key(given, CredentialSource::Environment);
+        }
+        if let Some(StoredLogin::ApiKey { key: stored }) = &stored {
+            return key(stored, CredentialSource::Stored);
+        }
+        if provider.requires_openai_auth
+            && let Some(codexs) = codex_api_key(env)
+        {
+            return key(&codexs, CredentialSource::Codex);
+        }
+        Ok(Self::Absent)
+    }
+}
+
+/// Whose account the requests to `provider` would use, in a form that holds no secret.
+pub fn account_of(provider: &Provider, env: &Env) -> ProviderAccount {
+    let mut found = ProviderAccount {
+        model_provider: provider.id.clone(),
+        name: provider.name.clone(),
+        key_variable: provider.env_key.clone(),
+        ..Default::default()
+    };
+    match Credential::find(provider, env) {
+        Ok(Credential::Key { source, .. }) => {
+            found.account = Some(Account::ApiKey);
+            found.source = Some(source);
+        }
+        Ok(Credential::ChatGptPlan(identity)) => {
+            found.account = Some(identity.into());
+            found.source = Some(CredentialSource::Stored);
+        }
+        Ok(Credential::Lapsed) => {
+            found.source = Some(CredentialSource::Stored);
+            found.problem = Some(ChatGptSession::ended().message);
+        }
+        Ok(Credential::Codex(login)) => {
+            found.account = Some(login.identity.into());
+            found.source = Some(CredentialSource::Codex);
+        }
+        Ok(Credential::Absent) => {}
+        // Most people have no login of Codex's, and only a request for that provider need say so.
+        Err(_) if provider.kind == ProviderKind::ChatGpt => {}
+        Err(error) => found.problem = Some(error.message),
+    }
+    found
+}
+
+/// The headers of one turn's requests to one provider.
 pub(crate) struct Credentials {
     pub headers: HeaderMap,
     /// Values to keep out of error messages, as servers quote what they were sent.
     pub secrets: Vec<String>,
     /// What to do when the server refuses these.
     pub remedy: String,
+    /// The source of a token that may change between one request and the next.
+    pub session: Option<ChatGptSession>,
 }
 
 impl Credentials {
     pub fn read(provider: &Provider, env: &Env) -> Result<Self, ModelError> {
-        let remedy = match (&provider.bearer_token, &provider.env_key) {
-            _ if provider.kind == ProviderKind::ChatGpt => RENEW_LOGIN.to_owned(),
-            (Some(_), _) => format!("Check experimental_bearer_token in [model_providers.{}].", provider.id),
-            (None, Some(variable)) => format!("Check the key in {variable}."),
-            (None, None) => format!("If it needs a key, set env_key in [model_providers.{}].", provider.id),
-        };
-        let mut this = Self { headers: HeaderMap::new(), secrets: Vec::new(), remedy };
-        if provider.kind == ProviderKind::ChatGpt {
-            let login = Login::read(env)?;
-            this.set("authorization", &format!("Bearer {}", login.token))?;
-            this.set("originator", "threadkeep")?;
-            if let Some(account) = &login.account {
-                this.set("chatgpt-account-id", account)?;
+        let id = &provider.id;
+        let mut this =
+            Self { headers: HeaderMap::new(), secrets: Vec::new(), remedy: String::new(), session: None };
+        this.remedy = match Credential::find(provider, env)? {
+            Credential::Key { key, source } => {
+                this.set_key(provider, &key, source)?;
+                match source {
+                    CredentialSource::Settings => {
+                        format!("Check experimental_bearer_token in [model_providers.{id}].")
+                    }
+                    CredentialSource::Environment => {
+                        format!("Check the key in {}.", provider.env_key.as_deref().unwrap_or_default())
+                    }
+                    CredentialSource::Stored => format!("Store another key with `threadkeep login {id}`."),
+                    CredentialSource::Codex => {
+                        format!(
+                            "That is the key from `codex login`. Store another with `threadkeep login {id}`."
+                        )
+                    }
+                }
             }
-        } else if let Some(key) = provider.api_key(env) {
-            this.set_key(provider, key)?;
-        } else if let Some(variable) = &provider.env_key {
-            return Err(unauthorized(format!(
-                "{} needs a key. Set {variable} in the environment of your editor or terminal.",
-                provider.name
-            )));
-        }
+            Credential::ChatGptPlan(_) => {
+                this.session = Some(ChatGptSession::new(provider, env));
+                "Sign in again with `threadkeep login --chatgpt`.".to_owned()
+            }
+            Credential::Lapsed => return Err(ChatGptSession::ended()),
+            Credential::Codex(login) => {
+                this.set("authorization", &format!("Bearer {}", login.token))?;
+                this.set("originator", "threadkeep")?;
+                if let Some(account) = &login.account {
+                    this.set("chatgpt-account-id", account)?;
+                }
+                CodexLogin::REMEDY.to_owned()
+            }
+            Credential::Absent => {
+                if let Some(variable) = &provider.env_key {
+                    return Err(ModelError::unauthorized(format!(
+                        "{} needs a key. Set {variable} in the environment of your editor or terminal, or run \
+                         `threadkeep login {id}`.",
+                        provider.name
+                    )));
+                }
+                format!(
+                    "If it needs a key, run `threadkeep login {id}`, or set env_key in [model_providers.{id}]."
+                )
+            }
+        };
         for (name, value) in &provider.http_headers {
             this.set(name, value)?;
         }
         for (name, variable) in &provider.env_http_headers {
-            if let Some(value) = env.get(variable) {
+            // OpenAI's organization and project belong to an API key, and not to a plan.
+            let is_for_keys = this.session.is_some() && name.starts_with("OpenAI-");
+            if !is_for_keys && let Some(value) = env.get(variable) {
                 this.set(name, value)?;
                 this.secrets.push(value.trim().to_owned());
             }
@@ -55,8 +179,22 @@ impl Credentials {
         Ok(this)
     }
 
-    fn set_key(&mut self, provider: &Provider, key: &str) -> Result<(), ModelError> {
-        let is_bearer_token = provider.env_key.as_deref() == Some(Provider::ANTHROPIC_BEARER_VARIABLE);
+    /// Adds a plan's token, which is renewed first if it is about to expire.
+    pub async fn authorize(&self, request: RequestBuilder) -> Result<RequestBuilder, AttemptError> {
+        match &self.session {
+            Some(session) => Ok(request.bearer_auth(session.access_token().await?)),
+            None => Ok(request),
+        }
+    }
+
+    fn set_key(
+        &mut self,
+        provider: &Provider,
+        key: &str,
+        source: CredentialSource,
+    ) -> Result<(), ModelError> {
+        let is_bearer_token = source == CredentialSource::Environment
+            && provider.env_key.as_deref() == Some(Provider::ANTHROPIC_BEARER_VARIABLE);
         if provider.wire_api == WireApi::Anthropic && !is_bearer_token {
             self.set("x-api-key", key)?;
             // Gateways differ in which of the two headers they read.
@@ -87,57 +225,4 @@ impl Credentials {
 pub(crate) fn names_a_secret(name: &str) -> bool {
     let name = name.to_lowercase();
     ["auth", "code", "cookie", "key", "pass", "secret", "sig", "token"].iter().any(|word| name.contains(word))
-}
-
-/// Codex's ChatGPT login. It is never refreshed: a refresh token works once, so using it would log Codex out.
-struct Login {
-    token: String,
-    account: Option<String>,
-    identity: Value,
-}
-
-/// Whose ChatGPT login it is, while there is one that has not expired.
-pub fn chatgpt_account(env: &Env) -> Option<Account> {
-    let identity = Login::read(env).ok()?.identity;
-    let email = identity["email"].as_str().or(identity["https://api.openai.com/profile"]["email"].as_str());
-    let plan = identity["https://api.openai.com/auth"]["chatgpt_plan_type"].clone();
-    Some(Account::Chatgpt {
-        email: email.map(str::to_owned),
-        plan_type: serde_json::from_value(plan).unwrap_or(PlanType::Unknown),
-    })
-}
-
-impl Login {
-    fn read(env: &Env) -> Result<Self, ModelError> {
-        let home = env.path("CODEX_HOME").or_else(|| Some(env.path("HOME")?.join(".codex")));
-        let path =
-            home.ok_or_else(|| unauthorized("Set CODEX_HOME or HOME to find Codex's login.".into()))?;
-        let path = path.join("auth.json");
-        let missing = |why: &dyn std::fmt::Display| {
-            unauthorized(format!(
-                "There is no ChatGPT login in {} ({why}). Run `codex login`, with \
-                 cli_auth_credentials_store = \"file\" in Codex's config.toml.",
-                path.display()
-            ))
-        };
-        let bytes = std::fs::read(&path).map_err(|error| missing(&error))?;
-        let file: Value = serde_json::from_slice(&bytes).map_err(|error| missing(&error))?;
-        let token = file["tokens"]["access_token"].as_str().ok_or_else(|| missing(&"no access token"))?;
-        let claims = claims(token).unwrap_or_default();
-        if claims["exp"].as_i64().is_some_and(|expiry| expiry <= jiff::Timestamp::now().as_second()) {
-            return Err(unauthorized(format!("The ChatGPT login has expired. {RENEW_LOGIN}")));
-        }
-        let account = file["tokens"]["account_id"].as_str();
-        let account = account.or(claims["https://api.openai.com/auth"]["chatgpt_account_id"].as_str());
-        let identity = file["tokens"]["id_token"].as_str().and_then(self::claims).unwrap_or_default();
-        Ok(Self { token: token.to_owned(), account: account.map(str::to_owned), identity })
-    }
-}
-
-fn claims(jwt: &str) -> Option<Value> {
-    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?).ok()?).ok()
-}
-
-fn unauthorized(message: String) -> ModelError {
-    ModelError::new(ErrorKind::Unauthorized, message)
 }

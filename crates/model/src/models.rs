@@ -11,16 +11,17 @@ use crate::client::ProviderClient;
 use crate::endpoint::Endpoint;
 use crate::error::{ErrorKind, ModelError};
 use crate::listing::model_names;
+use crate::login::Logins;
 use crate::ollama;
 use crate::pool::ClientPool;
 use crate::rate_limits::{RateLimitBoard, RateLimits};
 use crate::server::{LOCAL_PROVIDERS, Servers};
 
 const NO_PROVIDER: &str = "No model is set up. Do one of these:
-  - For OpenAI, set OPENAI_API_KEY to a key from https://platform.openai.com/api-keys
+  - Run `threadkeep login` to sign in with ChatGPT, or to store an API key.
+  - Set OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY.
   - For a local model, install Ollama (https://ollama.com) and run `ollama pull gpt-oss:20b`,
-    or start LM Studio's server with `lms server start`.
-  - To use Codex's ChatGPT login, pass `-c model_provider=chatgpt`.";
+    or start LM Studio's server with `lms server start`.";
 
 /// The daemon's way to every model. Clones share connections and knowledge; making one does no work.
 #[derive(Clone, Default)]
@@ -31,6 +32,7 @@ struct Shared {
     clients: ClientPool,
     servers: Servers,
     rate_limits: RateLimitBoard,
+    logins: Logins,
 }
 
 impl Models {
@@ -77,10 +79,14 @@ impl Models {
         choose_model(&client, names).await
     }
 
-    /// The models that the endpoint reports.
+    /// The models that the endpoint reports and that can do an agent's work.
     pub async fn list_models(&self, provider: &Provider, env: &Env) -> Result<Vec<String>, ModelError> {
         let client = self.client(provider, env).await?;
-        model_names(&client).await.map_err(|failure| client.final_error(&failure))
+        let names = model_names(&client).await.map_err(|failure| client.final_error(&failure))?;
+        if provider.kind == ProviderKind::Ollama {
+            return Ok(ollama::with_tools(&client, names).await);
+        }
+        Ok(names)
     }
 
     /// Checks the address and the credentials without running a model, and says in a line what it found.
@@ -140,13 +146,21 @@ impl Models {
         self.0.rate_limits.subscribe()
     }
 
+    /// Forgets limits that belonged to an account which is no longer in use.
+    pub fn forget_rate_limits(&self, provider: &str) {
+        self.0.rate_limits.send_if_modified(|board| board.remove(provider).is_some());
+    }
+
+    pub fn logins(&self) -> &Logins {
+        &self.0.logins
+    }
+
     async fn client(&self, provider: &Provider, env: &Env) -> Result<ProviderClient, ModelError> {
         ProviderClient::new(&self.0.clients, &self.0.rate_limits, provider, env).await
     }
 }
 
 async fn choose_model(client: &ProviderClient, mut names: Vec<String>) -> Result<String, ModelError> {
-    names.retain(|name| !name.contains("embed"));
     let (choice, remedy) = match client.provider.kind {
         ProviderKind::Ollama => (
             ollama::choose_model(client, names).await,

@@ -36,13 +36,25 @@ pub(crate) async fn choose_model(client: &ProviderClient, mut names: Vec<String>
     names.retain(|name| !runs_remotely(name));
     names.sort_by_key(|name| !loaded.iter().any(|model| model["name"] == **name));
     for name in names.into_iter().take(MAX_CANDIDATES) {
-        let show = post(client, "api/show", object(&json!({ "model": name })));
-        let shown = client.fetch(show, QUICK_TIMEOUT).await.unwrap_or_default();
-        if shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!("tools"))) {
+        if can_call_tools(client, &name).await {
             return Some(name);
         }
     }
     None
+}
+
+/// Leaves out the models that Ollama says cannot call tools.
+pub(crate) async fn with_tools(client: &ProviderClient, mut names: Vec<String>) -> Vec<String> {
+    let asked = names.iter().take(MAX_CANDIDATES).map(|name| can_call_tools(client, name));
+    let mut answers = futures_util::future::join_all(Vec::from_iter(asked)).await.into_iter();
+    names.retain(|_| answers.next().unwrap_or(true));
+    names
+}
+
+async fn can_call_tools(client: &ProviderClient, name: &str) -> bool {
+    let show = post(client, "api/show", object(&json!({ "model": name })));
+    let shown = client.fetch(show, QUICK_TIMEOUT).await.unwrap_or_default();
+    shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!("tools")))
 }
 
 /// The window that our requests will get. A model that cannot run now is a failure and not a small window,
