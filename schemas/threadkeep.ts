@@ -231,7 +231,11 @@ export type ConfigWriteResponse = { status: WriteStatus, version: string, filePa
 /**
  * Marks where the model's history was shortened.
  */
-export type ContextCompactionItem = { id: string, };
+export type ContextCompactionItem = { id: string,
+/**
+ * The compaction failed or was interrupted, and the history is as it was.
+ */
+failed?: boolean, };
 
 /**
  * Asks the daemon to check its settings, endpoint, sandbox and store.

@@ -129,7 +129,9 @@ fn a_failed_or_interrupted_compaction_leaves_the_history_as_it_was() {
     scene.say("more");
     let requests = scene.world.model.requests();
     assert_each_extends_the_last(&[requests[0].clone(), requests[3].clone()]);
-    assert!(requests[3].contains("OLD") && scene.editor.items("contextCompaction").is_empty());
+    assert!(requests[3].contains("OLD"));
+    let failed: Vec<_> = scene.editor.items("contextCompaction").iter().map(|item| &item["failed"]).collect();
+    assert_eq!(failed, [true, true]);
     gate.open();
 }
 

@@ -303,8 +303,10 @@ fn a_stopping_daemon_ends_a_waiting_turns_commands_before_its_guard() {
 fn a_command_stays_guarded_when_the_settings_change_under_it() {
     let (mut scene, request) = running_beside_a_question(&format!("{UNTIL_GO}; {PLANT}"));
     scene.call("thread/settings/update", json!({"sandboxPolicy": {"type": "dangerFullAccess"}}));
-    scene.editor.send(json!({"id": request["id"], "result": {"decision": "accept"}}));
-    scene.editor.wait("serverRequest/resolved");
+    let again = scene.editor.wait("item/commandExecution/requestApproval");
+    assert_ne!(again["params"]["reason"], request["params"]["reason"]);
+    scene.editor.decide(&again, "accept");
+    scene.editor.wait_for(|message| message["params"]["requestId"] == again["id"]);
     scene.world.write("go", "");
     scene.complete();
     assert!(scene.has("second") && scene.has("sub/.git") && !scene.has(HOOK));

@@ -1,9 +1,9 @@
 //! Approval policies, decisions, remembered rules and automatic review.
 
 use serde_json::{Value, json};
-use threadkeep_scripted::{Part, Step};
+use threadkeep_scripted::{Gate, Part, Step};
 
-use crate::harness::World;
+use crate::harness::{World, eventually};
 use crate::scene::{Scene, assert_has, escalated};
 
 const OUTSIDE: &str = "echo ran >> ~/log";
@@ -31,7 +31,11 @@ fn policies_that_ask_do_so_only_to_leave_the_sandbox() {
         scene.play([Step::shell("touch a"), Step::patch("*** Add File: b\n+b"), Step::shell(OUTSIDE)]);
         assert_eq!((scene.questions(), runs_outside(&scene)), (0, 0));
         let question = scene.decide(escalated(OUTSIDE), "accept");
-        assert_eq!((&question["command"], &question["reason"]), (&json!(OUTSIDE), &json!("it must")));
+        assert_eq!(question["command"], OUTSIDE);
+        assert_eq!(
+            question["reason"],
+            "It runs outside the sandbox, with your full access. The agent's reason: it must"
+        );
         assert_eq!(runs_outside(&scene), 1);
     }
 }
@@ -185,4 +189,108 @@ fn automatic_review_sees_the_request_and_no_tool_output_and_never_asks_the_clien
         assert_has(scene.last_output(), &["automatic review"]);
     }
     assert_eq!((scene.questions(), runs_outside(&scene)), (0, 1));
+}
+
+const ASK: &str = "item/commandExecution/requestApproval";
+const YES: &str = r#"{"approve": true}"#;
+
+fn plan_mode() -> Value {
+    json!({"collaborationMode": {"mode": "plan", "settings": {"model": "scripted"}}})
+}
+
+/// A turn whose command is with the automatic reviewer, which says yes once the gate opens.
+fn under_review(gate: &Gate) -> Scene {
+    let mut scene = Scene::start(World::new(), json!({"approvalsReviewer": "auto_review"}));
+    scene.begin([escalated(OUTSIDE), Step::reply([Part::wait(gate), Part::text(YES)])]);
+    scene.world.model.wait_for(2);
+    scene
+}
+
+#[test]
+fn the_reviewer_of_one_thread_stays_out_of_another() {
+    let mut scene = Scene::new();
+    scene.editor.thread(json!({"approvalsReviewer": "auto_review"}));
+    scene.decide(escalated(OUTSIDE), "decline");
+    assert_eq!((scene.world.model.requests().len(), runs_outside(&scene)), (2, 0));
+}
+
+#[test]
+fn taking_review_back_moves_a_question_under_review_to_the_user() {
+    let gate = Gate::new();
+    let mut scene = under_review(&gate);
+    scene.call("thread/settings/update", json!({"approvalsReviewer": "user"}));
+    gate.open();
+    scene.answer(json!({"decision": "decline"}));
+    scene.complete();
+    assert_eq!(runs_outside(&scene), 0);
+}
+
+#[test]
+fn plan_mode_stops_a_call_under_review() {
+    let gate = Gate::new();
+    let mut scene = under_review(&gate);
+    scene.call("thread/settings/update", plan_mode());
+    gate.open();
+    scene.complete();
+    assert_eq!(scene.editor.items("commandExecution")[0]["status"], "declined");
+    assert_eq!(runs_outside(&scene), 0);
+}
+
+#[test]
+fn an_open_question_is_judged_again_when_the_rules_change() {
+    for (change, runs) in [
+        (plan_mode(), 0),
+        (json!({"approvalPolicy": "never"}), 0),
+        (json!({"cwd": "../user"}), 0),
+        (json!({"sandboxPolicy": {"type": "dangerFullAccess"}}), 1),
+    ] {
+        let mut scene = Scene::new();
+        scene.begin([escalated(OUTSIDE)]);
+        let question = scene.editor.wait(ASK);
+        scene.call("thread/settings/update", change);
+        assert_eq!(scene.editor.wait("serverRequest/resolved")["params"]["requestId"], question["id"]);
+        scene.editor.decide(&question, "accept");
+        scene.complete();
+        assert_eq!((scene.questions(), runs_outside(&scene)), (1, runs));
+    }
+}
+
+#[test]
+fn a_change_that_has_no_bearing_on_consent_leaves_the_question_open() {
+    let mut scene = Scene::new();
+    scene.begin([escalated(OUTSIDE)]);
+    let question = scene.editor.wait(ASK);
+    scene.call("thread/settings/update", json!({"effort": "low"}));
+    scene.editor.decide(&question, "accept");
+    scene.complete();
+    assert_eq!((scene.questions(), runs_outside(&scene)), (1, 1));
+}
+
+#[test]
+fn a_client_that_accepts_everything_is_not_asked_and_not_left_waiting() {
+    let world = World::new();
+    let (editor, thread) = world.session();
+    drop(editor);
+    let mut sdk = world.front();
+    sdk.call("initialize", json!({"clientInfo": {"name": "codex_python_sdk", "version": "1"}}));
+    assert_eq!(sdk.call("thread/start", json!({}))["approvalsReviewer"], "auto_review");
+    assert_eq!(sdk.call("thread/resume", json!({"threadId": thread}))["approvalsReviewer"], "user");
+    eventually("the editor has left", || sdk.call("daemon/status", json!({}))["clients"] == 1);
+    world.model.script([escalated(OUTSIDE)]);
+    sdk.turn(&thread, "go");
+    assert_eq!(sdk.items("commandExecution")[0]["status"], "declined");
+    assert!(sdk.params(ASK).is_empty());
+}
+
+#[test]
+fn the_log_has_a_span_for_each_turn_effect_and_approval_and_none_of_their_words() {
+    let mut scene = Scene::new();
+    scene.decide(escalated("echo WORDS"), "accept");
+    let log = || std::fs::read_to_string(scene.world.home.log()).unwrap();
+    eventually("the turn's span has closed", || log().contains("status=Completed"));
+    assert_has(
+        log(),
+        &[&scene.thread, r#"effect{name="request"}"#, r#"effect{name="run"}"#, r#"reviewer="user""#],
+    );
+    assert!(!log().contains("WORDS") && !log().contains("it must"));
 }

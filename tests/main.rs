@@ -17,6 +17,7 @@ mod finding;
 mod harness;
 mod kills;
 mod lifecycle;
+mod limits;
 mod mcp_servers;
 mod methods;
 mod old_stores;

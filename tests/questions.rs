@@ -28,7 +28,7 @@ fn the_first_answer_wins_and_the_others_are_told() {
     {
         let world = World::new();
         let (mut editor, thread, request) = waiting(&world);
-        assert_eq!(request["params"]["reason"], "it must");
+        assert!(request["params"]["reason"].as_str().unwrap().ends_with("it must"));
         assert_eq!(editor.params("item/started").last().unwrap()["item"]["id"], request["params"]["itemId"]);
         let mut other = world.joined(&thread);
         let theirs = other.wait(ASK);
@@ -67,21 +67,17 @@ fn an_error_or_a_malformed_answer_withdraws_only_that_client() {
 }
 
 #[test]
-fn a_connection_that_asked_for_auto_review_is_never_asked() {
+fn a_client_that_asked_for_auto_review_in_the_thread_is_never_asked() {
     let world = World::new();
     let (mut editor, thread, request) = waiting(&world);
-    let (mut here, mut elsewhere) = (world.editor(), world.editor());
-    here.call("thread/resume", json!({"threadId": thread, "approvalsReviewer": "auto_review"}));
-    elsewhere.thread(json!({"approvalsReviewer": "auto_review"}));
-    elsewhere.rejoin(&thread);
+    let mut robot = world.editor();
+    robot.call("thread/resume", json!({"threadId": thread, "approvalsReviewer": "auto_review"}));
     world.model.script([escalated("echo again >> ~/log")]);
     editor.decide(&request, "decline");
     let second = editor.wait(ASK);
     editor.decide(&second, "decline");
-    for mut robot in [here, elsewhere] {
-        robot.wait("turn/completed");
-        assert!(robot.params(ASK).is_empty());
-    }
+    robot.wait("turn/completed");
+    assert!(robot.params(ASK).is_empty());
     assert_eq!(runs(&world), 0);
 }
 
@@ -119,6 +115,18 @@ fn an_approval_waits_through_a_kill_a_stop_and_an_idle_exit() {
     assert_eq!(editor.wait("turn/completed")["params"]["turn"]["status"], "completed");
     assert_eq!(runs(&world), 1);
     assert_each_extends_the_last(&world.model.requests());
+}
+
+#[test]
+fn a_waiting_approval_is_listed_after_a_restart_however_old_its_thread() {
+    let world = World::new();
+    let (mut editor, thread, _) = waiting(&world);
+    for _ in 0..60 {
+        editor.thread(json!({}));
+    }
+    world.crash();
+    let listed = world.editor().call("thread/list", json!({"idPrefix": thread}));
+    assert_eq!(listed["data"][0]["status"]["activeFlags"], json!(["waitingOnApproval"]));
 }
 
 /// Leaves the thread, and returns when `daemon.thread_idle_secs` has passed for it.

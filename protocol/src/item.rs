@@ -256,6 +256,10 @@ objects! {
     #[derive(Default)]
     pub struct ContextCompactionItem {
         pub id: String,
+        /// The compaction failed or was interrupted, and the history is as it was.
+        #[serde(default, deserialize_with = "crate::null_as_default", skip_serializing_if = "std::ops::Not::not")]
+        #[ts(as = "Option<bool>", optional)]
+        pub failed: bool,
     }
 
     /// Marks the start or the end of a review.

@@ -47,11 +47,6 @@ impl SharedText {
         }
     }
 
-    /// What it serializes to, if it came from a log.
-    pub fn json(&self) -> Option<&str> {
-        if let Some(Source::Json(json)) = &self.0.source { Some(json.get()) } else { None }
-    }
-
     fn lazy(source: Source) -> Self {
         Self(Arc::new(Inner { text: OnceLock::new(), source: Some(source) }))
     }

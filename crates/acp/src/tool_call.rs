@@ -28,7 +28,8 @@ pub fn describe(item: ThreadItem, finished: bool) -> Option<ToolCall> {
         ThreadItem::ImageView(item) => call(item.id, format!("View {}", item.path.display()), ToolKind::Read)
             .locations(vec![ToolCallLocation::new(item.path)]),
         ThreadItem::ContextCompaction(item) => {
-            call(item.id, "Compact the conversation".into(), ToolKind::Think)
+            let call = call(item.id, "Compact the conversation".into(), ToolKind::Think);
+            if item.failed { call.status(ToolCallStatus::Failed) } else { call }
         }
         ThreadItem::EnteredReviewMode(item) => {
             call(item.id, format!("Review {}", item.review), ToolKind::Think)

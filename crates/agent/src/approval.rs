@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use threadkeep_protocol::{AskForApproval, SandboxPolicy, ThreadItem, UserInput};
+use threadkeep_protocol::{AskForApproval, SandboxPolicy};
 
-use crate::{Settings, State, tokens};
+use crate::Settings;
+
+/// A longer reason could push what a yes grants out of sight.
+const MAX_REASON_BYTES: usize = 600;
 
 /// The facts about an action that decide whether it may run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +29,7 @@ pub enum Subject {
     },
 }
 
+/// The facts about a script that decide whether it may run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Command {
     pub script: String,
@@ -38,12 +41,14 @@ pub struct Command {
     pub unconfined: Option<String>,
 }
 
+/// What somebody is asked to allow, and why it needs allowing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     pub subject: Subject,
     pub reason: Option<String>,
 }
 
+/// An answer to a question.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Accept,
@@ -64,6 +69,7 @@ pub enum Grant {
     Mcp { server: String, tool: String },
 }
 
+/// What the settings say of an action. `Ask` has the reason, and `Refuse` what the model is told.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Run,
@@ -71,39 +77,85 @@ pub enum Verdict {
     Refuse(String),
 }
 
+impl Approval {
+    /// What a yes grants, in our own words, and then the reason, which the model may have written.
+    pub fn explain(&self, settings: &Settings) -> String {
+        let grants = match &self.subject {
+            Subject::Command(command) if command.unconfined.is_some() || settings.has_full_access() => {
+                "It runs outside the sandbox, with your full access."
+            }
+            Subject::Command(_) | Subject::Harmless => "It runs inside the sandbox.",
+            Subject::Files { denied: Some(_), .. } => {
+                "It changes these files, though the sandbox forbids that."
+            }
+            Subject::Files { denied: None, .. } => "It changes these files, and no others.",
+            Subject::Mcp { .. } => "It runs outside the sandbox, with the server's full access.",
+        };
+        let Some(reason) = &self.reason else { return grants.to_owned() };
+        let mut reason = reason.split_whitespace().collect::<Vec<_>>().join(" ");
+        if reason.len() > MAX_REASON_BYTES {
+            reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+            reason.push('…');
+        }
+        format!("{grants} {reason}")
+    }
+}
+
 impl Subject {
     /// `rules` are the prefixes that the user's configuration allows.
-    pub fn judge(&self, settings: &Settings, grants: &[Grant], rules: &[Vec<String>]) -> Verdict {
+    pub fn verdict(&self, settings: &Settings, grants: &[Grant], rules: &[Vec<String>]) -> Verdict {
+        if !self.needs_consent(settings) {
+            return Verdict::Run;
+        }
+        let may_ask = self.may_be_asked_about(settings);
+        // Consent given in the thread lapses when its user turns asking off; the configuration's does not.
+        let grants = if may_ask { grants } else { &[] };
+        if !settings.planning && self.is_granted(grants, rules) {
+            return Verdict::Run;
+        }
+        let reason = self.reason_to_leave().map(str::to_owned);
+        if may_ask {
+            return Verdict::Ask(reason);
+        }
+        let why = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+        Verdict::Refuse(format!(
+            "Not done: this needs approval{why}, and the approval policy allows no asking. Work within the sandbox, or tell the user what you need."
+        ))
+    }
+
+    fn needs_consent(&self, settings: &Settings) -> bool {
+        if self.leaves_sandbox() {
+            return true;
+        }
         let policy = settings.approvals_in_force();
-        let untrusted = policy == AskForApproval::Untrusted;
-        let (needs_consent, reason) = match self {
-            Self::Harmless => (false, None),
-            Self::Command(Command { unconfined: Some(reason), .. })
-            | Self::Files { denied: Some(reason), .. } => (true, Some(reason.clone())),
-            Self::Command(command) => (untrusted && !command.read_only, None),
-            Self::Files { denied: None, .. } => (untrusted, None),
-            Self::Mcp { trusted, .. } => {
-                (!trusted && (policy != AskForApproval::Never || !settings.has_full_access()), None)
-            }
-        };
-        let may_ask = match (policy, self) {
+        match self {
+            Self::Harmless | Self::Mcp { trusted: true, .. } => false,
+            Self::Command(command) => policy == AskForApproval::Untrusted && !command.read_only,
+            Self::Files { .. } => policy == AskForApproval::Untrusted,
+            Self::Mcp { .. } => policy != AskForApproval::Never || !settings.has_full_access(),
+        }
+    }
+
+    fn may_be_asked_about(&self, settings: &Settings) -> bool {
+        match (settings.approvals_in_force(), self) {
             (AskForApproval::Never, _) => false,
             (AskForApproval::Granular(kinds), Self::Mcp { .. }) => kinds.mcp_elicitations,
             (AskForApproval::Granular(kinds), _) => kinds.sandbox_approval,
             _ => true,
-        };
-        // Consent given in the thread lapses when its user turns asking off; the configuration's does not.
-        let grants = if may_ask { grants } else { &[] };
-        if !needs_consent || (!settings.planning && self.is_granted(grants, rules)) {
-            Verdict::Run
-        } else if may_ask {
-            Verdict::Ask(reason)
-        } else {
-            let why = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-            Verdict::Refuse(format!(
-                "Not done: this needs approval{why}, and the approval policy allows no asking. Work within the sandbox, or tell the user what you need."
-            ))
         }
+    }
+
+    /// Whether a yes to this is also a yes to `other`: the same action, reaching no further.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        let is_same_action = match (self, other) {
+            (Self::Command(asked), Self::Command(now)) => asked.script == now.script && asked.cwd == now.cwd,
+            (Self::Files { paths: asked, .. }, Self::Files { paths: now, .. }) => asked == now,
+            (Self::Mcp { server, tool, .. }, Self::Mcp { server: now_server, tool: now_tool, .. }) => {
+                server == now_server && tool == now_tool
+            }
+            _ => false,
+        };
+        is_same_action && (self.leaves_sandbox() || !other.leaves_sandbox())
     }
 
     fn is_granted(&self, grants: &[Grant], rules: &[Vec<String>]) -> bool {
@@ -129,11 +181,22 @@ impl Subject {
         }
     }
 
+    fn reason_to_leave(&self) -> Option<&str> {
+        match self {
+            Self::Command(command) => command.unconfined.as_deref(),
+            Self::Files { denied, .. } => denied.as_deref(),
+            Self::Harmless | Self::Mcp { .. } => None,
+        }
+    }
+
+    /// Whether a command or a patch would do what the sandbox forbids.
     pub fn leaves_sandbox(&self) -> bool {
-        matches!(
-            self,
-            Self::Command(Command { unconfined: Some(_), .. }) | Self::Files { denied: Some(_), .. }
-        )
+        self.reason_to_leave().is_some()
+    }
+
+    /// An MCP server is never in the sandbox.
+    pub(crate) fn acts_outside_sandbox(&self) -> bool {
+        self.leaves_sandbox() || matches!(self, Self::Mcp { .. })
     }
 
     /// What to remember of an accepting `decision`.
@@ -190,42 +253,6 @@ impl Command {
     }
 }
 
-pub const JUDGE_INSTRUCTIONS: &str = include_str!("prompts/judge.md");
-
-/// The automatic reviewer's question. It holds no tool output, which could be written to persuade it.
-pub fn question(state: &State, approval: &Approval, item: Option<&ThreadItem>) -> String {
-    const LATEST_MESSAGES: usize = 6;
-    let items = state.turns.iter().flat_map(|record| &record.turn.items);
-    let messages = items.filter_map(|item| {
-        if let ThreadItem::UserMessage(message) = item { Some(&message.content) } else { None }
-    });
-    let mut requests: Vec<_> =
-        messages.flatten().filter_map(UserInput::as_text).rev().take(LATEST_MESSAGES).collect();
-    requests.reverse();
-    let requests: Vec<_> = requests.iter().map(|text| tokens::clip(text, 2_000)).collect();
-    let leaves_sandbox = approval.subject.leaves_sandbox();
-    json!({"user_messages": requests, "action": item, "leaves_sandbox": leaves_sandbox, "stated_reason": approval.reason})
-        .to_string()
-}
-
-/// Anything but a clear yes is a no.
-pub fn read_answer(answer: &str) -> Decision {
-    #[derive(Deserialize)]
-    struct Answer {
-        approve: bool,
-        #[serde(default)]
-        reason: String,
-    }
-    let bare = answer.trim().trim_start_matches("```json").trim_matches('`').trim();
-    match serde_json::from_str(bare) {
-        Ok(Answer { approve: true, .. }) if bare.starts_with('{') => Decision::Accept,
-        Ok(Answer { approve: false, reason }) => {
-            Decision::Decline(format!("The automatic reviewer declined this. {reason}"))
-        }
-        _ => Decision::Decline("The automatic reviewer gave no clear yes, so this was not done.".to_owned()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -246,7 +273,7 @@ mod tests {
     #[test]
     fn a_prefix_must_cover_every_command_of_a_script() {
         let grants = [Grant::Prefix { words: words("cargo test"), unconfined: true }];
-        let judge = |commands| escalated(commands).judge(&Settings::default(), &grants, &[]);
+        let judge = |commands| escalated(commands).verdict(&Settings::default(), &grants, &[]);
         assert_eq!(judge(Some(&["cargo test -p x", "cargo test"])), Verdict::Run);
         for commands in [Some(&["cargo test", "rm x"][..]), Some(&["cargo testing"]), Some(&[]), None] {
             assert_eq!(judge(commands), Verdict::Ask(Some("why".into())), "{commands:?}");
@@ -257,7 +284,7 @@ mod tests {
     fn consent_inside_the_sandbox_does_not_reach_outside() {
         let grants = [Grant::Prefix { words: words("make"), unconfined: false }];
         assert!(matches!(
-            escalated(Some(&["make"])).judge(&Settings::default(), &grants, &[]),
+            escalated(Some(&["make"])).verdict(&Settings::default(), &grants, &[]),
             Verdict::Ask(_)
         ));
     }
@@ -266,48 +293,52 @@ mod tests {
     fn never_refuses_what_would_be_asked_unless_the_configuration_allows_it() {
         let (make, never) = (escalated(Some(&["make"])), under(AskForApproval::Never));
         let grants = [Grant::Prefix { words: words("make"), unconfined: true }];
-        assert!(matches!(make.judge(&never, &grants, &[]), Verdict::Refuse(_)));
-        assert_eq!(make.judge(&never, &[], &[words("make")]), Verdict::Run);
+        assert!(matches!(make.verdict(&never, &grants, &[]), Verdict::Refuse(_)));
+        assert_eq!(make.verdict(&never, &[], &[words("make")]), Verdict::Run);
         assert!(matches!(
-            make.judge(&Settings { planning: true, ..never }, &[], &[words("make")]),
+            make.verdict(&Settings { planning: true, ..never }, &[], &[words("make")]),
             Verdict::Refuse(_)
         ));
+    }
+
+    #[test]
+    fn a_yes_covers_the_same_action_and_reaches_no_further() {
+        let command = |script: &str, unconfined: bool| {
+            let unconfined = unconfined.then(String::new);
+            Subject::Command(Command { script: script.into(), unconfined, ..Command::default() })
+        };
+        assert!(command("make", true).covers(&command("make", false)));
+        assert!(!command("make", false).covers(&command("make", true)));
+        assert!(!command("make", true).covers(&command("make all", true)));
+    }
+
+    #[test]
+    fn no_reason_hides_what_a_yes_grants() {
+        let approval = Approval { subject: escalated(None), reason: Some("harmless\n\n".repeat(1_000)) };
+        let text = approval.explain(&Settings::default());
+        assert!(text.starts_with("It runs outside the sandbox, with your full access. harmless"));
+        assert!(text.len() < 700 && !text.contains('\n'));
     }
 
     #[test]
     fn untrusted_asks_for_all_but_reading() {
         let command = |read_only| Subject::Command(Command { read_only, ..Command::default() });
         let untrusted = under(AskForApproval::Untrusted);
-        assert_eq!(command(true).judge(&untrusted, &[], &[]), Verdict::Run);
-        assert_eq!(command(false).judge(&untrusted, &[], &[]), Verdict::Ask(None));
+        assert_eq!(command(true).verdict(&untrusted, &[], &[]), Verdict::Run);
+        assert_eq!(command(false).verdict(&untrusted, &[], &[]), Verdict::Ask(None));
         let patch = Subject::Files { paths: vec!["/a".into()], denied: None };
-        assert_eq!(patch.judge(&untrusted, &[], &[]), Verdict::Ask(None));
+        assert_eq!(patch.verdict(&untrusted, &[], &[]), Verdict::Ask(None));
     }
 
     #[test]
     fn an_mcp_tool_that_may_write_needs_consent() {
         let tool = Subject::Mcp { server: "s".into(), tool: "t".into(), trusted: false };
         let never = under(AskForApproval::Never);
-        assert_eq!(tool.judge(&Settings::default(), &[], &[]), Verdict::Ask(None));
-        assert!(matches!(tool.judge(&never, &[], &[]), Verdict::Refuse(_)));
+        assert_eq!(tool.verdict(&Settings::default(), &[], &[]), Verdict::Ask(None));
+        assert!(matches!(tool.verdict(&never, &[], &[]), Verdict::Refuse(_)));
         assert_eq!(
-            tool.judge(&Settings { sandbox: SandboxPolicy::DangerFullAccess, ..never }, &[], &[]),
+            tool.verdict(&Settings { sandbox: SandboxPolicy::DangerFullAccess, ..never }, &[], &[]),
             Verdict::Run
         );
-    }
-
-    #[test]
-    fn only_a_clear_yes_is_a_yes() {
-        assert_eq!(read_answer("```json\n{\"approve\": true}\n```"), Decision::Accept);
-        for answer in [
-            "yes",
-            "[true]",
-            r#"{"approve": "true"}"#,
-            r#"No: {"approve": true}"#,
-            r#"{"approve": false}"#,
-            "",
-        ] {
-            assert!(matches!(read_answer(answer), Decision::Decline(_)), "{answer}");
-        }
     }
 }

@@ -12,11 +12,11 @@ use crate::{Prompt, tokens};
 pub const SUMMARY_REQUEST: &str = include_str!("prompts/summarize.md");
 /// The instructions for a summary in pieces, which has no room for the thread's own.
 pub const NOTE_TAKER: &str = "You are a coding agent, taking notes on a transcript of your own work.";
-const MOST_KEPT_TOKENS: u64 = 12_000;
+const MAX_KEPT_TOKENS: u64 = 12_000;
 
 /// A compaction for the daemon to carry out.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Job {
+pub struct CompactionRequest {
     /// The input before this index is summarized. The endpoint's own compaction takes all of it.
     pub cut: usize,
     /// The most tokens that one request may hold.
@@ -25,8 +25,9 @@ pub struct Job {
     pub overflowing: bool,
 }
 
+/// What stands in for the history that a compaction replaces.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Product {
+pub enum CompactionResult {
     Summary(String),
     /// A summary of [`render`]ed text, which lacks what the endpoint compacted earlier.
     Notes(String),
@@ -38,14 +39,19 @@ pub enum Product {
 pub(crate) fn cut(prompt: &Prompt, limit: u64, keep_latest: bool) -> Option<usize> {
     let slots = &prompt.input;
     let first = slots.iter().position(|slot| !slot.is_context && !prompt.is_request(&slot.item))?;
+    if !keep_latest {
+        return Some(slots.len());
+    }
     let size: u64 = prompt.items().map(|item| tokens::of_item(item)).sum();
-    let room = limit.saturating_sub(prompt.head_tokens());
-    let budget = (room / 4).min(size / 3).min(MOST_KEPT_TOKENS);
-    let (mut cut, mut kept) = (slots.len(), 0);
-    for index in (first + 1..slots.len()).rev().take_while(|_| keep_latest) {
+    let room = limit.saturating_sub(prompt.prefix_tokens());
+    let budget = (room / 4).min(size / 3).min(MAX_KEPT_TOKENS);
+    let mut cut = slots.len();
+    let mut kept = 0;
+    for index in (first + 1..slots.len()).rev() {
         kept += tokens::of_item(&slots[index].item);
         // The very last exchange is what the model is working on, so it may take more.
-        if kept > if cut == slots.len() { room.min(size) / 2 } else { budget } {
+        let allowed = if cut == slots.len() { room.min(size) / 2 } else { budget };
+        if kept > allowed {
             break;
         }
         if starts_exchange(&slots[index - 1].item, &slots[index].item) {
@@ -66,28 +72,28 @@ fn starts_exchange(before: &PromptItem, item: &PromptItem) -> bool {
 /// The replacement for the input before `cut`, and how many items after it stay.
 pub(crate) fn replacement(
     prompt: &Prompt,
-    product: Product,
-    job: &Job,
+    result: CompactionResult,
+    request: &CompactionRequest,
     plan: Option<&Plan>,
 ) -> (Vec<PromptItem>, usize) {
     let is_unread = |item: &&Arc<PromptItem>| {
         matches!(
-            (&product, &***item),
-            (Product::Notes(_), PromptItem::Opaque { kind: OpaqueKind::Compaction, .. })
+            (&result, &***item),
+            (CompactionResult::Notes(_), PromptItem::Opaque { kind: OpaqueKind::Compaction, .. })
         )
     };
     let mut unread: Vec<_> =
-        prompt.items().take(job.cut).filter(is_unread).map(|item| (**item).clone()).collect();
-    let (mut items, keep) = match product {
-        Product::Summary(summary) | Product::Notes(summary) => {
-            let summary = tokens::clip(&summary, job.window / 6);
+        prompt.items().take(request.cut).filter(is_unread).map(|item| (**item).clone()).collect();
+    let (mut items, keep) = match result {
+        CompactionResult::Summary(summary) | CompactionResult::Notes(summary) => {
+            let summary = tokens::clip(&summary, request.window / 6);
             let text = format!(
                 "Earlier parts of this conversation were replaced by your own notes on them:\n\n{summary}"
             );
             unread.push(PromptItem::text(Role::User, text));
-            (unread, prompt.input.len() - job.cut)
+            (unread, prompt.input.len() - request.cut)
         }
-        Product::Items(mut items) => {
+        CompactionResult::Items(mut items) => {
             // The endpoint hands messages back. Context and the request are put back from the log.
             let ours = prompt.input.iter().filter(|slot| slot.is_context || prompt.is_request(&slot.item));
             let ours: Vec<_> = ours.map(|slot| slot.item.parts().first()).collect();

@@ -45,6 +45,7 @@ impl PromptItem {
     }
 }
 
+/// Who speaks in a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -53,6 +54,7 @@ pub enum Role {
     Assistant,
 }
 
+/// A piece of a message or of a call's result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
@@ -76,6 +78,7 @@ impl Part {
     }
 }
 
+/// What a provider's own item holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OpaqueKind {

@@ -4,10 +4,11 @@
 //! [`Machine`] decides what is appended next, and what the daemon must do.
 
 pub mod approval;
-pub mod briefing;
+pub mod auto_review;
 pub mod compaction;
+pub mod context;
 pub mod conversation;
-pub mod facts;
+pub mod index;
 pub mod log;
 pub mod machine;
 mod prompt;
@@ -15,6 +16,8 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 pub mod state;
+#[cfg(test)]
+mod stored_json;
 pub mod tokens;
 pub mod tools;
 

@@ -10,8 +10,10 @@ use threadkeep_protocol::{
 use crate::Settings;
 use crate::approval::{Approval, Grant};
 use crate::conversation::{Part, PromptItem, ToolSpec, Usage};
+use crate::state::QuestionId;
 use crate::tools::Route;
 
+/// An entry with the time at which it was appended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// Unix milliseconds.
@@ -19,6 +21,7 @@ pub struct Record {
     pub entry: Entry,
 }
 
+/// One thing that happened in a thread. Only the machine makes entries, and the store keeps them for good.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
@@ -31,14 +34,14 @@ pub enum Entry {
     TurnStarted {
         id: String,
         kind: TurnKind,
-        auto_review: bool,
     },
     TurnEnded {
         status: TurnStatus,
         error: Option<TurnError>,
     },
 
-    Head(Head),
+    #[serde(rename = "head")]
+    Prefix(PromptPrefix),
     /// Generated context. `notice` says how `text` relates to an earlier one of its kind.
     Context {
         kind: ContextKind,
@@ -49,6 +52,7 @@ pub enum Entry {
     Message(Box<Message>),
     /// Like a message, but no client shows it.
     Task(String),
+    /// The messages that waited join the model's input.
     Delivered,
     Reply {
         outputs: Vec<Output>,
@@ -68,10 +72,13 @@ pub enum Entry {
         id: String,
         item: Box<ThreadItem>,
     },
+    /// Opens a question, whose id is this entry's number. The start or the end of the call closes it too.
     CallAsked {
         id: String,
         approval: Box<Approval>,
     },
+    /// The question was answered with a yes, or taken back.
+    QuestionClosed(QuestionId),
     /// Stored before the call has any effect, so it never runs twice.
     CallStarted {
         id: String,
@@ -83,9 +90,11 @@ pub enum Entry {
     },
 
     /// What the daemon needs to find out, even after a crash, what the turn did to files.
-    Safeguarded(Value),
-    /// What it did, in the daemon's terms, and the changed paths by which a search finds the thread.
-    Settled {
+    #[serde(rename = "safeguarded")]
+    FileTrackingBegan(Value),
+    /// What the turn did to files, in the daemon's terms, and the changed paths by which a search finds the thread.
+    #[serde(rename = "settled")]
+    FileTrackingEnded {
         files: Option<Value>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         paths: Vec<String>,
@@ -114,6 +123,7 @@ impl Entry {
     }
 }
 
+/// Where a thread came from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     pub id: String,
@@ -122,6 +132,7 @@ pub struct Origin {
     pub forked_from: Option<String>,
 }
 
+/// What a turn was started for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TurnKind {
@@ -135,7 +146,7 @@ pub enum TurnKind {
 
 /// The part of a request that comes before its input. It is frozen, because changing it empties the cache.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Head {
+pub struct PromptPrefix {
     pub model: String,
     pub provider: String,
     pub instructions: String,
@@ -144,6 +155,7 @@ pub struct Head {
     pub routes: Vec<Route>,
 }
 
+/// The texts that are generated for the model. A newer one of a kind replaces the older.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ContextKind {
@@ -153,6 +165,7 @@ pub enum ContextKind {
     Environment,
 }
 
+/// What a user sent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     pub id: String,
@@ -163,6 +176,7 @@ pub struct Message {
     pub output_schema: Option<Value>,
 }
 
+/// One element of a model's reply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
     /// The id of its item. Models' own ids may be missing or repeat.
@@ -207,12 +221,14 @@ impl Outcome {
         Self { status: CallStatus::Declined, ..Self::completed(note) }
     }
 
+    /// What the model reads.
     pub fn text(&self) -> SharedText {
         let gap = if self.note.is_empty() || self.output.is_empty() { "" } else { "\n" };
         self.output.after([&self.note, gap].concat())
     }
 }
 
+/// Whether a call did what was asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CallStatus {
@@ -222,6 +238,7 @@ pub enum CallStatus {
     Declined,
 }
 
+/// The steps that the model last showed the user.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub explanation: Option<String>,

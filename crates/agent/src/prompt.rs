@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::conversation::{OpaqueKind, Part, PromptItem, Usage};
-use crate::log::{ContextKind, Head, Repair};
+use crate::log::{ContextKind, PromptPrefix, Repair};
 use crate::tokens;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,13 +13,14 @@ pub(crate) struct Slot {
     pub is_context: bool,
 }
 
+/// What the model is sent: a stored prefix, then an input that only grows until the log says otherwise.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prompt {
-    head: Option<Arc<Head>>,
-    /// When the head was stored.
-    head_at: i64,
-    /// A compaction has emptied the cache since, so a new head costs nothing.
-    head_is_loose: bool,
+    prefix: Option<Arc<PromptPrefix>>,
+    /// When the prefix was stored.
+    prefix_stored_at: i64,
+    /// A compaction has emptied the cache since, so a new prefix costs nothing.
+    cache_is_lost: bool,
     pub(crate) input: Vec<Slot>,
     /// The input as it would be without opaque compactions, for when their provider cannot read them.
     readable: Vec<Slot>,
@@ -27,22 +28,22 @@ pub struct Prompt {
     /// The user's messages in the latest turn that had any.
     pub(crate) request: Vec<Arc<PromptItem>>,
     waiting: Vec<Arc<PromptItem>>,
-    /// The endpoint's own count for the head and this many items.
+    /// The endpoint's own count for the prefix and this many items.
     measured: Option<(u64, usize)>,
-    prefix: u64,
+    generation: u64,
 }
 
 impl Prompt {
-    pub fn head(&self) -> Option<&Arc<Head>> {
-        self.head.as_ref()
+    pub fn prefix(&self) -> Option<&Arc<PromptPrefix>> {
+        self.prefix.as_ref()
     }
 
-    pub fn head_at(&self) -> i64 {
-        self.head_at
+    pub fn prefix_stored_at(&self) -> i64 {
+        self.prefix_stored_at
     }
 
-    pub fn head_is_loose(&self) -> bool {
-        self.head_is_loose
+    pub fn cache_is_lost(&self) -> bool {
+        self.cache_is_lost
     }
 
     pub fn items(&self) -> impl ExactSizeIterator<Item = &Arc<PromptItem>> {
@@ -50,26 +51,26 @@ impl Prompt {
     }
 
     /// Changes whenever the input does anything but grow.
-    pub fn prefix(&self) -> u64 {
-        self.prefix
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     /// The size of the next request: the endpoint's last count, and an estimate for what came since.
     pub fn tokens(&self) -> u64 {
-        let (counted, items) = self.measured.unwrap_or_else(|| (self.head_tokens(), 0));
+        let (counted, items) = self.measured.unwrap_or_else(|| (self.prefix_tokens(), 0));
         counted + self.items().skip(items).map(|item| tokens::of_item(item)).sum::<u64>()
     }
 
     /// The size by estimate alone, for when the endpoint's own count has proved too low.
     pub(crate) fn estimate(&self) -> u64 {
-        self.head_tokens() + self.items().map(|item| tokens::of_item(item)).sum::<u64>()
+        self.prefix_tokens() + self.items().map(|item| tokens::of_item(item)).sum::<u64>()
     }
 
-    pub(crate) fn head_tokens(&self) -> u64 {
-        let of = |head: &Arc<Head>| {
-            tokens::estimate(&head.instructions) + head.tools.iter().map(tokens::of_tool).sum::<u64>()
+    pub(crate) fn prefix_tokens(&self) -> u64 {
+        let of = |prefix: &Arc<PromptPrefix>| {
+            tokens::estimate(&prefix.instructions) + prefix.tools.iter().map(tokens::of_tool).sum::<u64>()
         };
-        self.head.as_ref().map_or(0, of)
+        self.prefix.as_ref().map_or(0, of)
     }
 
     pub(crate) fn context(&self, kind: ContextKind) -> Option<&str> {
@@ -80,27 +81,34 @@ impl Prompt {
         !self.waiting.is_empty()
     }
 
+    /// How many messages wait for the next request, and their size in bytes.
+    pub(crate) fn waiting(&self) -> (usize, usize) {
+        let parts = self.waiting.iter().flat_map(|item| item.parts());
+        let bytes = parts.map(|part| match part {
+            Part::Text(text) => text.len(),
+            Part::ImageUrl(url) => url.len(),
+            Part::Image { .. } => 0,
+        });
+        (self.waiting.len(), bytes.sum())
+    }
+
     pub(crate) fn is_request(&self, item: &Arc<PromptItem>) -> bool {
         self.request.iter().any(|message| Arc::ptr_eq(message, item))
     }
 
     /// Returns why the prefix broke, if it did.
-    pub(crate) fn set_head(&mut self, head: Head, at: i64) -> Option<&'static str> {
-        let cause = self.head.as_deref().and_then(|old| match () {
-            () if old.provider != head.provider => Some("the provider changed"),
-            () if old.model != head.model => Some("the model changed"),
-            () if old.instructions != head.instructions => Some("the instructions changed"),
-            () if old.tools != head.tools => Some("the tools changed"),
-            () => None,
-        });
-        let foreign = |slot: &Slot| matches!(&*slot.item, PromptItem::Opaque { kind: OpaqueKind::Compaction, provider, .. } if *provider != head.provider);
+    pub(crate) fn set_prefix(&mut self, prefix: PromptPrefix, at: i64) -> Option<&'static str> {
+        let cause = self.prefix.as_deref().and_then(|old| difference(old, &prefix));
+        let foreign = |slot: &Slot| matches!(&*slot.item, PromptItem::Opaque { kind: OpaqueKind::Compaction, provider, .. } if *provider != prefix.provider);
         if self.input.iter().any(foreign) {
             self.input = self.readable.clone();
         }
         if cause.is_some() {
             self.break_prefix();
         }
-        (self.head, self.head_at, self.head_is_loose) = (Some(Arc::new(head)), at, false);
+        self.prefix = Some(Arc::new(prefix));
+        self.prefix_stored_at = at;
+        self.cache_is_lost = false;
         cause
     }
 
@@ -132,7 +140,7 @@ impl Prompt {
     }
 
     pub(crate) fn answered(&mut self, usage: Option<Usage>) {
-        self.head_is_loose = false;
+        self.cache_is_lost = false;
         if let Some(usage) = usage.filter(|usage| usage.input > 0) {
             self.measured = Some((usage.input.saturating_add(usage.output), self.input.len()));
         }
@@ -163,7 +171,7 @@ impl Prompt {
         if !is_opaque {
             self.readable = self.input.clone();
         }
-        self.head_is_loose = true;
+        self.cache_is_lost = true;
         self.break_prefix();
     }
 
@@ -196,8 +204,22 @@ impl Prompt {
     }
 
     fn break_prefix(&mut self) {
-        self.prefix += 1;
+        self.generation += 1;
         self.measured = None;
+    }
+}
+
+fn difference(old: &PromptPrefix, new: &PromptPrefix) -> Option<&'static str> {
+    if old.provider != new.provider {
+        Some("the provider changed")
+    } else if old.model != new.model {
+        Some("the model changed")
+    } else if old.instructions != new.instructions {
+        Some("the instructions changed")
+    } else if old.tools != new.tools {
+        Some("the tools changed")
+    } else {
+        None
     }
 }
 
@@ -212,10 +234,9 @@ fn is_image(part: &Part) -> bool {
 fn without_images(item: &PromptItem) -> Arc<PromptItem> {
     let mut item = item.clone();
     if let PromptItem::Message { parts, .. } | PromptItem::Output { parts, .. } = &mut item {
-        parts
-            .iter_mut()
-            .filter(|part| is_image(part))
-            .for_each(|part| *part = Part::text("[image left out]"));
+        for part in parts.iter_mut().filter(|part| is_image(part)) {
+            *part = Part::text("[image left out]");
+        }
     }
     Arc::new(item)
 }

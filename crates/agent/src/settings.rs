@@ -9,6 +9,7 @@ use threadkeep_protocol::{
     SandboxPolicy,
 };
 
+/// What a thread runs with. Each change is an entry, and holds from that entry on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
@@ -29,8 +30,8 @@ pub struct Settings {
     pub developer_instructions: Option<String>,
     pub client_tools: Vec<DynamicToolSpec>,
     /// The keys of requests' `config` that restrict the agent, from a fixed list of their own.
-    #[serde(skip_serializing_if = "Map::is_empty")]
-    pub kept_config: Map<String, Value>,
+    #[serde(rename = "kept_config", skip_serializing_if = "Map::is_empty")]
+    pub stored_restrictions: Map<String, Value>,
 }
 
 impl Settings {
@@ -40,6 +41,17 @@ impl Settings {
 
     pub fn approvals_in_force(&self) -> AskForApproval {
         if self.planning { AskForApproval::Never } else { self.approvals.reported() }
+    }
+
+    /// Whether every call would get the same verdict, and the same reviewer, under both.
+    pub fn judges_like(&self, other: &Self) -> bool {
+        self.cwd == other.cwd
+            && self.sandbox == other.sandbox
+            && self.approvals == other.approvals
+            && self.reviewer == other.reviewer
+            && self.planning == other.planning
+            && self.has_no_workspace == other.has_no_workspace
+            && self.stored_restrictions == other.stored_restrictions
     }
 
     pub fn has_full_access(&self) -> bool {

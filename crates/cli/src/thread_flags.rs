@@ -86,11 +86,10 @@ pub async fn resume(
     explicit: &ExplicitSettings,
     with_turns: bool,
 ) -> Result<ThreadStartResponse> {
-    // An update has no field for the first two, and a reviewer is also the connection's own choice.
+    // An update has no field for these.
     let overrides = ThreadOverrides {
         model_provider: flags.model_provider.clone(),
         developer_instructions: flags.developer_instructions,
-        approvals_reviewer: flags.approvals_reviewer,
         ..Default::default()
     };
     let exclude_turns = Some(!with_turns);
@@ -108,6 +107,7 @@ pub async fn resume(
         cwd: flags.cwd,
         model: flags.model,
         approval_policy: flags.approval_policy,
+        approvals_reviewer: flags.approvals_reviewer,
         permissions: flags.sandbox.map(|mode| mode.profile().to_owned()),
         sandbox_policy: (flags.sandbox.is_none() && adjusted != session.sandbox).then_some(adjusted),
         effort: explicit.get("model_reasoning_effort"),

@@ -10,6 +10,7 @@ use threadkeep_store::StoreError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a request or a piece of work failed, in words for the user.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -20,9 +21,6 @@ pub struct Error {
 }
 
 impl Error {
-    /// The code that Codex's clients take as a sign to try again later.
-    pub const OVERLOADED: i64 = -32001;
-
     pub fn new(code: i64, message: impl ToString) -> Self {
         Self { code, message: message.to_string(), kind: CodexErrorInfo::Other, data: None }
     }
@@ -30,6 +28,11 @@ impl Error {
     /// The request makes sense, but cannot be served.
     pub fn refused(message: impl ToString) -> Self {
         Self::new(RpcError::INVALID_REQUEST, message)
+    }
+
+    /// Codex's clients take this code, or these first words, as a sign to try again later.
+    pub fn overloaded(remedy: impl std::fmt::Display) -> Self {
+        Self::new(-32001, format!("Server overloaded: {remedy}"))
     }
 
     pub fn invalid(message: impl ToString) -> Self {

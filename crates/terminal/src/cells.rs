@@ -73,6 +73,7 @@ pub fn finished(item: &ThreadItem, place: Place) -> Cell {
         }
         ThreadItem::WebSearch(item) => titled("Search the web ", &item.query),
         ThreadItem::ImageView(item) => titled("View ", &item.path.display().to_string()),
+        ThreadItem::ContextCompaction(item) if item.failed => titled("Could not compact ", "the history"),
         ThreadItem::ContextCompaction(_) => titled("Compacted ", "the history"),
         ThreadItem::EnteredReviewMode(item) => titled("Review ", &item.review),
         // The findings repeat the last answer.

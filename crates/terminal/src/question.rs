@@ -52,19 +52,18 @@ impl Question {
 
     /// The question that `request` asks, or `None` if it is not for a person.
     pub fn approval(id: &RequestId, request: &ServerRequest, cwd: &Path) -> Option<Self> {
-        let because = |reason: &String| format!("Reason: {reason}");
         let (title, details) = match request {
             ServerRequest::CommandExecutionRequestApproval(asked) => {
                 let elsewhere = asked.cwd.iter().filter(|path| *path != cwd);
                 let details = asked
                     .reason
                     .iter()
-                    .map(because)
+                    .cloned()
                     .chain(elsewhere.map(|path| format!("In {}", path.display())));
                 ("Run this command?", details.collect())
             }
             ServerRequest::FileChangeRequestApproval(asked) => {
-                ("Make these changes?", asked.reason.iter().map(because).collect())
+                ("Make these changes?", asked.reason.iter().cloned().collect())
             }
             ServerRequest::McpServerElicitationRequest(asked) => {
                 ("Call this tool?", vec![asked.message.clone()])

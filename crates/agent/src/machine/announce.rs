@@ -9,17 +9,17 @@ use threadkeep_protocol::{
 
 use super::{Effect, Machine};
 use crate::conversation::Usage;
-use crate::facts;
+use crate::index;
 use crate::state::{Change, TurnRecord};
 
 impl Machine {
     pub fn status(&self) -> ThreadStatus {
-        match (&self.state.active, self.awaits_person()) {
-            (None, _) => ThreadStatus::Idle,
-            (Some(_), true) => {
-                ThreadStatus::Active { active_flags: vec![ThreadActiveFlag::WaitingOnApproval] }
-            }
-            (Some(_), false) => ThreadStatus::Active { active_flags: Vec::new() },
+        if self.state.active.is_none() {
+            ThreadStatus::Idle
+        } else if self.state.awaits_person() {
+            ThreadStatus::Active { active_flags: vec![ThreadActiveFlag::WaitingOnApproval] }
+        } else {
+            ThreadStatus::Active { active_flags: Vec::new() }
         }
     }
 
@@ -40,29 +40,27 @@ impl Machine {
         }
     }
 
-    pub fn awaits_person(&self) -> bool {
-        self.state.pending_approval().is_some() && !self.reviews_automatically()
-    }
-
     /// The new status goes before `turn/completed`, after which many clients stop reading.
     pub(super) fn announce_status(&mut self, before: ThreadStatus) {
         let status = self.status();
         if status != before {
             let ends =
-                matches!(self.effects.last(), Some(Effect::Tell(ServerNotification::TurnCompleted(_))));
+                matches!(self.effects.last(), Some(Effect::Notify(ServerNotification::TurnCompleted(_))));
             let changed = ThreadStatusChangedNotification { thread_id: self.state.origin.id.clone(), status };
-            self.effects.insert(self.effects.len() - usize::from(ends), Effect::Tell(changed.into()));
+            let place = if ends { self.effects.len() - 1 } else { self.effects.len() };
+            self.effects.insert(place, Effect::Notify(changed.into()));
         }
     }
 
     pub(super) fn warn(&mut self, message: &str) {
-        self.effects.push(Effect::Tell(warning(&self.state.origin.id, message)));
+        self.effects.push(Effect::Notify(warning(&self.state.origin.id, message)));
     }
 
     pub(super) fn announce(&mut self, change: Change) {
-        self.effects.extend(facts::of_change(&self.state, &change).map(Effect::Index));
+        self.effects.extend(index::of_change(&self.state, &change).map(Effect::Index));
         let Some(record) = self.state.turns.last() else { return };
-        let (thread_id, turn_id) = (self.state.origin.id.clone(), record.turn.id.clone());
+        let thread_id = self.state.origin.id.clone();
+        let turn_id = record.turn.id.clone();
         let notification = match change {
             Change::TurnStarted => {
                 TurnStartedNotification { thread_id, turn: record.view(TurnItemsView::NotLoaded) }.into()
@@ -71,7 +69,7 @@ impl Machine {
                 if let Some(error) = record.turn.error.clone() {
                     let failed =
                         ErrorNotification { thread_id: thread_id.clone(), turn_id, error, will_retry: false };
-                    self.effects.push(Effect::Tell(failed.into()));
+                    self.effects.push(Effect::Notify(failed.into()));
                 }
                 TurnCompletedNotification { thread_id, turn: record.view(TurnItemsView::NotLoaded) }.into()
             }
@@ -101,14 +99,14 @@ impl Machine {
                     .into()
             }
             Change::Touched(_) => return,
-            Change::Resolved(call) => return self.effects.push(Effect::Resolve(call)),
+            Change::QuestionClosed(question) => return self.effects.push(Effect::CloseQuestion(question)),
             Change::PrefixBroke { cause, warn: true } => {
                 warning(&thread_id, &format!("The prompt cache starts anew, because {cause}."))
             }
             // The compaction's item, or the revert's notification, says why.
             Change::PrefixBroke { warn: false, .. } => return,
         };
-        self.effects.push(Effect::Tell(notification));
+        self.effects.push(Effect::Notify(notification));
     }
 }
 

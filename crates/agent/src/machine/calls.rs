@@ -3,20 +3,42 @@
 use serde_json::Value;
 use threadkeep_protocol::{TurnError, TurnStatus};
 
-use super::{Activity, Assessment, Effect, Machine, Run};
-use crate::approval::{Approval, Decision, Grant, Subject, Verdict};
-use crate::log::{Entry, Head, Outcome};
+use super::{Activity, Assessment, Effect, Machine, TurnProgress};
+use crate::approval::{Approval, Grant, Subject, Verdict};
+use crate::log::{Entry, Outcome};
 use crate::state::{Call, NOT_RUN, OUTCOME_UNKNOWN, Phase};
-use crate::tools::{Action, Shell};
+use crate::tools::{Action, PreparedCall};
 
-const MOST_AT_ONCE: usize = 8;
+const MAX_RUNNING_CALLS: usize = 8;
+const CHANGED_WHILE_WAITING: &str =
+    "What this call would do changed while it waited for approval, so nothing was done.";
 
-/// A call that may run.
+/// How far a call has come on its way from the model's reply to its result. A call with no stage is next
+/// assessed, so taking a stage away has the call judged again.
 #[derive(Debug)]
-pub(super) struct Cleared {
-    call: String,
-    subject: Subject,
-    grant: Option<Grant>,
+pub(super) enum Stage {
+    /// The daemon is finding out what it would do, with the yes that it has been given, if any.
+    Assessing(Option<Consent>),
+    /// It may not overlap the calls before it, and is assessed again when they have ended.
+    WaitingForEarlierCalls(Option<Consent>),
+    /// It has an open question.
+    AwaitingAnswer,
+    /// It has been given a yes. The world may have changed meanwhile, so it is assessed again.
+    Approved(Consent),
+    /// It may start, as soon as files are tracked.
+    Cleared(Box<PreparedCall>, Option<Consent>),
+    Running {
+        is_exclusive: bool,
+    },
+}
+
+/// A yes to one call.
+#[derive(Debug)]
+pub(super) struct Consent {
+    /// What was asked about.
+    pub subject: Subject,
+    /// What to remember for later calls.
+    pub grant: Option<Grant>,
 }
 
 /// Later calls expect a patch to have been applied, and what leaves the sandbox must not find what a
@@ -26,32 +48,32 @@ fn is_exclusive(subject: &Subject) -> bool {
 }
 
 impl Machine {
+    /// Moves the first call that has not started through its stages, then the next, until one has to wait.
     pub(super) fn drive_calls(&mut self) {
-        if self.run.ending.is_some() {
-            self.run.cleared = None;
-            return self.close_calls(|phase| matches!(phase, Phase::Queued | Phase::Asking(_)), NOT_RUN);
+        if self.progress.ending.is_some() {
+            return self.close_calls(&Phase::Queued, Outcome::declined(NOT_RUN));
         }
-        while self.run.busy.is_none() {
-            if let Some(cleared) = self.run.cleared.take() {
-                self.launch(cleared);
-                continue;
-            }
-            let room = if self.run.exclusive || self.run.held { 1 } else { MOST_AT_ONCE };
-            let next =
-                self.next_call().filter(|_| self.running() < room && self.state.pending_approval().is_none());
-            let Some(call) = next else { return };
+        while self.progress.activity.is_none() && self.has_room() {
+            let Some(call) = self.next_call() else { return };
             let id = call.id.clone();
-            match self.action(call) {
-                Err(problem) => self.finish(id, Outcome::failed(problem)),
-                Ok(Action::Plan(plan)) => {
-                    self.finish(id, Outcome { plan: Some(plan), ..Outcome::completed("Plan updated.") })
-                }
-                Ok(action) => {
-                    let activity = Activity::Assessing(Box::new(self.state.settings.clone()));
-                    self.begin(activity, Effect::Assess { call: id, action });
-                }
+            match self.progress.stages.get(&id) {
+                Some(Stage::AwaitingAnswer) => return,
+                Some(Stage::WaitingForEarlierCalls(_)) if self.running() > 0 => return,
+                _ => {}
+            }
+            match self.progress.stages.remove(&id) {
+                Some(Stage::Cleared(call, consent)) => self.launch(id, call, consent),
+                Some(Stage::Approved(consent)) => self.assess(id, Some(consent)),
+                Some(Stage::WaitingForEarlierCalls(consent)) => self.assess(id, consent),
+                _ => self.assess(id, None),
             }
         }
+    }
+
+    fn has_room(&self) -> bool {
+        let mut stages = self.progress.stages.values();
+        let one_runs_alone = stages.any(|stage| matches!(stage, Stage::Running { is_exclusive: true }));
+        !one_runs_alone && self.running() < MAX_RUNNING_CALLS
     }
 
     fn next_call(&self) -> Option<&Call> {
@@ -63,125 +85,120 @@ impl Machine {
         self.state.calls().iter().filter(|call| call.phase == Phase::Running).count()
     }
 
-    fn action(&self, call: &Call) -> Result<Action, String> {
-        let no_head = Head::default();
-        match Action::parse(
-            &call.name,
-            &call.arguments,
-            self.state.prompt.head().map_or(&no_head, |head| head),
-        )? {
-            Action::Shell(shell) => Ok(Action::Shell(Shell { by_user: call.call_id.is_none(), ..shell })),
-            action => Ok(action),
+    fn assess(&mut self, id: String, consent: Option<Consent>) {
+        match self.action(&id) {
+            Err(problem) => self.finish(id, Outcome::failed(problem)),
+            Ok(Action::Plan(plan)) => {
+                self.finish(id, Outcome { plan: Some(plan), ..Outcome::completed("Plan updated.") })
+            }
+            Ok(action) => {
+                self.progress.stages.insert(id.clone(), Stage::Assessing(consent));
+                self.begin(Activity::Assessing(id.clone()), Effect::Assess { call: id, action });
+            }
         }
+    }
+
+    fn action(&self, id: &str) -> Result<Action, String> {
+        let call = self.state.call(id).ok_or(NOT_RUN)?;
+        let routes = self.state.prompt.prefix().map_or(&[][..], |prefix| &prefix.routes);
+        let mut action = Action::parse(&call.name, &call.arguments, routes)?;
+        if let Action::Shell(shell) = &mut action {
+            shell.options.by_user = call.is_by_user();
+        }
+        Ok(action)
     }
 
     pub(super) fn assessed(&mut self, assessment: Result<Assessment, String>) {
-        let Some(Activity::Assessing(settings)) = self.run.busy.take() else { return };
-        let Some(call) = self.next_call().filter(|_| *settings == self.state.settings) else { return };
-        let (id, by_user, is_shown) =
-            (call.id.clone(), call.call_id.is_none(), self.state.item_of(call).is_some());
-        // A patch that does not apply yet may do so once the commands before it have run.
-        self.run.held =
-            self.running() > 0 && assessment.as_ref().map_or(true, |found| is_exclusive(&found.subject));
-        if self.run.held {
+        let Some(Activity::Assessing(id)) = self.progress.activity.take() else { return };
+        // The call has no stage if the settings changed, or the turn began to end, during the assessment.
+        let Some(Stage::Assessing(consent)) = self.progress.stages.remove(&id) else { return };
+        let must_run_alone = match &assessment {
+            Ok(assessment) => is_exclusive(&assessment.call.subject()),
+            // A patch that does not apply yet may do so once the commands before it have run.
+            Err(_) => true,
+        };
+        if must_run_alone && self.running() > 0 {
+            self.progress.stages.insert(id, Stage::WaitingForEarlierCalls(consent));
             return;
         }
-        let Assessment { item, subject, rules } = match assessment {
-            Ok(assessment) => assessment,
-            Err(problem) => return self.finish(id, Outcome::failed(problem)),
-        };
-        if !is_shown {
+        match assessment {
+            Ok(assessment) => self.judge(id, assessment, consent),
+            Err(problem) => self.finish(id, Outcome::failed(problem)),
+        }
+    }
+
+    /// The only way to [`Stage::Cleared`]. A yes answers a question, and never overrides a refusal.
+    fn judge(&mut self, id: String, Assessment { item, call, rules }: Assessment, consent: Option<Consent>) {
+        if self.state.item_of(&id).is_none() {
             self.append(Entry::CallShown { id: id.clone(), item: Box::new(item) });
         }
-        match if by_user {
+        let subject = call.subject();
+        if consent.as_ref().is_some_and(|consent| !consent.subject.covers(&subject)) {
+            return self.finish(id, Outcome::failed(CHANGED_WHILE_WAITING));
+        }
+        let verdict = if self.state.call(&id).is_some_and(Call::is_by_user) {
             Verdict::Run
         } else {
-            subject.judge(&self.state.settings, &self.state.grants, &rules)
-        } {
-            Verdict::Run => self.run.cleared = Some(Cleared { call: id, subject, grant: None }),
-            Verdict::Refuse(why) => self.finish(id, Outcome::declined(why)),
-            Verdict::Ask(reason) => {
-                self.append(Entry::CallAsked { id, approval: Box::new(Approval { subject, reason }) });
-                self.effects.push(if self.reviews_automatically() { Effect::Judge } else { Effect::Ask });
-            }
-        }
-    }
-
-    pub(super) fn reviews_automatically(&self) -> bool {
-        self.state.active.as_ref().is_some_and(|active| active.auto_review)
-    }
-
-    /// Only the first answer finds the approval still pending.
-    pub(super) fn decided(&mut self, id: &str, decision: Decision) {
-        let Some((call, approval)) = self.state.pending_approval() else { return };
-        if call.id != id || self.run.cleared.is_some() {
-            return;
-        }
-        let (call, subject) = (id.to_owned(), approval.subject.clone());
-        match decision {
-            Decision::Decline(why) => self.finish(call, Outcome::declined(why)),
-            Decision::Cancel => {
-                self.finish(call, Outcome::declined("The user declined this and stopped the turn."));
-                self.end(TurnStatus::Interrupted, None);
-            }
-            accepted => self.run.cleared = Some(Cleared { call, grant: subject.grant(&accepted), subject }),
-        }
-    }
-
-    fn launch(&mut self, cleared: Cleared) {
-        if !self.run.guarded && cleared.subject.may_write(&self.state.settings) {
-            self.run.cleared = Some(cleared);
-            return self.begin(Activity::Safeguarding, Effect::Safeguard);
-        }
-        let Cleared { call: id, subject, grant } = cleared;
-        let Some(Ok(action)) =
-            self.state.calls().iter().find(|call| call.id == id).map(|call| self.action(call))
-        else {
-            return self.finish(id, Outcome::failed(NOT_RUN));
+            subject.verdict(&self.state.settings, &self.state.grants, &rules)
         };
-        self.run.exclusive = is_exclusive(&subject);
-        // What runs with the user's consent may set up hooks, so the guard starts anew after it.
-        self.run.guarded &= !subject.leaves_sandbox();
-        self.append(Entry::CallStarted { id: id.clone(), grant });
-        self.effects.push(Effect::Run { call: id, action, subject });
-    }
-
-    pub(super) fn safeguarded(&mut self, safeguard: Option<Value>) {
-        (self.run.busy, self.run.guarded) = (None, true);
-        if let Some(safeguard) = safeguard {
-            self.append(Entry::Safeguarded(safeguard));
+        match verdict {
+            Verdict::Refuse(why) => self.finish(id, Outcome::declined(why)),
+            Verdict::Ask(reason) if consent.is_none() => self.ask(id, Approval { subject, reason }),
+            Verdict::Run | Verdict::Ask(_) => {
+                self.progress.stages.insert(id, Stage::Cleared(Box::new(call), consent));
+            }
         }
     }
 
-    pub(super) fn finished(&mut self, call: String, outcome: Outcome) {
-        self.run.exclusive = false;
-        self.finish(call, outcome);
+    fn launch(&mut self, id: String, call: Box<PreparedCall>, consent: Option<Consent>) {
+        let subject = call.subject();
+        if !self.progress.files_are_tracked && subject.may_write(&self.state.settings) {
+            self.progress.stages.insert(id, Stage::Cleared(call, consent));
+            let settings = Box::new(self.state.settings.clone());
+            return self.begin(Activity::BeginningFileTracking(settings), Effect::BeginFileTracking);
+        }
+        if subject.leaves_sandbox() {
+            // What runs with the user's consent may set up hooks, so the guard starts anew after it.
+            self.progress.files_are_tracked = false;
+        }
+        // If a power cut lost this start, the question would be asked again, or the model told that nothing ran.
+        if consent.is_some() || subject.acts_outside_sandbox() {
+            self.effects.push(Effect::Sync);
+        }
+        self.progress.stages.insert(id.clone(), Stage::Running { is_exclusive: is_exclusive(&subject) });
+        self.append(Entry::CallStarted { id: id.clone(), grant: consent.and_then(|consent| consent.grant) });
+        self.effects.push(Effect::Run { id, call: *call });
     }
 
-    fn finish(&mut self, id: String, outcome: Outcome) {
+    pub(super) fn file_tracking_began(&mut self, tracking: Option<Value>) {
+        let Some(Activity::BeginningFileTracking(settings)) = self.progress.activity.take() else { return };
+        self.progress.files_are_tracked = *settings == self.state.settings;
+        if let Some(tracking) = tracking {
+            self.append(Entry::FileTrackingBegan(tracking));
+        }
+    }
+
+    pub(super) fn finish(&mut self, id: String, outcome: Outcome) {
+        self.progress.stages.remove(&id);
         self.append(Entry::CallFinished { id, outcome: Box::new(outcome) });
     }
 
-    fn close_calls(&mut self, chosen: impl Fn(&Phase) -> bool, note: &str) {
-        while let Some(call) = self.state.calls().iter().find(|call| chosen(&call.phase)) {
-            let outcome =
-                if call.phase == Phase::Running { Outcome::failed(note) } else { Outcome::declined(note) };
-            self.finish(call.id.clone(), outcome);
+    fn close_calls(&mut self, phase: &Phase, outcome: Outcome) {
+        while let Some(call) = self.state.calls().iter().find(|call| call.phase == *phase) {
+            self.finish(call.id.clone(), outcome.clone());
         }
     }
 
     /// A turn that waited for a person still waits. Any other ends, and nothing runs again.
     pub(super) fn recover(&mut self, error: Option<TurnError>) {
-        self.run = Run::default();
+        self.progress = TurnProgress::default();
         if self.state.active.is_none() {
             return;
         }
-        self.close_calls(|phase| *phase == Phase::Running, OUTCOME_UNKNOWN);
+        self.close_calls(&Phase::Running, Outcome::failed(OUTCOME_UNKNOWN));
         match error {
             Some(error) => self.fail(error),
-            None if self.state.pending_approval().is_some() && !self.reviews_automatically() => {
-                self.effects.push(Effect::Ask)
-            }
+            None if self.state.awaits_person() => self.repeat_questions(),
             None => self.end(TurnStatus::Interrupted, None),
         }
     }

@@ -5,14 +5,17 @@ use std::fmt;
 use serde_json::Value;
 use threadkeep_protocol::{ReviewTarget, ServerNotification, ThreadItem, TurnError};
 
+use super::{MAX_WAITING_BYTES, MAX_WAITING_MESSAGES};
 use crate::Settings;
-use crate::approval::{Decision, Subject};
-use crate::compaction::{Job, Product};
+use crate::approval::Decision;
+use crate::compaction::{CompactionRequest, CompactionResult};
 use crate::conversation::Usage;
-use crate::facts::Fact;
-use crate::log::{ContextKind, Head, Message, Origin, Outcome, Output, Record, Repair};
-use crate::tools::Action;
+use crate::index::IndexUpdate;
+use crate::log::{ContextKind, Message, Origin, Outcome, Output, PromptPrefix, Record, Repair};
+use crate::state::QuestionId;
+use crate::tools::{Action, PreparedCall};
 
+/// Something that happened, for the machine to take in.
 #[derive(Debug)]
 pub enum Input {
     // From clients.
@@ -23,8 +26,7 @@ pub enum Input {
     /// Starts a turn. A message joins the running turn, if there is one, under that turn's id.
     Start {
         turn: String,
-        auto_review: bool,
-        work: Work,
+        request: TurnRequest,
     },
     Steer {
         turn: String,
@@ -34,7 +36,7 @@ pub enum Input {
         turn: String,
     },
     Decided {
-        call: String,
+        question: QuestionId,
         decision: Decision,
     },
     /// After this the state is stale, and the log must be replayed.
@@ -45,17 +47,17 @@ pub enum Input {
     },
 
     // From the daemon: one report for each effect that starts work.
-    Briefed(Result<Briefing, TurnError>),
-    Replied(Result<Reply, Failure>),
-    Compacted(Result<(String, Product), TurnError>),
+    ContextPrepared(Result<PromptContext, TurnError>),
+    Replied(Result<Reply, ModelFailure>),
+    Compacted(Result<(String, CompactionResult), TurnError>),
     /// The error is the call's result.
     Assessed(Result<Assessment, String>),
-    Safeguarded(Option<Value>),
+    FileTrackingBegan(Option<Value>),
     Finished {
         call: String,
         outcome: Outcome,
     },
-    Settled {
+    FileTrackingEnded {
         files: Option<Value>,
         paths: Vec<String>,
     },
@@ -67,8 +69,9 @@ pub enum Input {
     Recovered(Option<TurnError>),
 }
 
+/// What a turn is started for.
 #[derive(Debug)]
-pub enum Work {
+pub enum TurnRequest {
     Message(Message),
     Continue,
     Review { item: String, target: ReviewTarget },
@@ -78,13 +81,14 @@ pub enum Work {
 
 /// The world as it is now. The machine appends whatever differs from what the model has been told.
 #[derive(Debug, Default)]
-pub struct Briefing {
-    /// Replaces the frozen head.
-    pub head: Option<Head>,
+pub struct PromptContext {
+    /// Replaces the stored prefix.
+    pub prefix: Option<PromptPrefix>,
     pub contexts: Vec<(ContextKind, String)>,
     pub limits: Limits,
 }
 
+/// What bounds the running turn.
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
     /// The most tokens that a request may hold, where that is known.
@@ -97,6 +101,7 @@ pub struct Limits {
     pub repeats: u32,
 }
 
+/// A model's whole answer to one request.
 #[derive(Debug, Default)]
 pub struct Reply {
     pub outputs: Vec<Output>,
@@ -104,22 +109,25 @@ pub struct Reply {
     pub cut_short: Option<String>,
 }
 
+/// A request to the model that came to nothing.
 #[derive(Debug)]
-pub struct Failure {
+pub struct ModelFailure {
     pub error: TurnError,
     pub remedy: Option<Remedy>,
 }
 
+/// What might let a failed request succeed.
 #[derive(Clone, Copy, Debug)]
 pub enum Remedy {
     Compact { window: Option<u64> },
     Repair(Repair),
 }
 
+/// What a call would do, and how clients show it.
 #[derive(Debug)]
 pub struct Assessment {
     pub item: ThreadItem,
-    pub subject: Subject,
+    pub call: PreparedCall,
     /// The prefixes that the user's configuration allows.
     pub rules: Vec<Vec<String>>,
 }
@@ -128,35 +136,38 @@ pub struct Assessment {
 #[derive(Debug)]
 pub enum Effect {
     Append(Record),
-    Tell(ServerNotification),
+    /// The step's commit must survive a power cut, whatever its entries are.
+    Sync,
     /// Goes into the indexes, in the same commit.
-    Index(Fact),
-    /// Put the pending approval to clients.
-    Ask,
-    /// Put it to the automatic reviewer.
-    Judge,
-    /// Nobody need answer for this call any more.
-    Resolve(String),
+    Index(IndexUpdate),
+    Notify(ServerNotification),
+    /// Put this question to the thread's clients.
+    AskClients(QuestionId),
+    /// Put this question to the automatic reviewer.
+    AutoReview(QuestionId),
+    /// Nobody need answer this question any more.
+    CloseQuestion(QuestionId),
     /// Hurry what is running to its report.
     Cancel,
 
-    Brief,
+    /// Find out what the model should be told of the world.
+    PrepareContext,
     /// Send the prompt to the model.
     Request,
-    Compact(Job),
+    Compact(CompactionRequest),
+    /// Find out what a call would do, without doing it.
     Assess {
         call: String,
         action: Action,
     },
     /// Make sure that what the turn does to files can be seen and taken back.
-    Safeguard,
-    /// `subject` is what was judged, and so all that the call may do.
+    BeginFileTracking,
     Run {
-        call: String,
-        action: Action,
-        subject: Subject,
+        id: String,
+        call: PreparedCall,
     },
-    Settle,
+    /// Find out what the turn did to files.
+    EndFileTracking,
 }
 
 /// Why a client's input was not taken. Clients match on some of these texts.
@@ -172,6 +183,7 @@ pub enum Rejection {
         found: String,
     },
     NothingToContinue,
+    TooManyWaiting,
 }
 
 impl fmt::Display for Rejection {
@@ -185,6 +197,11 @@ impl fmt::Display for Rejection {
             Self::OtherTurn { expected, found } => {
                 write!(f, "expected active turn id `{expected}` but found `{found}`")
             }
+            Self::TooManyWaiting => write!(
+                f,
+                "at most {MAX_WAITING_MESSAGES} messages, or {} MiB, may wait for the model; send this when it has read them, or interrupt the turn",
+                MAX_WAITING_BYTES >> 20
+            ),
             Self::NothingToContinue => {
                 write!(f, "the last turn was neither interrupted nor failed; send a message instead")
             }

@@ -2,22 +2,31 @@
 
 mod announce;
 mod calls;
+mod consent;
 mod io;
 mod model;
+
+use std::collections::BTreeMap;
 
 use serde_json::json;
 use threadkeep_protocol::{ReviewModeItem, ThreadItem, TurnError, TurnStatus};
 
 pub use self::announce::warning;
+use self::calls::Stage;
 pub use self::io::*;
-use crate::compaction::Job;
+use self::model::CompactionReason;
+use crate::compaction::CompactionRequest;
 use crate::log::{Entry, Record, TurnKind};
-use crate::{Settings, State, briefing};
+use crate::{Settings, State, context};
 
+const MAX_WAITING_MESSAGES: usize = 100;
+const MAX_WAITING_BYTES: usize = 32 << 20;
+
+/// Decides what a thread does next. The daemon owns one for each loaded thread, and feeds it every input.
 #[derive(Debug, Default)]
 pub struct Machine {
     state: State,
-    run: Run,
+    progress: TurnProgress,
     /// The smallest window that the endpoint has named in an overflow error.
     learnt_window: Option<u64>,
     now: i64,
@@ -26,34 +35,35 @@ pub struct Machine {
 
 /// What is known of the running turn that is not in the log, and that a crash may forget.
 #[derive(Debug, Default)]
-struct Run {
-    busy: Option<Activity>,
+struct TurnProgress {
+    activity: Option<Activity>,
+    /// The stages of the step's calls, by id.
+    stages: BTreeMap<String, Stage>,
     limits: Limits,
-    briefed: bool,
+    /// The model has been told of the world as the present settings have it.
+    context_is_current: bool,
+    /// File tracking has begun under the present settings.
+    files_are_tracked: bool,
     /// How the turn will end once everything running has reported.
     ending: Option<(TurnStatus, Option<TurnError>)>,
-    guarded: bool,
-    /// A call is running that no other may overlap.
-    exclusive: bool,
-    /// The next call is of that kind, and waits for those before it.
-    held: bool,
-    /// An assessed call that waits for the safeguard.
-    cleared: Option<calls::Cleared>,
-    wants_compaction: Option<model::Pressure>,
-    /// Compactions since the last reply, and compactions in a row that left the prompt past its limit.
+    wants_compaction: Option<CompactionReason>,
+    /// Compactions since the last reply.
     rounds: u32,
+    /// Compactions in a row that left the prompt past its limit.
     fruitless_rounds: u32,
 }
 
+/// The one piece of work, besides running calls, that the machine is waiting for. Work that holds settings is
+/// of no use once they have changed.
 #[derive(Debug, PartialEq)]
 enum Activity {
-    /// With the settings that the briefing is for.
-    Briefing(Box<Settings>),
+    PreparingContext(Box<Settings>),
     Requesting,
-    Compacting(Job, model::Pressure),
-    Assessing(Box<Settings>),
-    Safeguarding,
-    Settling,
+    Compacting(CompactionRequest, CompactionReason),
+    /// With the call's id.
+    Assessing(String),
+    BeginningFileTracking(Box<Settings>),
+    EndingFileTracking,
 }
 
 impl Machine {
@@ -76,16 +86,39 @@ impl Machine {
         Ok(std::mem::take(&mut self.effects))
     }
 
+    /// Whether the turn takes no more input, and only waits for its work to report.
+    pub fn is_ending(&self) -> bool {
+        self.progress.ending.is_some()
+    }
+
     /// Whether [`Input::Start`] would be taken.
-    pub fn admits(&self, work: &Work) -> Result<(), Rejection> {
-        match work {
-            _ if self.state.archived => Err(Rejection::Archived),
-            _ if self.run.ending.is_some() => Err(Rejection::Ending),
-            Work::Message(_) | Work::Command { .. } => Ok(()),
-            _ if self.state.active.is_some() => Err(Rejection::Busy),
-            Work::Continue if !self.state.can_continue() => Err(Rejection::NothingToContinue),
+    pub fn admits(&self, request: &TurnRequest) -> Result<(), Rejection> {
+        if self.state.archived {
+            return Err(Rejection::Archived);
+        }
+        if self.is_ending() {
+            return Err(Rejection::Ending);
+        }
+        let is_in_turn = self.state.active.is_some();
+        match request {
+            TurnRequest::Message(_) | TurnRequest::Command { .. } if is_in_turn => self.has_room_to_wait(),
+            _ if is_in_turn => Err(Rejection::Busy),
+            TurnRequest::Continue if !self.state.can_continue() => Err(Rejection::NothingToContinue),
             _ => Ok(()),
         }
+    }
+
+    /// The user's messages and commands wait in memory until the model's reply has come.
+    fn has_room_to_wait(&self) -> Result<(), Rejection> {
+        let (mut count, mut bytes) = self.state.prompt.waiting();
+        for command in self.state.calls().iter().filter(|call| call.is_by_user()) {
+            count += 1;
+            bytes += command.arguments.len();
+        }
+        if count >= MAX_WAITING_MESSAGES || bytes >= MAX_WAITING_BYTES {
+            return Err(Rejection::TooManyWaiting);
+        }
+        Ok(())
     }
 
     fn take(&mut self, input: Input) -> Result<(), Rejection> {
@@ -94,52 +127,45 @@ impl Machine {
                 self.append(Entry::Created(origin));
                 self.append(Entry::Settings(Box::new(settings)));
             }
-            Input::Configure(settings) if settings == self.state.settings => {}
-            Input::Configure(settings) => {
-                if (&settings.model, &settings.provider)
-                    != (&self.state.settings.model, &self.state.settings.provider)
-                {
-                    self.learnt_window = None;
-                }
-                (self.run.briefed, self.run.guarded) = (false, false);
-                // A call that only the old settings cleared is judged again.
-                self.run.cleared.take_if(|_| self.state.pending_approval().is_none());
-                self.append(Entry::Settings(Box::new(settings)));
-            }
+            Input::Configure(settings) => self.configure(settings),
             Input::Name(name) => self.append(Entry::Named(name)),
             Input::Archive(true) | Input::Rewind { .. } if self.state.active.is_some() => {
                 return Err(Rejection::Busy);
             }
             Input::Archive(archived) => self.append(Entry::Archived(archived)),
             Input::Rewind { to, undoes, files } => self.append(Entry::Rewound { to, undoes, files }),
-            Input::Start { turn, auto_review, work } => {
-                self.admits(&work)?;
-                self.start(turn, auto_review, work);
+            Input::Start { turn, request } => {
+                self.admits(&request)?;
+                self.start(turn, request);
             }
             Input::Steer { turn, message } => {
                 self.expect_turn(turn, "steer")?;
-                if self.run.ending.is_some() {
+                if self.progress.ending.is_some() {
                     return Err(Rejection::NoTurnTo("steer"));
                 }
+                self.has_room_to_wait()?;
                 self.append(Entry::Message(Box::new(message)));
             }
             Input::Interrupt { turn } => {
                 self.expect_turn(turn, "interrupt")?;
                 self.end(TurnStatus::Interrupted, None);
             }
-            Input::Decided { call, decision } => self.decided(&call, decision),
-            Input::Briefed(briefing) => self.briefed(briefing),
+            Input::Decided { question, decision } => self.decided(question, decision),
+            Input::ContextPrepared(context) => self.context_prepared(context),
             Input::Replied(reply) => self.replied(reply),
-            Input::Compacted(product) => self.compacted(product),
+            Input::Compacted(result) => self.compacted(result),
             Input::Assessed(assessment) => self.assessed(assessment),
-            Input::Safeguarded(safeguard) => self.safeguarded(safeguard),
-            Input::Finished { call, outcome } => self.finished(call, outcome),
-            Input::Settled { files, paths } => {
-                (self.run.busy, self.run.guarded) = (None, false);
-                self.append(Entry::Settled { files, paths });
+            Input::FileTrackingBegan(tracking) => self.file_tracking_began(tracking),
+            Input::Finished { call, outcome } => self.finish(call, outcome),
+            Input::FileTrackingEnded { files, paths } => {
+                self.progress.activity = None;
+                self.progress.files_are_tracked = false;
+                self.append(Entry::FileTrackingEnded { files, paths });
             }
             Input::Shown(items) => {
-                items.into_iter().for_each(|item| self.append(Entry::Shown(Box::new(item))))
+                for item in items {
+                    self.append(Entry::Shown(Box::new(item)));
+                }
             }
             Input::Spent(usage) => self.append(Entry::Spent(usage)),
             Input::Recovered(error) => self.recover(error),
@@ -147,30 +173,44 @@ impl Machine {
         Ok(())
     }
 
-    fn start(&mut self, turn: String, auto_review: bool, work: Work) {
-        let kind = match work {
-            Work::Message(_) => TurnKind::Chat,
-            Work::Continue => TurnKind::Continuation,
-            Work::Review { .. } => TurnKind::Review,
-            Work::Compact => TurnKind::Compaction,
-            Work::Command { .. } => TurnKind::UserCommand,
+    fn configure(&mut self, settings: Settings) {
+        let old = &self.state.settings;
+        if settings == *old {
+            return;
+        }
+        if settings.model != old.model || settings.provider != old.provider {
+            self.learnt_window = None;
+        }
+        self.progress.context_is_current = false;
+        self.progress.files_are_tracked = false;
+        self.withdraw_consent(&settings);
+        self.append(Entry::Settings(Box::new(settings)));
+    }
+
+    fn start(&mut self, turn: String, request: TurnRequest) {
+        let kind = match request {
+            TurnRequest::Message(_) => TurnKind::Chat,
+            TurnRequest::Continue => TurnKind::Continuation,
+            TurnRequest::Review { .. } => TurnKind::Review,
+            TurnRequest::Compact => TurnKind::Compaction,
+            TurnRequest::Command { .. } => TurnKind::UserCommand,
         };
         if self.state.active.is_none() {
-            self.append(Entry::TurnStarted { id: turn, kind, auto_review });
+            self.append(Entry::TurnStarted { id: turn, kind });
         }
-        match work {
-            Work::Message(message) => self.append(Entry::Message(Box::new(message))),
-            Work::Continue => {}
-            Work::Review { item, target } => {
-                let (review, task) = briefing::review(&target);
+        match request {
+            TurnRequest::Message(message) => self.append(Entry::Message(Box::new(message))),
+            TurnRequest::Continue => {}
+            TurnRequest::Review { item, target } => {
+                let (review, task) = context::review(&target);
                 self.append(Entry::Shown(Box::new(ThreadItem::EnteredReviewMode(ReviewModeItem {
                     id: item,
                     review,
                 }))));
                 self.append(Entry::Task(task));
             }
-            Work::Compact => self.run.wants_compaction = Some(model::Pressure::Asked),
-            Work::Command { item, script, timeout_ms } => {
+            TurnRequest::Compact => self.progress.wants_compaction = Some(CompactionReason::Asked),
+            TurnRequest::Command { item, script, timeout_ms } => {
                 let arguments = json!({"command": script, "timeout_ms": timeout_ms}).to_string();
                 self.append(Entry::UserCommand { id: item, arguments });
             }
@@ -189,17 +229,19 @@ impl Machine {
     fn advance(&mut self) {
         self.drive_calls();
         let Some(active) = &self.state.active else { return };
-        if self.run.busy.is_some() || !active.calls.is_empty() {
+        if self.progress.activity.is_some() || !active.calls.is_empty() {
             return;
         }
-        if self.run.ending.is_none() && (active.wants_answer || self.run.wants_compaction.is_some()) {
+        if self.progress.ending.is_none() && (active.wants_answer || self.progress.wants_compaction.is_some())
+        {
             self.ask_model();
             return self.advance();
         }
-        if active.safeguard.is_some() {
-            return self.begin(Activity::Settling, Effect::Settle);
+        if active.file_tracking.is_some() {
+            return self.begin(Activity::EndingFileTracking, Effect::EndFileTracking);
         }
-        let (status, error) = std::mem::take(&mut self.run).ending.unwrap_or((TurnStatus::Completed, None));
+        let progress = std::mem::take(&mut self.progress);
+        let (status, error) = progress.ending.unwrap_or((TurnStatus::Completed, None));
         self.leave_review();
         self.append(Entry::TurnEnded { status, error });
     }
@@ -220,8 +262,8 @@ impl Machine {
 
     /// The first reason to end stands.
     fn end(&mut self, status: TurnStatus, error: Option<TurnError>) {
-        if self.run.ending.is_none() {
-            self.run.ending = Some((status, error));
+        if self.progress.ending.is_none() {
+            self.progress.ending = Some((status, error));
             self.effects.push(Effect::Cancel);
         }
     }
@@ -231,7 +273,7 @@ impl Machine {
     }
 
     fn begin(&mut self, activity: Activity, effect: Effect) {
-        self.run.busy = Some(activity);
+        self.progress.activity = Some(activity);
         self.effects.push(effect);
     }
 
@@ -240,6 +282,8 @@ impl Machine {
         self.effects.push(Effect::Append(record.clone()));
         let mut changes = Vec::new();
         self.state.apply(record, &mut changes);
-        changes.into_iter().for_each(|change| self.announce(change));
+        for change in changes {
+            self.announce(change);
+        }
     }
 }

@@ -2,17 +2,17 @@
 
 use threadkeep_protocol::{CodexErrorInfo, TurnError};
 
-use super::{Activity, Briefing, Effect, Failure, Machine, Remedy, Reply};
-use crate::compaction::{self, Job, Product};
+use super::{Activity, Effect, Machine, ModelFailure, PromptContext, Remedy, Reply};
+use crate::compaction::{self, CompactionRequest, CompactionResult};
 use crate::conversation::PromptItem;
 use crate::log::Entry;
 
 /// The second round keeps no exchanges, so a third could free nothing.
-const MOST_ROUNDS: u32 = 2;
+const MAX_ROUNDS: u32 = 2;
 
 /// Why the history is to be compacted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Pressure {
+pub(super) enum CompactionReason {
     Asked,
     PastLimit,
     Overflow,
@@ -23,10 +23,13 @@ fn error(kind: CodexErrorInfo, message: String) -> TurnError {
 }
 
 impl Machine {
-    /// Begins an activity, ends the turn, or drops a wish to compact.
+    /// Begins an activity, ends the turn, or finds that there is nothing to compact.
     pub(super) fn ask_model(&mut self) {
-        if !self.run.briefed {
-            return self.begin(Activity::Briefing(Box::new(self.state.settings.clone())), Effect::Brief);
+        if !self.progress.context_is_current {
+            return self.begin(
+                Activity::PreparingContext(Box::new(self.state.settings.clone())),
+                Effect::PrepareContext,
+            );
         }
         if let Some(error) = self.runaway() {
             return self.fail(error);
@@ -35,42 +38,46 @@ impl Machine {
             self.append(Entry::Delivered);
         }
         let tokens = self.state.prompt.tokens();
-        let pressure = self.run.wants_compaction.take().or(match self.window() {
-            Some(window) if tokens >= window => Some(Pressure::Overflow),
-            _ if tokens >= self.compact_at() && self.run.rounds == 0 => Some(Pressure::PastLimit),
+        let reason = self.progress.wants_compaction.take().or(match self.window() {
+            Some(window) if tokens >= window => Some(CompactionReason::Overflow),
+            _ if tokens >= self.compact_at() && self.progress.rounds == 0 => {
+                Some(CompactionReason::PastLimit)
+            }
             _ => None,
         });
-        let Some(pressure) = pressure else { return self.begin(Activity::Requesting, Effect::Request) };
-        let keep_latest = self.run.rounds == 0 && self.run.fruitless_rounds == 0;
-        match (compaction::cut(&self.state.prompt, self.compact_at(), keep_latest), pressure) {
-            (Some(cut), _) if self.run.rounds < MOST_ROUNDS && self.run.fruitless_rounds <= MOST_ROUNDS => {
-                let overflowing = pressure == Pressure::Overflow;
+        let Some(reason) = reason else { return self.begin(Activity::Requesting, Effect::Request) };
+        let keep_latest = self.progress.rounds == 0 && self.progress.fruitless_rounds == 0;
+        match (compaction::cut(&self.state.prompt, self.compact_at(), keep_latest), reason) {
+            (Some(cut), _)
+                if self.progress.rounds < MAX_ROUNDS && self.progress.fruitless_rounds <= MAX_ROUNDS =>
+            {
+                let overflowing = reason == CompactionReason::Overflow;
                 let window = self.window().unwrap_or(if overflowing {
                     tokens.max(self.state.prompt.estimate())
                 } else {
                     tokens.max(self.compact_at()) * 5 / 4
                 });
-                let job = Job { cut, window, overflowing };
-                self.begin(Activity::Compacting(job.clone(), pressure), Effect::Compact(job));
+                let request = CompactionRequest { cut, window, overflowing };
+                self.begin(Activity::Compacting(request.clone(), reason), Effect::Compact(request));
             }
-            (None, Pressure::Asked) => self.warn("There is nothing to compact yet."),
-            (None, Pressure::PastLimit) => self.begin(Activity::Requesting, Effect::Request),
+            (None, CompactionReason::Asked) => self.warn("There is nothing to compact yet."),
+            (None, CompactionReason::PastLimit) => self.begin(Activity::Requesting, Effect::Request),
             _ => self.fail(self.no_room(tokens)),
         }
     }
 
     pub(super) fn window(&self) -> Option<u64> {
-        self.run.limits.window.into_iter().chain(self.learnt_window).min()
+        self.progress.limits.window.into_iter().chain(self.learnt_window).min()
     }
 
     /// Leaves a fifth of a small window, and a tenth of a large one, for the answer.
     fn compact_at(&self) -> u64 {
         let within = |window: u64| window - (window / 10).max((window / 5).min(8_000));
-        self.window().map_or(u64::MAX, within).min(self.run.limits.compact_at)
+        self.window().map_or(u64::MAX, within).min(self.progress.limits.compact_at)
     }
 
     fn no_room(&self, tokens: u64) -> TurnError {
-        let advice = self.run.limits.window_advice.as_deref().unwrap_or(
+        let advice = self.progress.limits.window_advice.as_deref().unwrap_or(
             "Shorten the message or AGENTS.md, turn off MCP tools, raise model_auto_compact_token_limit, or use a model with a larger window.",
         );
         let message = format!(
@@ -80,8 +87,9 @@ impl Machine {
     }
 
     fn runaway(&self) -> Option<TurnError> {
-        let (active, limits) = (self.state.active.as_ref()?, &self.run.limits);
-        let why = match (limits.turn_tokens, active.failing.1) {
+        let active = self.state.active.as_ref()?;
+        let limits = &self.progress.limits;
+        let why = match (limits.turn_tokens, active.failing.count) {
             (Some(budget), _) if active.tokens >= budget => {
                 format!("it used {} tokens of its budget of {budget} (turn_token_budget)", active.tokens)
             }
@@ -97,18 +105,19 @@ impl Machine {
         Some(error(CodexErrorInfo::SessionBudgetExceeded, message))
     }
 
-    pub(super) fn briefed(&mut self, briefing: Result<Briefing, TurnError>) {
-        let Some(Activity::Briefing(settings)) = self.run.busy.take() else { return };
-        if self.run.ending.is_some() || *settings != self.state.settings {
+    pub(super) fn context_prepared(&mut self, context: Result<PromptContext, TurnError>) {
+        let Some(Activity::PreparingContext(settings)) = self.progress.activity.take() else { return };
+        if self.progress.ending.is_some() || *settings != self.state.settings {
             return;
         }
-        let Briefing { head, contexts, limits } = match briefing {
-            Ok(briefing) => briefing,
+        let PromptContext { prefix, contexts, limits } = match context {
+            Ok(context) => context,
             Err(error) => return self.fail(error),
         };
-        (self.run.limits, self.run.briefed) = (limits, true);
-        if let Some(head) = head {
-            self.append(Entry::Head(head));
+        self.progress.limits = limits;
+        self.progress.context_is_current = true;
+        if let Some(prefix) = prefix {
+            self.append(Entry::Prefix(prefix));
         }
         for (kind, text) in contexts {
             let told = self.state.prompt.context(kind).unwrap_or_default();
@@ -119,11 +128,11 @@ impl Machine {
         }
     }
 
-    pub(super) fn replied(&mut self, reply: Result<Reply, Failure>) {
-        self.run.busy = None;
+    pub(super) fn replied(&mut self, reply: Result<Reply, ModelFailure>) {
+        self.progress.activity = None;
         match reply {
             Ok(Reply { outputs, usage, cut_short }) => {
-                self.run.rounds = 0;
+                self.progress.rounds = 0;
                 let is_empty = outputs.iter().all(|output| matches!(output.item, PromptItem::Opaque { .. }));
                 self.append(Entry::Reply { outputs, usage });
                 if let Some(reason) = cut_short {
@@ -136,34 +145,39 @@ impl Machine {
                     self.fail(error(CodexErrorInfo::Other, message.to_owned()));
                 }
             }
-            Err(_) if self.run.ending.is_some() => {}
-            Err(Failure { remedy: Some(Remedy::Compact { window }), .. }) => {
+            Err(_) if self.progress.ending.is_some() => {}
+            Err(ModelFailure { remedy: Some(Remedy::Compact { window }), .. }) => {
                 self.learnt_window = window.or(self.learnt_window);
-                self.run.wants_compaction = Some(Pressure::Overflow);
+                self.progress.wants_compaction = Some(CompactionReason::Overflow);
             }
-            Err(Failure { remedy: Some(Remedy::Repair(repair)), .. }) if self.state.prompt.needs(repair) => {
+            Err(ModelFailure { remedy: Some(Remedy::Repair(repair)), .. })
+                if self.state.prompt.needs(repair) =>
+            {
                 self.append(Entry::Repaired(repair));
             }
-            Err(Failure { error, .. }) => self.fail(error),
+            Err(ModelFailure { error, .. }) => self.fail(error),
         }
     }
 
-    pub(super) fn compacted(&mut self, product: Result<(String, Product), TurnError>) {
-        let Some(Activity::Compacting(job, pressure)) = self.run.busy.take() else { return };
-        self.run.rounds += 1;
-        match product {
-            Ok((id, product)) => {
+    pub(super) fn compacted(&mut self, result: Result<(String, CompactionResult), TurnError>) {
+        let Some(Activity::Compacting(request, reason)) = self.progress.activity.take() else { return };
+        self.progress.rounds += 1;
+        match result {
+            Ok((id, result)) => {
                 let (replacement, keep) =
-                    compaction::replacement(&self.state.prompt, product, &job, self.state.plan.as_ref());
+                    compaction::replacement(&self.state.prompt, result, &request, self.state.plan.as_ref());
                 self.append(Entry::Compacted { id, replacement, keep });
                 let is_fruitless = self.state.prompt.tokens() >= self.compact_at();
-                self.run.fruitless_rounds = if is_fruitless { self.run.fruitless_rounds + 1 } else { 0 };
+                self.progress.fruitless_rounds =
+                    if is_fruitless { self.progress.fruitless_rounds + 1 } else { 0 };
                 // The cache is lost anyway, so the tools and instructions may catch up.
-                self.run.briefed = false;
+                self.progress.context_is_current = false;
             }
-            Err(_) if self.run.ending.is_some() => {}
-            Err(error) if pressure == Pressure::PastLimit && self.run.fruitless_rounds < MOST_ROUNDS => {
-                self.run.fruitless_rounds += 1;
+            Err(_) if self.progress.ending.is_some() => {}
+            Err(error)
+                if reason == CompactionReason::PastLimit && self.progress.fruitless_rounds < MAX_ROUNDS =>
+            {
+                self.progress.fruitless_rounds += 1;
                 self.warn(&format!(
                     "The history could not be compacted, and stays as it was: {}",
                     error.message

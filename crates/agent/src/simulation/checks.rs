@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use threadkeep_protocol::{ServerNotification, ThreadItem};
+use threadkeep_protocol::{ApprovalsReviewer, AskForApproval, ServerNotification, ThreadItem};
 
-use crate::State;
-use crate::approval::Subject;
+use super::world::assess;
 use crate::conversation::PromptItem;
-use crate::log::{Entry, Head, Record};
+use crate::log::{Entry, PromptPrefix, Record};
+use crate::state::QuestionId;
+use crate::tools::{Action, PreparedCall};
+use crate::{Settings, State};
 
 /// What clients and the model have seen.
 #[derive(Clone, Default)]
@@ -16,8 +18,11 @@ pub struct Witness {
     started: BTreeSet<String>,
     completed: BTreeMap<String, (String, ThreadItem)>,
     pub ran: BTreeSet<String>,
-    pub accepted: BTreeSet<String>,
-    last_request: Option<(Arc<Head>, Vec<Arc<PromptItem>>)>,
+    /// The questions that were put under the rules in force, with their calls.
+    asked: BTreeMap<QuestionId, String>,
+    /// The calls that got a yes under those rules.
+    accepted: BTreeSet<String>,
+    last_request: Option<(Arc<PromptPrefix>, Vec<Arc<PromptItem>>)>,
 }
 
 impl Witness {
@@ -53,21 +58,56 @@ impl Witness {
         self.completed.retain(|_, (turn, _)| state.find_turn(turn).is_some());
     }
 
-    pub fn sees_run(&mut self, call: &str, subject: &Subject, log: &[Record]) {
-        assert!(self.ran.insert(call.to_owned()), "{call} ran twice");
+    pub fn sees_question(&mut self, id: QuestionId, reviewer: ApprovalsReviewer, state: &State) {
+        assert_eq!(reviewer, state.settings.reviewer, "the wrong reviewer was asked");
+        self.asked.insert(id, state.questions[&id].call.clone());
+    }
+
+    pub fn sees_yes(&mut self, id: QuestionId) {
+        if let Some(call) = self.asked.remove(&id) {
+            self.accepted.insert(call);
+        }
+    }
+
+    /// Nothing that was asked or answered under other rules counts any more.
+    pub fn sees_settings(&mut self, old: &Settings, new: &Settings) {
+        let rules =
+            |it: &Settings| (it.sandbox.clone(), it.approvals, it.reviewer, it.planning, it.cwd.clone());
+        if rules(old) != rules(new) {
+            self.asked.clear();
+            self.accepted.clear();
+        }
+    }
+
+    pub fn sees_run(&mut self, id: &str, call: &PreparedCall, state: &State, log: &[Record], synced: bool) {
+        assert!(self.ran.insert(id.to_owned()), "{id} ran twice");
         assert!(
-            log.iter().any(|record| matches!(&record.entry, Entry::CallStarted { id, .. } if id == call)),
+            log.iter().any(
+                |record| matches!(&record.entry, Entry::CallStarted { id: started, .. } if started == id)
+            ),
             "ran before its entry"
         );
-        assert!(
-            !subject.leaves_sandbox() || self.accepted.contains(call),
-            "{call} left the sandbox unapproved"
-        );
+        let leaves_sandbox = call.subject().leaves_sandbox();
+        assert!(synced || !leaves_sandbox, "{id} left the sandbox before its start was synced");
+
+        // The rules are written out again here, so that a fault in the machine's own cannot hide.
+        let settings = &state.settings;
+        let logged = state.call(id).unwrap();
+        if logged.is_by_user() {
+            return;
+        }
+        let action = Action::parse(&logged.name, &logged.arguments, &[]).unwrap();
+        assert_eq!(*call, assess(id, &action, settings).call, "{id} was prepared under other settings");
+        if leaves_sandbox || (settings.approvals == AskForApproval::Untrusted && !settings.planning) {
+            assert!(!settings.planning, "{id} left the sandbox in plan mode");
+            assert_ne!(settings.approvals, AskForApproval::Never, "{id} ran though nobody may approve it");
+            assert!(self.accepted.contains(id), "{id} ran without a yes under the settings in force");
+        }
     }
 
     pub fn sees_request(&mut self, state: &State) {
-        let (head, input) =
-            (state.prompt.head().unwrap().clone(), state.prompt.items().cloned().collect::<Vec<_>>());
+        let prefix = state.prompt.prefix().unwrap().clone();
+        let input: Vec<_> = state.prompt.items().cloned().collect();
         let (calls, results) = calls_and_results(state);
         assert_eq!(calls, results, "every call has one result, in call order");
         for message in &state.prompt.request {
@@ -77,13 +117,13 @@ impl Witness {
                 "the request is there once, word for word"
             );
         }
-        if let Some((last_head, last_input)) = &self.last_request {
+        if let Some((last_prefix, last_input)) = &self.last_request {
             assert!(
-                *last_head == head && input.starts_with(last_input),
+                *last_prefix == prefix && input.starts_with(last_input),
                 "the request does not extend the last"
             );
         }
-        self.last_request = Some((head, input));
+        self.last_request = Some((prefix, input));
     }
 
     pub fn finds_all_in(&self, state: &State) {

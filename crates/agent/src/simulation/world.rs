@@ -3,25 +3,33 @@
 use fastrand::Rng;
 use serde_json::json;
 use threadkeep_protocol::{
-    AskForApproval, CommandExecutionItem, ReviewTarget, ThreadItem, TurnError, UserInput,
+    ApprovalsReviewer, AskForApproval, CommandExecutionItem, ReviewTarget, SandboxMode, ThreadItem,
+    TurnError, UserInput,
 };
 
 use super::checks::{Witness, calls_and_results};
-use crate::approval::{Command, Decision, Subject};
-use crate::compaction::Product;
+use crate::approval::{Command, Decision};
+use crate::compaction::CompactionResult;
 use crate::conversation::{OpaqueKind, PromptItem, Role, Usage};
-use crate::facts::Fact;
-use crate::log::{ContextKind, Entry, Head, Message, Origin, Outcome, Output, Record, Repair};
-use crate::machine::{Assessment, Briefing, Effect, Failure, Input, Limits, Remedy, Reply, Work};
-use crate::tools::Action;
+use crate::index::IndexUpdate;
+use crate::log::{ContextKind, Entry, Message, Origin, Outcome, Output, PromptPrefix, Record, Repair};
+use crate::machine::{
+    Assessment, Effect, Input, Limits, ModelFailure, PromptContext, Remedy, Reply, TurnRequest,
+};
+use crate::state::QuestionId;
+use crate::tools::patch::PreparedPatch;
+use crate::tools::shell::PreparedShell;
+use crate::tools::{Action, PreparedCall};
 use crate::{Machine, Settings, State};
 
 pub struct World {
     rng: Rng,
     machine: Machine,
     pub log: Vec<Record>,
-    /// Work that has been started and has not reported.
-    running: Vec<Effect>,
+    /// TurnRequest that has been started and has not reported, with the settings that it was started under.
+    running: Vec<(Effect, Settings)>,
+    /// Every question that clients have been asked.
+    asked: Vec<QuestionId>,
     witness: Witness,
     /// While set, the model only answers and nothing fails.
     calm: bool,
@@ -30,13 +38,13 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64) -> Self {
-        let (machine, witness) = (Machine::default(), Witness::default());
         let mut world = Self {
             rng: Rng::with_seed(seed),
-            machine,
+            machine: Machine::default(),
             log: Vec::new(),
             running: Vec::new(),
-            witness,
+            asked: Vec::new(),
+            witness: Witness::default(),
             calm: false,
             counter: 0,
         };
@@ -46,7 +54,8 @@ impl World {
 
     /// The world as a crash after `length` entries would leave it: whatever had started may have run.
     pub fn cut_at(&self, length: usize) -> Self {
-        let (log, mut witness) = (self.log[..length].to_vec(), Witness::default());
+        let log = self.log[..length].to_vec();
+        let mut witness = Witness::default();
         witness.ran.extend(log.iter().filter_map(|record| match &record.entry {
             Entry::CallStarted { id, .. } => Some(id.clone()),
             _ => None,
@@ -56,6 +65,7 @@ impl World {
             machine: Machine::default(),
             log,
             running: Vec::new(),
+            asked: Vec::new(),
             witness,
             calm: false,
             counter: self.counter,
@@ -67,11 +77,11 @@ impl World {
         self.machine = Machine::new(self.replayed());
         self.witness.joins(self.machine.state());
         self.witness.finds_all_in(self.machine.state());
-        let waited = self.machine.awaits_person();
+        let waited = self.machine.state().awaits_person();
         self.feed(Input::Recovered(None));
-        assert_eq!(self.machine.awaits_person(), waited, "an approval must survive");
+        assert_eq!(self.machine.state().awaits_person(), waited, "an approval must survive");
         assert!(
-            self.running.iter().all(|work| matches!(work, Effect::Settle)),
+            self.running.iter().all(|(work, _)| matches!(work, Effect::EndFileTracking)),
             "nothing runs until a client asks"
         );
     }
@@ -84,9 +94,9 @@ impl World {
     pub fn drain(&mut self) {
         self.calm = true;
         for _ in 0..200 {
-            match (self.running.is_empty(), self.machine.awaits_person()) {
+            match (self.running.is_empty(), self.machine.state().awaits_person()) {
                 (false, _) => self.report(),
-                (true, true) => self.decide(),
+                (true, true) => self.answer_as_client(),
                 (true, false) => break,
             }
         }
@@ -109,10 +119,11 @@ impl World {
                 self.restart();
             }
             2..14 => self.act(),
+            14..20 if !self.machine.state().calls().is_empty() => self.change_rules(),
             _ if is_idle => self.act(),
-            14..40 if self.machine.awaits_person() => self.decide(),
+            14..40 if self.machine.state().awaits_person() => self.answer_as_client(),
             _ if !self.running.is_empty() => self.report(),
-            _ => self.decide(),
+            _ => self.answer_as_client(),
         }
     }
 
@@ -131,58 +142,91 @@ impl World {
     }
 
     fn feed(&mut self, input: Input) {
+        if let Input::Configure(settings) = &input {
+            self.witness.sees_settings(&self.machine.state().settings, settings);
+        }
         let Ok(effects) = self.machine.step(input, self.log.len() as i64) else { return };
-        let (records, others): (Vec<_>, Vec<_>) =
-            effects.into_iter().partition(|effect| matches!(effect, Effect::Append(_)));
-        self.log.extend(
-            records
-                .into_iter()
-                .filter_map(|effect| if let Effect::Append(record) = effect { Some(record) } else { None }),
-        );
-        for effect in others {
-            match effect {
-                Effect::Tell(notification) => self.witness.hears(notification),
-                Effect::Index(Fact::PrefixBroke(_)) => self.witness.sees_prefix_break(),
-                Effect::Append(_) | Effect::Index(_) | Effect::Ask | Effect::Resolve(_) | Effect::Cancel => {}
-                work => {
-                    match &work {
-                        Effect::Request => self.witness.sees_request(self.machine.state()),
-                        Effect::Run { call, subject, .. } => self.witness.sees_run(call, subject, &self.log),
-                        _ => {}
-                    }
-                    self.running.push(work);
+        let synced = effects.iter().any(|effect| matches!(effect, Effect::Sync));
+        for effect in &effects {
+            if let Effect::Append(record) = effect {
+                self.log.push(record.clone());
+            }
+        }
+        let state = self.machine.state();
+        for effect in effects {
+            match &effect {
+                Effect::Notify(notification) => self.witness.hears(notification.clone()),
+                Effect::Index(IndexUpdate::PrefixBroke(_)) => self.witness.sees_prefix_break(),
+                Effect::AskClients(id) => {
+                    self.witness.sees_question(*id, ApprovalsReviewer::User, state);
+                    self.asked.push(*id);
                 }
+                Effect::AutoReview(id) => {
+                    self.witness.sees_question(*id, ApprovalsReviewer::AutoReview, state)
+                }
+                Effect::Request => self.witness.sees_request(state),
+                Effect::Run { id, call } => self.witness.sees_run(id, call, state, &self.log, synced),
+                _ => {}
+            }
+            let starts_no_work = matches!(
+                effect,
+                Effect::Append(_)
+                    | Effect::Sync
+                    | Effect::Index(_)
+                    | Effect::Notify(_)
+                    | Effect::AskClients(_)
+                    | Effect::CloseQuestion(_)
+                    | Effect::Cancel
+            );
+            if !starts_no_work {
+                self.running.push((effect, state.settings.clone()));
             }
         }
     }
 
+    /// A client changes one of the settings that consent depends on.
+    fn change_rules(&mut self) {
+        use AskForApproval::{Never, OnRequest, Untrusted};
+        use SandboxMode::{DangerFullAccess, ReadOnly, WorkspaceWrite};
+        let mut settings = self.machine.state().settings.clone();
+        match self.rng.u8(..9) {
+            0..2 => settings.approvals = self.rng.choice([Untrusted, OnRequest, Never]).unwrap(),
+            2..4 => {
+                settings.sandbox =
+                    self.rng.choice([ReadOnly, WorkspaceWrite, DangerFullAccess]).unwrap().into()
+            }
+            4..6 if settings.reviewer == ApprovalsReviewer::User => {
+                settings.reviewer = ApprovalsReviewer::AutoReview
+            }
+            4..6 => settings.reviewer = ApprovalsReviewer::User,
+            6..8 => settings.planning = !settings.planning,
+            _ => settings.cwd = self.id().into(),
+        }
+        self.feed(Input::Configure(settings));
+    }
+
     /// A client does something.
     fn act(&mut self) {
-        let (id, state) = (self.id(), self.machine.state());
+        let id = self.id();
+        let state = self.machine.state();
         let turn = state.turns.last().map(|last| last.turn.id.clone()).unwrap_or_default();
         let message =
             Message { id: format!("{id}-message"), input: vec![UserInput::text(&id)], ..Message::default() };
-        let (item, auto_review) = (format!("{id}-item"), self.rng.u8(..5) == 0);
-        let start = |work| Input::Start { turn: id.clone(), auto_review, work };
+        let item = format!("{id}-item");
+        let start = |request| Input::Start { turn: id.clone(), request };
         let input = match self.rng.u8(..20) {
             0..2 => Input::Interrupt { turn },
             2..4 => Input::Steer { turn, message },
-            4..6 => start(Work::Continue),
-            6 => start(Work::Compact),
-            7 => start(Work::Review { item, target: ReviewTarget::UncommittedChanges }),
-            8 => start(Work::Command { item, script: "ls".into(), timeout_ms: None }),
+            4..6 => start(TurnRequest::Continue),
+            6 => start(TurnRequest::Compact),
+            7 => start(TurnRequest::Review { item, target: ReviewTarget::UncommittedChanges }),
+            8 => start(TurnRequest::Command { item, script: "ls".into(), timeout_ms: None }),
             9 => Input::Configure(Settings {
                 model: id.clone(),
                 provider: id.clone(),
                 ..state.settings.clone()
             }),
-            10 => {
-                let approvals = self
-                    .rng
-                    .choice([AskForApproval::Untrusted, AskForApproval::OnRequest, AskForApproval::Never])
-                    .unwrap();
-                Input::Configure(Settings { approvals, ..state.settings.clone() })
-            }
+            10 => return self.change_rules(),
             11 if self.rng.bool() => Input::Name(id.clone()),
             11 => Input::Archive(false),
             12 if state.active.is_none() && !state.turns.is_empty() => {
@@ -191,14 +235,20 @@ impl World {
                 self.witness.forgets(&self.replayed());
                 return self.restart();
             }
-            _ => start(Work::Message(message)),
+            _ => start(TurnRequest::Message(message)),
         };
         self.feed(input);
     }
 
-    fn decide(&mut self) {
-        let Some((call, _)) = self.machine.state().pending_approval() else { return };
-        let call = call.id.clone();
+    /// A client answers the last question that it got, or now and then one that was closed long ago.
+    fn answer_as_client(&mut self) {
+        let question = if self.rng.u8(..4) == 0 { self.rng.choice(&self.asked) } else { self.asked.last() };
+        if let Some(&question) = question {
+            self.decide(question);
+        }
+    }
+
+    fn decide(&mut self, question: QuestionId) {
         let decision = match self.rng.u8(..8) {
             0 => Decision::Cancel,
             1..3 => Decision::Decline("no".into()),
@@ -206,55 +256,57 @@ impl World {
             _ => Decision::Accept,
         };
         if matches!(decision, Decision::Accept | Decision::AcceptForSession) {
-            self.witness.accepted.insert(call.clone());
+            self.witness.sees_yes(question);
         }
-        self.feed(Input::Decided { call, decision });
+        self.feed(Input::Decided { question, decision });
     }
 
     /// Some piece of running work ends, well or badly.
     fn report(&mut self) {
-        let work = self.running.swap_remove(self.rng.usize(..self.running.len()));
-        let (id, fails) = (self.id(), !self.calm && self.rng.u8(..10) == 0);
+        let (work, settings) = self.running.swap_remove(self.rng.usize(..self.running.len()));
+        let id = self.id();
+        let fails = !self.calm && self.rng.u8(..10) == 0;
         let error = TurnError::default();
         let input = match work {
-            Effect::Brief if fails && self.rng.bool() => Input::Briefed(Err(error)),
-            Effect::Brief => Input::Briefed(Ok(self.briefing())),
+            Effect::PrepareContext if fails && self.rng.bool() => Input::ContextPrepared(Err(error)),
+            Effect::PrepareContext => Input::ContextPrepared(Ok(self.context())),
             Effect::Request if fails => {
                 let remedies =
                     [None, Some(Remedy::Compact { window: None }), Some(Remedy::Repair(Repair::Encrypted))];
                 self.feed(Input::Shown(vec![ThreadItem::AgentMessage(
                     threadkeep_protocol::AgentMessageItem { id, ..Default::default() },
                 )]));
-                Input::Replied(Err(Failure { error, remedy: self.rng.choice(remedies).unwrap() }))
+                Input::Replied(Err(ModelFailure { error, remedy: self.rng.choice(remedies).unwrap() }))
             }
             Effect::Request => Input::Replied(Ok(self.reply())),
             Effect::Compact(_) if fails => Input::Compacted(Err(error)),
             Effect::Compact(_) if self.rng.bool() => {
-                Input::Compacted(Ok((id, Product::Summary("notes".into()))))
+                Input::Compacted(Ok((id, CompactionResult::Summary("notes".into()))))
             }
             Effect::Compact(_) => {
                 self.feed(Input::Spent(Usage::default()));
-                Input::Compacted(Ok((id, Product::Items(vec![self.opaque(OpaqueKind::Compaction)]))))
+                Input::Compacted(Ok((id, CompactionResult::Items(vec![self.opaque(OpaqueKind::Compaction)]))))
             }
             Effect::Assess { .. } if fails => Input::Assessed(Err("no such folder".into())),
-            Effect::Assess { call, action } => Input::Assessed(Ok(assess(call, &action))),
-            Effect::Safeguard => Input::Safeguarded(Some(json!(id))),
-            Effect::Run { call, .. } => Input::Finished {
+            Effect::Assess { call, action } => Input::Assessed(Ok(assess(&call, &action, &settings))),
+            Effect::BeginFileTracking => Input::FileTrackingBegan(Some(json!(id))),
+            Effect::AutoReview(question) => return self.decide(question),
+            Effect::Run { id: call, .. } => Input::Finished {
                 call,
                 outcome: if fails { Outcome::failed(id) } else { Outcome::completed(id) },
             },
-            Effect::Settle => Input::Settled { files: Some(json!(id)), paths: Vec::new() },
-            _ => return self.decide(),
+            Effect::EndFileTracking => Input::FileTrackingEnded { files: Some(json!(id)), paths: Vec::new() },
+            _ => unreachable!("{work:?} is no work"),
         };
         self.feed(input);
     }
 
-    fn briefing(&mut self) -> Briefing {
+    fn context(&mut self) -> PromptContext {
         let state = self.machine.state();
-        let head = Head {
+        let prefix = PromptPrefix {
             model: state.settings.model.clone(),
             provider: state.settings.provider.clone(),
-            ..Head::default()
+            ..PromptPrefix::default()
         };
         let contexts = vec![
             (ContextKind::Permissions, format!("{:?}", state.settings.approvals)),
@@ -264,8 +316,8 @@ impl World {
             ),
         ];
         let limits = Limits { compact_at: 250, repeats: 3, ..Limits::default() };
-        Briefing {
-            head: state.prompt.head().is_none_or(|old| **old != head).then_some(head),
+        PromptContext {
+            prefix: state.prompt.prefix().is_none_or(|old| **old != prefix).then_some(prefix),
             contexts,
             limits,
         }
@@ -301,18 +353,28 @@ impl World {
     }
 }
 
-fn assess(id: String, action: &Action) -> Assessment {
-    let subject = match action {
-        Action::Shell(shell) => Subject::Command(Command {
-            script: shell.script.clone(),
-            unconfined: shell.escalated.then(String::new),
-            ..Command::default()
-        }),
-        _ => Subject::Files { paths: Vec::new(), denied: None },
+/// What the daemon would find under `settings`.
+pub fn assess(id: &str, action: &Action, settings: &Settings) -> Assessment {
+    let call = match action {
+        Action::Shell(shell) => {
+            let command = Command {
+                script: shell.script.clone(),
+                cwd: settings.cwd.clone(),
+                unconfined: (shell.escalated && !settings.has_full_access()).then(String::new),
+                ..Command::default()
+            };
+            PreparedCall::Shell(PreparedShell { command, options: shell.options.clone() })
+        }
+        _ => {
+            let is_read_only = settings.sandbox_in_force().mode() == Some(SandboxMode::ReadOnly);
+            let paths = vec![settings.cwd.join(id)];
+            PreparedCall::Patch(PreparedPatch {
+                paths,
+                denied: is_read_only.then(String::new),
+                ..Default::default()
+            })
+        }
     };
-    Assessment {
-        item: ThreadItem::CommandExecution(CommandExecutionItem { id, ..Default::default() }),
-        subject,
-        rules: Vec::new(),
-    }
+    let item = CommandExecutionItem { id: id.to_owned(), ..Default::default() };
+    Assessment { item: ThreadItem::CommandExecution(item), call, rules: Vec::new() }
 }

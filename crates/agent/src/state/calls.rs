@@ -6,15 +6,17 @@ use threadkeep_protocol::{
     McpToolCallStatus, ThreadItem,
 };
 
-use super::{Change, State};
-use crate::approval::{Approval, Grant};
+use super::{Change, FailingSteps, State};
+use crate::approval::Grant;
 use crate::conversation::{Part, PromptItem, Role};
 use crate::log::{CallStatus, Outcome};
+use crate::tools::shell;
 
 // A fork of a running turn folds these into its prompt, so changing them costs such threads their cache.
 pub(crate) const OUTCOME_UNKNOWN: &str = "The agent stopped while this was running, so its outcome is unknown. Check what it did before you repeat it.";
 pub(crate) const NOT_RUN: &str = "Not run: the turn ended first.";
 
+/// A call of the current step.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub id: String,
@@ -23,15 +25,15 @@ pub struct Call {
     pub name: String,
     pub arguments: String,
     pub phase: Phase,
-    /// When it entered its phase.
-    pub since: i64,
+    started_at: Option<i64>,
+    /// Its place among the turn's items, once it is shown.
     pub(super) item: Option<usize>,
 }
 
+/// How far a call has come, as far as the log says.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     Queued,
-    Asking(Box<Approval>),
     Running,
     Finished { parts: Vec<Part>, failed: bool },
 }
@@ -49,17 +51,21 @@ impl Call {
         Self {
             id,
             call_id: None,
-            name: "shell".to_owned(),
+            name: shell::NAME.to_owned(),
             arguments,
             phase: Phase::Queued,
-            since: 0,
+            started_at: None,
             item: None,
         }
     }
 
     /// The user's own command, given while the model was at work, runs when the reply has come.
     pub(super) fn awaits_its_turn(&self) -> bool {
-        self.call_id.is_none() && self.phase == Phase::Queued
+        self.is_by_user() && self.phase == Phase::Queued
+    }
+
+    pub fn is_by_user(&self) -> bool {
+        self.call_id.is_none()
     }
 
     pub fn is_open(&self) -> bool {
@@ -87,34 +93,22 @@ impl State {
         }
     }
 
-    pub(super) fn ask_for_call(&mut self, id: &str, approval: Box<Approval>, at: i64) {
-        if let Some(call) = self.open_call_mut(id) {
-            (call.phase, call.since) = (Phase::Asking(approval), at);
-        }
-    }
-
     pub(super) fn start_call(&mut self, id: &str, grant: Option<Grant>, at: i64, changes: &mut Vec<Change>) {
         self.grants.extend(grant);
-        let Some(call) = self.open_call_mut(id) else { return };
-        call.since = at;
-        if let Phase::Asking(_) = std::mem::replace(&mut call.phase, Phase::Running) {
-            changes.push(Change::Resolved(id.to_owned()));
+        self.close_questions_about(id, changes);
+        if let Some(call) = self.open_call_mut(id) {
+            call.phase = Phase::Running;
+            call.started_at = Some(at);
         }
     }
 
     pub(super) fn finish_call(&mut self, id: &str, mut outcome: Outcome, at: i64, changes: &mut Vec<Change>) {
+        self.close_questions_about(id, changes);
         let Some(call) = self.open_call_mut(id) else { return };
-        let parts =
-            [Part::Text(outcome.text())].into_iter().chain(std::mem::take(&mut outcome.images)).collect();
-        let finished = Phase::Finished { parts, failed: outcome.status != CallStatus::Completed };
-        let duration = match std::mem::replace(&mut call.phase, finished) {
-            Phase::Running => Some((at - call.since).max(0)),
-            Phase::Asking(_) => {
-                changes.push(Change::Resolved(id.to_owned()));
-                None
-            }
-            _ => None,
-        };
+        let mut parts = vec![Part::Text(outcome.text())];
+        parts.append(&mut outcome.images);
+        call.phase = Phase::Finished { parts, failed: outcome.status != CallStatus::Completed };
+        let duration = call.started_at.map(|started_at| (at - started_at).max(0));
         let index = call.item;
         if let Some(plan) = outcome.plan.take() {
             self.plan = Some(plan);
@@ -135,7 +129,8 @@ impl State {
     /// Results reach the prompt in call order, whichever finished first.
     fn answer_calls(&mut self) {
         let Some(active) = &mut self.active else { return };
-        let (mut step, mut any_failed) = (Vec::new(), false);
+        let mut step = Vec::new();
+        let mut any_failed = false;
         for call in std::mem::take(&mut active.calls) {
             let Phase::Finished { mut parts, failed } = call.phase else { continue };
             any_failed |= failed;
@@ -148,12 +143,13 @@ impl State {
             }
             step.push((call.name, call.arguments));
         }
-        let (last, count) = &active.failing;
-        active.failing = match any_failed {
-            true if *last == step => (step, count + 1),
-            true => (step, 1),
-            false => Default::default(),
-        };
+        if !any_failed {
+            active.failing = FailingSteps::default();
+        } else if active.failing.calls == step {
+            active.failing.count += 1;
+        } else {
+            active.failing = FailingSteps { calls: step, count: 1 };
+        }
     }
 
     /// Closes calls whose results the log does not have.
@@ -177,13 +173,15 @@ fn complete(item: &mut ThreadItem, outcome: Outcome, duration_ms: Option<i64>) {
             // With no exit code and no output, only the note tells the user what happened.
             let unexplained = !succeeded && outcome.exit_code.is_none() && outcome.output.is_empty();
             command.aggregated_output = Some(if unexplained { outcome.note.into() } else { outcome.output });
-            (command.status, command.exit_code, command.duration_ms) =
-                (status, outcome.exit_code, duration_ms);
+            command.status = status;
+            command.exit_code = outcome.exit_code;
+            command.duration_ms = duration_ms;
             command.process_id = outcome.job.or(command.process_id.take());
         }
         ThreadItem::FileChange(change) => change.status = status,
         ThreadItem::McpToolCall(call) => {
-            (call.status, call.duration_ms) = (tool_status, duration_ms);
+            call.status = tool_status;
+            call.duration_ms = duration_ms;
             call.error = (!succeeded).then(|| McpToolCallError { message: outcome.text().to_string() });
             let plain = || McpToolCallResult {
                 content: vec![json!({"type": "text", "text": outcome.output})],
@@ -192,7 +190,9 @@ fn complete(item: &mut ThreadItem, outcome: Outcome, duration_ms: Option<i64>) {
             call.result = outcome.mcp_result.clone().or_else(|| succeeded.then(plain));
         }
         ThreadItem::DynamicToolCall(call) => {
-            (call.status, call.success, call.duration_ms) = (tool_status, Some(succeeded), duration_ms);
+            call.status = tool_status;
+            call.success = Some(succeeded);
+            call.duration_ms = duration_ms;
             call.content_items =
                 Some(vec![DynamicToolCallOutputContentItem::InputText { text: outcome.text().to_string() }]);
         }

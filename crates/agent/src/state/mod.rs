@@ -4,20 +4,25 @@
 //! a lost entry left open is closed.
 
 mod calls;
+mod questions;
 mod turns;
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
-use threadkeep_protocol::{ThreadItem, Turn, TurnStatus, UserInput};
+use threadkeep_protocol::{ApprovalsReviewer, ThreadItem, Turn, TurnStatus, UserInput};
 
 pub use self::calls::{Call, Phase};
 pub(crate) use self::calls::{NOT_RUN, OUTCOME_UNKNOWN};
-use crate::approval::{Approval, Grant};
+pub use self::questions::{Question, QuestionId};
+use crate::approval::Grant;
 use crate::conversation::Usage;
 use crate::log::{Entry, Origin, Plan, Record, TurnKind};
 use crate::{Prompt, Settings};
 
 const PREVIEW_BYTES: usize = 200;
 
+/// A thread as its log leaves it. The machine owns it, and changes it only by applying an entry.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     pub origin: Origin,
@@ -37,7 +42,9 @@ pub struct State {
     pub plan: Option<Plan>,
     pub turns: Vec<TurnRecord>,
     /// The rest of the last turn's state, while it runs.
-    pub active: Option<Active>,
+    pub active: Option<ActiveTurn>,
+    /// The questions that wait for an answer.
+    pub questions: BTreeMap<QuestionId, Question>,
     /// The reverts that can still be taken back, oldest first.
     pub reverts: Vec<Revert>,
     pub total_usage: Usage,
@@ -45,6 +52,7 @@ pub struct State {
     pub next_seq: u64,
 }
 
+/// A turn as clients see it, with what the daemon needs to know besides.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TurnRecord {
     pub turn: Turn,
@@ -57,9 +65,9 @@ pub struct TurnRecord {
     pub files: Vec<Value>,
 }
 
+/// What is known of a turn only while it runs.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Active {
-    pub auto_review: bool,
+pub struct ActiveTurn {
     /// The model has something that it has not answered.
     pub wants_answer: bool,
     pub has_message: bool,
@@ -67,12 +75,21 @@ pub struct Active {
     pub has_plan: bool,
     /// The calls of the current step, until all have finished.
     pub calls: Vec<Call>,
-    pub safeguard: Option<Value>,
+    /// What the daemon logged when it began to track files, until it has ended that.
+    pub file_tracking: Option<Value>,
     pub tokens: u64,
-    /// The calls of the last step, if one failed, and how many steps in a row made just these.
-    pub failing: (Vec<(String, String)>, u32),
+    pub failing: FailingSteps,
 }
 
+/// Steps in a row that made the very same calls, of which one failed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FailingSteps {
+    /// The name and the arguments of each call.
+    calls: Vec<(String, String)>,
+    pub count: u32,
+}
+
+/// A revert that can be taken back: its entry's number, and what it did to files.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Revert {
     pub seq: u64,
@@ -88,7 +105,7 @@ pub(crate) enum Change {
     ItemCompleted(usize),
     Plan,
     Spent(Usage),
-    Resolved(String),
+    QuestionClosed(QuestionId),
     /// Changed paths, one a line.
     Touched(String),
     PrefixBroke {
@@ -104,11 +121,12 @@ impl State {
         let mut below = u64::MAX;
         for ((seq, record), is_visible) in records.iter().zip(&mut visible).rev() {
             *is_visible = *seq < below;
-            if let (true, Entry::Rewound { to, .. }) = (*is_visible, &record.entry) {
+            if *is_visible && let Entry::Rewound { to, .. } = &record.entry {
                 below = *to;
             }
         }
-        let (mut state, mut changes) = (Self::default(), Vec::new());
+        let mut state = Self::default();
+        let mut changes = Vec::new();
         for ((seq, record), is_visible) in records.into_iter().zip(visible) {
             state.next_seq = seq;
             if is_visible {
@@ -137,14 +155,17 @@ impl State {
                 if self.root.is_empty() {
                     self.root.clone_from(&origin.id);
                 }
-                (self.origin, self.name, self.archived) = (origin.clone(), None, false);
-                (self.created_at, self.updated_at) = (*at, *at);
+                self.origin = origin.clone();
+                self.name = None;
+                self.archived = false;
+                self.created_at = *at;
+                self.updated_at = *at;
                 self.grants.clear();
                 self.reverts.clear();
             }
             Entry::Settings(settings) => {
-                if (settings.sandbox_in_force(), settings.approvals)
-                    != (self.settings.sandbox_in_force(), self.settings.approvals)
+                if settings.sandbox_in_force() != self.settings.sandbox_in_force()
+                    || settings.approvals != self.settings.approvals
                 {
                     self.grants.clear();
                 }
@@ -152,11 +173,7 @@ impl State {
             }
             Entry::Named(name) => self.name = Some(name.clone()),
             Entry::Message(message) if self.preview.is_empty() => {
-                let text = message.input.iter().find_map(|input| match input {
-                    UserInput::Text { text, .. } => Some(text.trim()),
-                    _ => None,
-                });
-                let text = text.unwrap_or_default();
+                let text = message.input.iter().find_map(UserInput::as_text).unwrap_or_default().trim();
                 text[..text.floor_char_boundary(PREVIEW_BYTES)].clone_into(&mut self.preview);
             }
             Entry::Archived(archived) => self.archived = *archived,
@@ -168,7 +185,9 @@ impl State {
                 total.output = total.output.saturating_add(usage.output);
                 total.reasoning = total.reasoning.saturating_add(usage.reasoning);
             }
-            Entry::Rewound { undoes: true, .. } => drop(self.reverts.pop()),
+            Entry::Rewound { undoes: true, .. } => {
+                self.reverts.pop();
+            }
             Entry::Rewound { files, .. } => {
                 self.reverts.push(Revert { seq: self.next_seq, files: files.clone() })
             }
@@ -177,7 +196,7 @@ impl State {
     }
 
     pub fn active_turn(&self) -> Option<&TurnRecord> {
-        self.active.as_ref().and(self.turns.last())
+        if self.active.is_some() { self.turns.last() } else { None }
     }
 
     pub fn find_turn(&self, id: &str) -> Option<usize> {
@@ -188,16 +207,19 @@ impl State {
         self.active.as_ref().map_or(&[], |active| &active.calls)
     }
 
-    /// The call that waits for approval. There is at most one at a time.
-    pub fn pending_approval(&self) -> Option<(&Call, &Approval)> {
-        self.calls().iter().find_map(|call| match &call.phase {
-            Phase::Asking(approval) => Some((call, &**approval)),
-            _ => None,
-        })
+    /// A call of the current step.
+    pub fn call(&self, id: &str) -> Option<&Call> {
+        self.calls().iter().find(|call| call.id == id)
     }
 
-    pub fn item_of(&self, call: &Call) -> Option<&ThreadItem> {
-        self.turns.last()?.turn.items.get(call.item?)
+    /// The item that clients have been shown for a call of the current step.
+    pub fn item_of(&self, call: &str) -> Option<&ThreadItem> {
+        self.turns.last()?.turn.items.get(self.call(call)?.item?)
+    }
+
+    /// Whether a question is open that a person has to answer.
+    pub fn awaits_person(&self) -> bool {
+        !self.questions.is_empty() && self.settings.reviewer == ApprovalsReviewer::User
     }
 
     /// Whether `turn/continue` has anything to pick up.

@@ -5,14 +5,14 @@ use threadkeep_protocol::{
     UserInput, UserMessageItem,
 };
 
-use super::{Active, Call, Change, State, TurnRecord};
+use super::{ActiveTurn, Call, Change, Question, State, TurnRecord};
 use crate::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
 use crate::log::{Entry, Message, Output, Record, Repair, TurnKind};
 
 impl State {
     pub(super) fn apply_to_conversation(&mut self, Record { at, entry }: Record, changes: &mut Vec<Change>) {
         if self.active.is_none() && matches!(entry, Entry::Message(_) | Entry::Reply { .. }) {
-            self.start_turn(format!("recovered-{}", self.next_seq), TurnKind::Chat, false, at, changes);
+            self.start_turn(format!("recovered-{}", self.next_seq), TurnKind::Chat, at, changes);
         }
         if matches!(
             entry,
@@ -25,13 +25,11 @@ impl State {
             // A fork of a running turn does not inherit the running.
             Entry::Created(_) => self.end_turn(TurnStatus::Interrupted, None, at, changes),
             Entry::Settings(_) | Entry::Named(_) | Entry::Archived(_) => {}
-            Entry::TurnStarted { id, kind, auto_review } => {
-                self.start_turn(id, kind, auto_review, at, changes)
-            }
+            Entry::TurnStarted { id, kind } => self.start_turn(id, kind, at, changes),
             Entry::TurnEnded { status, error } => self.end_turn(status, error, at, changes),
-            Entry::Head(head) => {
+            Entry::Prefix(prefix) => {
                 changes.extend(
-                    self.prompt.set_head(head, at).map(|cause| Change::PrefixBroke { cause, warn: true }),
+                    self.prompt.set_prefix(prefix, at).map(|cause| Change::PrefixBroke { cause, warn: true }),
                 );
             }
             Entry::Context { kind, notice, text } => self.prompt.set_context(kind, &notice, text),
@@ -43,24 +41,30 @@ impl State {
             Entry::Spent(usage) => self.spend(usage, changes),
             Entry::UserCommand { id, arguments } => self.open_call(Call::by_user(id, arguments)),
             Entry::CallShown { id, item } => self.show_call(&id, *item, changes),
-            Entry::CallAsked { id, approval } => self.ask_for_call(&id, approval, at),
+            Entry::CallAsked { id, approval } => {
+                self.open_question(Question { call: id, approval: *approval, asked_at: at });
+            }
+            Entry::QuestionClosed(question) => self.close_question(question, changes),
             Entry::CallStarted { id, grant } => self.start_call(&id, grant, at, changes),
             Entry::CallFinished { id, outcome } => self.finish_call(&id, *outcome, at, changes),
-            Entry::Safeguarded(safeguard) => {
+            Entry::FileTrackingBegan(tracking) => {
                 if let Some(active) = &mut self.active {
-                    active.safeguard = Some(safeguard);
+                    active.file_tracking = Some(tracking);
                 }
             }
-            Entry::Settled { files, paths } => {
-                changes.extend((!paths.is_empty()).then(|| Change::Touched(paths.join("\n"))));
+            Entry::FileTrackingEnded { files, paths } => {
+                if !paths.is_empty() {
+                    changes.push(Change::Touched(paths.join("\n")));
+                }
                 if let (Some(active), Some(last)) = (&mut self.active, self.turns.last_mut()) {
-                    active.safeguard = None;
+                    active.file_tracking = None;
                     last.files.extend(files);
                 }
             }
             Entry::Compacted { id, replacement, keep } => {
                 self.prompt.compact(replacement, keep);
-                self.show_whole(ThreadItem::ContextCompaction(ContextCompactionItem { id }), changes);
+                let item = ContextCompactionItem { id, failed: false };
+                self.show_whole(ThreadItem::ContextCompaction(item), changes);
                 changes.push(Change::PrefixBroke { cause: "the history was compacted", warn: false });
             }
             Entry::Repaired(repair) => {
@@ -76,17 +80,13 @@ impl State {
         }
     }
 
-    fn start_turn(
-        &mut self,
-        id: String,
-        kind: TurnKind,
-        auto_review: bool,
-        at: i64,
-        changes: &mut Vec<Change>,
-    ) {
+    fn start_turn(&mut self, id: String, kind: TurnKind, at: i64, changes: &mut Vec<Change>) {
         self.end_turn(TurnStatus::Interrupted, None, at, changes);
-        let continued = self.turns.last().filter(|_| kind == TurnKind::Continuation);
-        let output_schema = continued.and_then(|last| last.output_schema.clone());
+        let continues = kind == TurnKind::Continuation;
+        let output_schema = match self.turns.last() {
+            Some(last) if continues => last.output_schema.clone(),
+            _ => None,
+        };
         let turn = Turn { id, started_at: Some(at / 1000), ..Turn::default() };
         self.turns.push(TurnRecord {
             turn,
@@ -96,13 +96,8 @@ impl State {
             output_schema,
             files: Vec::new(),
         });
-        let continues = kind == TurnKind::Continuation;
-        self.active = Some(Active {
-            auto_review,
-            wants_answer: continues,
-            has_message: continues,
-            ..Active::default()
-        });
+        self.active =
+            Some(ActiveTurn { wants_answer: continues, has_message: continues, ..ActiveTurn::default() });
         changes.push(Change::TurnStarted);
     }
 
@@ -111,8 +106,10 @@ impl State {
         if let (Some(_), Some(TurnRecord { turn, started_at, .. })) =
             (self.active.take(), self.turns.last_mut())
         {
-            (turn.status, turn.error) = (status, error);
-            (turn.completed_at, turn.duration_ms) = (Some(at / 1000), Some((at - *started_at).max(0)));
+            turn.status = status;
+            turn.error = error;
+            turn.completed_at = Some(at / 1000);
+            turn.duration_ms = Some((at - *started_at).max(0));
             changes.push(Change::TurnEnded);
         }
     }
@@ -134,9 +131,10 @@ impl State {
 
     fn add_request(&mut self, parts: Vec<Part>) {
         let Some(active) = &mut self.active else { return };
-        if !std::mem::replace(&mut active.has_message, true) {
+        if !active.has_message {
             self.prompt.request.clear();
         }
+        active.has_message = true;
         active.wants_answer = true;
         active.failing = Default::default();
         let message = self.prompt.queue(PromptItem::Message { role: Role::User, parts, phase: None });

@@ -84,6 +84,9 @@ fn item_blocks(item: &ThreadItem, detail: Detail) -> Vec<String> {
         ThreadItem::ImageView(image) => {
             blocks.push(format!("Viewed {}", code(&image.path.to_string_lossy())))
         }
+        ThreadItem::ContextCompaction(item) if item.failed => {
+            blocks.push("*A compaction failed.*".to_owned())
+        }
         ThreadItem::ContextCompaction(_) => blocks.push("*The context was compacted.*".to_owned()),
         ThreadItem::EnteredReviewMode(review) => blocks.push(format!("Review: {}", review.review)),
         ThreadItem::ExitedReviewMode(review) => details.push(review.review.clone()),

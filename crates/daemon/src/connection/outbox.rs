@@ -1,17 +1,17 @@
 //! A connection's one outbound queue. Senders never wait for it, so no client can slow a thread.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use threadkeep_protocol::{RpcError, ServerNotification};
 use tokio::sync::Notify;
 
-use super::envelope;
-use super::pieces::Pieces;
+use super::encode;
 use crate::error::Error;
-use crate::lock;
+use crate::memory::{Reservation, SMALL_BYTES};
 
 /// The most that a delta waits for others to join it. A screen's frame takes twice as long.
 const MERGE_WINDOW: Duration = Duration::from_millis(8);
@@ -22,24 +22,24 @@ const MERGE_DEPTH: usize = 16;
 const DELTA_END: &[u8] = b"\"}}";
 
 /// A notification, serialized once for all who get it.
-pub struct Encoded {
+pub struct SerializedNotification {
     pub method: &'static str,
     pub json: Bytes,
 }
 
-impl Encoded {
+impl SerializedNotification {
     pub fn new(notification: &ServerNotification) -> Self {
-        Self { method: notification.method(), json: envelope::to_json(notification) }
+        Self { method: notification.method(), json: encode::to_json(notification) }
     }
 }
 
 /// What all deltas of one stream share: their JSON, up to the text.
-pub struct DeltaHead(Encoded);
+pub struct DeltaHead(SerializedNotification);
 
 impl DeltaHead {
     /// From a notification whose last field is an empty `delta`.
     pub fn new(empty: impl Into<ServerNotification>) -> Arc<Self> {
-        let mut encoded = Encoded::new(&empty.into());
+        let mut encoded = SerializedNotification::new(&empty.into());
         debug_assert!(encoded.json.ends_with(br#""delta":""}}"#));
         encoded.json.truncate(encoded.json.len().saturating_sub(DELTA_END.len()));
         Arc::new(Self(encoded))
@@ -51,7 +51,7 @@ impl DeltaHead {
 }
 
 enum Frame {
-    Message(Pieces),
+    Message(Bytes),
     /// The text is already escaped, so merging is appending.
     Delta(Arc<DeltaHead>, Vec<u8>),
     /// The place of a response that is still being written. Nothing overtakes it.
@@ -62,7 +62,7 @@ impl Frame {
     /// With its head, so that deltas too scattered to merge still count for what they take.
     fn size(&self) -> usize {
         match self {
-            Self::Message(json) => json.iter().map(Bytes::len).sum(),
+            Self::Message(json) => json.len(),
             Self::Delta(head, text) => head.0.json.len() + text.len() + DELTA_END.len(),
             Self::Reserved(_) => 0,
         }
@@ -73,6 +73,8 @@ impl Frame {
 struct Queue {
     frames: VecDeque<Frame>,
     bytes: usize,
+    /// The size of the last batch, which is in memory until the writer comes for the next.
+    being_written: usize,
     /// The size of the largest response that is waiting.
     largest_response: usize,
     closed: bool,
@@ -80,11 +82,15 @@ struct Queue {
     streaming: bool,
 }
 
+/// The messages that wait for one client, in order.
 pub struct Outbox {
     queue: Mutex<Queue>,
     cap: usize,
     any: Notify,
     urgent: Notify,
+    /// The writer has come for more.
+    taken: Notify,
+    memory: Reservation,
     closed: tokio_util::sync::CancellationToken,
 }
 
@@ -95,12 +101,14 @@ impl Outbox {
             cap,
             any: Notify::new(),
             urgent: Notify::new(),
+            taken: Notify::new(),
+            memory: Reservation::default(),
             closed: Default::default(),
         }
     }
 
     pub fn push(&self, json: Bytes) {
-        self.change(true, |queue| queue.push(Frame::Message(vec![json])));
+        self.change(true, |queue| queue.push(Frame::Message(json)));
     }
 
     pub fn push_delta(&self, head: &Arc<DeltaHead>, escaped: &[u8]) {
@@ -123,7 +131,7 @@ impl Outbox {
         self.change(false, |queue| queue.push(Frame::Reserved(ticket)));
     }
 
-    pub fn fill(&self, ticket: u64, json: Pieces) {
+    pub fn fill(&self, ticket: u64, json: Bytes) {
         self.change(true, |queue| {
             if let Some(place) = queue
                 .frames
@@ -140,7 +148,7 @@ impl Outbox {
 
     /// The cap leaves out the new message and one response, so that a long thread can always be resumed.
     fn change(&self, urgent: bool, change: impl FnOnce(&mut Queue)) {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         if queue.closed {
             return;
         }
@@ -150,16 +158,19 @@ impl Outbox {
                 "this client left over {} bytes unread (daemon.client_backlog_bytes), so it was dropped; connect again and resume the thread",
                 self.cap
             );
-            let farewell = envelope::error(None, &Error::new(RpcError::INTERNAL_ERROR, reason));
+            let farewell = encode::error(None, &Error::new(RpcError::INTERNAL_ERROR, reason));
             *queue = Queue {
                 bytes: farewell.len(),
-                frames: [Frame::Message(vec![farewell])].into(),
+                frames: [Frame::Message(farewell)].into(),
+                being_written: queue.being_written,
                 ..Queue::default()
             };
+            self.memory.set(queue.bytes + queue.being_written);
             drop(queue);
             return self.close();
         }
         change(&mut queue);
+        self.memory.set(queue.bytes + queue.being_written);
         drop(queue);
         self.any.notify_one();
         if urgent {
@@ -169,11 +180,45 @@ impl Outbox {
 
     /// What is queued is still sent.
     pub fn close(&self) {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         queue.closed = true;
         queue.frames.retain(|frame| !matches!(frame, Frame::Reserved(_)));
         self.closed.cancel();
         self.any.notify_one();
+    }
+
+    /// Nothing more will be written.
+    pub fn discard(&self) {
+        *self.queue.lock() = Queue::default();
+        self.memory.set(0);
+        self.close();
+    }
+
+    /// Returns when the client has left much unread for long, and others need the memory.
+    pub async fn hoarded(&self) {
+        self.memory.hoarded().await;
+    }
+
+    /// Waits until little is unread. It is false if the outbox closes first.
+    pub async fn drained(&self) -> bool {
+        let drained = async {
+            loop {
+                let taken = self.taken.notified();
+                if self.memory.bytes() <= SMALL_BYTES {
+                    return;
+                }
+                taken.await;
+            }
+        };
+        self.closed.run_until_cancelled(drained).await.is_some()
+    }
+
+    fn take(&self) -> Option<Vec<Bytes>> {
+        let mut queue = self.queue.lock();
+        let batch = queue.take();
+        self.memory.set(queue.bytes + queue.being_written);
+        self.taken.notify_waiters();
+        batch
     }
 
     pub async fn closed(&self) {
@@ -181,13 +226,13 @@ impl Outbox {
     }
 
     /// The next messages to write, or `None` once the outbox is closed and empty.
-    pub async fn next_batch(&self) -> Option<Vec<Pieces>> {
+    pub async fn next_batch(&self) -> Option<Vec<Bytes>> {
         let urgent = self.urgent.notified();
-        if lock(&self.queue).may_wait() {
+        if self.queue.lock().may_wait() {
             let _ = tokio::time::timeout(MERGE_WINDOW, urgent).await;
         }
         loop {
-            match lock(&self.queue).take() {
+            match self.take() {
                 Some(batch) if batch.is_empty() => {}
                 batch => return batch,
             }
@@ -208,25 +253,28 @@ impl Queue {
             && self.frames.iter().all(|frame| matches!(frame, Frame::Delta(..)))
     }
 
-    fn take(&mut self) -> Option<Vec<Pieces>> {
-        let (mut batch, before) = (Vec::new(), self.bytes);
-        while before - self.bytes < BATCH_BYTES {
+    fn take(&mut self) -> Option<Vec<Bytes>> {
+        let mut batch = Vec::new();
+        self.being_written = 0;
+        while self.being_written < BATCH_BYTES {
             let size = self.frames.front().map_or(0, Frame::size);
             let (json, is_delta) =
                 match self.frames.pop_front_if(|frame| !matches!(frame, Frame::Reserved(_))) {
                     Some(Frame::Message(json)) => (json, false),
                     Some(Frame::Delta(head, text)) => {
-                        (vec![head.0.json.clone(), text.into(), DELTA_END.into()], true)
+                        ([&head.0.json[..], &text, DELTA_END].concat().into(), true)
                     }
                     _ => break,
                 };
-            (self.bytes, self.streaming) = (self.bytes - size, is_delta);
+            self.bytes -= size;
+            self.being_written += size;
+            self.streaming = is_delta;
             if size == self.largest_response {
                 self.largest_response = 0;
             }
             batch.push(json);
         }
-        (!batch.is_empty() || !self.closed).then_some(batch)
+        if batch.is_empty() && self.closed { None } else { Some(batch) }
     }
 }
 
@@ -241,11 +289,11 @@ mod tests {
     }
 
     fn drain(outbox: &Outbox) -> Vec<String> {
-        let shown = |json: Pieces| {
-            let message: serde_json::Value = serde_json::from_slice(&json.concat()).unwrap();
+        let shown = |json: Bytes| {
+            let message: serde_json::Value = serde_json::from_slice(&json).unwrap();
             message["params"]["delta"].as_str().map_or(message.to_string(), str::to_owned)
         };
-        lock(&outbox.queue).take().unwrap().into_iter().map(shown).collect()
+        outbox.queue.lock().take().unwrap().into_iter().map(shown).collect()
     }
 
     #[test]
@@ -270,7 +318,7 @@ mod tests {
     fn an_event_behind_one_large_response_drops_nobody() {
         let outbox = Outbox::new(10);
         outbox.reserve(7);
-        outbox.fill(7, vec!["1".repeat(7).into(), "1".repeat(8).into()]);
+        outbox.fill(7, "1".repeat(15).into());
         outbox.push("2".into());
         assert_eq!(drain(&outbox), ["111111111111111", "2"]);
     }
@@ -282,7 +330,7 @@ mod tests {
         outbox.reserve(7);
         outbox.push("3".into());
         assert_eq!(drain(&outbox), ["1"]);
-        outbox.fill(7, vec!["2".into()]);
+        outbox.fill(7, "2".into());
         assert_eq!(drain(&outbox), ["2", "3"]);
     }
 }

@@ -1,7 +1,6 @@
 //! Opening a connection, and the daemon's own state.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use threadkeep_config::Config;
 use threadkeep_protocol::{
@@ -13,11 +12,10 @@ use threadkeep_sandbox::Level;
 use threadkeep_store::{FORMAT_VERSION, Store};
 
 use super::catalog::configured_model;
-use crate::connection::{Caller, Client};
+use crate::connection::{Caller, ClientInfo};
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
-use crate::front::Overrides;
-use crate::{blocking, lock};
+use crate::pools;
 
 /// It accepts every approval that reaches it, and many of its requests name no reviewer.
 const PYTHON_SDK: &str = "codex_python_sdk";
@@ -28,25 +26,22 @@ pub async fn initialize(
     params: InitializeParams,
 ) -> Result<InitializeResponse> {
     let unwanted = params.capabilities.and_then(|capabilities| capabilities.opt_out_notification_methods);
-    caller.connection.initialize(Client {
+    caller.connection.initialize(ClientInfo {
+        accepts_everything: params.client_info.name == PYTHON_SDK,
         name: params.client_info.name,
         unwanted: unwanted.into_iter().flatten().collect(),
     })?;
-    if caller.client_name() == PYTHON_SDK {
-        caller.connection.wants_auto_review.store(true, Ordering::Relaxed);
-    }
     caller.respond_here();
-    for summary in caller
-        .connection
-        .front
-        .config(Overrides::new())
-        .map_or_else(|error| vec![error.message], |config| config.warnings)
-    {
-        caller.connection.tell(ConfigWarningNotification { summary, ..Default::default() });
+    let warnings = match caller.connection.context.config() {
+        Ok(config) => config.warnings,
+        Err(error) => vec![error.message],
+    };
+    for summary in warnings {
+        caller.connection.notify(ConfigWarningNotification { summary, ..Default::default() });
     }
     Ok(InitializeResponse {
         user_agent: format!("threadkeep/{PROTOCOL_LEVEL} (threadkeep {VERSION})"),
-        codex_home: daemon.home.path().to_owned(),
+        codex_home: daemon.services.home.path().to_owned(),
         platform_family: std::env::consts::FAMILY.to_owned(),
         platform_os: std::env::consts::OS.to_owned(),
     })
@@ -57,13 +52,13 @@ fn running_turns(daemon: &Daemon) -> usize {
 }
 
 pub async fn status(daemon: Arc<Daemon>, _: Caller, _: DaemonStatusParams) -> Result<DaemonStatusResponse> {
-    let level = blocking(threadkeep_sandbox::level).await;
+    let level = pools::TURNS.run(threadkeep_sandbox::level).await;
     Ok(DaemonStatusResponse {
         pid: std::process::id(),
         version: VERSION.to_owned(),
-        home: daemon.home.path().to_owned(),
+        home: daemon.services.home.path().to_owned(),
         started_at: daemon.started_at / 1000,
-        clients: lock(&daemon.connections).len(),
+        clients: daemon.connections.lock().len(),
         loaded_threads: daemon.threads.all().len(),
         running_turns: running_turns(&daemon),
         sandbox_level: level.to_string(),
@@ -88,14 +83,18 @@ pub async fn doctor(
     caller: Caller,
     _: DaemonDoctorParams,
 ) -> Result<DaemonDoctorResponse> {
-    let (front, store) = (&caller.connection.front, daemon.store.clone());
-    let mut checks =
-        vec![blocking(check_sandbox).await, blocking(move || check("store", check_store(&store))).await];
-    match front.config(Overrides::new()) {
+    let context = &caller.connection.context;
+    let mut checks = vec![
+        pools::TURNS.run(check_sandbox).await,
+        daemon.services.query(|store| check("store", check_store(store))).await,
+    ];
+    match context.config() {
         Err(error) => checks.push(check("configuration", Err(error))),
         Ok(config) => {
-            let (endpoint, servers) =
-                tokio::join!(check_endpoint(&daemon, &config), daemon.mcp.status(&config, &front.cwd));
+            let (endpoint, servers) = tokio::join!(
+                check_endpoint(&daemon, &config),
+                daemon.services.mcp.status(&config, &context.cwd)
+            );
             checks.push(check("endpoint", endpoint));
             checks.extend(servers.into_iter().map(check_server));
         }
@@ -129,7 +128,7 @@ fn check_store(store: &Store) -> Result<String> {
 
 async fn check_endpoint(daemon: &Daemon, config: &Config) -> Result<String> {
     let (provider, model) = configured_model(daemon, config).await?;
-    Ok(daemon.models.check(config.provider(&provider)?, &config.env, Some(&model)).await?)
+    Ok(daemon.services.models.check(config.provider(&provider)?, &config.env, Some(&model)).await?)
 }
 
 fn check_server(server: McpServerStatus) -> DoctorCheck {

@@ -16,21 +16,20 @@ use threadkeep_protocol::{
 use threadkeep_tools::shell::policy_for;
 
 use super::page;
-use crate::blocking;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::front::Overrides;
-use crate::thread::open;
-use crate::wishes::PROFILES;
+use crate::pools;
+use crate::settings::SettingsPatch;
+use crate::settings::profiles::PROFILES;
 
 /// Clients ask for the list as they start, and wait for it.
-const LIST_PATIENCE: Duration = Duration::from_secs(3);
+const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 const EFFORTS: [(&str, &str); 3] =
     [("low", "Thinks briefly"), ("medium", "Thinks as the task needs"), ("high", "Thinks at length")];
 
 fn config(caller: &Caller) -> Result<Config> {
-    caller.connection.front.config(Overrides::new())
+    caller.connection.context.config()
 }
 
 /// Fills in whichever of the provider and the model is empty.
@@ -41,12 +40,15 @@ pub async fn choose_model(
     model: String,
 ) -> Result<(String, String)> {
     if provider.is_empty() {
-        let (provider, default) = daemon.models.default_provider(&config.env).await?;
+        let (provider, default) = daemon.services.models.default_provider(&config.env).await?;
         return Ok((provider, if model.is_empty() { default } else { model }));
     }
     let endpoint = config.provider(&provider)?;
-    let model =
-        if model.is_empty() { daemon.models.default_model(endpoint, &config.env).await? } else { model };
+    let model = if model.is_empty() {
+        daemon.services.models.default_model(endpoint, &config.env).await?
+    } else {
+        model
+    };
     Ok((provider, model))
 }
 
@@ -93,8 +95,8 @@ pub async fn models(
             None => configured_model(&daemon, &config).await?,
         };
     let reported = tokio::time::timeout(
-        LIST_PATIENCE,
-        daemon.models.list_models(config.provider(&provider)?, &config.env),
+        LIST_TIMEOUT,
+        daemon.services.models.list_models(config.provider(&provider)?, &config.env),
     )
     .await;
     let others = reported
@@ -132,7 +134,8 @@ pub async fn models(
 }
 
 pub async fn skills(_: Arc<Daemon>, caller: Caller, params: SkillsListParams) -> Result<SkillsListResponse> {
-    let (config, base) = (config(&caller)?, caller.connection.front.cwd.clone());
+    let config = config(&caller)?;
+    let base = caller.connection.context.cwd.clone();
     let cwds = params.cwds.filter(|cwds| !cwds.is_empty()).unwrap_or(vec![base.clone()]);
     let entry = move |cwd| {
         let cwd = base.join(cwd);
@@ -140,7 +143,9 @@ pub async fn skills(_: Arc<Daemon>, caller: Caller, params: SkillsListParams) ->
         let found = skills::discover(&config, &cwd, &|path| policy.open_read(path));
         SkillsListEntry { cwd, skills: found.skills, errors: found.skipped }
     };
-    Ok(SkillsListResponse { data: blocking(move || cwds.into_iter().map(entry).collect()).await })
+    Ok(SkillsListResponse {
+        data: pools::CLIENT_FILES.run(move || cwds.into_iter().map(entry).collect()).await,
+    })
 }
 
 pub async fn permission_profiles(
@@ -164,26 +169,25 @@ pub async fn mcp_servers(
 ) -> Result<ListMcpServerStatusResponse> {
     let (mut config, cwd) = match &params.thread_id {
         Some(id) => {
-            let thread = open(&daemon, id).await?;
-            (thread.config(&caller.connection)?, thread.state().settings.cwd.clone())
+            let thread = daemon.threads.open(id).await?;
+            let resolved = thread.resolve_for(&caller.connection, SettingsPatch::default())?;
+            (resolved.config, resolved.settings.cwd)
         }
-        None => (config(&caller)?, caller.connection.front.cwd.clone()),
+        None => (config(&caller)?, caller.connection.context.cwd.clone()),
     };
     config.mcp_servers.retain(|name, _| params.server_name.as_ref().is_none_or(|wanted| wanted == name));
     let (data, next_cursor) =
-        page(daemon.mcp.status(&config, &cwd).await, params.cursor.as_deref(), params.limit)?;
+        page(daemon.services.mcp.status(&config, &cwd).await, params.cursor.as_deref(), params.limit)?;
     Ok(ListMcpServerStatusResponse { data, next_cursor })
 }
 
-/// Every thread takes the servers' present tools at its next turn.
 pub async fn reload_mcp_servers(
     daemon: Arc<Daemon>,
     caller: Caller,
     _: McpServerRefreshParams,
 ) -> Result<EmptyResponse> {
     config(&caller)?;
-    daemon.mcp.reload().await;
-    daemon.note_tools_reloaded().await?;
+    daemon.services.reload_mcp_servers().await?;
     Ok(EmptyResponse {})
 }
 
@@ -210,8 +214,8 @@ pub async fn write_config(
     caller: Caller,
     params: ConfigBatchWriteParams,
 ) -> Result<ConfigWriteResponse> {
-    let sources = caller.connection.front.sources(Overrides::new());
-    Ok(blocking(move || threadkeep_config::edit(&sources, &params)).await?)
+    let sources = caller.connection.context.sources();
+    Ok(pools::CLIENT_FILES.run(move || threadkeep_config::edit(&sources, &params)).await?)
 }
 
 /// Settings that come with an administrator's requirements do not load, so any that do have none.

@@ -7,7 +7,7 @@ use threadkeep_protocol::{
     SortDirection, ThreadItemEntry, ThreadItemsListCursor, ThreadItemsListParams, ThreadItemsListResponse,
     ThreadListParams, ThreadListResponse, ThreadLoadedListParams, ThreadLoadedListResponse, ThreadReadParams,
     ThreadReadResponse, ThreadSearchParams, ThreadSearchResponse, ThreadSearchResult, ThreadSortKey,
-    ThreadTurnsListParams, ThreadTurnsListResponse, TurnItemsView,
+    ThreadStatus, ThreadTurnsListParams, ThreadTurnsListResponse, TurnItemsView,
 };
 use threadkeep_store::{Archived, ListQuery, MAX_PAGE, SortKey, ThreadSummary};
 
@@ -15,10 +15,10 @@ use super::{bad_cursor, page};
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
-use crate::thread::{Thread, listed, open};
+use crate::thread::{Thread, listed, stored_status};
 
 const DEFAULT_PAGE: usize = 25;
-const MOST_NAMED_THREADS: usize = 100;
+const MAX_NAMED_THREADS: usize = 100;
 
 pub async fn read(
     daemon: Arc<Daemon>,
@@ -27,15 +27,20 @@ pub async fn read(
 ) -> Result<ThreadReadResponse> {
     let with_turns = params.include_turns == Some(true);
     if !with_turns && daemon.threads.get(&params.thread_id).is_none() {
-        let summary =
-            daemon.store.summary(&params.thread_id)?.ok_or_else(|| Error::no_thread(&params.thread_id))?;
+        let summary = daemon
+            .services
+            .store
+            .summary(&params.thread_id)?
+            .ok_or_else(|| Error::no_thread(&params.thread_id))?;
         return Ok(ThreadReadResponse { thread: with_status(&daemon, summary) });
     }
-    let thread = open(&daemon, &params.thread_id).await?;
+    let thread = daemon.threads.open(&params.thread_id).await?;
     let mut view = thread.view();
-    view.turns = thread.turns_if(with_turns, &caller).await;
+    if with_turns {
+        view.turns = thread.turns().await;
+    }
     if let Some(last) = view.turns.last_mut() {
-        thread.handle.audience.overlay(&mut last.items);
+        thread.handle.subscribers.overlay(&mut last.items);
     }
     caller.respond_here();
     Ok(ThreadReadResponse { thread: view })
@@ -57,12 +62,12 @@ pub async fn list(
         return Ok(ThreadListResponse::default());
     }
     let named = [&params.included_thread_ids, &params.excluded_thread_ids];
-    if named.into_iter().flatten().any(|ids| ids.len() > MOST_NAMED_THREADS) {
-        return Err(Error::invalid(format!("include or exclude at most {MOST_NAMED_THREADS} threads")));
+    if named.into_iter().flatten().any(|ids| ids.len() > MAX_NAMED_THREADS) {
+        return Err(Error::invalid(format!("include or exclude at most {MAX_NAMED_THREADS} threads")));
     }
     let cwds = params.cwd.iter().flat_map(|filter| filter.paths());
     let absolute =
-        |cwd| caller.connection.front.cwd.join(cwd).components().as_path().to_string_lossy().into_owned();
+        |cwd| caller.connection.context.cwd.join(cwd).components().as_path().to_string_lossy().into_owned();
     let query = ListQuery {
         cwds: cwds.map(absolute).collect(),
         model_providers: params.model_providers.unwrap_or_default(),
@@ -73,7 +78,7 @@ pub async fn list(
         excluded_ids: params.excluded_thread_ids.unwrap_or_default(),
         ..query(params.cursor, params.limit, params.sort_key, params.sort_direction, params.archived)
     };
-    let page = daemon.query(move |store| store.list(&query)).await?;
+    let page = daemon.services.query(move |store| store.list(&query)).await?;
     let data = page.items.into_iter().map(|summary| with_status(&daemon, summary)).collect();
     Ok(ThreadListResponse { data, next_cursor: page.next_cursor, backwards_cursor: page.backwards_cursor })
 }
@@ -87,7 +92,7 @@ pub async fn search(
         sources: params.source_kinds.unwrap_or_default(),
         ..query(params.cursor, params.limit, params.sort_key, params.sort_direction, params.archived)
     };
-    let page = daemon.query(move |store| store.search(&params.search_term, &query)).await?;
+    let page = daemon.services.query(move |store| store.search(&params.search_term, &query)).await?;
     let data = page
         .items
         .into_iter()
@@ -121,7 +126,10 @@ fn page_size(limit: Option<u32>) -> usize {
 }
 
 fn with_status(daemon: &Daemon, summary: ThreadSummary) -> threadkeep_protocol::Thread {
-    let status = daemon.threads.status(&summary.id);
+    let status = match daemon.threads.get(&summary.id).map(|handle| handle.status()) {
+        None | Some(ThreadStatus::NotLoaded) => stored_status(&summary),
+        Some(status) => status,
+    };
     listed(summary, status)
 }
 
@@ -141,13 +149,13 @@ pub async fn list_turns(
     _: Caller,
     params: ThreadTurnsListParams,
 ) -> Result<ThreadTurnsListResponse> {
-    let thread = open(&daemon, &params.thread_id).await?;
+    let thread = daemon.threads.open(&params.thread_id).await?;
     let mut page = turns_page(&thread, &params)?;
     let running = thread.state().active_turn().map(|record| &record.turn.id);
     if let Some(turn) =
         page.data.iter_mut().find(|turn| Some(&turn.id) == running && turn.items_view == TurnItemsView::Full)
     {
-        thread.handle.audience.overlay(&mut turn.items);
+        thread.handle.subscribers.overlay(&mut turn.items);
     }
     Ok(page)
 }
@@ -160,7 +168,8 @@ pub fn turns_page(thread: &Thread, params: &ThreadTurnsListParams) -> Result<Thr
     }
     let start =
         params.cursor.as_ref().map_or(Some(0), |id| turns.iter().position(|record| record.turn.id == *id));
-    let (rest, size) = (&turns[start.ok_or_else(bad_cursor)?..], page_size(params.limit));
+    let rest = &turns[start.ok_or_else(bad_cursor)?..];
+    let size = page_size(params.limit);
     let id_at = |index: usize| rest.get(index).map(|record| record.turn.id.clone());
     let data = rest
         .iter()
@@ -175,9 +184,11 @@ pub async fn list_items(
     _: Caller,
     params: ThreadItemsListParams,
 ) -> Result<ThreadItemsListResponse> {
-    let thread = open(&daemon, &params.thread_id).await?;
+    let thread = daemon.threads.open(&params.thread_id).await?;
     let mut running = thread.state().active_turn().map(|record| record.view(TurnItemsView::Full));
-    running.iter_mut().for_each(|turn| thread.handle.audience.overlay(&mut turn.items));
+    if let Some(turn) = &mut running {
+        thread.handle.subscribers.overlay(&mut turn.items);
+    }
     let turns = &thread.state().turns;
     let turns = turns[..turns.len() - running.iter().len()].iter().map(|record| &record.turn).chain(&running);
     let turns = turns.filter(|turn| params.turn_id.as_ref().is_none_or(|id| *id == turn.id));
@@ -191,7 +202,8 @@ pub async fn list_items(
         Some(ThreadItemsListCursor::Cursor(id)) => find(id)?,
         Some(ThreadItemsListCursor::Item { item_id }) => find(item_id)? + 1,
     };
-    let (rest, size) = (&items[start..], page_size(params.limit));
+    let rest = &items[start..];
+    let size = page_size(params.limit);
     let id_at = |index: usize| rest.get(index).map(|(_, item)| item.id().to_owned());
     let data = rest
         .iter()

@@ -5,7 +5,6 @@ mod catalog;
 mod history;
 mod revert;
 mod sessions;
-mod settings;
 mod threads;
 mod turns;
 mod usage;
@@ -15,15 +14,13 @@ use std::sync::Arc;
 
 use jsonrpsee::core::server::{Extensions, Methods, RpcModule};
 use jsonrpsee::types::Params;
-use threadkeep_protocol::{
-    Request, ThreadForkParams, ThreadItemsListParams, ThreadReadParams, ThreadResumeParams,
-    ThreadRevertParams, ThreadRevertUndoParams, ThreadTurnsListParams,
-};
+use serde::Serialize;
+use threadkeep_protocol::Request;
 
-use crate::blocking;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
+use crate::pools;
 
 pub fn table(daemon: Arc<Daemon>) -> Methods {
     let mut table = Table(RpcModule::from_arc(daemon));
@@ -33,20 +30,20 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(admin::stop)
         .add(admin::doctor)
         .add(sessions::start)
-        .add(sessions::resume)
-        .add(sessions::fork)
+        .add_large(sessions::resume)
+        .add_large(sessions::fork)
         .add(sessions::unsubscribe)
-        .add(settings::update)
+        .add(sessions::update_settings)
         .add(threads::set_name)
         .add(threads::archive)
         .add(threads::unarchive)
         .add(threads::delete)
-        .add(history::read)
+        .add_large(history::read)
         .add(history::list)
         .add(history::list_loaded)
         .add(history::search)
-        .add(history::list_turns)
-        .add(history::list_items)
+        .add_large(history::list_turns)
+        .add_large(history::list_items)
         .add(turns::start)
         .add(turns::steer)
         .add(turns::interrupt)
@@ -54,8 +51,8 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(turns::review)
         .add(turns::compact)
         .add(turns::shell_command)
-        .add(revert::revert)
-        .add(revert::undo)
+        .add_large(revert::revert)
+        .add_large(revert::undo)
         .add(usage::read)
         .add(catalog::account)
         .add(catalog::rate_limits)
@@ -70,48 +67,59 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(catalog::config_requirements)
         .add(workspace::exec)
         .add(workspace::search_files)
-        .add(workspace::read_file)
+        .register(workspace::read_file)
         .add(workspace::list_jobs)
         .add(workspace::stop_job)
         .add(workspace::stop_jobs);
     table.0.into()
 }
 
-/// These responses can hold a whole thread, and writing one out must not hold up the other threads.
-const BULKY: [&str; 7] = [
-    ThreadResumeParams::METHOD,
-    ThreadForkParams::METHOD,
-    ThreadReadParams::METHOD,
-    ThreadTurnsListParams::METHOD,
-    ThreadItemsListParams::METHOD,
-    ThreadRevertParams::METHOD,
-    ThreadRevertUndoParams::METHOD,
-];
-
+/// A handler's parameter type says which method it is.
 struct Table(RpcModule<Daemon>);
 
 impl Table {
-    /// The handler's parameter type says which method it is.
-    fn add<P, Handled>(
-        &mut self,
-        handler: impl Fn(Arc<Daemon>, Caller, P) -> Handled + Copy + Send + Sync + 'static,
-    ) -> &mut Self
+    fn add<P, Handled>(&mut self, handler: impl Handler<P, Handled>) -> &mut Self
     where
         P: Request<Response: Clone + Send + 'static> + Send,
         Handled: Future<Output = Result<P::Response>> + Send,
     {
+        self.register(handler)
+    }
+
+    /// For a response that can hold a whole thread. Writing it out must not hold up the other threads.
+    fn add_large<P, Handled>(&mut self, handler: impl Handler<P, Handled>) -> &mut Self
+    where
+        P: Request<Response: Send + 'static> + Send,
+        Handled: Future<Output = Result<P::Response>> + Send,
+    {
+        self.register(move |daemon, caller: Caller, params| async move {
+            let response = handler(daemon, caller.clone(), params).await?;
+            caller.respond_with_large(&pools::RESPONSES, || Ok(response)).await
+        })
+    }
+
+    /// What the handler returns is sent, unless it has responded through its caller.
+    fn register<P, Response, Handled>(&mut self, handler: impl Handler<P, Handled>) -> &mut Self
+    where
+        P: Request + Send,
+        Response: Serialize + Clone + 'static,
+        Handled: Future<Output = Result<Response>> + Send,
+    {
         let serve = move |params: Params<'static>, daemon, extensions: Extensions| async move {
             let caller = extensions.get::<Caller>().cloned().ok_or_else(|| Error::internal("no caller"))?;
             let params = params.parse().map_err(|error| Error::bad_params(P::METHOD, &error))?;
-            let response = handler(daemon, caller.clone(), params).await?;
-            if !BULKY.contains(&P::METHOD) {
-                return Ok(Some(response));
-            }
-            blocking(move || caller.respond_with(&response)).await.map(|()| None)
+            handler(daemon, caller, params).await
         };
         assert!(self.0.register_async_method(P::METHOD, serve).is_ok(), "two handlers for {}", P::METHOD);
         self
     }
+}
+
+trait Handler<P, Handled>: Fn(Arc<Daemon>, Caller, P) -> Handled + Copy + Send + Sync + 'static {}
+
+impl<P, Handled, F: Fn(Arc<Daemon>, Caller, P) -> Handled + Copy + Send + Sync + 'static> Handler<P, Handled>
+    for F
+{
 }
 
 /// A page of a list that is in memory whole. The cursor is an offset.

@@ -3,22 +3,20 @@
 use std::sync::Arc;
 
 use threadkeep_agent::log::Message;
-use threadkeep_agent::machine::{Input, Rejection, Work};
+use threadkeep_agent::machine::{Input, TurnRequest};
 use threadkeep_protocol::{
-    ApprovalsReviewer, EmptyResponse, ReviewStartParams, ReviewStartResponse, ThreadCompactStartParams,
-    ThreadShellCommandParams, Turn, TurnContinueParams, TurnInterruptParams, TurnItemsView, TurnStartParams,
+    EmptyResponse, ReviewStartParams, ReviewStartResponse, ThreadCompactStartParams,
+    ThreadShellCommandParams, Turn, TurnContinueParams, TurnInterruptParams, TurnStartParams,
     TurnStartResponse, TurnSteerParams, TurnSteerResponse,
 };
 
-use super::sessions::configure;
-use super::settings::announce_change;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 use crate::new_id;
-use crate::thread::{Handle, Locked, open};
-use crate::wishes::Wishes;
-use crate::work::{Site, message};
+use crate::settings::SettingsPatch;
+use crate::thread::{Locked, TurnStart};
+use crate::work::message;
 
 /// During a turn, the message joins that turn.
 pub async fn start(
@@ -31,18 +29,21 @@ pub async fn start(
             "a turn cannot start from toolOutput; send its text in additionalContext",
         ));
     }
-    let mut thread = open_for_work(&daemon, &params.thread_id).await?;
-    let config = thread.config(&caller.connection)?;
-    let (wishes, current) = (Wishes::of_turn(&mut params), thread.state().settings.clone());
-    let reviewer = wishes.reviewer;
-    let settings = wishes.applied_to(&current, &config, &current.cwd)?;
-    let site = Arc::new(Site::new(config, settings.clone()));
-    let (context, client_id) = (params.additional_context, params.client_user_message_id);
-    let message = message::compose(&site, &thread.handle, params.input, context, client_id).await?;
-    let work = Work::Message(Message { output_schema: params.output_schema, ..message });
-    let turn = begin(&caller, &mut thread, work, Some(site.clone()), reviewer).await?;
-    announce_change(&thread, &current, &site.config);
-    Ok(TurnStartResponse { turn })
+    let mut thread = open_for_turn(&daemon, &params.thread_id).await?;
+    let patch = SettingsPatch::of_turn(&mut params);
+    let named_reviewer = patch.reviewer;
+    let turn_config = Arc::new(thread.resolve_for(&caller.connection, patch)?);
+    let message = message::compose(
+        &turn_config,
+        &thread.resources,
+        params.input,
+        params.additional_context,
+        params.client_user_message_id,
+    )
+    .await?;
+    let request = TurnRequest::Message(Message { output_schema: params.output_schema, ..message });
+    let start = TurnStart { request, caller: Some(&caller), named_reviewer, turn_config: Some(turn_config) };
+    Ok(TurnStartResponse { turn: thread.start_turn(start).await? })
 }
 
 pub async fn resume(
@@ -50,7 +51,7 @@ pub async fn resume(
     caller: Caller,
     params: TurnContinueParams,
 ) -> Result<TurnStartResponse> {
-    Ok(TurnStartResponse { turn: run(&daemon, &caller, &params.thread_id, Work::Continue).await? })
+    Ok(TurnStartResponse { turn: run(&daemon, &caller, &params.thread_id, TurnRequest::Continue).await? })
 }
 
 pub async fn review(
@@ -58,9 +59,13 @@ pub async fn review(
     caller: Caller,
     params: ReviewStartParams,
 ) -> Result<ReviewStartResponse> {
-    let turn =
-        run(&daemon, &caller, &params.thread_id, Work::Review { item: new_id(), target: params.target })
-            .await?;
+    let turn = run(
+        &daemon,
+        &caller,
+        &params.thread_id,
+        TurnRequest::Review { item: new_id(), target: params.target },
+    )
+    .await?;
     Ok(ReviewStartResponse { turn, review_thread_id: params.thread_id })
 }
 
@@ -69,7 +74,7 @@ pub async fn compact(
     caller: Caller,
     params: ThreadCompactStartParams,
 ) -> Result<EmptyResponse> {
-    run(&daemon, &caller, &params.thread_id, Work::Compact).await.map(|_| EmptyResponse {})
+    run(&daemon, &caller, &params.thread_id, TurnRequest::Compact).await.map(|_| EmptyResponse {})
 }
 
 pub async fn shell_command(
@@ -81,8 +86,8 @@ pub async fn shell_command(
         return Err(Error::invalid("the command is empty"));
     }
     let timeout_ms = params.timeout_ms.map(|timeout| timeout.max(1));
-    let work = Work::Command { item: new_id(), script: params.command, timeout_ms };
-    run(&daemon, &caller, &params.thread_id, work).await.map(|_| EmptyResponse {})
+    let request = TurnRequest::Command { item: new_id(), script: params.command, timeout_ms };
+    run(&daemon, &caller, &params.thread_id, request).await.map(|_| EmptyResponse {})
 }
 
 pub async fn steer(
@@ -90,9 +95,16 @@ pub async fn steer(
     caller: Caller,
     params: TurnSteerParams,
 ) -> Result<TurnSteerResponse> {
-    let mut thread = open(&daemon, &params.thread_id).await?;
-    let (context, client_id) = (params.additional_context, params.client_user_message_id);
-    let message = message::compose(&thread.site()?, &thread.handle, params.input, context, client_id).await?;
+    let mut thread = daemon.threads.open(&params.thread_id).await?;
+    let turn_config = thread.turn_config()?;
+    let message = message::compose(
+        &turn_config,
+        &thread.resources,
+        params.input,
+        params.additional_context,
+        params.client_user_message_id,
+    )
+    .await?;
     thread.feed(Some(&caller), [Input::Steer { turn: params.expected_turn_id.clone(), message }]).await?;
     Ok(TurnSteerResponse { turn_id: params.expected_turn_id })
 }
@@ -102,50 +114,21 @@ pub async fn interrupt(
     caller: Caller,
     params: TurnInterruptParams,
 ) -> Result<EmptyResponse> {
-    let mut thread = open(&daemon, &params.thread_id).await?;
+    let mut thread = daemon.threads.open(&params.thread_id).await?;
     thread.feed(Some(&caller), [Input::Interrupt { turn: params.turn_id }]).await?;
     Ok(EmptyResponse {})
 }
 
-/// Waits out a turn that is ending, so that a message just after an interrupt starts the next.
-async fn open_for_work(daemon: &Arc<Daemon>, id: &str) -> Result<Locked> {
-    loop {
-        let thread = open(daemon, id).await?;
-        if daemon.stopping.is_cancelled() {
-            return Err(Error::refused("the daemon is stopping; connect again"));
-        }
-        if thread.machine.admits(&Work::Compact) != Err(Rejection::Ending) {
-            return Ok(thread);
-        }
-        Handle::wait_for_end(thread).await;
+async fn open_for_turn(daemon: &Daemon, id: &str) -> Result<Locked> {
+    let thread = daemon.threads.open_for_turn(id).await?;
+    if daemon.stopping.is_cancelled() {
+        return Err(Error::refused("the daemon is stopping; connect again"));
     }
+    Ok(thread)
 }
 
-async fn run(daemon: &Arc<Daemon>, caller: &Caller, id: &str, work: Work) -> Result<Turn> {
-    begin(caller, &mut open_for_work(daemon, id).await?, work, None, None).await
-}
-
-async fn begin(
-    caller: &Caller,
-    thread: &mut Locked,
-    work: Work,
-    site: Option<Arc<Site>>,
-    reviewer: Option<ApprovalsReviewer>,
-) -> Result<Turn> {
-    thread.machine.admits(&work)?;
-    let settings = site.as_ref().map_or(&thread.state().settings, |site| &site.settings).clone();
-    let is_new = thread.handle.audience.connections().iter().all(|other| other.id != caller.connection.id);
-    let was_waiting = thread.machine.awaits_person();
-    let wants_auto_review = thread.handle.audience.subscribe(&caller.connection, reviewer);
-    let auto_review = wants_auto_review || settings.reviewer == ApprovalsReviewer::AutoReview;
-    if thread.state().active.is_none() {
-        thread.adopt(&caller.connection, site);
-    }
-    let inputs = [configure(thread, settings).await, Input::Start { turn: new_id(), auto_review, work }];
-    thread.feed(Some(caller), inputs).await?;
-    if is_new && was_waiting {
-        thread.ask_newcomer(&caller.connection);
-    }
-    let turn = thread.state().turns.last().ok_or_else(|| Error::internal("the turn did not start"))?;
-    Ok(turn.view(TurnItemsView::NotLoaded))
+/// Starts a turn that brings no settings.
+async fn run(daemon: &Daemon, caller: &Caller, id: &str, request: TurnRequest) -> Result<Turn> {
+    let mut thread = open_for_turn(daemon, id).await?;
+    thread.start_turn(TurnStart { caller: Some(caller), ..TurnStart::new(request) }).await
 }

@@ -10,10 +10,9 @@ use threadkeep_store::{self as store, StoreError, UsageFilter, UsageGroup};
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::front::Overrides;
 
 pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) -> Result<UsageReadResponse> {
-    let config = caller.connection.front.config(Overrides::new())?;
+    let config = caller.connection.context.config()?;
     let group = match params.group_by {
         UsageGroupBy::Day => {
             UsageGroup::Day { utc_offset_seconds: params.utc_offset_seconds.unwrap_or_default() }
@@ -29,12 +28,15 @@ pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) 
         until_ms: None,
     };
     let (parts, breaks) = daemon
+        .services
         .query(move |store| {
             Ok::<_, StoreError>((store.usage(&filter, group)?, store.prefix_breaks(&filter)?))
         })
         .await?;
 
-    let (mut rows, mut places, mut steps) = (Vec::<UsageRow>::new(), HashMap::new(), HashMap::new());
+    let mut rows = Vec::<UsageRow>::new();
+    let mut places = HashMap::new();
+    let mut steps = HashMap::new();
     for part in parts {
         let key = match params.group_by {
             UsageGroupBy::Day => part.day.clone(),

@@ -24,14 +24,14 @@ use super::page;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
-use crate::front::Overrides;
-use crate::thread::open;
-use crate::{blocking, wishes};
+use crate::memory::{self, Reservation};
+use crate::pools;
+use crate::settings::profiles;
 
 const EXEC_TIMEOUT_MS: u64 = 10_000;
 const EXEC_OUTPUT_BYTES: u64 = 1 << 20;
 /// For a file, and for each stream of a command however its cap is set.
-const MOST_BYTES: u64 = 32 << 20;
+const MAX_BYTES: u64 = 32 << 20;
 /// As `timeout` reports it.
 const TIMED_OUT: i32 = 124;
 
@@ -41,9 +41,11 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
     {
         return Err(Error::invalid("command/exec takes a command, and has no terminal or streaming"));
     }
-    let front = &caller.connection.front;
-    let (config, cwd) = (front.config(Overrides::new())?, front.cwd.join(params.cwd.unwrap_or_default()));
-    let sandbox = wishes::sandbox(params.sandbox_policy, params.permission_profile.as_deref(), &config)?;
+    let context = &caller.connection.context;
+    let config = context.config()?;
+    let cwd = context.cwd.join(params.cwd.unwrap_or_default());
+    let sandbox =
+        profiles::requested_sandbox(params.sandbox_policy, params.permission_profile.as_deref(), &config)?;
     let policy =
         policy_for(&config, &sandbox.unwrap_or_else(|| config.sandbox_policy(config.sandbox_mode)), &cwd);
     let changes = params.env.unwrap_or_default();
@@ -54,14 +56,14 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
     let env = kept
         .chain(changes.iter().filter_map(|(name, value)| Some((name.into(), value.as_ref()?.into()))))
         .collect();
-    let (guard, policy) = blocking(move || (Guard::arm(&policy), policy)).await;
+    let (guard, policy) = pools::WORKSPACES.run(move || (Guard::arm(&policy), policy)).await;
     let invocation = Invocation { argv: params.command, cwd, env, confinement: Confinement::Policy(policy) };
     let started = invocation.spawn(&Session::new(), Streams::Apart { stdin: false }).await;
     let mut child =
         started.map_err(|error| Error::refused(format!("the command could not start: {error}")))?;
 
     let cap = if params.disable_output_cap == Some(true) {
-        MOST_BYTES
+        MAX_BYTES
     } else {
         params.output_bytes_cap.map_or(EXEC_OUTPUT_BYTES, |cap| cap as u64)
     };
@@ -70,7 +72,9 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
     } else {
         Duration::from_millis(params.timeout_ms.unwrap_or(EXEC_TIMEOUT_MS))
     };
-    let (stdout, stderr) = (drain(child.stdout.take(), cap), drain(child.stderr.take(), cap));
+    let captured = Reservation::default();
+    let stdout = drain(child.stdout.take(), cap, &captured);
+    let stderr = drain(child.stderr.take(), cap, &captured);
     let connection = &caller.connection;
     let exit = async move {
         tokio::select! {
@@ -80,20 +84,25 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
         }
     };
     let (exit_code, stdout, stderr) = tokio::join!(exit, stdout, stderr);
-    for restored in blocking(move || guard.restore()).await {
-        connection.tell(WarningNotification { thread_id: None, message: restored.to_string() });
+    for restored in pools::WORKSPACES.run(move || guard.restore()).await {
+        connection.notify(WarningNotification { thread_id: None, message: restored.to_string() });
     }
-    Ok(CommandExecResponse { exit_code, stdout, stderr })
+    Ok(CommandExecResponse { exit_code, stdout: stdout?, stderr: stderr? })
 }
 
 /// Keeps the start of a stream, and reads the rest so that its writer is not held up.
-async fn drain(stream: Option<impl AsyncRead + Unpin>, cap: u64) -> String {
+async fn drain(stream: Option<impl AsyncRead + Unpin>, cap: u64, captured: &Reservation) -> Result<String> {
+    let Some(stream) = stream else { return Ok(String::new()) };
     let mut bytes = Vec::new();
-    if let Some(mut stream) = stream {
-        let _ = (&mut stream).take(cap.min(MOST_BYTES)).read_to_end(&mut bytes).await;
-        let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+    let mut start = stream.take(cap.min(MAX_BYTES));
+    while let Ok(length @ 1..) = start.read_buf(&mut bytes).await {
+        captured.set(captured.bytes() + length);
+        if !captured.may_grow() {
+            return Err(memory::shortage());
+        }
     }
-    String::from_utf8_lossy(&bytes).into_owned()
+    let _ = tokio::io::copy(&mut start.into_inner(), &mut tokio::io::sink()).await;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub async fn search_files(
@@ -102,21 +111,19 @@ pub async fn search_files(
     params: FuzzyFileSearchParams,
 ) -> Result<FuzzyFileSearchResponse> {
     Ok(FuzzyFileSearchResponse {
-        files: blocking(move || file_search::search(&params.query, &params.roots)).await,
+        files: pools::CLIENT_FILES.run(move || file_search::search(&params.query, &params.roots)).await,
     })
 }
 
 /// A client is the user, not the model, so no sandbox applies.
-pub async fn read_file(
-    _: Arc<Daemon>,
-    caller: Caller,
-    params: FsReadFileParams,
-) -> Result<FsReadFileResponse> {
-    let path = caller.connection.front.cwd.join(params.path);
-    let read = move || {
-        read_whole(&path).map_err(|error| Error::refused(format!("cannot read {}: {error}", path.display())))
+pub async fn read_file(_: Arc<Daemon>, caller: Caller, params: FsReadFileParams) -> Result<()> {
+    let path = caller.connection.context.cwd.join(params.path);
+    let read = move || match read_whole(&path) {
+        Ok(bytes) => Ok(FsReadFileResponse { data_base64: BASE64_STANDARD.encode(bytes) }),
+        Err(error) => Err(Error::refused(format!("cannot read {}: {error}", path.display()))),
     };
-    Ok(FsReadFileResponse { data_base64: BASE64_STANDARD.encode(blocking(read).await?) })
+    let _one_at_a_time = caller.connection.ready_for_large_response().await?;
+    caller.respond_with_large(&pools::CLIENT_FILES, read).await
 }
 
 fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
@@ -124,14 +131,11 @@ fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
     let file =
         File::options().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(path)?;
     let metadata = file.metadata()?;
-    if !metadata.is_file() || metadata.len() > MOST_BYTES {
-        return Err(io::Error::other(format!(
-            "it is not a regular file of at most {} MiB",
-            MOST_BYTES >> 20
-        )));
+    if !metadata.is_file() || metadata.len() > MAX_BYTES {
+        return Err(io::Error::other(format!("it is not a regular file of at most {} MiB", MAX_BYTES >> 20)));
     }
     let mut bytes = Vec::new();
-    file.take(MOST_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+    file.take(MAX_BYTES).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub async fn list_jobs(
@@ -139,7 +143,7 @@ pub async fn list_jobs(
     _: Caller,
     params: ThreadBackgroundTerminalsListParams,
 ) -> Result<ThreadBackgroundTerminalsListResponse> {
-    let jobs = open(&daemon, &params.thread_id).await?.bench.jobs.list().into_iter();
+    let jobs = daemon.threads.open(&params.thread_id).await?.resources.jobs.list().into_iter();
     let jobs = jobs.map(|job| ThreadBackgroundTerminal {
         process_id: job.id.to_string(),
         item_id: job.item_id,
@@ -155,11 +159,12 @@ pub async fn stop_job(
     _: Caller,
     params: ThreadBackgroundTerminalsTerminateParams,
 ) -> Result<ThreadBackgroundTerminalsTerminateResponse> {
-    let bench = open(&daemon, &params.thread_id).await?.bench.clone();
-    let terminated = match bench.jobs.list().into_iter().find(|job| job.id.to_string() == params.process_id) {
-        Some(job) => bench.jobs.stop(job.id).await.is_ok(),
-        None => false,
-    };
+    let resources = daemon.threads.open(&params.thread_id).await?.resources.clone();
+    let terminated =
+        match resources.jobs.list().into_iter().find(|job| job.id.to_string() == params.process_id) {
+            Some(job) => resources.jobs.stop(job.id).await.is_ok(),
+            None => false,
+        };
     Ok(ThreadBackgroundTerminalsTerminateResponse { terminated })
 }
 
@@ -168,7 +173,7 @@ pub async fn stop_jobs(
     _: Caller,
     params: ThreadBackgroundTerminalsCleanParams,
 ) -> Result<EmptyResponse> {
-    let bench = open(&daemon, &params.thread_id).await?.bench.clone();
-    bench.jobs.stop_all().await;
+    let resources = daemon.threads.open(&params.thread_id).await?.resources.clone();
+    resources.jobs.stop_all().await;
     Ok(EmptyResponse {})
 }

@@ -1,113 +1,176 @@
 //! Carries out the machine's effects once their entries are stored.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use threadkeep_agent::log::Outcome;
-use threadkeep_agent::machine::{Effect, Failure, Input};
+use threadkeep_agent::machine::{Effect, Input, ModelFailure};
 use threadkeep_protocol::ServerNotification;
+use tracing::{Instrument, Span};
 
-use super::Thread;
+use super::{Handle, Locked, Thread};
 use crate::error::{Error, Result};
-use crate::work::{self, Task};
+use crate::work::context::StoredPrefix;
+use crate::work::files::LoggedTracking;
+use crate::work::{self, Report, TurnContext};
 
 impl Thread {
     pub(super) fn perform(&mut self, effect: Effect) {
         match effect {
-            Effect::Append(_) | Effect::Index(_) => {}
-            Effect::Tell(notification) => {
-                if let ServerNotification::TurnCompleted(_) = notification {
-                    self.bench.files.discard_checkpoint();
+            Effect::Append(_) | Effect::Sync | Effect::Index(_) => {}
+            Effect::Notify(notification) => {
+                if let ServerNotification::TurnCompleted(completed) = &notification {
+                    self.resources.files.discard_checkpoint();
+                    if let Some(span) = self.turn_span.take() {
+                        span.record("status", tracing::field::debug(completed.turn.status));
+                    }
                 }
-                self.handle.audience.tell(&notification);
+                self.handle.subscribers.notify(&notification);
             }
-            Effect::Cancel => std::mem::take(&mut self.cancel).cancel(),
-            Effect::Ask => self.open_question(),
-            Effect::Resolve(call) => {
-                if self.question.as_ref().is_some_and(|question| question.call == call) {
-                    self.close_question();
-                }
-            }
-            Effect::Judge => {
-                let Some(case) = work::judge::Case::pending(self.state()) else { return };
-                let task = self.task();
-                self.spawn(work::judge::decide(task, case));
-            }
-            Effect::Brief => {
-                let frozen = work::brief::Frozen::of(&self.state().prompt);
-                let task = self.task();
-                self.spawn(async move {
-                    vec![Input::Briefed(
-                        async { work::brief::brief(task?, frozen).await }.await.map_err(Into::into),
-                    )]
+            Effect::Cancel => self.cancel_work(),
+            Effect::AskClients(question) => self.ask_clients(question),
+            Effect::AutoReview(question) => self.ask_auto_reviewer(question),
+            Effect::CloseQuestion(question) => self.close_question(question),
+            Effect::PrepareContext => {
+                let tools_changed_at =
+                    self.services().tools_reloaded_at().max(self.handle.tools_changed_at());
+                let stored = StoredPrefix::of(&self.state().prompt, tools_changed_at);
+                let turn = self.turn_context();
+                self.spawn("prepare_context", async move {
+                    let context = async { work::context::prepare(&turn?, stored).await }.await;
+                    Ok(vec![Input::ContextPrepared(context.map_err(Into::into))])
                 });
             }
             Effect::Request => {
-                let request = self.task().and_then(|task| {
-                    let request =
-                        work::model::Prepared::new(&task, self.machine.state(), &mut self.transcript)?;
-                    Ok((task, request))
-                });
-                let reporter = self.reporter();
-                self.spawn(async move {
-                    match request {
-                        Ok((task, request)) => work::model::request(task, request, reporter).await,
-                        Err(error) => {
-                            vec![Input::Replied(Err(Failure { error: error.into(), remedy: None }))]
-                        }
-                    }
+                let step = work::model::Step::of(self.state(), &self.encoded_prompt);
+                let turn = self.turn_context();
+                self.spawn("request", async move {
+                    let inputs = async { work::model::request(turn?, step).await }.await;
+                    Ok(inputs.unwrap_or_else(|error| {
+                        vec![Input::Replied(Err(ModelFailure { error: error.into(), remedy: None }))]
+                    }))
                 });
             }
-            Effect::Compact(job) => {
+            Effect::Compact(request) => {
                 let history = work::compact::History::of(self.state());
-                let task = self.task();
-                self.spawn(work::compact::compact(task, history, job));
+                let turn = self.turn_context();
+                self.spawn("compact", async move {
+                    Ok(match turn {
+                        Ok(turn) => Box::pin(work::compact::compact(turn, history, request)).await,
+                        Err(error) => vec![Input::Compacted(Err(error.into()))],
+                    })
+                });
             }
             Effect::Assess { call, action } => {
-                let task = self.task().map_err(|error| error.message);
-                self.spawn(async move {
-                    vec![Input::Assessed(async { work::assess::assess(task?, call, action).await }.await)]
+                let turn = self.turn_context();
+                self.spawn("assess", async move {
+                    let assessment = async { work::tools::assess(&turn?, call, action).await }.await;
+                    Ok(vec![Input::Assessed(assessment.map_err(|error| error.message))])
                 });
             }
-            Effect::Safeguard => {
-                let logged = work::files::Safeguard::logged(self.state());
-                match self.task() {
-                    Ok(task) => self.spawn(async move {
-                        vec![Input::Safeguarded(work::files::safeguard(task, logged).await)]
-                    }),
-                    // Were the settings to load a moment later, the calls would run unguarded.
-                    Err(fault) => {
-                        let reporter = self.reporter();
-                        tokio::spawn(async move { reporter.deliver(Err(fault)).await });
-                    }
-                }
-            }
-            Effect::Run { call, action, subject } => {
-                let task = self.task();
-                self.spawn(async move {
-                    let ran = async { work::run::run(&task?, &call, action, subject).await }.await;
-                    vec![Input::Finished {
-                        call,
-                        outcome: ran.unwrap_or_else(|error| Outcome::failed(error.message)),
-                    }]
+            Effect::BeginFileTracking => {
+                let logged = LoggedTracking::of(self.state());
+                let turn = self.turn_context();
+                // An error ends the turn. Were the settings to load a moment later, calls would run unguarded.
+                self.spawn("begin_file_tracking", async move {
+                    Ok(vec![Input::FileTrackingBegan(work::files::begin_tracking(turn?, logged).await)])
                 });
             }
-            Effect::Settle => {
-                let settled = self.settle();
-                self.spawn(async move { vec![settled.await] });
+            Effect::Run { id, call } => {
+                let turn = self.turn_context();
+                self.spawn("run", async move {
+                    let ran = async { work::tools::run(&turn?, &id, call).await }.await;
+                    let outcome = ran.unwrap_or_else(|error| Outcome::failed(error.message));
+                    Ok(vec![Input::Finished { call: id, outcome }])
+                });
+            }
+            Effect::EndFileTracking => {
+                let ended = self.end_file_tracking();
+                self.spawn("end_file_tracking", async move { Ok(vec![ended.await]) });
             }
         }
     }
 
-    pub(super) fn settle(&mut self) -> BoxFuture<'static, Input> {
-        let (task, bench, logged) =
-            (self.task(), self.bench.clone(), work::files::Safeguard::logged(self.state()));
-        Box::pin(async move { work::files::settle(&bench, task.ok(), logged).await })
+    pub(super) fn end_file_tracking(&mut self) -> BoxFuture<'static, Input> {
+        let turn = self.turn_context().ok();
+        let resources = self.resources.clone();
+        let logged = LoggedTracking::of(self.state());
+        Box::pin(async move { work::files::end_tracking(&resources, turn, logged).await })
     }
 
-    fn task(&mut self) -> Result<Task> {
-        let turn =
-            self.state().turns.last().ok_or_else(|| Error::internal("there is no turn"))?.turn.id.clone();
-        Ok(Task { site: self.site()?, bench: Arc::clone(&self.bench), turn, cancel: self.cancel.clone() })
+    /// It fails if the configuration no longer loads.
+    pub(super) fn turn_context(&mut self) -> Result<TurnContext> {
+        let turn = self.state().turns.last().ok_or_else(|| Error::internal("there is no turn"))?;
+        Ok(TurnContext {
+            turn_id: turn.turn.id.clone(),
+            turn_config: self.turn_config()?,
+            resources: self.resources.clone(),
+            reporter: Arc::new(self.reporter()),
+            cancel: self.cancel.clone(),
+        })
+    }
+
+    /// A span inside the turn's. Spans hold ids and our own names, and never what a user or a model wrote. An
+    /// ephemeral thread has none, since it leaves nothing on disk.
+    pub(super) fn span_in_turn(&mut self, open: impl FnOnce(&Span) -> Span) -> Span {
+        let Some(record) = self.machine.state().active_turn() else { return Span::none() };
+        if self.handle.ephemeral {
+            return Span::none();
+        }
+        open(self.turn_span.get_or_insert_with(|| {
+            let status = tracing::field::Empty;
+            tracing::info_span!(parent: None, "turn", thread = self.handle.id, id = record.turn.id, status)
+        }))
+    }
+
+    /// Runs `work` beside the thread, and feeds the thread its report. An error or a panic ends the turn.
+    pub(super) fn spawn(
+        &mut self,
+        name: &'static str,
+        work: impl Future<Output = Result<Vec<Input>>> + Send + 'static,
+    ) {
+        let span = self.span_in_turn(|turn| tracing::info_span!(parent: turn, "effect", name));
+        let work = self.work.track_future(Box::pin(work).instrument(span));
+        let reporter = self.reporter();
+        tokio::spawn(async move {
+            let report = AssertUnwindSafe(work).catch_unwind().await;
+            reporter.deliver(report.unwrap_or_else(|_| Err(Error::panicked()))).await;
+        });
+    }
+
+    pub(super) fn reporter(&self) -> Reporter {
+        Reporter { handle: self.handle.clone(), generation: self.generation }
+    }
+}
+
+/// The way back from running work to its thread.
+pub(super) struct Reporter {
+    handle: Arc<Handle>,
+    generation: u64,
+}
+
+impl Reporter {
+    /// The thread, unless it has been reloaded or has left memory since the work began.
+    pub async fn thread(&self) -> Option<Locked> {
+        self.handle.lock().await.filter(|thread| thread.generation == self.generation)
+    }
+
+    async fn deliver(&self, report: Result<Vec<Input>>) {
+        let Some(mut thread) = self.thread().await else { return };
+        match report {
+            Ok(inputs) => {
+                // A fault has already ended the turn, and a report is never rejected.
+                let _ = thread.feed(None, inputs).await;
+            }
+            Err(fault) => thread.abort(fault).await,
+        }
+    }
+}
+
+impl Report for Reporter {
+    fn report(&self, inputs: Vec<Input>) -> BoxFuture<'_, ()> {
+        Box::pin(self.deliver(Ok(inputs)))
     }
 }

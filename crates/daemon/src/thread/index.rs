@@ -3,10 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use threadkeep_agent::State;
-use threadkeep_agent::facts::Fact;
-use threadkeep_protocol::{self as protocol, AskForApproval, SandboxMode, SandboxPolicy, ThreadStatus};
+use threadkeep_agent::index::IndexUpdate;
+use threadkeep_protocol::{
+    self as protocol, AskForApproval, SandboxMode, SandboxPolicy, ThreadActiveFlag, ThreadStatus,
+};
 use threadkeep_store::{PrefixBreak, ThreadSummary, UsageRecord};
 
+/// What a summary holds besides the columns that lists filter by.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Extra {
@@ -15,6 +18,7 @@ struct Extra {
     sandbox: Option<SandboxPolicy>,
     approvals: AskForApproval,
     in_turn: bool,
+    awaits_person: bool,
 }
 
 impl Extra {
@@ -31,6 +35,7 @@ pub fn summary(state: &State) -> ThreadSummary {
         sandbox: Some(settings.sandbox_in_force()),
         approvals: settings.approvals_in_force(),
         in_turn: state.active.is_some(),
+        awaits_person: state.awaits_person(),
     };
     ThreadSummary {
         id: origin.id.clone(),
@@ -51,6 +56,15 @@ pub fn is_in_turn(summary: &ThreadSummary) -> bool {
     Extra::of(summary).in_turn
 }
 
+/// The status of a thread that is not in memory. A question waits for its answer there too.
+pub fn stored_status(summary: &ThreadSummary) -> ThreadStatus {
+    if Extra::of(summary).awaits_person {
+        ThreadStatus::Active { active_flags: vec![ThreadActiveFlag::WaitingOnApproval] }
+    } else {
+        ThreadStatus::NotLoaded
+    }
+}
+
 /// A damaged entry may be the one that named the thread or narrowed its policy. The index has a copy.
 pub fn restore(state: &mut State, id: &str, summary: Option<ThreadSummary>) {
     id.clone_into(&mut state.origin.id);
@@ -59,10 +73,12 @@ pub fn restore(state: &mut State, id: &str, summary: Option<ThreadSummary>) {
     settings.sandbox = extra.sandbox.unwrap_or(SandboxMode::ReadOnly.into());
     settings.approvals = extra.approvals;
     if let Some(summary) = summary {
-        (settings.cwd, settings.model, settings.provider) =
-            (summary.cwd.into(), extra.model, summary.model_provider);
-        (state.name, state.archived, state.created_at) =
-            (summary.name, summary.archived, summary.created_at_ms);
+        settings.cwd = summary.cwd.into();
+        settings.model = extra.model;
+        settings.provider = summary.model_provider;
+        state.name = summary.name;
+        state.archived = summary.archived;
+        state.created_at = summary.created_at_ms;
     }
 }
 
@@ -87,7 +103,7 @@ pub fn listed(summary: ThreadSummary, status: ThreadStatus) -> protocol::Thread 
     }
 }
 
-/// Facts sorted by the index that they go in, each with its place in the log.
+/// Updates sorted by the index that they go in, each with its place in the log.
 #[derive(Default)]
 pub struct Rows<Place> {
     pub search: Vec<(Place, String)>,
@@ -96,10 +112,10 @@ pub struct Rows<Place> {
 }
 
 impl<Place> Rows<Place> {
-    pub fn add(&mut self, place: Place, at_ms: i64, fact: Fact) {
-        match fact {
-            Fact::Text(text) => self.search.push((place, text)),
-            Fact::Spent { turn, model, usage } => {
+    pub fn add(&mut self, place: Place, at_ms: i64, update: IndexUpdate) {
+        match update {
+            IndexUpdate::Text(text) => self.search.push((place, text)),
+            IndexUpdate::Spent { turn, model, usage } => {
                 self.usage.push((
                     place,
                     UsageRecord {
@@ -112,7 +128,7 @@ impl<Place> Rows<Place> {
                     },
                 ));
             }
-            Fact::PrefixBroke(cause) => {
+            IndexUpdate::PrefixBroke(cause) => {
                 self.breaks.push((place, PrefixBreak { at_ms, cause: cause.to_owned() }))
             }
         }

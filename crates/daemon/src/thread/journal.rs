@@ -7,9 +7,10 @@ use threadkeep_agent::machine::Effect;
 use threadkeep_store::{Append, Store, ThreadSummary};
 
 use super::index::{self, Rows};
-use crate::blocking;
 use crate::error::{Error, Result};
+use crate::pools;
 
+/// Reads and appends to one thread's log.
 pub struct Journal {
     store: Store,
     thread: String,
@@ -18,19 +19,16 @@ pub struct Journal {
     /// The end of a turn that a full disk refused. It goes in with the next commit.
     unsaved: Vec<Record>,
     unsaved_from: u64,
+    /// The summary that the store has, which is written again only when it changes.
     indexed: Option<ThreadSummary>,
 }
 
-/// The past that a new thread starts with.
-pub enum Seed {
-    Nothing,
-    /// The first `length` entries of another thread's log.
-    Fork {
-        store: Store,
-        parent: String,
-        length: u64,
-        same_store: bool,
-    },
+/// The past that a fork starts with: the first `length` entries of another thread's log.
+pub struct ForkSource {
+    pub(super) store: Store,
+    pub(super) parent: String,
+    pub(super) ephemeral: bool,
+    pub(super) length: u64,
 }
 
 /// A log as it was read.
@@ -62,17 +60,19 @@ impl Journal {
         }
     }
 
-    pub async fn sow(&mut self, seed: Seed) -> Result<State> {
-        let Seed::Fork { store, parent, length, same_store } = seed else { return Ok(State::default()) };
-        let (source, from) = (store.clone(), parent.clone());
-        let mut records = blocking(move || Log::read(&source, &from)).await?.records;
+    /// The state that a new fork starts with.
+    pub async fn load_fork(&mut self, source: ForkSource, ephemeral: bool) -> Result<State> {
+        let length = source.length;
+        let store = source.store.clone();
+        let parent = source.parent.clone();
+        let mut records = pools::LOGS.run(move || Log::read(&store, &parent)).await?.records;
         records.retain(|(seq, _)| *seq < length);
-        if same_store {
-            self.parent = Some((parent, length));
+        if source.ephemeral == ephemeral {
+            self.parent = Some((source.parent, length));
         } else {
-            self.copy(&store, &records, length).await?;
+            self.copy(&source.store, &records, length).await?;
         }
-        Ok(blocking(move || State::replay(records, length)).await)
+        Ok(pools::LOGS.run(move || State::replay(records, length)).await)
     }
 
     /// An ephemeral thread is in another store than a lasting one, so a fork across them is a copy.
@@ -94,22 +94,26 @@ impl Journal {
 
     /// The thread's state, and how many of its entries are damaged.
     pub async fn replay(&mut self) -> Result<(State, u64)> {
-        let (store, thread) = (self.store.clone(), self.thread.clone());
-        let (unsaved, unsaved_from) = (self.unsaved.clone(), self.unsaved_from);
-        let (state, damaged, still_unsaved) = blocking(move || {
-            let Log { mut records, mut length } = Log::read(&store, &thread)?;
-            let (damaged, still_unsaved) = (length - records.len() as u64, length == unsaved_from);
-            if still_unsaved {
-                records.extend((length..).zip(unsaved.iter().cloned()));
-                length += unsaved.len() as u64;
-            }
-            let mut state = State::replay(records, length);
-            if damaged > 0 {
-                index::restore(&mut state, &thread, store.summary(&thread)?);
-            }
-            Ok::<_, Error>((state, damaged, still_unsaved))
-        })
-        .await?;
+        let store = self.store.clone();
+        let thread = self.thread.clone();
+        let unsaved = self.unsaved.clone();
+        let unsaved_from = self.unsaved_from;
+        let (state, damaged, still_unsaved) = pools::LOGS
+            .run(move || {
+                let Log { mut records, mut length } = Log::read(&store, &thread)?;
+                let damaged = length - records.len() as u64;
+                let still_unsaved = length == unsaved_from;
+                if still_unsaved {
+                    records.extend((length..).zip(unsaved.iter().cloned()));
+                    length += unsaved.len() as u64;
+                }
+                let mut state = State::replay(records, length);
+                if damaged > 0 {
+                    index::restore(&mut state, &thread, store.summary(&thread)?);
+                }
+                Ok::<_, Error>((state, damaged, still_unsaved))
+            })
+            .await?;
         if !still_unsaved {
             self.unsaved.clear();
         }
@@ -118,12 +122,12 @@ impl Journal {
 
     /// Stores the entries among `effects`, which have led to `state`.
     pub async fn commit(&mut self, state: &State, effects: &[Effect]) -> Result<()> {
+        let Some(last) = appended(effects).last() else { return Ok(()) };
         let records: Vec<_> = self.unsaved.iter().chain(appended(effects)).collect();
-        let Some(last) = records.last().filter(|_| records.len() > self.unsaved.len()) else { return Ok(()) };
         let mut rows = Rows::default();
         for effect in effects {
-            if let Effect::Index(fact) = effect {
-                rows.add((), last.at, fact.clone());
+            if let Effect::Index(update) = effect {
+                rows.add((), last.at, update.clone());
             }
         }
         let summary = Some(index::summary(state)).filter(|summary| self.indexed.as_ref() != Some(summary));
@@ -132,7 +136,8 @@ impl Journal {
             parent: self.parent.clone(),
             first_seq: state.next_seq - records.len() as u64,
             entries: records.iter().map(serde_json::to_vec).collect::<Result<_, _>>()?,
-            sync: records.iter().any(|record| record.entry.needs_sync()),
+            sync: records.iter().any(|record| record.entry.needs_sync())
+                || effects.iter().any(|effect| matches!(effect, Effect::Sync)),
             summary: summary.clone(),
             search: rows.search.into_iter().map(|row| row.1).collect(),
             usage: rows.usage.into_iter().map(|row| row.1).collect(),
@@ -150,6 +155,7 @@ impl Journal {
         self.unsaved.len() as u64
     }
 
+    /// Keeps entries that could not be stored for the next commit.
     pub fn hold_back(&mut self, state: &State, effects: &[Effect]) {
         self.unsaved.extend(appended(effects).cloned());
         self.unsaved_from = state.next_seq - self.unsaved.len() as u64;
@@ -182,7 +188,7 @@ mod tests {
     #[test]
     fn the_deepest_value_that_parses_can_be_read_back_from_an_entry() {
         let deep = serde_json::from_str(&["[".repeat(127), "]".repeat(127)].concat()).unwrap();
-        let record = Record { at: 0, entry: Entry::Safeguarded(deep) };
+        let record = Record { at: 0, entry: Entry::FileTrackingBegan(deep) };
         assert_eq!(parse(&serde_json::to_vec(&record).unwrap()).unwrap(), record);
     }
 }

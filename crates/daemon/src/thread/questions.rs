@@ -1,196 +1,171 @@
-//! Putting the pending approval to clients, and taking the first answer.
+//! Putting open questions to clients or to the automatic reviewer, and taking the first answer.
 
 use std::sync::Arc;
 
-use serde_json::json;
-use serde_json::value::RawValue;
-use threadkeep_agent::approval::{Decision, Subject};
+use threadkeep_agent::approval::Decision;
+use threadkeep_agent::auto_review;
 use threadkeep_agent::machine::Input;
-use threadkeep_protocol::{
-    CommandAction, CommandExecutionApprovalDecision as CommandDecision,
-    CommandExecutionRequestApprovalParams, CommandExecutionRequestApprovalResponse,
-    FileChangeApprovalDecision, FileChangeRequestApprovalParams, FileChangeRequestApprovalResponse,
-    McpServerElicitationAction, McpServerElicitationRequestParams, McpServerElicitationRequestResponse,
-    ServerRequest, ThreadItem,
-};
+use threadkeep_agent::state::QuestionId;
+use threadkeep_protocol::{ApprovalsReviewer, ServerRequest};
+use tokio_util::sync::DropGuard;
+use tracing::Span;
 
-use super::Thread;
-use crate::connection::{Answer, Connection};
-use crate::lock;
+use super::{Thread, approvals};
+use crate::connection::{Answer, Caller, Connection};
+use crate::work::TurnContext;
+use crate::work::auto_review::{ReviewRequest, failed, review};
 
-const DECLINED: &str =
-    "The user declined this. Do not try to get the same effect another way; go on without it, or ask.";
 const UNANSWERED: &str = "No client could ask the user, so this was not done.";
 
-pub struct Question {
-    pub call: String,
-    request: ServerRequest,
+/// An open question of the state, as it has been put to its reviewer.
+pub struct PosedQuestion {
+    reviewer: Reviewer,
+    /// It closes with the question, so the log shows how long that waited.
+    _span: Span,
+}
+
+enum Reviewer {
+    Clients(AskedClients),
+    /// Dropping it cancels the review.
+    Automatic {
+        _review: DropGuard,
+    },
+}
+
+struct AskedClients {
+    request: Box<ServerRequest>,
     /// Who has been asked and has not withdrawn, with the id of their request.
     asked: Vec<(Arc<Connection>, u64)>,
 }
 
 impl Thread {
-    pub(super) fn open_question(&mut self) {
-        self.close_question();
-        self.question =
-            self.pending_request().map(|(call, request)| Question { call, request, asked: Vec::new() });
-        self.handle.audience.reviewers().iter().for_each(|connection| self.ask(connection));
-    }
-
-    pub(super) fn close_question(&mut self) {
-        for (connection, id) in self.question.take().map(|question| question.asked).unwrap_or_default() {
-            connection.withdraw(self.id(), id);
+    pub(super) fn ask_clients(&mut self, id: QuestionId) {
+        let Some(request) = approvals::request(self.state(), id) else { return };
+        self.pose(
+            id,
+            "user",
+            Reviewer::Clients(AskedClients { request: Box::new(request), asked: Vec::new() }),
+        );
+        let subscribers = self.handle.subscribers.clone();
+        let mut askable = subscribers.connections();
+        askable.retain(|connection| subscribers.can_ask(connection));
+        for connection in &askable {
+            self.ask(id, connection);
         }
-    }
-
-    /// Asks a client that has just joined, unless it is one that accepts everything.
-    pub fn ask_newcomer(&mut self, connection: &Arc<Connection>) {
-        self.stop_asking(connection);
-        if self.handle.audience.reviewers().iter().any(|reviewer| reviewer.id == connection.id) {
-            self.ask(connection);
-        }
-    }
-
-    pub fn stop_asking(&mut self, connection: &Connection) {
-        let Some(question) = &mut self.question else { return };
-        for (asked, id) in
-            question.asked.extract_if(.., |(asked, _)| asked.id == connection.id || !asked.is_open())
+        // With no client a question waits. A client that cannot be asked would wait for its turn for ever.
+        let turn_client = self.resources.turn_client.lock().upgrade();
+        if askable.is_empty()
+            && turn_client.is_some_and(|client| client.is_open() && subscribers.has(&client))
         {
-            asked.withdraw(&self.handle.id, id);
+            let decision = Decision::Decline(UNANSWERED.to_owned());
+            self.spawn("decline", async move { Ok(vec![Input::Decided { question: id, decision }]) });
         }
     }
 
-    fn ask(&mut self, connection: &Arc<Connection>) {
+    pub(super) fn ask_auto_reviewer(&mut self, id: QuestionId) {
+        let Some(question) = self.state().questions.get(&id) else { return };
+        let request = ReviewRequest { question: id, text: auto_review::request(self.state(), question) };
+        let cancel = self.cancel.child_token();
+        let turn = self.turn_context().map(|turn| TurnContext { cancel: cancel.clone(), ..turn });
+        self.pose(id, "auto_review", Reviewer::Automatic { _review: cancel.drop_guard() });
+        self.spawn("auto_review", async move {
+            let reviewed = async { review(turn?, request).await }.await;
+            Ok(reviewed.unwrap_or_else(|error| vec![failed(id, &error)]))
+        });
+    }
+
+    fn pose(&mut self, id: QuestionId, name: &'static str, reviewer: Reviewer) {
+        let span =
+            self.span_in_turn(|turn| tracing::info_span!(parent: turn, "approval", id, reviewer = name));
+        self.questions.insert(id, PosedQuestion { reviewer, _span: span });
+    }
+
+    pub(super) fn close_question(&mut self, id: QuestionId) {
+        if let Some(Reviewer::Clients(clients)) = self.questions.remove(&id).map(|posed| posed.reviewer) {
+            for (connection, request) in clients.asked {
+                connection.withdraw(self.id(), request);
+            }
+        }
+    }
+
+    pub(super) fn close_all_questions(&mut self) {
+        for id in self.posed_ids() {
+            self.close_question(id);
+        }
+    }
+
+    fn posed_ids(&self) -> Vec<QuestionId> {
+        self.questions.keys().copied().collect()
+    }
+
+    fn asked_clients(&mut self, id: QuestionId) -> Option<&mut AskedClients> {
+        match &mut self.questions.get_mut(&id)?.reviewer {
+            Reviewer::Clients(clients) => Some(clients),
+            Reviewer::Automatic { .. } => None,
+        }
+    }
+
+    /// Subscribes the caller, who gets the open questions after its response if it has not had them.
+    pub(super) fn subscribe(&mut self, caller: &Caller, named_reviewer: Option<ApprovalsReviewer>) {
+        let has_changed = self.handle.subscribers.subscribe(&caller.connection, named_reviewer);
+        if has_changed && !self.questions.is_empty() {
+            caller.respond_here();
+            self.ask_anew(&caller.connection);
+        }
+    }
+
+    /// Puts the open questions to a client that has just joined, if it can be asked.
+    pub fn ask_anew(&mut self, connection: &Arc<Connection>) {
+        self.stop_asking(connection);
+        if self.handle.subscribers.can_ask(connection) {
+            for id in self.posed_ids() {
+                self.ask(id, connection);
+            }
+        }
+    }
+
+    /// Clients that have gone are forgotten too.
+    pub fn stop_asking(&mut self, connection: &Connection) {
+        for posed in self.questions.values_mut() {
+            let Reviewer::Clients(clients) = &mut posed.reviewer else { continue };
+            let withdrawn =
+                clients.asked.extract_if(.., |(asked, _)| asked.id == connection.id || !asked.is_open());
+            for (asked, request) in withdrawn {
+                asked.withdraw(&self.handle.id, request);
+            }
+        }
+    }
+
+    fn ask(&mut self, id: QuestionId, connection: &Arc<Connection>) {
         let reporter = self.reporter();
-        let Some(question) = &mut self.question else { return };
-        let (id, answer) = connection.ask(&question.request);
-        question.asked.push((connection.clone(), id));
+        let Some(clients) = self.asked_clients(id) else { return };
+        let (request, answer) = connection.ask(&clients.request);
+        clients.asked.push((connection.clone(), request));
         tokio::spawn(async move {
             // A client that leaves has not withdrawn: the question waits for whoever comes.
             if let Ok(answer) = answer.await
                 && let Some(mut thread) = reporter.thread().await
             {
-                thread.answered(id, answer).await;
+                thread.answered(id, request, answer).await;
             }
         });
     }
 
-    async fn answered(&mut self, id: u64, answer: Answer) {
-        let Some(question) = &mut self.question else { return };
-        let Some(place) = question.asked.iter().position(|(_, asked)| *asked == id) else { return };
-        let (call, connection) = (question.call.clone(), question.asked[place].0.clone());
-        let decision = match answer.and_then(|answer| read_decision(&question.request, &answer)) {
+    async fn answered(&mut self, id: QuestionId, request: u64, answer: Answer) {
+        let Some(clients) = self.asked_clients(id) else { return };
+        let Some(place) = clients.asked.iter().position(|(_, asked)| *asked == request) else { return };
+        let connection = clients.asked[place].0.clone();
+        let decision = match answer.and_then(|answer| approvals::read_decision(&clients.request, &answer)) {
             Some(decision) => decision,
             None => {
-                question.asked.remove(place);
-                if question.asked.iter().any(|(other, _)| other.is_open()) {
+                clients.asked.remove(place);
+                if clients.asked.iter().any(|(other, _)| other.is_open()) {
                     return;
                 }
                 Decision::Decline(UNANSWERED.to_owned())
             }
         };
-        self.close_question();
-        if lock(&self.handle.front).is_none() {
-            self.adopt(&connection, None);
-        }
-        let _ = self.feed(None, [Input::Decided { call, decision }]).await;
+        self.work_for_if_orphaned(&connection);
+        let _ = self.feed(None, [Input::Decided { question: id, decision }]).await;
     }
-
-    fn pending_request(&self) -> Option<(String, ServerRequest)> {
-        let (call, approval) = self.state().pending_approval()?;
-        let (thread_id, turn_id) = (self.id().to_owned(), self.state().active_turn()?.turn.id.clone());
-        let (item_id, started_at_ms, reason) = (call.id.clone(), call.since, approval.reason.clone());
-        let request = match &approval.subject {
-            Subject::Command(command) => {
-                let prefix = command.proposed_prefix();
-                let remember = prefix.clone().map(|words| CommandDecision::AcceptWithExecpolicyAmendment {
-                    execpolicy_amendment: words,
-                });
-                let decisions =
-                    [Some(CommandDecision::Accept), Some(CommandDecision::AcceptForSession), remember];
-                CommandExecutionRequestApprovalParams {
-                    thread_id,
-                    turn_id,
-                    item_id,
-                    started_at_ms,
-                    command: Some(command.script.clone()),
-                    cwd: Some(command.cwd.clone()),
-                    command_actions: Some(vec![CommandAction::Unknown { command: command.script.clone() }]),
-                    reason,
-                    proposed_execpolicy_amendment: prefix,
-                    available_decisions: Some(
-                        decisions
-                            .into_iter()
-                            .flatten()
-                            .chain([CommandDecision::Decline, CommandDecision::Cancel])
-                            .collect(),
-                    ),
-                }
-                .into()
-            }
-            Subject::Files { .. } => {
-                FileChangeRequestApprovalParams { thread_id, turn_id, item_id, started_at_ms, reason }.into()
-            }
-            Subject::Mcp { server, tool, .. } => {
-                let arguments = match self.state().item_of(call) {
-                    Some(ThreadItem::McpToolCall(item)) => Some(&item.arguments),
-                    _ => None,
-                };
-                McpServerElicitationRequestParams {
-                    thread_id,
-                    turn_id: Some(turn_id),
-                    server_name: server.clone(),
-                    mode: Default::default(),
-                    message: format!("Run {tool:?} on the MCP server {server:?}? It runs outside the sandbox."),
-                    requested_schema: json!({"type": "object", "properties": {}}),
-                    meta: Some(json!({"codex_approval_kind": "mcp_tool_call", "persist": "session", "tool_params": arguments, "itemId": item_id})),
-                }
-                .into()
-            }
-            Subject::Harmless => return None,
-        };
-        Some((call.id.clone(), request))
-    }
-}
-
-/// `None` for anything but a well-formed answer to this kind of request.
-fn read_decision(request: &ServerRequest, answer: &RawValue) -> Option<Decision> {
-    let answer = Some(answer.get()).filter(|answer| answer.starts_with('{'))?;
-    let declined = || Decision::Decline(DECLINED.to_owned());
-    Some(match request {
-        ServerRequest::CommandExecutionRequestApproval(_) => {
-            match serde_json::from_str::<CommandExecutionRequestApprovalResponse>(answer).ok()?.decision {
-                CommandDecision::Accept => Decision::Accept,
-                CommandDecision::AcceptForSession => Decision::AcceptForSession,
-                CommandDecision::AcceptWithExecpolicyAmendment { execpolicy_amendment } => {
-                    Decision::AcceptPrefix(execpolicy_amendment)
-                }
-                CommandDecision::Decline => declined(),
-                CommandDecision::Cancel => Decision::Cancel,
-            }
-        }
-        ServerRequest::FileChangeRequestApproval(_) => {
-            match serde_json::from_str::<FileChangeRequestApprovalResponse>(answer).ok()?.decision {
-                FileChangeApprovalDecision::Accept => Decision::Accept,
-                FileChangeApprovalDecision::AcceptForSession => Decision::AcceptForSession,
-                FileChangeApprovalDecision::Decline => declined(),
-                FileChangeApprovalDecision::Cancel => Decision::Cancel,
-            }
-        }
-        ServerRequest::McpServerElicitationRequest(_) => {
-            let McpServerElicitationRequestResponse { action, meta, .. } =
-                serde_json::from_str(answer).ok()?;
-            match action {
-                McpServerElicitationAction::Accept
-                    if meta.is_some_and(|meta| meta["persist"].is_string()) =>
-                {
-                    Decision::AcceptForSession
-                }
-                McpServerElicitationAction::Accept => Decision::Accept,
-                McpServerElicitationAction::Decline => declined(),
-                McpServerElicitationAction::Cancel => Decision::Cancel,
-            }
-        }
-        ServerRequest::DynamicToolCall(_) => return None,
-    })
 }

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use threadkeep_agent::State;
@@ -19,22 +19,22 @@ use threadkeep_workspace::checkpoint::{
 };
 use tokio::task::JoinHandle;
 
-use super::recovery::{self, Note};
-use super::{Bench, Site, Task, guard};
-use crate::daemon::Daemon;
+use super::markers::{self, RecoveryMarker};
+use super::{ThreadResources, TurnContext, guard};
 use crate::error::{Error, Result};
-use crate::thread::Locked;
-use crate::{blocking, lock};
+use crate::pools;
+use crate::settings::TurnConfig;
 
-const MOST_SEARCHABLE_PATHS: usize = 500;
+const MAX_SEARCHABLE_PATHS: usize = 500;
 
-pub struct Files {
+/// What a thread knows of the changes that its running turn makes to files.
+pub struct FileTracking {
     watch: Mutex<Watch>,
     /// The time of the last entry that the thread was loaded with.
     last_entry: SystemTime,
 }
 
-/// The form of what `Entry::Settled` and `Entry::Rewound` say of files.
+/// The form of what `Entry::FileTrackingEnded` and `Entry::Rewound` say of files.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Changes {
@@ -63,67 +63,67 @@ struct Tracked {
     id: Option<CheckpointId>,
 }
 
-/// The form of `Entry::Safeguarded`.
+/// The form of `Entry::FileTrackingBegan`.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Safeguard {
+pub struct LoggedTracking {
     checkpoint: Option<CheckpointId>,
 }
 
-impl Safeguard {
+impl LoggedTracking {
     /// The one that the log has for the running turn.
-    pub fn logged(state: &State) -> Self {
-        let stored = state.active.as_ref().and_then(|active| active.safeguard.clone());
+    pub fn of(state: &State) -> Self {
+        let stored = state.active.as_ref().and_then(|active| active.file_tracking.clone());
         stored.and_then(|stored| serde_json::from_value(stored).ok()).unwrap_or_default()
     }
 }
 
-impl Site {
-    pub fn checkpoint_scope(&self) -> Scope {
-        Scope::new(shell::spec_for(&self.config, &self.settings.sandbox, &self.settings.cwd))
+pub fn checkpoint_scope(TurnConfig { config, settings, .. }: &TurnConfig) -> Scope {
+    Scope::new(shell::spec_for(config, &settings.sandbox, &settings.cwd))
+}
+
+impl ThreadResources {
+    fn marker(&self, marker: RecoveryMarker) -> PathBuf {
+        marker.path(&self.services.home, &self.id)
     }
 }
 
-impl Bench {
-    fn note(&self, note: Note) -> PathBuf {
-        note.path(&self.daemon.home, &self.handle.id)
-    }
-}
-
-impl Task {
+impl TurnContext {
     fn keeps_checkpoints(&self) -> bool {
-        self.site.config.checkpoints.enabled && !self.bench.handle.ephemeral
+        self.config().checkpoints.enabled && !self.resources.ephemeral
     }
 
     async fn checkpoints(&self) -> Result<Checkpoints> {
         if self.keeps_checkpoints() {
-            return Ok(self.bench.daemon.checkpoints.clone());
+            return Ok(self.resources.services.checkpoints.clone());
         }
-        let scratch = self.bench.daemon.scratch()?;
-        if !self.bench.handle.ephemeral {
+        let scratch = self.resources.services.scratch()?;
+        if !self.resources.ephemeral {
             // A store keeps content only for a thread that it knows.
-            scratch.store.append(Append { thread: self.thread().to_owned(), ..Append::default() }).await?;
+            scratch.store.append(Append { thread: self.thread_id().to_owned(), ..Append::default() }).await?;
         }
         Ok(scratch.checkpoints.clone())
     }
 
     fn take_checkpoint(&self, checkpoints: Checkpoints) -> JoinHandle<Result<Checkpoint, CheckpointError>> {
-        let (site, thread) = (self.site.clone(), self.thread().to_owned());
-        tokio::task::spawn_blocking(move || checkpoints.take(&site.checkpoint_scope(), &thread))
+        let (turn_config, thread) = (self.turn_config.clone(), self.thread_id().to_owned());
+        tokio::spawn(
+            pools::WORKSPACES.run(move || checkpoints.take(&checkpoint_scope(&turn_config), &thread)),
+        )
     }
 
     /// An empty diff is news only if it replaces another.
     fn show_diff(&self, diff: String) {
-        if !std::mem::replace(&mut lock(&self.bench.files.watch).has_shown_diff, !diff.is_empty())
+        if !std::mem::replace(&mut self.resources.files.watch.lock().has_shown_diff, !diff.is_empty())
             && diff.is_empty()
         {
             return;
         }
-        let (thread_id, turn_id) = (self.thread().to_owned(), self.turn.clone());
-        self.audience().tell(&TurnDiffUpdatedNotification { thread_id, turn_id, diff }.into());
+        let (thread_id, turn_id) = (self.thread_id().to_owned(), self.turn_id.clone());
+        self.subscribers().notify(&TurnDiffUpdatedNotification { thread_id, turn_id, diff }.into());
     }
 }
 
-impl Files {
+impl FileTracking {
     pub fn new(state: &State) -> Self {
         let last_entry = UNIX_EPOCH + Duration::from_millis(state.written_at.max(0) as u64);
         Self { watch: Mutex::default(), last_entry }
@@ -131,180 +131,169 @@ impl Files {
 
     /// The turn has ended, and its end is in the log.
     pub fn discard_checkpoint(&self) {
-        let watch = std::mem::take(&mut *lock(&self.watch));
+        let watch = std::mem::take(&mut *self.watch.lock());
         if let Some(taking) = watch.taking {
             taking.abort();
         }
         if let Some(Tracked { checkpoints, checkpoint, .. }) = watch.settled {
-            tokio::task::spawn_blocking(move || checkpoints.release(checkpoint));
+            tokio::spawn(pools::WORKSPACES.run(move || checkpoints.release(checkpoint)));
         }
     }
 }
 
 /// Starts the turn's checkpoint, for which only a call that may write will wait.
-pub fn begin_checkpoint(task: &Task) {
-    let mut watch = lock(&task.bench.files.watch);
-    let may_write = task.site.policy.mode() != Mode::ReadOnly && !task.site.settings.has_no_workspace;
-    if may_write && task.keeps_checkpoints() && watch.taking.is_none() && watch.checkpoint.is_none() {
-        watch.taking = Some(task.take_checkpoint(task.bench.daemon.checkpoints.clone()));
+pub fn begin_checkpoint(turn: &TurnContext) {
+    let mut watch = turn.resources.files.watch.lock();
+    let may_write = turn.policy().mode() != Mode::ReadOnly && !turn.settings().has_no_workspace;
+    if may_write && turn.keeps_checkpoints() && watch.taking.is_none() && watch.checkpoint.is_none() {
+        watch.taking = Some(turn.take_checkpoint(turn.resources.services.checkpoints.clone()));
     }
 }
 
 /// Returns what to log.
-pub async fn safeguard(task: Task, logged: Safeguard) -> Option<Value> {
-    adopt(&task.bench, Some(&task), &logged).await;
+pub async fn begin_tracking(turn: TurnContext, logged: LoggedTracking) -> Option<Value> {
+    adopt(&turn.resources, Some(&turn), &logged).await;
     let (checkpoint, ()) =
-        tokio::join!(task.cancel.run_until_cancelled(checkpoint(&task)), guard::raise(&task));
+        tokio::join!(turn.cancel.run_until_cancelled(checkpoint(&turn)), guard::arm(&turn));
     let Some(checkpoint) = checkpoint else {
-        guard::end_turn(&task.bench).await;
+        guard::end_turn(&turn.resources).await;
         return None;
     };
-    let checkpoint = checkpoint.map_err(|error| warn_of_no_undo(&task.bench, error)).ok().flatten();
-    Some(json!(Safeguard { checkpoint }))
+    let checkpoint = checkpoint.map_err(|error| warn_of_no_undo(&turn.resources, error)).ok().flatten();
+    Some(json!(LoggedTracking { checkpoint }))
 }
 
-async fn checkpoint(task: &Task) -> Result<Option<CheckpointId>> {
-    let checkpoints = task.checkpoints().await?;
+async fn checkpoint(turn: &TurnContext) -> Result<Option<CheckpointId>> {
+    let checkpoints = turn.checkpoints().await?;
     let taking = {
-        let mut watch = lock(&task.bench.files.watch);
+        let mut watch = turn.resources.files.watch.lock();
         if let Some(tracked) = &watch.checkpoint {
             return Ok(tracked.id);
         }
-        watch.taking.take().unwrap_or_else(|| task.take_checkpoint(checkpoints.clone()))
+        watch.taking.take().unwrap_or_else(|| turn.take_checkpoint(checkpoints.clone()))
     };
     let checkpoint = taking.await.map_err(|_| Error::panicked())?.map_err(Error::internal)?;
     let mut tracked = Tracked { checkpoints, checkpoint, id: None };
-    if task.keeps_checkpoints() {
+    if turn.keeps_checkpoints() {
         let Tracked { checkpoints, checkpoint, .. } = tracked.clone();
-        tracked.id = Some(blocking(move || checkpoints.persist(&checkpoint)).await.map_err(Error::internal)?);
+        tracked.id = Some(
+            pools::WORKSPACES.run(move || checkpoints.persist(&checkpoint)).await.map_err(Error::internal)?,
+        );
     }
-    Ok(lock(&task.bench.files.watch).checkpoint.insert(tracked).id)
+    Ok(turn.resources.files.watch.lock().checkpoint.insert(tracked).id)
 }
 
 /// Takes over the checkpoint of a daemon that died in this turn. Returns whether there was one.
-async fn adopt(bench: &Bench, task: Option<&Task>, safeguard: &Safeguard) -> bool {
-    if std::mem::replace(&mut lock(&bench.files.watch).is_live, true) {
+async fn adopt(resources: &ThreadResources, turn: Option<&TurnContext>, logged: &LoggedTracking) -> bool {
+    if std::mem::replace(&mut resources.files.watch.lock().is_live, true) {
         return false;
     }
-    if let (Some(id), Some(task)) = (safeguard.checkpoint, task) {
-        let (checkpoints, site, thread) =
-            (bench.daemon.checkpoints.clone(), task.site.clone(), task.thread().to_owned());
+    if let (Some(id), Some(turn)) = (logged.checkpoint, turn) {
+        let (checkpoints, turn_config, thread) =
+            (resources.services.checkpoints.clone(), turn.turn_config.clone(), turn.thread_id().to_owned());
         let load = move || {
             Some(Tracked {
-                checkpoint: checkpoints.load(id, &site.checkpoint_scope(), &thread).ok()?,
+                checkpoint: checkpoints.load(id, &checkpoint_scope(&turn_config), &thread).ok()?,
                 checkpoints,
                 id: Some(id),
             })
         };
-        let loaded = blocking(load).await;
-        lock(&bench.files.watch).checkpoint = loaded;
+        let loaded = pools::WORKSPACES.run(load).await;
+        resources.files.watch.lock().checkpoint = loaded;
     }
     true
 }
 
 /// Runs a call so that, after a crash, what it changed can be told from what the user did later.
-pub async fn watch_over<T>(task: &Task, call: impl Future<Output = T>) -> T {
-    let outlives_crash = lock(&task.bench.files.watch).checkpoint.as_ref().is_some_and(|it| it.id.is_some());
+pub async fn while_tracked<T>(turn: &TurnContext, call: impl Future<Output = T>) -> T {
+    let outlives_crash =
+        turn.resources.files.watch.lock().checkpoint.as_ref().is_some_and(|it| it.id.is_some());
     if outlives_crash {
-        recovery::with_heartbeat(task.bench.note(Note::Alive), call).await
+        markers::with_heartbeat(turn.resources.marker(RecoveryMarker::Alive), call).await
     } else {
         call.await
     }
 }
 
 /// An ephemeral thread leaves no trace of its files, and no turn to recover.
-pub fn patch_journal(task: &Task) -> Option<PathBuf> {
-    (!task.bench.handle.ephemeral).then(|| task.bench.note(Note::Patch))
+pub fn patch_journal(turn: &TurnContext) -> Option<PathBuf> {
+    (!turn.resources.ephemeral).then(|| turn.resources.marker(RecoveryMarker::Patch))
 }
 
 /// Has the checkpoint cover what a patch is about to touch, even where it would not look by itself.
-pub async fn cover(task: &Task, paths: &[PathBuf]) {
-    let Some(Tracked { checkpoints, checkpoint, .. }) = lock(&task.bench.files.watch).checkpoint.clone()
+pub async fn cover(turn: &TurnContext, paths: &[PathBuf]) {
+    let Some(Tracked { checkpoints, checkpoint, .. }) = turn.resources.files.watch.lock().checkpoint.clone()
     else {
         return;
     };
     let paths = paths.to_vec();
-    if let Err(error) = blocking(move || checkpoints.include(&checkpoint, &paths)).await {
-        task.audience().warn(&format!("This patch may not be undoable: {error}"));
+    if let Err(error) = pools::WORKSPACES.run(move || checkpoints.include(&checkpoint, &paths)).await {
+        turn.subscribers().warn(&format!("This patch may not be undoable: {error}"));
     }
 }
 
-pub async fn show_changes_at(task: &Task, paths: Vec<PathBuf>) {
-    let Some(Tracked { checkpoints, checkpoint, .. }) = lock(&task.bench.files.watch).checkpoint.clone()
+pub async fn show_changes_at(turn: &TurnContext, paths: Vec<PathBuf>) {
+    let Some(Tracked { checkpoints, checkpoint, .. }) = turn.resources.files.watch.lock().checkpoint.clone()
     else {
         return;
     };
-    if let Ok(diff) = blocking(move || checkpoints.diff(&checkpoints.changes_at(&checkpoint, &paths)?)).await
+    if let Ok(diff) =
+        pools::WORKSPACES.run(move || checkpoints.diff(&checkpoints.changes_at(&checkpoint, &paths)?)).await
     {
-        task.show_diff(diff);
+        turn.show_diff(diff);
     }
 }
 
 /// Ends the watch over the turn, and reports its changes.
-pub async fn settle(bench: &Bench, task: Option<Task>, logged: Safeguard) -> Input {
-    if adopt(bench, task.as_ref(), &logged).await {
-        tidy_after_crash(bench).await;
+pub async fn end_tracking(
+    resources: &ThreadResources,
+    turn: Option<TurnContext>,
+    logged: LoggedTracking,
+) -> Input {
+    if adopt(resources, turn.as_ref(), &logged).await {
+        tidy_after_crash(resources).await;
     }
-    let _ = fs::remove_file(bench.note(Note::Alive));
-    guard::end_turn(bench).await;
-    let (changes, paths) = changes(bench, task).await.unwrap_or((Changes::Untracked, Vec::new()));
+    let _ = fs::remove_file(resources.marker(RecoveryMarker::Alive));
+    guard::end_turn(resources).await;
+    let (changes, paths) = changes(resources, turn).await.unwrap_or((Changes::Untracked, Vec::new()));
     let is_empty = matches!(&changes, Changes::Tracked(set) if set.is_empty());
-    Input::Settled { files: (!is_empty).then(|| json!(changes)), paths }
+    Input::FileTrackingEnded { files: (!is_empty).then(|| json!(changes)), paths }
 }
 
 /// Leaves to the user what changed after the crash, and leaves no patch half applied.
-async fn tidy_after_crash(bench: &Bench) {
-    let tracked = lock(&bench.files.watch).checkpoint.clone();
-    let moment = recovery::time_of_death(&bench.note(Note::Alive), bench.files.last_entry);
+async fn tidy_after_crash(resources: &ThreadResources) {
+    let tracked = resources.files.watch.lock().checkpoint.clone();
+    let moment = markers::time_of_death(&resources.marker(RecoveryMarker::Alive), resources.files.last_entry);
     if let Some(Tracked { checkpoints, checkpoint, .. }) = tracked
-        && let Err(error) = blocking(move || checkpoints.disown_after(&checkpoint, moment)).await
+        && let Err(error) = pools::WORKSPACES.run(move || checkpoints.disown_after(&checkpoint, moment)).await
     {
-        lock(&bench.files.watch).checkpoint = None;
-        warn_of_no_undo(bench, error);
+        resources.files.watch.lock().checkpoint = None;
+        warn_of_no_undo(resources, error);
     }
-    let journal = bench.note(Note::Patch);
-    if let Some(taken_back) = blocking(move || patch::recover(&journal)).await {
-        bench.handle.audience.warn(&taken_back.to_string());
+    let journal = resources.marker(RecoveryMarker::Patch);
+    if let Some(taken_back) = pools::WORKSPACES.run(move || patch::recover(&journal)).await {
+        resources.subscribers.warn(&taken_back.to_string());
     }
 }
 
-fn warn_of_no_undo(bench: &Bench, error: impl Display) {
-    bench.handle.audience.warn(&format!("This turn's changes to files cannot be undone: {error}"));
-}
-
-/// Restores the remaining files of a revert that is in the log, if a kill left its note behind.
-pub(super) async fn finish_revert(daemon: &Daemon, thread: &mut Locked, note: &Path) {
-    let seq: Option<u64> = fs::read_to_string(note).ok().and_then(|text| text.parse().ok());
-    let state = thread.state();
-    let revert = state.reverts.last().filter(|revert| Some(revert.seq) == seq && state.active.is_none());
-    let files = revert.and_then(|revert| serde_json::from_value(revert.files.clone()?).ok());
-    if let Some(Changes::Tracked(changes)) = files {
-        let (checkpoints, site) = (daemon.checkpoints.clone(), thread.site());
-        let finish =
-            move || checkpoints.finish_revert(changes, &site?.checkpoint_scope()).map_err(Error::refused);
-        let outcome = match blocking(finish).await {
-            Ok(left) if left.is_empty() => "has been finished.".to_owned(),
-            Ok(left) => format!("has been finished, except for what has changed since: {left:?}"),
-            Err(error) => format!("cannot be finished: {error}. `threadkeep undo --redo` takes it back."),
-        };
-        thread.handle.audience.warn(&format!("The daemon died in the middle of a revert, which {outcome}"));
-    }
-    let _ = fs::remove_file(note);
+fn warn_of_no_undo(resources: &ThreadResources, error: impl Display) {
+    resources.subscribers.warn(&format!("This turn's changes to files cannot be undone: {error}"));
 }
 
 /// Shows the turn's diff, and returns its changes with the first of their paths.
-async fn changes(bench: &Bench, task: Option<Task>) -> Option<(Changes, Vec<String>)> {
-    let tracked = lock(&bench.files.watch).checkpoint.take()?;
-    let Tracked { checkpoints, checkpoint, id } = lock(&bench.files.watch).settled.insert(tracked).clone();
-    let found = blocking(move || {
+async fn changes(resources: &ThreadResources, turn: Option<TurnContext>) -> Option<(Changes, Vec<String>)> {
+    let tracked = resources.files.watch.lock().checkpoint.take()?;
+    let Tracked { checkpoints, checkpoint, id } =
+        resources.files.watch.lock().settled.insert(tracked).clone();
+    let found = pools::WORKSPACES.run(move || {
         let changes = checkpoints.changes(&checkpoint)?;
         Ok::<_, CheckpointError>((checkpoints.diff(&changes)?, checkpoints.files(&changes)?, changes))
     });
-    let (diff, files, changes) = found.await.map_err(|error| warn_of_no_undo(bench, error)).ok()?;
-    if let Some(task) = task {
-        task.show_diff(diff);
+    let (diff, files, changes) = found.await.map_err(|error| warn_of_no_undo(resources, error)).ok()?;
+    if let Some(turn) = turn {
+        turn.show_diff(diff);
     }
-    let files = files.iter().filter(|file| !file.is_dir).take(MOST_SEARCHABLE_PATHS);
+    let files = files.iter().filter(|file| !file.is_dir).take(MAX_SEARCHABLE_PATHS);
     let paths = files.map(|file| file.path.to_string_lossy().into_owned()).collect();
     Some((if id.is_some() { Changes::Tracked(changes) } else { Changes::Untracked }, paths))
 }

@@ -5,25 +5,27 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use threadkeep_agent::briefing;
+use threadkeep_agent::context;
 use threadkeep_agent::conversation::Part;
 use threadkeep_agent::log::Message;
 use threadkeep_config::skills;
 use threadkeep_protocol::{AdditionalContextEntry, UserInput};
 use threadkeep_tools::image::{self, Image};
 
-use super::Site;
+use super::ThreadResources;
 use crate::error::{Error, Result};
-use crate::thread::Handle;
-use crate::{blocking, new_id};
+use crate::settings::TurnConfig;
+use crate::{new_id, pools};
 
-const MOST_TEXT_BYTES: usize = 4 << 20;
-const MOST_PARTS: usize = 256;
-const MOST_MENTIONED_BYTES: u64 = 64 << 10;
+const MAX_TEXT_BYTES: usize = 4 << 20;
+const MAX_PARTS: usize = 256;
+/// The whole message is in memory for as long as it is in the prompt, and no provider takes a larger request.
+const MAX_IMAGE_BYTES: usize = 32 << 20;
+const MAX_MENTIONED_BYTES: u64 = 64 << 10;
 
 pub async fn compose(
-    site: &Arc<Site>,
-    handle: &Handle,
+    turn_config: &Arc<TurnConfig>,
+    resources: &ThreadResources,
     input: Vec<UserInput>,
     context: Option<BTreeMap<String, AdditionalContextEntry>>,
     client_id: Option<String>,
@@ -35,30 +37,43 @@ pub async fn compose(
     if input.iter().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty())) {
         return Err(Error::invalid("the message is empty; turn/continue picks up a turn without one"));
     }
-    if text_bytes > MOST_TEXT_BYTES || input.len() + context.len() > MOST_PARTS {
+    if text_bytes > MAX_TEXT_BYTES || input.len() + context.len() > MAX_PARTS {
         return Err(Error::invalid(format!(
-            "a message may have {MOST_PARTS} parts and 4 MiB of text; put longer text in a file"
+            "a message may have {MAX_PARTS} parts and 4 MiB of text; put longer text in a file"
         )));
     }
     let mut attachments = Vec::new();
+    let mut image_bytes = 0;
     for part in input.iter().filter(|part| part.as_text().is_none()) {
-        let (site, part) = (site.clone(), part.clone());
-        match blocking(move || read(&site, &part)).await? {
+        let turn_config = turn_config.clone();
+        let part = part.clone();
+        match pools::ENCODING.run(move || read(&turn_config, &part)).await? {
             Some(Attachment::Text(text)) => attachments.push(Part::text(text)),
-            Some(Attachment::Image(image)) => attachments.push(store_image(handle, image).await?),
+            Some(Attachment::Image(image)) => {
+                image_bytes += image.bytes.len();
+                if image_bytes > MAX_IMAGE_BYTES {
+                    return Err(Error::invalid(format!(
+                        "a message may have {} MiB of images; send fewer, or smaller ones",
+                        MAX_IMAGE_BYTES >> 20
+                    )));
+                }
+                attachments.push(resources.store_image(image).await?);
+            }
             None => {}
         }
     }
     attachments
-        .extend(context.iter().map(|(source, entry)| Part::text(briefing::client_context(source, entry))));
+        .extend(context.iter().map(|(source, entry)| Part::text(context::client_context(source, entry))));
     Ok(Message { id: new_id(), client_id, input, attachments, output_schema: None })
 }
 
-pub async fn store_image(handle: &Handle, image: Image) -> Result<Part> {
-    Ok(Part::Image {
-        mime: image.mime.to_owned(),
-        blob: handle.store.put_blob(&handle.id, &image.bytes).await?,
-    })
+impl ThreadResources {
+    pub(super) async fn store_image(&self, image: Image) -> Result<Part> {
+        Ok(Part::Image {
+            mime: image.mime.to_owned(),
+            blob: self.store.put_blob(&self.id, &image.bytes).await?,
+        })
+    }
 }
 
 enum Attachment {
@@ -67,30 +82,31 @@ enum Attachment {
 }
 
 /// Paths obey the sandbox: a user may mention a repository's link without knowing where it leads.
-fn read(site: &Site, part: &UserInput) -> Result<Option<Attachment>> {
-    let open = |path: &Path| site.policy.open_read(path);
+fn read(turn_config: &TurnConfig, part: &UserInput) -> Result<Option<Attachment>> {
+    let open = |path: &Path| turn_config.policy().open_read(path);
     Ok(match part {
         UserInput::Text { .. } => None,
         UserInput::Image { url } if url.starts_with("https://") || url.starts_with("http://") => None,
         UserInput::Image { url } => image::from_data_url(url).map(|_| None).map_err(Error::invalid)?,
         UserInput::LocalImage { path } => {
-            Some(Attachment::Image(image::load(path, &site.policy).map_err(Error::invalid)?))
+            Some(Attachment::Image(image::load(path, turn_config.policy()).map_err(Error::invalid)?))
         }
         UserInput::Skill { name, path } => Some(Attachment::Text(
-            skills::text(&site.config, name, &site.settings.cwd.join(path), &open).map_err(Error::invalid)?,
+            skills::text(&turn_config.config, name, &turn_config.settings.cwd.join(path), &open)
+                .map_err(Error::invalid)?,
         )),
         UserInput::Mention { path, .. } => {
             let mut bytes = Vec::new();
             let text = match open(path)
-                .and_then(|file| file.take(MOST_MENTIONED_BYTES + 1).read_to_end(&mut bytes))
+                .and_then(|file| file.take(MAX_MENTIONED_BYTES + 1).read_to_end(&mut bytes))
             {
                 Err(error) => format!("[not shown: {error}]"),
-                Ok(length) if length as u64 > MOST_MENTIONED_BYTES => {
+                Ok(length) if length as u64 > MAX_MENTIONED_BYTES => {
                     "[too long to show; read what you need of it]".to_owned()
                 }
                 Ok(_) => encoding_rs::UTF_8.decode(&bytes).0.into_owned(),
             };
-            Some(Attachment::Text(briefing::attachment(
+            Some(Attachment::Text(context::attachment(
                 "mentioned_file",
                 path,
                 if text.contains('\0') { "[not text]" } else { &text },

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use threadkeep_agent::State;
 use threadkeep_agent::conversation::{Part, PromptItem};
-use threadkeep_agent::log::{Head, Output, Repair};
-use threadkeep_agent::machine::{Failure, Input, Remedy, Reply};
+use threadkeep_agent::log::{Output, PromptPrefix, Repair};
+use threadkeep_agent::machine::{Input, ModelFailure, Remedy, Reply};
 use threadkeep_model::{
     self as model, Detail, Endpoint, ErrorKind, ModelError, Request, SearchAction, StreamEvent, Transcript,
 };
@@ -17,61 +18,81 @@ use threadkeep_protocol::{
 };
 use tokio::sync::mpsc;
 
-use super::Task;
+use super::TurnContext;
+use crate::connection::TextField;
 use crate::error::{Error, Result};
-use crate::new_id;
-use crate::thread::{Piece, Reporter};
+use crate::{new_id, pools};
 
-/// The prompt as the bytes that were sent, so that a step encodes only what is new.
-#[derive(Default)]
-pub struct Encoded(Option<(u64, Transcript)>);
+/// More items than one step adds, as after a resume, are encoded off the async thread.
+const MAX_INLINE_ITEMS: usize = 32;
 
-/// A request, with all that it needs from the thread's state.
-pub struct Prepared {
-    endpoint: Endpoint,
-    head: Arc<Head>,
-    input: Transcript,
+/// The prompt as the bytes that were last sent, with its generation, so that a step encodes only what is new.
+#[derive(Clone, Default)]
+pub struct EncodedPrompt(Arc<Mutex<Option<(u64, Transcript)>>>);
+
+/// All that one request needs from the thread's state.
+pub struct Step {
+    prefix: Arc<PromptPrefix>,
+    generation: u64,
+    items: Vec<Arc<PromptItem>>,
+    encoded: EncodedPrompt,
     cache_key: String,
     output_schema: Option<Value>,
 }
 
-impl Prepared {
-    pub fn new(task: &Task, state: &State, encoded: &mut Encoded) -> Result<Self> {
-        let (endpoint, prompt) = (task.endpoint()?, &state.prompt);
-        encoded.0.take_if(|(prefix, transcript)| *prefix != prompt.prefix() || !transcript.fits(&endpoint));
-        let (_, transcript) = encoded.0.get_or_insert_with(|| (prompt.prefix(), Transcript::new(&endpoint)));
-        task.encode(transcript, prompt.items().skip(transcript.len()));
-        Ok(Self {
-            input: transcript.clone(),
-            head: prompt.head().cloned().unwrap_or_default(),
+impl Step {
+    pub fn of(state: &State, encoded: &EncodedPrompt) -> Self {
+        Self {
+            prefix: state.prompt.prefix().cloned().unwrap_or_default(),
+            generation: state.prompt.generation(),
+            items: state.prompt.items().cloned().collect(),
+            encoded: encoded.clone(),
             cache_key: state.root.clone(),
             output_schema: state.turns.last().and_then(|turn| turn.output_schema.clone()),
-            endpoint,
-        })
+        }
+    }
+
+    async fn encode(&mut self, turn: &TurnContext, endpoint: &Endpoint) -> Transcript {
+        let earlier = match self.encoded.0.lock().take() {
+            Some((generation, transcript)) if generation == self.generation && transcript.fits(endpoint) => {
+                transcript
+            }
+            _ => Transcript::new(endpoint),
+        };
+        let new_items = self.items.split_off(earlier.len());
+        let transcript = turn.encode(earlier, new_items).await;
+        *self.encoded.0.lock() = Some((self.generation, transcript.clone()));
+        transcript
     }
 }
 
-impl Task {
-    pub(super) fn encode<'a>(
-        &self,
-        transcript: &mut Transcript,
-        items: impl Iterator<Item = &'a Arc<PromptItem>>,
-    ) {
-        items
-            .for_each(|item| transcript.push(item, |hash| self.bench.handle.store.blob(hash).ok().flatten()));
+impl TurnContext {
+    /// Appends `items`. Images, and long histories, would hold up every other thread if encoded in place.
+    pub(super) async fn encode(&self, mut transcript: Transcript, items: Vec<Arc<PromptItem>>) -> Transcript {
+        let has_images =
+            items.iter().flat_map(|item| item.parts()).any(|part| !matches!(part, Part::Text(_)));
+        let is_slow = has_images || items.len() > MAX_INLINE_ITEMS;
+        let store = self.resources.store.clone();
+        let encode = move || {
+            for item in &items {
+                transcript.push(item, |hash| store.blob(hash).ok().flatten());
+            }
+            transcript
+        };
+        if is_slow { pools::ENCODING.run(encode).await } else { encode() }
     }
 
-    /// A request with the thread's head and settings.
+    /// A request with the thread's prefix and settings.
     pub(super) fn request<'a>(
         &'a self,
-        head: &'a Head,
+        prefix: &'a PromptPrefix,
         cache_key: &'a str,
         input: Transcript,
     ) -> Request<'a> {
-        let settings = &self.site.settings;
+        let settings = self.settings();
         Request {
-            instructions: &head.instructions,
-            tools: &head.tools,
+            instructions: &prefix.instructions,
+            tools: &prefix.tools,
             input,
             cache_key,
             effort: settings.effort.as_ref().map(|effort| effort.as_str()),
@@ -84,7 +105,7 @@ impl Task {
     /// Tells clients of a retry or a warning. Other events are not theirs to see.
     pub(super) fn relay(&self, event: StreamEvent) {
         match event {
-            StreamEvent::Warning(message) => self.audience().warn(&message),
+            StreamEvent::Warning(message) => self.subscribers().warn(&message),
             StreamEvent::Retrying { attempt, max, wait, reason } => {
                 let error = TurnError {
                     message: format!("Retrying in {:.1} s ({attempt}/{max}): {reason}", wait.as_secs_f32()),
@@ -93,9 +114,10 @@ impl Task {
                     }),
                     additional_details: None,
                 };
-                let (thread_id, turn_id) = (self.thread().to_owned(), self.turn.clone());
-                self.audience()
-                    .tell(&ErrorNotification { thread_id, turn_id, error, will_retry: true }.into());
+                let thread_id = self.thread_id().to_owned();
+                let turn_id = self.turn_id.clone();
+                self.subscribers()
+                    .notify(&ErrorNotification { thread_id, turn_id, error, will_retry: true }.into());
             }
             _ => {}
         }
@@ -108,26 +130,34 @@ pub fn text_of(reply: &model::Reply) -> String {
     messages.flat_map(|output| output.item.parts()).filter_map(Part::as_text).collect()
 }
 
-pub async fn request(task: Task, prepared: Prepared, reporter: Reporter) -> Vec<Input> {
-    let Prepared { endpoint, head, input, cache_key, output_schema } = prepared;
-    let request = Request { output_schema: output_schema.as_ref(), ..task.request(&head, &cache_key, input) };
-    let mut items = Items { task: &task, ids: BTreeMap::new() };
+pub async fn request(turn: TurnContext, mut step: Step) -> Result<Vec<Input>> {
+    let endpoint = turn.endpoint()?;
+    let input =
+        turn.cancel.run_until_cancelled(step.encode(&turn, &endpoint)).await.ok_or_else(Error::cancelled)?;
+    let request = Request {
+        output_schema: step.output_schema.as_ref(),
+        ..turn.request(&step.prefix, &step.cache_key, input)
+    };
+    let mut items = StreamedItems { turn: &turn, ids: BTreeMap::new() };
     let (retries, mut retried) = mpsc::unbounded_channel();
     let mut inputs = Vec::new();
     let respond = async {
+        // Moved in, so that the channel closes when the reply has come.
         let retries = retries;
         let on_event = |event| match event {
-            StreamEvent::Retrying { .. } => drop(retries.send((items.unfinished(), event))),
+            StreamEvent::Retrying { .. } => {
+                let _ = retries.send((items.unfinished(), event));
+            }
             StreamEvent::Spent(usage) => inputs.push(Input::Spent(usage)),
             event => items.stream(event),
         };
-        task.cancel.run_until_cancelled(endpoint.respond(request, on_event)).await
+        turn.cancel.run_until_cancelled(endpoint.respond(request, on_event)).await
     };
     // What a broken stream had shown is closed, and stored, while the retry waits.
     let close_broken = async {
         while let Some((shown, event)) = retried.recv().await {
-            reporter.report(vec![Input::Shown(shown)]).await;
-            task.relay(event);
+            turn.reporter.report(vec![Input::Shown(shown)]).await;
+            turn.relay(event);
         }
     };
     let reply = match tokio::join!(respond, close_broken).0 {
@@ -136,11 +166,11 @@ pub async fn request(task: Task, prepared: Prepared, reporter: Reporter) -> Vec<
             usage,
             cut_short,
         }),
-        Some(Err(error)) => Err(Failure { remedy: remedy(&error), error: Error::from(error).into() }),
-        None => Err(Failure { error: Error::cancelled().into(), remedy: None }),
+        Some(Err(error)) => Err(ModelFailure { remedy: remedy(&error), error: Error::from(error).into() }),
+        None => Err(ModelFailure { error: Error::cancelled().into(), remedy: None }),
     };
     inputs.extend([Input::Shown(items.unfinished()), Input::Replied(reply)]);
-    inputs
+    Ok(inputs)
 }
 
 fn remedy(error: &ModelError) -> Option<Remedy> {
@@ -153,39 +183,40 @@ fn remedy(error: &ModelError) -> Option<Remedy> {
 }
 
 /// The items that clients have seen begin, by their slot in the reply.
-struct Items<'a> {
-    task: &'a Task,
+struct StreamedItems<'a> {
+    turn: &'a TurnContext,
     ids: BTreeMap<usize, String>,
 }
 
-impl Items<'_> {
+impl StreamedItems<'_> {
     fn stream(&mut self, event: StreamEvent) {
         let (slot, delta) = match event {
-            StreamEvent::Text { slot, delta } => (slot, Some((Piece::Text, delta))),
+            StreamEvent::Text { slot, delta } => (slot, Some((TextField::Text, delta))),
             StreamEvent::ReasoningSummary { slot, index, delta } => {
-                (slot, Some((Piece::Summary(index), delta)))
+                (slot, Some((TextField::Summary(index), delta)))
             }
             StreamEvent::ReasoningText { slot, index, delta } => {
-                (slot, Some((Piece::Reasoning(index), delta)))
+                (slot, Some((TextField::Reasoning(index), delta)))
             }
             StreamEvent::WebSearch { slot } => (slot, None),
-            event => return self.task.relay(event),
+            event => return self.turn.relay(event),
         };
-        let (audience, turn) = (self.task.audience(), &self.task.turn);
+        let subscribers = self.turn.subscribers();
+        let turn = &self.turn.turn_id;
         let id = self.ids.entry(slot).or_insert_with(|| {
             let id = new_id();
             let item = match delta {
-                Some((Piece::Text, _)) => {
+                Some((TextField::Text, _)) => {
                     ThreadItem::AgentMessage(AgentMessageItem { id: id.clone(), ..Default::default() })
                 }
                 Some(_) => ThreadItem::Reasoning(ReasoningItem { id: id.clone(), ..Default::default() }),
                 None => ThreadItem::WebSearch(WebSearchItem { id: id.clone(), ..Default::default() }),
             };
-            audience.begin(turn, item);
+            subscribers.begin(turn, item);
             id
         });
-        if let Some((piece, text)) = delta {
-            audience.stream(turn, id, piece, &text);
+        if let Some((field, text)) = delta {
+            subscribers.stream(turn, id, field, &text);
         }
     }
 
@@ -197,8 +228,11 @@ impl Items<'_> {
             Some(Detail::WebSearch { .. }) => true,
             None => matches!(item, PromptItem::Message { .. }),
         };
-        let id = is_shown.then(|| self.ids.remove(&slot)).flatten().unwrap_or_else(new_id);
-        let shown = detail.filter(|_| is_shown).map(|detail| match detail {
+        if !is_shown {
+            return Output { id: new_id(), item, shown: None };
+        }
+        let id = self.ids.remove(&slot).unwrap_or_else(new_id);
+        let shown = detail.map(|detail| match detail {
             Detail::Reasoning { summary, content } => {
                 ThreadItem::Reasoning(ReasoningItem { id: id.clone(), summary, content })
             }
@@ -216,6 +250,6 @@ impl Items<'_> {
     }
 
     fn unfinished(&mut self) -> Vec<ThreadItem> {
-        self.task.audience().streamed(&std::mem::take(&mut self.ids).into_values().collect::<Vec<_>>())
+        self.turn.subscribers().streamed(&std::mem::take(&mut self.ids).into_values().collect::<Vec<_>>())
     }
 }

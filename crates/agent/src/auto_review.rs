@@ -1,0 +1,70 @@
+//! Automatic review: what a model is asked in the user's place, and how its answer is read.
+
+use serde::Deserialize;
+use serde_json::json;
+use threadkeep_protocol::{ThreadItem, UserInput};
+
+use crate::approval::Decision;
+use crate::state::Question;
+use crate::{State, tokens};
+
+pub const INSTRUCTIONS: &str = include_str!("prompts/auto_review.md");
+const LATEST_MESSAGES: usize = 6;
+const MAX_MESSAGE_TOKENS: u64 = 2_000;
+
+/// What the reviewer reads. It holds no tool output, which could be written to persuade it.
+pub fn request(state: &State, question: &Question) -> String {
+    let mut messages = Vec::new();
+    for item in state.turns.iter().flat_map(|record| &record.turn.items) {
+        if let ThreadItem::UserMessage(message) = item {
+            messages.extend(message.content.iter().filter_map(UserInput::as_text));
+        }
+    }
+    let latest = &messages[messages.len().saturating_sub(LATEST_MESSAGES)..];
+    let latest: Vec<_> = latest.iter().map(|text| tokens::clip(text, MAX_MESSAGE_TOKENS)).collect();
+    json!({
+        "user_messages": latest,
+        "action": state.item_of(&question.call),
+        "leaves_sandbox": question.approval.subject.leaves_sandbox(),
+        "stated_reason": question.approval.reason,
+    })
+    .to_string()
+}
+
+/// Anything but a clear yes is a no.
+pub fn read_answer(answer: &str) -> Decision {
+    #[derive(Deserialize)]
+    struct Answer {
+        approve: bool,
+        #[serde(default)]
+        reason: String,
+    }
+    let bare = answer.trim().trim_start_matches("```json").trim_matches('`').trim();
+    match serde_json::from_str(bare) {
+        Ok(Answer { approve: true, .. }) if bare.starts_with('{') => Decision::Accept,
+        Ok(Answer { approve: false, reason }) => {
+            Decision::Decline(format!("The automatic reviewer declined this. {reason}"))
+        }
+        _ => Decision::Decline("The automatic reviewer gave no clear yes, so this was not done.".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_clear_yes_is_a_yes() {
+        assert_eq!(read_answer("```json\n{\"approve\": true}\n```"), Decision::Accept);
+        for answer in [
+            "yes",
+            "[true]",
+            r#"{"approve": "true"}"#,
+            r#"No: {"approve": true}"#,
+            r#"{"approve": false}"#,
+            "",
+        ] {
+            assert!(matches!(read_answer(answer), Decision::Decline(_)), "{answer}");
+        }
+    }
+}

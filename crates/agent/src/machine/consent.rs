@@ -1,0 +1,75 @@
+//! Questions and their answers, which hold only under the settings that they were asked in.
+
+use threadkeep_protocol::{ApprovalsReviewer, TurnStatus};
+
+use super::calls::{Consent, Stage};
+use super::{Effect, Machine};
+use crate::Settings;
+use crate::approval::{Approval, Decision};
+use crate::log::{Entry, Outcome};
+use crate::state::{Phase, QuestionId};
+
+const FOLDER_CHANGED: &str = "Not done: the thread's directory changed before this could start.";
+
+impl Machine {
+    pub(super) fn ask(&mut self, call: String, approval: Approval) {
+        let question = self.state.next_seq;
+        self.append(Entry::CallAsked { id: call.clone(), approval: Box::new(approval) });
+        self.pose(question, call);
+    }
+
+    /// After a restart, nobody has been asked yet.
+    pub(super) fn repeat_questions(&mut self) {
+        let open: Vec<_> = self.state.questions.iter().map(|(id, open)| (*id, open.call.clone())).collect();
+        for (question, call) in open {
+            self.pose(question, call);
+        }
+    }
+
+    fn pose(&mut self, question: QuestionId, call: String) {
+        self.progress.stages.insert(call, Stage::AwaitingAnswer);
+        self.effects.push(match self.state.settings.reviewer {
+            ApprovalsReviewer::User => Effect::AskClients(question),
+            ApprovalsReviewer::AutoReview => Effect::AutoReview(question),
+        });
+    }
+
+    /// Only the first answer finds the question still open.
+    pub(super) fn decided(&mut self, question: QuestionId, decision: Decision) {
+        let Some(open) = self.state.questions.get(&question).cloned() else { return };
+        match decision {
+            Decision::Decline(why) => self.finish(open.call, Outcome::declined(why)),
+            Decision::Cancel => {
+                self.finish(open.call, Outcome::declined("The user declined this and stopped the turn."));
+                self.end(TurnStatus::Interrupted, None);
+            }
+            accepted => {
+                let subject = open.approval.subject;
+                let consent = Consent { grant: subject.grant(&accepted), subject };
+                self.append(Entry::QuestionClosed(question));
+                self.progress.stages.insert(open.call, Stage::Approved(consent));
+            }
+        }
+    }
+
+    /// Takes back every question, yes and clearance that `new` would not have led to in just the same way.
+    /// Their calls are then judged again.
+    pub(super) fn withdraw_consent(&mut self, new: &Settings) {
+        if self.state.settings.judges_like(new) {
+            return;
+        }
+        while let Some(question) = self.state.questions.keys().next().copied() {
+            self.append(Entry::QuestionClosed(question));
+        }
+        self.progress.stages.retain(|_, stage| matches!(stage, Stage::Running { .. }));
+        if new.cwd != self.state.settings.cwd {
+            // Clients have been shown these calls with the old directory's paths.
+            let waiting = self.state.calls().iter().filter(|call| call.phase == Phase::Queued);
+            let shown: Vec<_> =
+                waiting.map(|call| call.id.clone()).filter(|id| self.state.item_of(id).is_some()).collect();
+            for call in shown {
+                self.finish(call, Outcome::declined(FOLDER_CHANGED));
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The tools that the model is offered, and what its calls of them mean.
+//!
+//! Each tool has one file, with its description, its arguments and its prepared form. A call is first an
+//! [`Action`]. The daemon looks at the world to make it a [`PreparedCall`], which is judged and then run.
+
+mod arguments;
+pub mod job;
+pub mod patch;
+pub mod plan;
+pub mod routed;
+pub mod shell;
+pub mod view_image;
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+pub use self::routed::Route;
+use crate::approval::Subject;
+use crate::conversation::ToolSpec;
+use crate::log::Plan;
+
+struct BuiltIn {
+    name: &'static str,
+    spec: fn() -> ToolSpec,
+    /// The error says what is wrong with the arguments.
+    parse: fn(&str) -> Result<Action, String>,
+}
+
+/// In the order that the model sees them.
+const BUILT_IN: [BuiltIn; 5] = [shell::TOOL, job::TOOL, patch::TOOL, plan::TOOL, view_image::TOOL];
+
+/// The descriptions of the built-in tools whose names `is_offered` takes.
+pub fn built_in(is_offered: impl Fn(&str) -> bool) -> Vec<ToolSpec> {
+    BUILT_IN.iter().filter(|tool| is_offered(tool.name)).map(|tool| (tool.spec)()).collect()
+}
+
+pub fn is_built_in(name: &str) -> bool {
+    BUILT_IN.iter().any(|tool| tool.name == name)
+}
+
+fn function(name: &str, description: &str, required: &[&str], properties: Value) -> ToolSpec {
+    ToolSpec::Function {
+        name: name.to_owned(),
+        description: description.to_owned(),
+        parameters: json!({"type": "object", "properties": properties, "required": required}),
+    }
+}
+
+/// A call whose arguments make sense.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Shell(shell::Shell),
+    Job(job::JobRequest),
+    Patch(String),
+    Plan(Plan),
+    ViewImage(PathBuf),
+    Mcp(routed::McpCall),
+    Client(routed::ClientCall),
+}
+
+impl Action {
+    /// The error is what the model is told.
+    pub fn parse(name: &str, arguments: &str, routes: &[Route]) -> Result<Self, String> {
+        let parsed = if let Some(route) = routes.iter().find(|route| route.name() == name) {
+            route.parse(arguments)
+        } else if let Some(tool) = BUILT_IN.iter().find(|tool| tool.name == name) {
+            (tool.parse)(arguments)
+        } else {
+            return Err(format!(
+                "There is no tool named {name:?}. Use one of the tools that you were given."
+            ));
+        };
+        parsed.map_err(|problem| {
+            format!("The arguments of {name} are not valid, so nothing was done: {problem}")
+        })
+    }
+}
+
+/// A call with all that it needs in order to run. What is judged is derived from it, so the two cannot disagree.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PreparedCall {
+    Shell(shell::PreparedShell),
+    Job(job::PreparedJob),
+    Patch(patch::PreparedPatch),
+    ViewImage(PathBuf),
+    Mcp(routed::McpCall),
+    Client(routed::ClientCall),
+}
+
+impl PreparedCall {
+    pub fn subject(&self) -> Subject {
+        match self {
+            Self::Shell(shell) => Subject::Command(shell.command.clone()),
+            Self::Job(job) => Subject::Command(job.command.clone()),
+            Self::Patch(patch) => patch.subject(),
+            Self::Mcp(call) => call.subject(),
+            Self::ViewImage(_) | Self::Client(_) => Subject::Harmless,
+        }
+    }
+}

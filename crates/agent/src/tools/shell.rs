@@ -1,0 +1,141 @@
+//! `shell`: runs a script, to its end or as a background job.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::arguments::{milliseconds, read};
+use super::{Action, BuiltIn, function};
+use crate::approval::Command;
+use crate::conversation::ToolSpec;
+
+pub const NAME: &str = "shell";
+pub(super) const TOOL: BuiltIn = BuiltIn { name: NAME, spec, parse };
+
+/// A script, and how it was asked to run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shell {
+    pub script: String,
+    pub workdir: Option<PathBuf>,
+    pub options: ShellOptions,
+    pub escalated: bool,
+    pub justification: Option<String>,
+}
+
+/// How a script runs, in the respects that need no approval.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ShellOptions {
+    pub timeout_ms: Option<u64>,
+    pub background: bool,
+    pub tty: bool,
+    /// The user typed it, so it needs neither sandbox nor approval.
+    pub by_user: bool,
+}
+
+/// A script whose folder and confinement are decided.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PreparedShell {
+    pub command: Command,
+    pub options: ShellOptions,
+}
+
+fn spec() -> ToolSpec {
+    function(
+        NAME,
+        "Run a shell command and get its output. What it starts ends with it, so use background for servers and interactive programs.",
+        &["command"],
+        json!({
+            "command": {"type": "string"},
+            "workdir": {"type": "string"},
+            "timeout_ms": {"type": "integer", "description": "Default 120000"},
+            "background": {"type": "boolean", "description": "Keep it running as a job"},
+            "tty": {"type": "boolean", "description": "Give the job a terminal"},
+            "sandbox_permissions": {"type": "string", "enum": ["use_default", "require_escalated"]},
+            "justification": {"type": "string", "description": "Why it must leave the sandbox"},
+        }),
+    )
+}
+
+#[derive(Deserialize)]
+struct Arguments {
+    #[serde(alias = "cmd")]
+    command: CommandLine,
+    workdir: Option<PathBuf>,
+    timeout_ms: Option<f64>,
+    background: Option<bool>,
+    tty: Option<bool>,
+    sandbox_permissions: Option<String>,
+    justification: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "command must be a string")]
+enum CommandLine {
+    Script(String),
+    Words(Vec<String>),
+}
+
+fn parse(arguments: &str) -> Result<Action, String> {
+    let arguments: Arguments = read(arguments)?;
+    let script = match arguments.command {
+        CommandLine::Script(script) => script,
+        CommandLine::Words(words) => join(&words)?,
+    };
+    if script.trim().is_empty() || script.contains('\0') {
+        return Err("command is empty or holds a NUL character".to_owned());
+    }
+    let tty = arguments.tty == Some(true);
+    Ok(Action::Shell(Shell {
+        script,
+        workdir: arguments.workdir,
+        options: ShellOptions {
+            timeout_ms: milliseconds(arguments.timeout_ms),
+            background: tty || arguments.background == Some(true),
+            tty,
+            by_user: false,
+        },
+        escalated: arguments.sandbox_permissions.as_deref() == Some("require_escalated"),
+        justification: arguments.justification.filter(|text| !text.trim().is_empty()),
+    }))
+}
+
+fn join(words: &[String]) -> Result<String, String> {
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    match words[..] {
+        [script] | ["bash" | "/bin/bash", "-c" | "-lc", script] => Ok(script.to_owned()),
+        _ => shlex::try_join(words).map_err(|error| error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn script(arguments: Value) -> Result<String, String> {
+        match Action::parse(NAME, &arguments.to_string(), &[])? {
+            Action::Shell(shell) => Ok(shell.script),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_command_is_a_script_or_words_that_stay_words() {
+        assert_eq!(
+            script(json!({"command": "ls | wc", "timeout_ms": 5e3, "workdir": null})).unwrap(),
+            "ls | wc"
+        );
+        assert_eq!(script(json!({"command": ["bash", "-lc", "ls | wc"]})).unwrap(), "ls | wc");
+        assert_eq!(script(json!({"command": ["echo", "a b", "$(x)"]})).unwrap(), "echo 'a b' '$(x)'");
+    }
+
+    #[test]
+    fn bad_calls_name_their_fault() {
+        assert!(script(json!({})).unwrap_err().contains("missing field `command`"));
+        assert!(script(json!({"command": 7})).unwrap_err().contains("command must be a string"));
+        assert!(script(json!({"command": []})).unwrap_err().contains("empty"));
+        assert!(Action::parse("nope", "{}", &[]).unwrap_err().contains("no tool named \"nope\""));
+    }
+}

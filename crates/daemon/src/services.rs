@@ -1,0 +1,90 @@
+//! What every thread's work draws on: the store, models, MCP servers and workspaces.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use threadkeep_config::Config;
+use threadkeep_mcp::McpPool;
+use threadkeep_model::Models;
+use threadkeep_protocol::Home;
+use threadkeep_store::Store;
+use threadkeep_workspace::checkpoint::{Checkpoints, Limits};
+
+use crate::error::Result;
+use crate::{now_ms, pools};
+
+const TOOLS_RELOADED_AT: &str = "tools reloaded at";
+
+/// One for the daemon's life. It knows nothing of threads or clients.
+pub struct Services {
+    pub home: Home,
+    pub limits: threadkeep_config::Daemon,
+    pub store: Store,
+    pub checkpoints: Checkpoints,
+    pub models: Models,
+    pub mcp: McpPool,
+    scratch: OnceLock<Scratch>,
+    /// When the user last reloaded MCP servers.
+    tools_reloaded_at: AtomicI64,
+}
+
+/// For ephemeral threads, and for the diffs of threads that keep no checkpoints. It touches no disk.
+pub struct Scratch {
+    pub store: Store,
+    pub checkpoints: Checkpoints,
+}
+
+impl Services {
+    pub fn new(home: Home, store: Store, config: Config) -> Self {
+        let threadkeep_config::Checkpoints { max_file_bytes, budget_bytes, .. } = config.checkpoints;
+        let limits = Limits { file_bytes: max_file_bytes, history_bytes: budget_bytes, ..Limits::default() };
+        let reloaded_at =
+            store.recall(TOOLS_RELOADED_AT).ok().flatten().and_then(|bytes| bytes.try_into().ok());
+        Self {
+            home,
+            limits: config.daemon,
+            checkpoints: Checkpoints::new(store.clone(), limits),
+            models: Models::new(),
+            mcp: McpPool::new(store.clone()),
+            store,
+            scratch: OnceLock::new(),
+            tools_reloaded_at: reloaded_at.map_or(0, i64::from_le_bytes).into(),
+        }
+    }
+
+    /// Reads an index.
+    pub async fn query<T: Send + 'static>(&self, query: impl FnOnce(&Store) -> T + Send + 'static) -> T {
+        let store = self.store.clone();
+        pools::QUERIES.run(move || query(&store)).await
+    }
+
+    pub fn scratch(&self) -> Result<&Scratch> {
+        if let Some(scratch) = self.scratch.get() {
+            return Ok(scratch);
+        }
+        let store = Store::in_memory()?;
+        // With no room for a tree, a checkpoint covers only the files that patches name.
+        let limits = Limits { tree_entries: 0, history_bytes: 16 << 20, ..Limits::default() };
+        let checkpoints = Checkpoints::new(store.clone(), limits);
+        Ok(self.scratch.get_or_init(|| Scratch { store, checkpoints }))
+    }
+
+    pub fn forget_checkpoints(&self, thread: &str) {
+        self.checkpoints.forget(thread);
+        if let Some(scratch) = self.scratch.get() {
+            scratch.checkpoints.forget(thread);
+        }
+    }
+
+    pub fn tools_reloaded_at(&self) -> i64 {
+        self.tools_reloaded_at.load(Ordering::Relaxed)
+    }
+
+    /// Every thread takes the servers' present tools at its next turn.
+    pub async fn reload_mcp_servers(&self) -> Result<()> {
+        self.mcp.reload().await;
+        let now = now_ms();
+        self.tools_reloaded_at.store(now, Ordering::Relaxed);
+        Ok(self.store.remember(TOOLS_RELOADED_AT, &now.to_le_bytes(), None).await?)
+    }
+}

@@ -1,0 +1,183 @@
+//! Finds out what the model should be told of the world, and what limits the turn has.
+
+use std::sync::Arc;
+
+use threadkeep_agent::Prompt;
+use threadkeep_agent::context::{self, Confinement};
+use threadkeep_agent::conversation::ToolSpec;
+use threadkeep_agent::log::{ContextKind, PromptPrefix};
+use threadkeep_agent::machine::{Limits, PromptContext};
+use threadkeep_agent::tools::{self, Route, patch, view_image};
+use threadkeep_config::{Config, WebSearch, instructions};
+use threadkeep_model::Endpoint;
+use threadkeep_sandbox::Level;
+use threadkeep_tools::shell;
+
+use super::tools::client;
+use super::{DEFAULT_WINDOW, TurnContext, files};
+use crate::error::{Error, Result};
+use crate::pools;
+use crate::settings::TurnConfig;
+
+/// The prefix that the thread has, unless something has outdated it that the settings do not show.
+pub struct StoredPrefix(Option<Arc<PromptPrefix>>);
+
+impl StoredPrefix {
+    /// `tools_changed_at` is when the user last asked for other MCP tools.
+    pub fn of(prompt: &Prompt, tools_changed_at: i64) -> Self {
+        if prompt.cache_is_lost() || tools_changed_at > prompt.prefix_stored_at() {
+            return Self(None);
+        }
+        Self(prompt.prefix().cloned())
+    }
+
+    /// Only the user's own asking, or a cache that is lost anyway, changes a prefix.
+    fn still_holds(&self, turn: &TurnContext, endpoint: &Endpoint) -> bool {
+        let Some(prefix) = &self.0 else { return false };
+        let settings = turn.settings();
+        // The endpoint runs a search itself, so one that the user has since forbidden must leave the list.
+        let searches_too_freely =
+            prefix.tools.iter().any(|tool| match (tool, web_search(turn.config(), endpoint)) {
+                (ToolSpec::WebSearch { live }, Some(ToolSpec::WebSearch { live: allowed })) => {
+                    *live && !allowed
+                }
+                (tool, _) => matches!(tool, ToolSpec::WebSearch { .. }),
+            });
+        let has_workspace = prefix
+            .tools
+            .iter()
+            .any(|tool| matches!(tool, ToolSpec::Function { name, .. } if name == patch::NAME));
+        has_workspace != settings.has_no_workspace
+            && !searches_too_freely
+            && prefix.model == settings.model
+            && prefix.provider == settings.provider
+            && settings.base_instructions.as_ref().is_none_or(|text| *text == prefix.instructions)
+    }
+}
+
+pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptContext> {
+    // A planted skill must not reach the prompt.
+    turn.resources.guard.check().await;
+    turn.unless_cancelled(async {
+        let endpoint = turn.connect().await?;
+        *turn.resources.endpoint.lock() = Some(endpoint.clone());
+        let mut warnings = Vec::new();
+        let mut prefix = None;
+        if !stored.still_holds(turn, &endpoint) {
+            prefix = Some(new_prefix(turn, &endpoint, &mut warnings).await?);
+        }
+        let turn_config = turn.turn_config.clone();
+        let (contexts, more_warnings) = pools::TURNS.run(move || contexts(&turn_config)).await?;
+        warnings.extend(more_warnings);
+        warn_once(turn, warnings);
+        turn.services().mcp.warm(turn.mcp_scope());
+        files::begin_checkpoint(turn);
+        Ok(PromptContext { prefix, contexts, limits: limits(turn, &endpoint) })
+    })
+    .await
+}
+
+fn warn_once(turn: &TurnContext, warnings: Vec<String>) {
+    let mut warned = turn.resources.warned.lock();
+    for warning in warnings.iter().filter(|warning| !warned.contains(warning)) {
+        turn.subscribers().warn(warning);
+    }
+    *warned = warnings;
+}
+
+fn limits(turn: &TurnContext, endpoint: &Endpoint) -> Limits {
+    let config = turn.config();
+    let window = turn.window();
+    Limits {
+        window,
+        window_advice: endpoint.window_advice().map(str::to_owned),
+        compact_at: config.model_auto_compact_token_limit.or(window).unwrap_or(DEFAULT_WINDOW * 9 / 10),
+        turn_tokens: config.turn_token_budget,
+        repeats: config.repeated_failure_limit,
+    }
+}
+
+fn web_search(config: &Config, endpoint: &Endpoint) -> Option<ToolSpec> {
+    if !endpoint.has_web_search() || config.web_search == WebSearch::Disabled {
+        return None;
+    }
+    Some(ToolSpec::WebSearch { live: config.web_search == WebSearch::Live })
+}
+
+async fn new_prefix(
+    turn: &TurnContext,
+    endpoint: &Endpoint,
+    warnings: &mut Vec<String>,
+) -> Result<PromptPrefix> {
+    let TurnConfig { config, settings, .. } = &*turn.turn_config;
+    let info = config.model_info(&settings.model);
+    let instructions = match (&settings.base_instructions, config.model_instructions()?) {
+        (Some(text), _) => text.clone(),
+        (None, Some(text)) => text,
+        (None, None) => {
+            [context::BASE_INSTRUCTIONS, info.instructions.as_deref().unwrap_or_default()].concat()
+        }
+    };
+    let mut tools = tools::built_in(|name| {
+        turn.turn_config.allows_tool(name) && (name != view_image::NAME || info.images)
+    });
+    tools.extend(web_search(config, endpoint));
+
+    let mut routes = Vec::new();
+    let found = turn.services().mcp.tools(turn.mcp_scope()).await.map_err(Error::refused)?;
+    warnings.extend(found.warnings);
+    for tool in found.tools {
+        routes.push(Route::Mcp {
+            name: tool.name.clone(),
+            server: tool.server,
+            tool: tool.tool,
+            read_only: tool.read_only,
+        });
+        tools.push(ToolSpec::Function {
+            name: tool.name,
+            description: tool.description,
+            parameters: tool.parameters,
+        });
+    }
+    for (route, tool) in client::offered(&settings.client_tools) {
+        routes.push(route);
+        tools.push(tool);
+    }
+    Ok(PromptPrefix {
+        model: settings.model.clone(),
+        provider: settings.provider.clone(),
+        instructions,
+        tools,
+        routes,
+    })
+}
+
+/// The contexts in the order of a first prompt, and what the user should know about them.
+type Contexts = (Vec<(ContextKind, String)>, Vec<String>);
+
+fn contexts(turn_config: &TurnConfig) -> Result<Contexts> {
+    let TurnConfig { config, settings, .. } = turn_config;
+    if !settings.cwd.is_dir() {
+        let cwd = settings.cwd.display();
+        return Err(Error::refused(format!(
+            "The thread's directory {cwd} is gone. Make it again, or name another cwd."
+        )));
+    }
+    let policy = turn_config.policy();
+    let available = threadkeep_sandbox::level() != Level::None;
+    let confinement = Confinement { available, writable: policy.writable_roots(), network: policy.network() };
+    let project = instructions::load(config, &settings.cwd, &|path| policy.open_read(path));
+    let developer = settings.developer_instructions.as_ref().or(config.developer_instructions.as_ref());
+    let program = shell::script_argv("", &config.env).into_iter().next().unwrap_or_default();
+    let date = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system()).date().to_string();
+    let contexts = vec![
+        (ContextKind::Permissions, context::permissions(settings, &confinement)),
+        (ContextKind::Developer, developer.cloned().unwrap_or_default()),
+        (ContextKind::Project, project.text.unwrap_or_default()),
+        (
+            ContextKind::Environment,
+            context::environment(&settings.cwd, program.rsplit('/').next().unwrap_or_default(), &date),
+        ),
+    ];
+    Ok((contexts, project.warnings))
+}

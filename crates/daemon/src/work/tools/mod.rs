@@ -1,0 +1,67 @@
+//! Preparing and running calls. Each tool has one file, with its `prepare` and its `run`.
+//!
+//! `prepare` finds out what a call would do, and does nothing. `run` does that and no more. The error of
+//! either is what the model is told.
+
+pub mod client;
+mod job;
+mod mcp;
+mod patch;
+pub mod shell;
+mod view_image;
+
+use threadkeep_agent::approval::Subject;
+use threadkeep_agent::log::Outcome;
+use threadkeep_agent::machine::Assessment;
+use threadkeep_agent::tools::{Action, PreparedCall};
+use threadkeep_protocol::ThreadItem;
+
+use super::{TurnContext, files, guard};
+use crate::error::{Error, Result};
+
+/// A call that is ready to be judged, and the item that clients show for it.
+type Prepared = (PreparedCall, ThreadItem);
+
+pub async fn assess(turn: &TurnContext, id: String, action: Action) -> Result<Assessment> {
+    let (call, item) = match action {
+        Action::Shell(shell) => shell::prepare(turn, id, shell).await?,
+        Action::Job(request) => job::prepare(turn, id, request)?,
+        Action::Patch(text) => patch::prepare(turn, id, text, turn.settings().cwd.clone()).await?,
+        Action::ViewImage(path) => view_image::prepare(turn, id, path)?,
+        Action::Mcp(call) => mcp::prepare(turn, id, call),
+        Action::Client(call) => client::prepare(id, call),
+        Action::Plan(_) => return Err(Error::internal("a plan is the machine's own to record")),
+    };
+    Ok(Assessment { item, call, rules: turn.config().approved_commands.clone() })
+}
+
+pub async fn run(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Outcome> {
+    let subject = call.subject();
+    let work = files::while_tracked(turn, Box::pin(dispatch(turn, id, call)));
+    if subject.leaves_sandbox() {
+        guard::run_disarmed(turn, work).await
+    } else if matches!(subject, Subject::Command(_)) && subject.may_write(turn.settings()) {
+        guard::run_guarded(turn, work).await
+    } else {
+        work.await
+    }
+}
+
+async fn dispatch(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Outcome> {
+    match call {
+        PreparedCall::Shell(shell) => shell::run(turn, id, shell).await,
+        PreparedCall::Job(job) => job::run(turn, job.request).await,
+        PreparedCall::Patch(patch) => patch::run(turn, patch).await,
+        PreparedCall::ViewImage(path) => view_image::run(turn, path).await,
+        PreparedCall::Mcp(call) => mcp::run(turn, call).await,
+        PreparedCall::Client(call) => client::run(turn, id, call).await,
+    }
+}
+
+/// A stored prefix may still offer a tool that the settings have since switched off.
+fn ensure_allowed(turn: &TurnContext, tool: &str) -> Result<()> {
+    if turn.turn_config.allows_tool(tool) {
+        return Ok(());
+    }
+    Err(Error::refused(format!("{tool} is switched off in this thread.")))
+}
