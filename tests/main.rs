@@ -18,6 +18,7 @@ mod harness;
 mod kills;
 mod lifecycle;
 mod limits;
+mod login;
 mod mcp_servers;
 mod methods;
 mod old_stores;

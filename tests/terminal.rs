@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step};
 
 use crate::harness::{Ran, World, escalated, eventually};
+use crate::login::Newcomer;
 
 /// Only a failing test ever waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -392,4 +393,42 @@ fn a_turn_whose_checkpoint_was_pruned_can_be_undone_without_its_files() {
     assert!(!terminal.wait("pruned").contains("[y]"));
     terminal.answer("Take this turn back?", "k");
     terminal.wait("The thread is now empty.");
+}
+
+#[test]
+fn a_first_run_takes_a_key_unseen_and_goes_on_to_the_prompt() {
+    let new = Newcomer::new();
+    new.world.model.script([Step::say("Hello there")]);
+    let mut terminal = Terminal::running(new.command(&["hi"]));
+    let menu = terminal.wait("A local model");
+    assert!(menu.contains("Continue with ChatGPT") && menu.contains("Anthropic API key"), "{menu}");
+    terminal.press("openai\r");
+    terminal.wait("API key:");
+    terminal.press("sk-typed-secret\r");
+    terminal.wait_for_end_of_turn("Hello there");
+    assert_eq!(new.bearer(), "sk-typed-secret");
+    assert!(!String::from_utf8_lossy(&terminal.bytes).contains("typed-secret"));
+    terminal.leave();
+}
+
+#[test]
+fn a_first_run_signs_in_with_a_pasted_address_or_says_how_to_get_a_local_model() {
+    let new = Newcomer::new();
+    let mut terminal = Terminal::running(new.command(&[]));
+    terminal.wait("A local model");
+    terminal.press("local\r");
+    assert!(terminal.read_to_end().contains("ollama pull"));
+
+    let mut terminal = Terminal::running(new.command(&[]));
+    terminal.wait("A local model");
+    terminal.press("\r");
+    terminal.wait("Address:");
+    // The address is one unbroken line, so that it can be copied.
+    let printed = String::from_utf8_lossy(&terminal.bytes).into_owned();
+    let url = printed[printed.find("http://").unwrap()..].lines().next().unwrap();
+    terminal.press(&format!("\x1b[200~{}\x1b[201~\r", new.issuer.approve(url)));
+    terminal.wait(READY);
+    terminal.press("hi\r");
+    new.world.model.wait_for(1);
+    assert_eq!(new.bearer(), "access-token-1");
 }

@@ -113,6 +113,8 @@ objects! {
         /// Whether the provider is one that signing in to OpenAI serves. With a null `account`, the client should
         /// offer to sign in.
         pub requires_openai_auth: bool,
+        /// Null when no model is set up at all.
+        pub model_provider: Option<String>,
     }
 
     /// Asks for every provider's account.
@@ -134,6 +136,8 @@ objects! {
         pub key_variable: Option<String>,
         pub account: Option<Account>,
         pub source: Option<CredentialSource>,
+        /// Whether Threadkeep has stored a login for it, even if another credential comes first.
+        pub is_stored: bool,
         /// Why a stored login cannot be used.
         pub problem: Option<String>,
     }
@@ -159,7 +163,7 @@ objects! {
     /// Removes the login that Threadkeep has stored for one provider.
     #[derive(Default)]
     pub struct LogoutAccountParams {
-        /// It is the provider that a new thread would use unless this is given.
+        /// Unless this is given, it is the provider of a new thread if that has a stored login, and else `openai`.
         pub model_provider: Option<String>,
     }
 

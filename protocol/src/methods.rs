@@ -108,6 +108,11 @@ requests! {
         Codex "skills/list" SkillsList(SkillsListParams) -> SkillsListResponse,
         Codex "model/list" ModelList(ModelListParams) -> ModelListResponse,
         Codex "account/read" GetAccount(GetAccountParams) -> GetAccountResponse,
+        Threadkeep "account/list" ListAccounts(ListAccountsParams) -> ListAccountsResponse,
+        Codex "account/login/start" LoginAccount(LoginAccountParams) -> LoginAccountResponse,
+        Threadkeep "account/login/redirect" LoginRedirect(LoginRedirectParams) -> EmptyResponse,
+        Codex "account/login/cancel" CancelLoginAccount(CancelLoginAccountParams) -> CancelLoginAccountResponse,
+        Codex "account/logout" LogoutAccount(LogoutAccountParams) -> LogoutAccountResponse,
         Codex "account/rateLimits/read" GetAccountRateLimits(GetAccountRateLimitsParams) -> GetAccountRateLimitsResponse,
         Codex "config/read" ConfigRead(ConfigReadParams) -> ConfigReadResponse,
         Codex "config/value/write" ConfigValueWrite(ConfigValueWriteParams) -> ConfigWriteResponse,
@@ -142,6 +147,9 @@ messages! {
         Codex "error" Error(ErrorNotification),
         Codex "warning" Warning(WarningNotification),
         Codex "configWarning" ConfigWarning(ConfigWarningNotification),
+        Codex "account/login/completed" AccountLoginCompleted(AccountLoginCompletedNotification),
+        Codex "account/updated" AccountUpdated(AccountUpdatedNotification),
+        Codex "account/rateLimits/updated" AccountRateLimitsUpdated(AccountRateLimitsUpdatedNotification),
         Codex "serverRequest/resolved" ServerRequestResolved(ServerRequestResolvedNotification),
         Codex "thread/started" ThreadStarted(ThreadStartedNotification),
         Codex "thread/status/changed" ThreadStatusChanged(ThreadStatusChangedNotification),
@@ -182,7 +190,10 @@ impl ServerNotification {
     /// The thread that this is about, if it is about one.
     pub fn thread_id(&self) -> Option<&str> {
         Some(match self {
-            Self::ConfigWarning(_) => return None,
+            Self::ConfigWarning(_)
+            | Self::AccountLoginCompleted(_)
+            | Self::AccountUpdated(_)
+            | Self::AccountRateLimitsUpdated(_) => return None,
             Self::Warning(event) => event.thread_id.as_ref()?,
             Self::ThreadStarted(event) => &event.thread.id,
             Self::Error(event) => &event.thread_id,

@@ -15,7 +15,7 @@ fn the_account_is_what_this_client_would_use() {
         let mut command = world.command(&["app-server", "-c", &format!("model_provider={provider}")]);
         command.env("OPENAI_API_KEY", key);
         let mut read = Client::spawn(command).initialized().call("account/read", json!({}));
-        assert_eq!(read["requiresOpenaiAuth"], false);
+        assert_eq!(read["requiresOpenaiAuth"], provider == "openai");
         read["account"].take()
     };
     assert_eq!(account("openai", "sk-test"), json!({"type": "apiKey"}));

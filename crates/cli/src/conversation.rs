@@ -37,7 +37,10 @@ pub async fn start(args: Args, settings: Settings) -> Result<ExitCode> {
     let client = terminal.client();
     let explicit = ExplicitSettings::read(client, &settings, false).await?;
     let overrides = args.thread.overrides(&explicit, &settings).await?;
-    let session = client.call(ThreadStartParams { overrides, ..Default::default() }).await?;
+    let Some(session) = terminal.start_thread(ThreadStartParams { overrides, ..Default::default() }).await?
+    else {
+        return Ok(ExitCode::FAILURE);
+    };
     terminal.converse(session, args.prompt).await?;
     Ok(ExitCode::SUCCESS)
 }

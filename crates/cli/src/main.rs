@@ -7,6 +7,7 @@ mod daemon;
 mod demo;
 mod doctor;
 mod exec;
+mod login;
 mod mcp;
 mod output;
 mod sandbox;
@@ -47,6 +48,10 @@ enum Command {
     Threads(threads::Args),
     /// Take back a thread's last turn and what it did to files
     Undo(undo::Args),
+    /// Store an API key, or sign in with ChatGPT
+    Login(login::Args),
+    /// Remove a stored key or sign-in
+    Logout(login::LogoutArgs),
     /// Show tokens, cache hits and cost
     Usage(usage::Args),
     /// Check the settings, the endpoint, the sandbox and the store
@@ -123,6 +128,8 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Exec(args) => exec::run(*args, settings),
         Command::Threads(args) => block_on(threads::run(args, settings)),
         Command::Undo(args) => block_on(undo::run(args, settings)),
+        Command::Login(args) => block_on(login::run(args, settings)),
+        Command::Logout(args) => block_on(login::log_out(args, settings)),
         Command::Usage(args) => block_on(usage::run(args, settings)),
         Command::Doctor(args) => block_on(doctor::run(args, settings)),
         Command::Resident(command) => command.run(settings),

@@ -178,7 +178,7 @@ async fn local_model(flags: &ThreadFlags, settings: &Settings) -> Result<(String
     let (config, models) = (settings.config()?, Models::new());
     let id = match flags.local_provider.as_ref().or(config.oss_provider.as_ref()) {
         Some(id) => id.clone(),
-        None => models.local_provider(&config.env).await?.0,
+        None => models.local_provider(&config).await?.0,
     };
     let provider = config.provider(&id)?;
     if let Some(model) = &flags.model {

@@ -8,7 +8,6 @@ mod describe;
 mod edit;
 mod env;
 pub mod instructions;
-mod kept;
 mod keys;
 mod layers;
 mod load;
@@ -18,6 +17,7 @@ mod provider;
 mod restrictions;
 mod settings;
 pub mod skills;
+mod stored_restrictions;
 #[cfg(test)]
 mod testing;
 mod text;

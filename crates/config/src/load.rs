@@ -10,7 +10,7 @@ use serde_path_to_error::Segment;
 
 use crate::layers::{Layer, Origin, Table, join_key, merge, place_in};
 use crate::provider::ProviderSettings;
-use crate::{Config, ConfigError, Env, kept, keys, mcp, restrictions};
+use crate::{Config, ConfigError, Env, keys, mcp, restrictions, stored_restrictions};
 
 pub(crate) const FILE_NAME: &str = "config.toml";
 pub(crate) const SYSTEM_FOLDER: &str = "/etc/codex";
@@ -27,8 +27,8 @@ pub struct Sources {
     pub overrides: Vec<String>,
     /// The `config` of `thread/start`. Its keys may be dotted.
     pub thread: Table,
-    /// The restrictions stored with the thread, from [`Sources::keep`].
-    pub kept: Table,
+    /// The restrictions stored with the thread, from [`Sources::store_restrictions`].
+    pub stored_restrictions: Table,
 }
 
 impl Config {
@@ -153,8 +153,8 @@ fn gather(
         layers.extend(parts);
     }
     layers.extend(session.into_iter().filter(|layer| !layer.values.is_empty()));
-    if !sources.kept.is_empty() {
-        layers.push(kept::layer(&sources.kept, &layers)?);
+    if !sources.stored_restrictions.is_empty() {
+        layers.push(stored_restrictions::layer(&sources.stored_restrictions, &layers)?);
     }
     Ok(layers)
 }

@@ -78,6 +78,7 @@ pub fn account_of(provider: &Provider, env: &Env) -> ProviderAccount {
         model_provider: provider.id.clone(),
         name: provider.name.clone(),
         key_variable: provider.env_key.clone(),
+        is_stored: StoredLogin::read(provider).is_ok_and(|login| login.is_some()),
         ..Default::default()
     };
     match Credential::find(provider, env) {

@@ -8,6 +8,7 @@
 
 mod attempt;
 mod capabilities;
+mod choice;
 mod client;
 mod credentials;
 mod endpoint;
@@ -29,10 +30,11 @@ mod stream;
 mod transcript;
 mod wire;
 
+pub use choice::hosted_account;
 pub use credentials::account_of;
 pub use endpoint::Endpoint;
 pub use error::{ErrorKind, ModelError};
-pub use login::{BrowserLogin, Logins, Logout, chatgpt_account};
+pub use login::{BrowserLogin, Logins, Logout};
 pub use models::Models;
 pub use rate_limits::{RateLimits, RateWindow};
 pub use reply::{Detail, Output, Reply, SearchAction, StreamEvent};

@@ -9,19 +9,13 @@ use tokio::sync::watch;
 use crate::attempt::AttemptError;
 use crate::client::ProviderClient;
 use crate::endpoint::Endpoint;
-use crate::error::{ErrorKind, ModelError};
+use crate::error::ModelError;
 use crate::listing::model_names;
 use crate::login::Logins;
 use crate::ollama;
 use crate::pool::ClientPool;
 use crate::rate_limits::{RateLimitBoard, RateLimits};
-use crate::server::{LOCAL_PROVIDERS, Servers};
-
-const NO_PROVIDER: &str = "No model is set up. Do one of these:
-  - Run `threadkeep login` to sign in with ChatGPT, or to store an API key.
-  - Set OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY.
-  - For a local model, install Ollama (https://ollama.com) and run `ollama pull gpt-oss:20b`,
-    or start LM Studio's server with `lms server start`.";
+use crate::server::Servers;
 
 /// The daemon's way to every model. Clones share connections and knowledge; making one does no work.
 #[derive(Clone, Default)]
@@ -38,30 +32,6 @@ struct Shared {
 impl Models {
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// The provider's id and the model for a user who has configured neither.
-    pub async fn default_provider(&self, env: &Env) -> Result<(String, String), ModelError> {
-        let mut hosted = Provider::HOSTED.into_iter().filter_map(|id| Provider::built_in(id, env));
-        if let Some(provider) = hosted.find(|provider| provider.api_key(env).is_some()) {
-            let model = self.default_model(&provider, env).await?;
-            return Ok((provider.id, model));
-        }
-        self.local_provider(env).await
-    }
-
-    /// A running Ollama or LM Studio, as the provider's id and a model.
-    pub async fn local_provider(&self, env: &Env) -> Result<(String, String), ModelError> {
-        let mut has_no_model = None;
-        for provider in LOCAL_PROVIDERS.into_iter().filter_map(|id| Provider::built_in(id, env)) {
-            let client = self.client(&provider, env).await?;
-            let Ok(names) = model_names(&client).await else { continue };
-            match choose_model(&client, names).await {
-                Ok(model) => return Ok((provider.id, model)),
-                Err(error) => has_no_model = has_no_model.or(Some(error)),
-            }
-        }
-        Err(has_no_model.unwrap_or_else(|| ModelError::new(ErrorKind::Unauthorized, NO_PROVIDER)))
     }
 
     /// The model to use with `provider` when none is set.
@@ -155,12 +125,15 @@ impl Models {
         &self.0.logins
     }
 
-    async fn client(&self, provider: &Provider, env: &Env) -> Result<ProviderClient, ModelError> {
+    pub(crate) async fn client(&self, provider: &Provider, env: &Env) -> Result<ProviderClient, ModelError> {
         ProviderClient::new(&self.0.clients, &self.0.rate_limits, provider, env).await
     }
 }
 
-async fn choose_model(client: &ProviderClient, mut names: Vec<String>) -> Result<String, ModelError> {
+pub(crate) async fn choose_model(
+    client: &ProviderClient,
+    mut names: Vec<String>,
+) -> Result<String, ModelError> {
     let (choice, remedy) = match client.provider.kind {
         ProviderKind::Ollama => (
             ollama::choose_model(client, names).await,

@@ -7,10 +7,12 @@ mod action;
 mod calls;
 mod cells;
 mod composer;
+mod console;
 mod diff;
 mod driver;
 mod input;
 mod line;
+mod login;
 mod markdown;
 mod menu;
 mod question;
@@ -18,19 +20,20 @@ mod screen;
 mod transcript;
 mod view;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use threadkeep_client::{Client, Connector, Events};
-use threadkeep_protocol::ThreadStartResponse;
+use threadkeep_protocol::{GetAccountParams, ThreadStartParams, ThreadStartResponse};
 
 use self::action::{Call, Target};
 use self::calls::Joined;
+use self::console::Console;
 use self::driver::Driver;
-use self::input::{Input, Inputs};
-use self::menu::Outcome;
-use self::screen::{Frame, Screen};
+use self::input::Inputs;
+pub use self::login::{LoginMethod, sign_in};
+use self::screen::Screen;
 use self::view::View;
 
 /// A user's terminal and its connection to the daemon, before there is a thread.
@@ -43,9 +46,8 @@ pub struct Terminal {
 impl Terminal {
     /// Fails unless standard input and output are a terminal.
     pub async fn connect(connector: Connector) -> Result<Self> {
-        let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         ensure!(
-            io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb,
+            console::has_terminal(),
             "a conversation needs a terminal; `threadkeep exec \"task\"` works without one"
         );
         let (client, events) = Client::connect(&connector, calls::CLIENT_NAME).await?;
@@ -62,24 +64,27 @@ impl Terminal {
         let (threads, now) =
             (calls::recent_threads(&self.client).await?, jiff::Timestamp::now().as_millisecond());
         let menu = view::thread_menu(threads, cwd, now, |id| id);
-        let mut menu = menu.context("there are no threads yet; `threadkeep` starts one")?;
-        let (mut screen, mut inputs) = (Screen::open()?, Inputs::new()?);
-        loop {
-            screen.draw(|size| {
-                let live = menu.rows(size.columns, size.rows - 1);
-                Frame { finished: Vec::new(), cursor: Some((0, live[0].width())), live }
-            })?;
-            match inputs.next().await? {
-                Input::Key(key) => match menu.key(key) {
-                    Outcome::Open => {}
-                    Outcome::Dismissed => return Ok(None),
-                    Outcome::Picked(id) => return Ok(Some(id)),
-                },
-                Input::Paste(text) => menu.narrow(&text),
-                Input::Resize => {}
-                Input::End => return Ok(None),
-            }
+        Console::open()?.pick(menu.context("there are no threads yet; `threadkeep` starts one")?).await
+    }
+
+    /// Starts a thread. If that fails because no model is set up, it offers the ways to get one, and gives `None`
+    /// if the user takes none of them.
+    pub async fn start_thread(&self, params: ThreadStartParams) -> Result<Option<ThreadStartResponse>> {
+        let failure = match self.client.call(params.clone()).await {
+            Ok(session) => return Ok(Some(session)),
+            Err(failure) => failure,
+        };
+        let account = self.client.call(GetAccountParams {}).await;
+        if params.overrides.model_provider.is_some()
+            || !account.is_ok_and(|account| account.model_provider.is_none())
+        {
+            return Err(failure.into());
         }
+        writeln!(io::stdout(), "Threadkeep has no model to work with yet.")?;
+        if sign_in(&self.connector, None).await?.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(self.client.call(params).await?))
     }
 
     /// Shows the thread of `session`, sends `prompt` to it, and runs until the user leaves.

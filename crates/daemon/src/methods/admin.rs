@@ -11,7 +11,7 @@ use threadkeep_protocol::{
 use threadkeep_sandbox::Level;
 use threadkeep_store::{FORMAT_VERSION, Store};
 
-use super::catalog::configured_model;
+use super::models::configured_model;
 use crate::connection::{Caller, ClientInfo};
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};

@@ -1,8 +1,10 @@
 //! The method table. A handler is `async fn(Arc<Daemon>, Caller, Params) -> Result<Response>`.
 
+mod account;
 mod admin;
 mod catalog;
 mod history;
+mod models;
 mod revert;
 mod sessions;
 mod threads;
@@ -17,6 +19,7 @@ use jsonrpsee::types::Params;
 use serde::Serialize;
 use threadkeep_protocol::Request;
 
+pub use self::account::announce_rate_limits;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
@@ -54,9 +57,14 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add_large(revert::revert)
         .add_large(revert::undo)
         .add(usage::read)
-        .add(catalog::account)
-        .add(catalog::rate_limits)
-        .add(catalog::models)
+        .add(account::read)
+        .add(account::list)
+        .add(account::log_in)
+        .add(account::redirect)
+        .add(account::cancel)
+        .add(account::log_out)
+        .add(account::rate_limits)
+        .add(models::list)
         .add(catalog::skills)
         .add(catalog::permission_profiles)
         .add(catalog::mcp_servers)

@@ -14,7 +14,7 @@ use threadkeep_protocol::{
     TurnPlanUpdatedNotification, TurnStatus,
 };
 
-use super::{catalog, history};
+use super::{history, models};
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
@@ -40,7 +40,7 @@ pub async fn start(
     settings.client_tools = params.dynamic_tools.unwrap_or_default();
     work::tools::client::check(&settings.client_tools)?;
     (settings.provider, settings.model) =
-        catalog::choose_model(&daemon, config, settings.provider.clone(), settings.model.clone()).await?;
+        models::choose_model(&daemon, config, settings.provider.clone(), settings.model.clone()).await?;
 
     let turn_config = Arc::new(turn_config);
     let origin = Origin {

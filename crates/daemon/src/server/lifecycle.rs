@@ -97,6 +97,7 @@ async fn serve(options: Options, store: Store) -> Result<(), StartError> {
     let daemon = Arc::new(Daemon::new(home, Hello::current(overrides, profile), store));
     let methods = methods::table(daemon.clone());
     tracing::info!(version = threadkeep_protocol::VERSION, pid = std::process::id(), "listening");
+    tokio::spawn(methods::announce_rate_limits(daemon.clone()));
     tokio::spawn(daemon.threads.clone().recover_unfinished());
     loop {
         tokio::select! {

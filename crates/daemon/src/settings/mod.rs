@@ -51,9 +51,10 @@ pub fn resolve(
 
     let mut sources = client.sources();
     sources.thread = overrides.clone();
-    sources.kept = current.map(|current| current.stored_restrictions.clone()).unwrap_or_default();
-    sources.keep(&patch.config)?;
-    let stored_restrictions = sources.kept.clone();
+    sources.stored_restrictions =
+        current.map(|current| current.stored_restrictions.clone()).unwrap_or_default();
+    sources.store_restrictions(&patch.config)?;
+    let stored_restrictions = sources.stored_restrictions.clone();
     let config = Config::load(sources)?;
 
     let mut settings = match current {

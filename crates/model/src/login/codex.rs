@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 use threadkeep_config::Env;
-use threadkeep_protocol::Account;
 
 use super::identity::{ACCOUNT_CLAIM, Identity, claims};
 use crate::error::ModelError;
@@ -37,11 +36,6 @@ impl CodexLogin {
         let identity = Identity::from_claims(&claims(tokens["id_token"].as_str().unwrap_or_default()));
         Ok(Self { token: token.to_owned(), account: account.map(str::to_owned), identity })
     }
-}
-
-/// Whose ChatGPT login it is, while there is one that has not expired.
-pub fn chatgpt_account(env: &Env) -> Option<Account> {
-    Some(CodexLogin::read(env).ok()?.identity.into())
 }
 
 /// The key from `codex login --with-api-key`.

@@ -14,7 +14,6 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use self::browser::BrowserLogin;
 use self::callback::Redirect;
-pub use self::codex::chatgpt_account;
 pub(crate) use self::codex::{CodexLogin, codex_api_key};
 pub(crate) use self::identity::Identity;
 use self::issuer::Issuer;

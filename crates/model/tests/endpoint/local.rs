@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use threadkeep_agent::conversation::{PromptItem, Role};
-use threadkeep_config::{Env, Provider, ProviderKind};
+use threadkeep_config::{Config, Env, Provider, ProviderKind, Sources};
 use threadkeep_model::{ErrorKind, StreamEvent};
 use threadkeep_scripted::{Scripted, Step};
 
@@ -111,7 +111,7 @@ async fn the_shared_local_address_may_name_another_server_than_ollama() {
     let models = json!([{ "id": "m", "owned_by": "llamacpp", "meta": { "n_ctx": 32768 } }]);
     rig.server.route("/v1/models", Step::http(200, json!({ "data": models })));
     rig.env = Env::from_iter([("CODEX_OSS_BASE_URL", rig.server.base_url())]);
-    let (id, _) = rig.models.local_provider(&rig.env).await.unwrap();
+    let (id, _) = rig.models.local_provider(&config_with(rig.env.clone())).await.unwrap();
     rig.provider = Provider::built_in(&id, &rig.env).unwrap();
     assert_eq!(rig.endpoint().await.window(), Some(32768));
 }
@@ -184,18 +184,18 @@ async fn with_no_configuration_a_key_or_a_running_server_is_found() {
         Step::http(200, json!({ "capabilities": ["completion", if able { "tools" } else { "vision" }] }))
     });
     rig.server.route("/api/show", show);
-    let found = rig.models.default_provider(&local(&rig.server)).await.unwrap();
+    let found = rig.models.default_provider(&config_with(local(&rig.server)), None).await.unwrap();
     assert_eq!(found, ("ollama".to_owned(), "stock:latest".to_owned()));
 
     let with_key = Env::from_iter([("OPENAI_API_KEY", "sk-1")]);
-    assert_eq!(rig.models.default_provider(&with_key).await.unwrap().0, "openai");
+    assert_eq!(rig.models.default_provider(&config_with(with_key), None).await.unwrap().0, "openai");
 
     rig.server.route("/v1/models", Step::http(200, json!({ "data": null })));
-    let error = rig.models.default_provider(&local(&rig.server)).await.unwrap_err();
+    let error = rig.models.default_provider(&config_with(local(&rig.server)), None).await.unwrap_err();
     assert!(error.message.contains("ollama pull"), "{error}");
 
     rig.server.route("/v1/models", Step::error(404, "something else listens here"));
-    let error = rig.models.default_provider(&local(&rig.server)).await.unwrap_err();
+    let error = rig.models.default_provider(&config_with(local(&rig.server)), None).await.unwrap_err();
     assert!(error.message.contains("OPENAI_API_KEY") && error.message.contains("ollama.com"), "{error}");
 }
 
@@ -214,4 +214,10 @@ async fn models_are_listed_and_checked_and_never_guessed_among_many() {
         rig.models.check(&rig.provider, &rig.env, None).await.unwrap_err().kind,
         ErrorKind::Unauthorized
     );
+}
+
+/// The settings of a user who has written none.
+fn config_with(env: Env) -> Config {
+    let home = tempfile::tempdir().unwrap();
+    Config::load(Sources { home: home.path().into(), env, ..Sources::default() }).unwrap()
 }

@@ -18,7 +18,7 @@ const IF_EMPTY: Restricts = |value| value.as_array().is_some_and(Vec::is_empty);
 const IF_IT_ASKS: Restricts = |value| value != "approve";
 
 /// None of these can hold a secret. `*` is any name.
-const KEPT: &[(&str, Restricts)] = &[
+const STORABLE: &[(&str, Restricts)] = &[
     ("approved_commands", IF_EMPTY),
     ("features.network_proxy", IF_ON),
     ("features.shell_tool", IF_OFF),
@@ -50,13 +50,13 @@ const KEPT: &[(&str, Restricts)] = &[
 ];
 
 impl Sources {
-    /// Brings `kept` up to date with a request's `config`, in which any spelling of a key counts.
-    pub fn keep(&mut self, config: &Table) -> Result<(), ConfigError> {
+    /// Brings `stored_restrictions` up to date with a request's `config`, in which any spelling of a key counts.
+    pub fn store_restrictions(&mut self, config: &Table) -> Result<(), ConfigError> {
         let mut layer = Layer::from_thread(config)?;
         // The next client may be in another folder.
         layer.resolve_paths(&self.cwd, self.env.get_os("HOME").map(Path::new));
         restrictions::translate(&mut layer.values);
-        copy_all(&layer, &mut self.kept);
+        copy_all(&layer, &mut self.stored_restrictions);
         Ok(())
     }
 }
@@ -73,7 +73,7 @@ impl Config {
 }
 
 fn copy_all(layer: &Layer, to: &mut Table) {
-    for (key, restricts) in KEPT {
+    for (key, restricts) in STORABLE {
         copy(&layer.values, to, &key.split('.').collect::<Vec<_>>(), *restricts);
     }
 }
@@ -81,7 +81,7 @@ fn copy_all(layer: &Layer, to: &mut Table) {
 fn copy(from: &Table, to: &mut Table, path: &[&str], restricts: Restricts) {
     let Some((pattern, rest)) = path.split_first() else { return };
     for (name, value) in from.iter().filter(|(name, _)| *pattern == "*" || name == pattern) {
-        let kept = if rest.is_empty() {
+        let stored = if rest.is_empty() {
             restricts(value).then(|| value.clone())
         } else {
             let Some(from) = value.as_object() else { continue };
@@ -89,16 +89,16 @@ fn copy(from: &Table, to: &mut Table, path: &[&str], restricts: Restricts) {
             copy(from, &mut table, rest, restricts);
             (!table.is_empty()).then_some(Value::Object(table))
         };
-        match kept {
+        match stored {
             Some(value) => to.insert(name.clone(), value),
             None => to.remove(name),
         };
     }
 }
 
-/// `kept` as the last layer, less the servers that no other defines: half a server is not a valid setting.
-pub(crate) fn layer(kept: &Table, below: &[Layer]) -> Result<Layer, ConfigError> {
-    let mut layer = Layer::from_thread(kept)?;
+/// The stored restrictions as the last layer, less the servers that no other defines: half a server is not a valid setting.
+pub(crate) fn layer(stored: &Table, below: &[Layer]) -> Result<Layer, ConfigError> {
+    let mut layer = Layer::from_thread(stored)?;
     if let Some(Value::Object(servers)) = layer.values.get_mut("mcp_servers") {
         servers.retain(|name, _| {
             below.iter().any(|layer| get(&layer.values, &["mcp_servers", name.as_str()]).is_some())
