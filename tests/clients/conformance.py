@@ -13,6 +13,7 @@ from world import ROOT, TOOLS, lines
 
 # Codex's schema does not say which response a request has. These break the rule that XParams has XResponse.
 RESPONSES = {
+    "account/logout": "LogoutAccountResponse",
     "account/rateLimits/read": "GetAccountRateLimitsResponse",
     "config/batchWrite": "ConfigWriteResponse",
     "config/mcpServer/reload": "McpServerRefreshResponse",

@@ -99,3 +99,18 @@ def test_the_sdk_is_never_asked_because_it_would_accept(world, way):
     assert [item["status"] for item in items if item["type"] == "commandExecution"] == ["declined"]
     assert not requests_from_us(world)
     assert not outside.exists()
+
+
+def test_a_key_is_stored_and_removed_and_a_sign_in_is_cancelled(world):
+    (world.home / "config.toml").write_text('model_provider = "openai"\n')
+    with connect(world) as codex:
+        assert codex.account().requires_openai_auth and codex.account().account is None
+        codex.login_api_key("sk-made-up")
+        assert codex.account().account.root.type == "apiKey"
+        # Nothing is sent to OpenAI until a browser comes back.
+        login = codex.login_chatgpt()
+        assert "agent_name_hint=Threadkeep" in login.auth_url
+        assert login.cancel().status.value == "canceled"
+        assert not login.wait().success
+        codex.logout()
+        assert codex.account().account is None
