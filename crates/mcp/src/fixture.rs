@@ -174,13 +174,15 @@ impl Fixture {
     }
 }
 
-fn ping(id: u64) -> Value {
-    json!({"jsonrpc": "2.0", "id": id, "method": "ping"})
+fn ping(id: impl Into<Value>) -> Value {
+    json!({"jsonrpc": "2.0", "id": id.into(), "method": "ping"})
 }
 
 /// Sends requests and reads nothing, until the client hangs up.
 async fn flood(stream: &mut BufReader<TcpStream>, before: &str, after: &str) {
-    for id in 0.. {
+    for number in 0.. {
+        // Long ids make long answers, which soon fill the buffers on the way.
+        let id = format!("{number:04000}");
         if stream.write_all(format!("{before}{}{after}", ping(id)).as_bytes()).await.is_err() {
             return;
         }
