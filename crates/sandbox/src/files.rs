@@ -22,6 +22,13 @@ pub fn within(path: &Path, dir: &Path) -> bool {
         && path.strip_prefix(dir).is_some_and(|rest| dir == b"/" || matches!(rest, [] | [b'/', ..]))
 }
 
+/// Like [`within`], for what must stay protected on a file system that ignores letter case.
+pub fn within_any_case(path: &Path, dir: &Path) -> bool {
+    let (path, dir) = (path.as_os_str().as_encoded_bytes(), dir.as_os_str().as_encoded_bytes());
+    let parts = path.split_at_checked(dir.len());
+    parts.is_some_and(|(start, rest)| start.eq_ignore_ascii_case(dir) && matches!(rest, [] | [b'/', ..]))
+}
+
 /// Resolves as much of a path as exists.
 pub fn real(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {

@@ -11,6 +11,7 @@ mod level;
 mod limits;
 #[cfg(target_os = "linux")]
 mod linux;
+mod network;
 mod policy;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
@@ -27,6 +28,7 @@ pub use git::directories as git_directories;
 pub use guard::{Guard, Planted, Restored};
 pub use level::{LEVEL_VARIABLES, Level, level, level_reason};
 pub use limits::raise_file_limit;
-pub use policy::{Denied, Mode, PROTECTED_NAMES, Policy, PolicySpec};
+pub use network::{Ports, ProxyListener};
+pub use policy::{Denied, Grant, Mode, PROTECTED_NAMES, Policy, PolicySpec};
 pub use process::{Child, Command, Confinement, Exit, Session};
 pub use streams::Streams;

@@ -2,13 +2,17 @@
 //!
 //! A policy is a list of rules on real paths, of which the deepest one that covers a path decides.
 
+mod grant;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use self::grant::Grant;
 use crate::files::{open_regular, real, real_child, with_link_targets, within};
+use crate::git::grant::GitGrant;
 use crate::{Level, Planted, git, level};
 
 /// Folders that configure git or an agent, and so are read-only wherever they are.
@@ -69,7 +73,7 @@ pub enum Mode {
 pub struct PolicySpec {
     pub mode: Mode,
     pub cwd: PathBuf,
-    /// Writable besides `cwd`.
+    /// Writable besides `cwd`. In a git directory, only as far as git needs.
     pub writable_roots: Vec<PathBuf>,
     pub network: bool,
     pub temp_dirs: Vec<PathBuf>,
@@ -93,6 +97,8 @@ pub enum Denied {
     Protected(PathBuf),
     #[error("{} may hold credentials or the agent's own data, so the sandbox hides it", .0.display())]
     Hidden(PathBuf),
+    #[error("{} holds the whole home, so name the folder in it that is needed", .0.display())]
+    TooWide(PathBuf),
 }
 
 impl From<Denied> for io::Error {
@@ -110,7 +116,7 @@ pub(crate) enum Access {
     Hidden,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Rule {
     path: PathBuf,
     access: Access,
@@ -129,8 +135,13 @@ pub(crate) struct LiveRule<'a> {
 #[derive(Clone, Debug)]
 pub struct Policy(Arc<Resolved>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Resolved {
+    spec: PolicySpec,
+    /// The real paths that a [`Grant`] made writable.
+    granted: Vec<PathBuf>,
+    host_ports: Vec<u16>,
+    git: GitGrant,
     mode: Mode,
     network: bool,
     cwd: PathBuf,
@@ -145,6 +156,10 @@ struct Resolved {
 
 impl Policy {
     pub fn new(spec: PolicySpec) -> Self {
+        Self(Arc::new(Self::resolve(spec, Vec::new())))
+    }
+
+    fn resolve(spec: PolicySpec, granted: Vec<PathBuf>) -> Resolved {
         let cwd = real(&spec.cwd);
         let user_home = spec.user_home.as_deref().map(real);
         let agent_home = real(&spec.agent_home);
@@ -179,28 +194,34 @@ impl Policy {
             }
             roots.len()
         };
+        let mut named = granted.clone();
         let mut workspace_roots = 0;
         if spec.mode != Mode::ReadOnly {
             // The user may name such a folder as a root, but does not mean that by starting there.
-            let is_broad = |dir: &Path| {
-                spec.mode == Mode::WorkspaceWrite
-                    && (dir.parent().is_none()
-                        || user_home.as_ref().is_some_and(|home| home.starts_with(dir)))
-            };
-            if !is_broad(&cwd) {
+            if spec.mode == Mode::FullAccess || !is_broad(&cwd, user_home.as_deref()) {
                 workspace_roots = add_root(cwd.clone());
             }
-            for root in &spec.writable_roots {
-                workspace_roots = add_root(real(root));
-            }
+            named.splice(..0, spec.writable_roots.iter().map(|root| real(root)));
+        }
+        // A git directory need not be called `.git`.
+        let own_git_dirs = if named.is_empty() { Vec::new() } else { configuration(&cwd).0 };
+        for root in named.iter().filter(|root| !own_git_dirs.iter().any(|dir| within(root, dir))) {
+            workspace_roots = add_root(root.clone());
+        }
+        if spec.mode != Mode::ReadOnly {
             for dir in spec.temp_dirs.iter().filter_map(|dir| dir.canonicalize().ok()) {
                 if dir.parent().is_some() && Some(&dir) != user_home.as_ref() {
                     add_root(dir);
                 }
             }
         }
+        named.retain(|path| !hidden.iter().any(|store| within(path, store)));
+        let git = GitGrant::new(&named, &own_git_dirs);
+
+        let workspace = &roots[..workspace_roots];
+        let is_inside_a_root = !workspace.contains(&cwd) && workspace.iter().any(|root| within(&cwd, root));
         let mut linked_places = Vec::new();
-        for root in &roots[..workspace_roots] {
+        for root in workspace.iter().chain(is_inside_a_root.then_some(&cwd)) {
             let (git_dirs, places) = configuration(root);
             let paths = PROTECTED_NAMES.iter().map(|name| real_child(root, name)).chain(git_dirs);
             let paths = paths.chain(places.iter().map(|place| place.0.clone()));
@@ -227,8 +248,13 @@ impl Policy {
         rules.dedup_by(|a, b| a.path == b.path);
 
         let network = spec.network || spec.mode == Mode::FullAccess;
-        Self(Arc::new(Resolved {
-            mode: spec.mode,
+        let is_widened = spec.mode == Mode::ReadOnly && workspace_roots > 0;
+        Resolved {
+            mode: if is_widened { Mode::WorkspaceWrite } else { spec.mode },
+            spec,
+            granted,
+            host_ports: Vec::new(),
+            git,
             network,
             cwd,
             roots,
@@ -236,7 +262,7 @@ impl Policy {
             rules,
             agent_home,
             linked_places,
-        }))
+        }
     }
 
     pub fn mode(&self) -> Mode {
@@ -355,6 +381,11 @@ fn settings_files(home: &Path) -> impl Iterator<Item = PathBuf> {
     let names = fs::read_dir(home).into_iter().flatten().flatten();
     let names = names.filter_map(|entry| entry.file_name().into_string().ok());
     names.filter(|name| name.ends_with(SETTINGS)).map(|name| real_child(home, &name))
+}
+
+/// Whether a folder is the root or holds the user's home.
+fn is_broad(dir: &Path, user_home: Option<&Path>) -> bool {
+    dir.parent().is_none() || user_home.is_some_and(|home| home.starts_with(dir))
 }
 
 /// Without doubled or final slashes, which rules do not have.

@@ -3,9 +3,12 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+
+use rustix::net::AddressFamily;
+use tokio::net::TcpSocket;
 
 use crate::process::{Launch, Progress, cannot_run};
 use crate::{Exit, Level, limits};
@@ -17,13 +20,26 @@ const WATCHDOG: &str = r#"read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s 
 #[derive(Default)]
 pub struct Shared;
 
+impl Shared {
+    /// A TCP socket that does not block.
+    pub fn socket(&self, family: AddressFamily) -> io::Result<OwnedFd> {
+        let socket = if family == AddressFamily::INET { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+        socket?.as_fd().try_clone_to_owned()
+    }
+}
+
+/// There is no private loopback to look into.
+pub fn listening_ports(_supervisor: u32) -> Vec<u16> {
+    Vec::new()
+}
+
 pub fn level() -> (Level, Option<&'static str>) {
     (Level::None, Some("the sandbox needs Linux"))
 }
 
 #[allow(unsafe_code)]
 pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
-    let Launch { command, streams, near, far, policy: _, shared: _shared } = launch;
+    let Launch { command, streams, near, far, policy: _, session: _ } = launch;
     let mut builder = Command::new(&command.argv[0]);
     builder.args(&command.argv[1..]).current_dir(&command.cwd).env_clear().envs(&command.env);
     builder.stdin(streams.stdin.map_or_else(Stdio::null, Stdio::from));
@@ -54,7 +70,7 @@ pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
         .process_group(0)
         .spawn();
     match watchdog {
-        Ok(_) => progress.report_start(Ok(())),
+        Ok(_) => progress.report_start(None),
         Err(_) => child.kill()?,
     }
     let status = child.wait()?;

@@ -14,9 +14,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
+use rustix::net::AddressFamily;
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
+use crate::network::{self, HostPorts, Ports, ProxyListener, Relay};
 use crate::streams::{Streams, TheirEnds};
 use crate::{Level, Mode, Policy, caches, level, level_reason, platform};
 
@@ -28,7 +31,7 @@ pub struct Command {
     /// The program is looked up in `env`'s `PATH`.
     pub argv: Vec<OsString>,
     pub cwd: PathBuf,
-    /// The whole environment. The sandbox only adds where package managers keep their caches.
+    /// The whole environment. The sandbox only adds its proxy, and where programs may keep their files.
     pub env: BTreeMap<OsString, OsString>,
     pub streams: Streams,
 }
@@ -71,11 +74,23 @@ impl Exit {
 
 /// What the commands of one thread share: a private loopback, made when the first one needs it.
 #[derive(Clone, Default)]
-pub struct Session(Arc<platform::Shared>);
+pub struct Session(Arc<SessionState>);
+
+#[derive(Default)]
+pub(crate) struct SessionState {
+    pub platform: platform::Shared,
+    has_proxy: bool,
+    host_ports: HostPorts,
+}
 
 impl Session {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A session whose confined commands are pointed at [`Child::proxy`], unless they have the network.
+    pub fn with_proxy() -> Self {
+        Self(Arc::new(SessionState { has_proxy: true, ..SessionState::default() }))
     }
 
     /// Returns once the program runs. Dropping the future or the child ends it.
@@ -106,22 +121,30 @@ impl Session {
         let near = Arc::new(near);
         let (started, has_started) = oneshot::channel();
         let (exited, exit) = watch::channel(None);
-        let child = Child {
+        let mut child = Child {
             stdin: ours.stdin,
             stdout: ours.stdout,
             stderr: ours.stderr,
+            proxy: None,
             lifeline: near.clone(),
+            session: self.0.clone(),
+            supervisor: None,
             exit,
         };
         let policy = confinement.enforced().cloned();
-        let mut launch = Launch { command, policy, shared: self.0.clone(), streams, near, far };
+        let mut launch = Launch { command, policy, session: self.0.clone(), streams, near, far };
+        let runtime = Handle::current();
         std::thread::Builder::new().name("command".into()).stack_size(THREAD_STACK).spawn(move || {
-            let mut progress = Progress { started: Some(started), exited };
-            if let Err(error) = launch.prepare().and_then(|()| run(launch, &mut progress)) {
-                progress.report_start(Err(error));
+            let mut progress = Progress { started: Some(started), exited, proxy: None, relays: Vec::new() };
+            let prepared = launch.prepare(&runtime, &mut progress);
+            if let Err(error) = prepared.and_then(|()| run(launch, &mut progress)) {
+                progress.report_failure(error);
             }
         })?;
-        has_started.await.map_err(|_| io::Error::other("the command was killed as it started"))??;
+        let started =
+            has_started.await.map_err(|_| io::Error::other("the command was killed as it started"))??;
+        child.proxy = started.proxy;
+        child.supervisor = started.supervisor;
         Ok(child)
     }
 }
@@ -131,7 +154,11 @@ pub struct Child {
     pub stdin: Option<Sender>,
     pub stdout: Option<Receiver>,
     pub stderr: Option<Receiver>,
+    /// For whoever serves the command's proxy. Once it is dropped, connections are refused.
+    pub proxy: Option<ProxyListener>,
     lifeline: Arc<UnixStream>,
+    session: Arc<SessionState>,
+    supervisor: Option<u32>,
     exit: watch::Receiver<Option<Exit>>,
 }
 
@@ -139,6 +166,11 @@ impl Child {
     /// Waits until the command has exited and no descendant is left. Safe to cancel and to repeat.
     pub async fn wait(&mut self) -> Exit {
         self.exit.wait_for(Option::is_some).await.ok().and_then(|exit| *exit).unwrap_or(Exit::KILLED)
+    }
+
+    /// The ports on which the command listens. They cost nothing until they are awaited.
+    pub fn ports(&self) -> Ports {
+        Ports::new(self.session.clone(), self.supervisor, self.exit.clone())
     }
 
     /// Has the whole tree sent SIGTERM, and SIGKILL a moment later.
@@ -158,7 +190,7 @@ impl Drop for Child {
 pub(crate) struct Launch {
     pub command: Command,
     pub policy: Option<Policy>,
-    pub shared: Arc<platform::Shared>,
+    pub session: Arc<SessionState>,
     pub streams: TheirEnds,
     /// Our end of the lifeline.
     pub near: Arc<UnixStream>,
@@ -167,7 +199,7 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    fn prepare(&mut self) -> io::Result<()> {
+    fn prepare(&mut self, runtime: &Handle, progress: &mut Progress) -> io::Result<()> {
         if self.command.argv.is_empty() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the command is empty"));
         }
@@ -180,6 +212,19 @@ impl Launch {
         let cwd = &self.command.cwd;
         policy.check_read(&cwd.canonicalize().map_err(|error| cannot_enter(cwd, &error))?)?;
         caches::redirect(policy, &mut self.command.env);
+        if policy.network() || level() != Level::Namespaces {
+            return Ok(());
+        }
+        let _context = runtime.enter();
+        let loopback = &self.session.platform;
+        for port in policy.host_ports() {
+            progress.relays.push(self.session.host_ports.open(loopback, *port)?);
+        }
+        if self.session.has_proxy {
+            let proxy = ProxyListener::new(loopback.socket(AddressFamily::INET)?)?;
+            network::point_at_proxy(&mut self.command.env, proxy.port()?);
+            progress.proxy = Some(proxy);
+        }
         Ok(())
     }
 }
@@ -196,20 +241,38 @@ pub(crate) fn cannot_run(command: &Command, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot run {}: {error}{remedy}", command.argv[0].display()))
 }
 
+/// What a [`Child`] learns when its program runs.
+struct Started {
+    proxy: Option<ProxyListener>,
+    supervisor: Option<u32>,
+}
+
 /// Carries news from a command's thread to its [`Child`], which may have been dropped.
 pub(crate) struct Progress {
-    started: Option<oneshot::Sender<io::Result<()>>>,
+    started: Option<oneshot::Sender<io::Result<Started>>>,
     exited: watch::Sender<Option<Exit>>,
+    proxy: Option<ProxyListener>,
+    /// The host's ports stay open until the command has ended.
+    relays: Vec<Arc<Relay>>,
 }
 
 impl Progress {
-    pub fn report_start(&mut self, result: io::Result<()>) {
+    /// `supervisor` is given for a command in the private loopback.
+    pub fn report_start(&mut self, supervisor: Option<u32>) {
         if let Some(started) = self.started.take() {
-            let _ = started.send(result);
+            let _ = started.send(Ok(Started { proxy: self.proxy.take(), supervisor }));
         }
     }
 
-    pub fn report_exit(&self, exit: Exit) {
+    fn report_failure(&mut self, error: io::Error) {
+        self.relays.clear();
+        if let Some(started) = self.started.take() {
+            let _ = started.send(Err(error));
+        }
+    }
+
+    pub fn report_exit(&mut self, exit: Exit) {
+        self.relays.clear();
         self.exited.send_replace(Some(exit));
     }
 }

@@ -1,6 +1,7 @@
 //! Where git looks for programs to run.
 
 pub mod config;
+pub(crate) mod grant;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -12,6 +12,7 @@
 
 mod clone;
 mod exec;
+mod listeners;
 mod mounts;
 mod namespaces;
 mod probe;
@@ -29,6 +30,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use self::exec::{Program, Restrictions};
+pub use self::listeners::listening_ports;
 use self::mounts::Mounts;
 pub use self::namespaces::Shared;
 use self::probe::Support;
@@ -46,7 +48,7 @@ pub fn level() -> (Level, Option<&'static str>) {
 }
 
 pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
-    let Launch { command, policy, shared, streams, near, far } = launch;
+    let Launch { command, policy, session, streams, near, far } = launch;
     let program = Program::new(&command)?;
     let terminal = streams.is_terminal.then(|| streams.stdout.try_clone()).transpose()?;
     let mut plan = Plan::new(Some(program), streams, far);
@@ -54,13 +56,14 @@ pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
     if let Some(policy) = &policy {
         let support = probe::support();
         if let Some(user) = &support.user_namespace {
-            join = Some(shared.namespaces(user.as_fd(), policy.network())?);
+            join = Some(session.platform.namespaces(user.as_fd(), policy.network())?);
         }
         confine(&mut plan, support, policy, terminal.as_ref().map(AsFd::as_fd))?;
     }
     drop(terminal);
+    let has_private_loopback = join.is_some() && policy.as_ref().is_some_and(|policy| !policy.network());
     supervise(plan, join, &near, |event| match event {
-        Event::Started => progress.report_start(Ok(())),
+        Event::Started(supervisor) => progress.report_start(has_private_loopback.then_some(supervisor)),
         Event::Exited(exit) => progress.report_exit(exit),
     })
     .map_err(|failure| match failure {
@@ -85,7 +88,8 @@ fn confine(
 }
 
 enum Event {
-    Started,
+    /// With the supervisor's id.
+    Started(u32),
     Exited(Exit),
 }
 
@@ -106,7 +110,7 @@ fn supervise(
     // The supervisor writes a byte when the program runs, and another when the tree is gone. Waiting
     // for its exit instead would add the time that the kernel takes to remove its mounts.
     if lifeline.read_exact(&mut [0]).is_ok() {
-        report(Event::Started);
+        report(Event::Started(supervisor.pid.as_raw_nonzero().get().unsigned_abs()));
         let _ = lifeline.read_exact(&mut [0]);
         report(Event::Exited(plan.exit.get().copied().unwrap_or(Exit::KILLED)));
     }

@@ -13,7 +13,7 @@ use rustix::process::{Signal, getegid, geteuid, getpid, getppid};
 use rustix::thread::move_into_link_name_space;
 
 use super::clone::{self, Process, Stack};
-use super::{StartFailure, Step, checked};
+use super::{StartFailure, Step, checked, probe};
 
 /// Makes a user namespace in which this user keeps its ids.
 pub fn user_namespace() -> io::Result<OwnedFd> {
@@ -65,13 +65,32 @@ impl Shared {
             unshare(libc::CLONE_NEWIPC)?;
             open_namespace(c"/proc/self/ns/ipc")
         })?;
-        let make_network = || {
+        let network = if host_network { None } else { Some(self.network(user)?) };
+        Ok(Join { user, ipc, network })
+    }
+
+    fn network(&self, user: BorrowedFd) -> Result<BorrowedFd<'_>, StartFailure> {
+        get_or_make(&self.network, user, || {
             unshare(libc::CLONE_NEWNET)?;
             raise_loopback().step("raising the loopback")?;
             open_namespace(c"/proc/self/ns/net")
+        })
+    }
+
+    /// A TCP socket that does not block, on the loopback that the session's confined commands see.
+    /// The calling thread's signals are left blocked.
+    pub fn socket(&self, family: AddressFamily) -> io::Result<OwnedFd> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let make = || rustix::net::socket_with(family, SocketType::STREAM, flags, None);
+        let Some(user) = probe::support().user_namespace.as_ref().map(AsFd::as_fd) else {
+            return Ok(make()?);
         };
-        let network = (!host_network).then(|| get_or_make(&self.network, user, make_network)).transpose()?;
-        Ok(Join { user, ipc, network })
+        let network = self.network(user)?;
+        Ok(clone::call(0, || {
+            enter(user)?;
+            enter(network)?;
+            make().step("making a socket")
+        })?)
     }
 }
 

@@ -5,9 +5,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod files;
+mod grants;
 mod guard;
 mod isolation;
 mod levels;
 mod lifetime;
+mod network;
 mod policy;
 mod world;

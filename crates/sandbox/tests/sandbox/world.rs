@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use threadkeep_sandbox::{Child, Command, Confinement, Level, Policy, PolicySpec, Session, Streams, level};
+use threadkeep_sandbox::{
+    Child, Command, Confinement, Grant, Level, Policy, PolicySpec, Session, Streams, level,
+};
 use tokio::io::AsyncReadExt;
 
 const ROLE: &str = "SANDBOX_TEST_ROLE";
@@ -13,6 +15,7 @@ pub struct World {
     _folder: TempDir,
     pub root: PathBuf,
     pub spec: PolicySpec,
+    pub grant: Grant,
     pub session: Session,
 }
 
@@ -31,7 +34,7 @@ impl World {
             codex_home: Some(root.join("home/.codex")),
             ..PolicySpec::default()
         };
-        let world = Self { _folder: folder, root, spec, session: Session::new() };
+        let world = Self { _folder: folder, root, spec, grant: Grant::default(), session: Session::new() };
         world.host("git init -q . && git commit -q --allow-empty -m first");
         world
     }
@@ -61,7 +64,7 @@ impl World {
     }
 
     pub fn policy(&self) -> Policy {
-        Policy::new(self.spec.clone())
+        Policy::new(self.spec.clone()).with(&self.grant).unwrap()
     }
 
     pub fn confined(&self) -> Confinement {

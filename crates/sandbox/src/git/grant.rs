@@ -1,0 +1,116 @@
+//! The grant that lets git work in a repository, and keeps from it whatever names a program to run.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{CONFIG_FILES, MAX_FILE_BYTES, config, directories, sources};
+use crate::files::{read_small, within, within_any_case};
+
+/// What names programs, other git directories or remotes, besides the settings. The directories that
+/// exist in `modules` and `worktrees` get rules of their own, so only new ones are refused.
+const GUARDED: [&str; 7] = ["branches", "commondir", "gitdir", "hooks", "modules", "remotes", "worktrees"];
+/// Folders that are searched for submodules and worktrees. Those past it stay read-only.
+const MAX_FOLDERS: usize = 4096;
+
+/// Where git may write. It is empty unless a `.git` was granted.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct GitGrant {
+    /// Whether the files below each path may be written, outermost first.
+    rules: Vec<(PathBuf, bool)>,
+    /// The `.git` files that led to those directories.
+    pointers: Vec<PathBuf>,
+}
+
+impl GitGrant {
+    /// The grant for the real paths in `named`. `known` are git directories that may have other names.
+    pub fn new(named: &[PathBuf], known: &[PathBuf]) -> Self {
+        let mut grant = Self::default();
+        for path in named {
+            let dot_git = nearest_dot_git(path);
+            let dir = match dot_git {
+                Some(pointer) if pointer.is_file() => pointed_to(pointer),
+                Some(dir) => Some(dir.to_owned()),
+                None => known.iter().filter(|dir| within(path, dir)).min().cloned(),
+            };
+            let Some(dir) = dir.filter(|dir| dir.is_dir()) else { continue };
+            let rules = rules_for(&dir);
+            if path.is_file() && dot_git == Some(path) {
+                grant.pointers.push(path.clone());
+            } else if !allows(&rules, path) {
+                continue;
+            }
+            grant.rules.extend(rules);
+        }
+        // Of two rules on one path, the one that refuses comes last.
+        grant.rules.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));
+        grant.rules.dedup();
+        grant
+    }
+
+    pub fn directories(&self) -> impl Iterator<Item = &Path> {
+        self.rules.iter().filter(|rule| rule.1).map(|rule| rule.0.as_path())
+    }
+
+    /// Whether naming `path` got git what it needs.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.allows(path) || self.pointers.iter().any(|pointer| pointer == path)
+    }
+
+    pub fn allows(&self, path: &Path) -> bool {
+        allows(&self.rules, path)
+    }
+}
+
+fn allows(rules: &[(PathBuf, bool)], path: &Path) -> bool {
+    let applies = |(rule, writable): &&(PathBuf, bool)| {
+        if *writable { within(path, rule) } else { within_any_case(path, rule) }
+    };
+    rules.iter().rfind(applies).is_some_and(|rule| rule.1)
+}
+
+pub(crate) fn nearest_dot_git(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|path| path.ends_with(".git"))
+}
+
+/// The directory that holds the objects and refs of a worktree or a submodule. A command can write
+/// a `.git` file, so the directory must point back to it.
+fn pointed_to(pointer: &Path) -> Option<PathBuf> {
+    let dirs = directories(pointer);
+    let (own, shared) = (dirs.first()?, dirs.last()?);
+    let leads_to = |text: &[u8], target: &Path| {
+        let path = str::from_utf8(text).ok().and_then(|text| own.join(text.trim_end()).canonicalize().ok());
+        path.as_deref() == Some(target)
+    };
+    let points_back = if own == shared {
+        let settings = config::parse(&read_small(&own.join("config"), MAX_FILE_BYTES)?)?;
+        let worktree = settings.into_iter().rfind(|setting| setting.name == b"core.worktree")?;
+        leads_to(&worktree.value?, pointer.parent()?)
+    } else {
+        within(own, shared) && leads_to(&read_small(&own.join("gitdir"), MAX_FILE_BYTES)?, pointer)
+    };
+    points_back.then(|| shared.clone())
+}
+
+/// The rules for a git directory and for those of its submodules and worktrees, outermost first.
+fn rules_for(outermost: &Path) -> Vec<(PathBuf, bool)> {
+    let mut rules = Vec::new();
+    let mut pending = vec![outermost.to_owned()];
+    for _ in 0..MAX_FOLDERS {
+        let Some(dir) = pending.pop() else { break };
+        // A submodule's name may have slashes.
+        if dir != outermost && !dir.join("HEAD").is_file() {
+            let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            pending.extend(folders.map(|entry| entry.path()));
+            continue;
+        }
+        let linked = sources(&dir, outermost.parent().unwrap_or(outermost));
+        let linked = linked.hooks.into_iter().chain(linked.configs).filter(|path| within(path, outermost));
+        let named = GUARDED.iter().chain(&CONFIG_FILES).map(|name| dir.join(name));
+        rules.extend(named.chain(linked).map(|path| (path, false)));
+        pending.extend(["modules", "worktrees"].map(|name| dir.join(name)));
+        rules.push((dir, true));
+    }
+    rules.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));
+    rules
+}

@@ -1,0 +1,78 @@
+//! A little more than its policy allows, for one command.
+
+use std::path::{Path, PathBuf};
+
+use super::{Access, Denied, Mode, Policy, has_protected_name, is_broad};
+use crate::files::real;
+use crate::git::grant::nearest_dot_git;
+
+/// What one command may do besides what its policy allows. Paths are absolute.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Grant {
+    /// Uncovers a path at or in a hidden one. A folder that only holds hidden ones uncovers nothing.
+    pub read: Vec<PathBuf>,
+    /// A git directory among them lets git work there, and keeps its hooks and settings protected.
+    pub write: Vec<PathBuf>,
+    pub network: bool,
+    /// TCP ports on the machine's own loopback.
+    pub host_ports: Vec<u16>,
+}
+
+impl Grant {
+    /// Whether writing `path` is the narrow grant that lets git work.
+    pub fn names_git(path: &Path) -> bool {
+        nearest_dot_git(path).is_some()
+    }
+}
+
+impl Policy {
+    /// This policy with `grant` added, or why no consent could add it. It resolves paths.
+    pub fn with(&self, grant: &Grant) -> Result<Self, Denied> {
+        if self.mode() == Mode::FullAccess {
+            return Ok(self.clone());
+        }
+        let mut spec = self.0.spec.clone();
+        spec.network |= grant.network;
+        for path in grant.read.iter().map(|path| real(path)) {
+            if self.access(&path) == Access::Hidden {
+                if path.starts_with(self.agent_home()) {
+                    return Err(Denied::Hidden(path));
+                }
+                spec.reveal.push(path);
+            }
+        }
+        let home = spec.user_home.as_deref().map(real);
+        let write: Vec<PathBuf> = grant.write.iter().map(|path| real(path)).collect();
+        let mut policy = Self::resolve(spec, self.0.granted.iter().chain(&write).cloned().collect());
+        policy.host_ports = self.host_ports().iter().chain(&grant.host_ports).copied().collect();
+        policy.host_ports.sort_unstable();
+        policy.host_ports.dedup();
+        let policy = Self(policy.into());
+
+        for path in write {
+            // Where there is no repository yet, `git init` needs no grant.
+            let is_for_git = policy.0.git.covers(&path) || path.ends_with(".git") && !path.exists();
+            let denied = match self.access(&path) {
+                Access::Hidden => Denied::Hidden,
+                _ if is_for_git => continue,
+                Access::Protected => Denied::Protected,
+                _ if has_protected_name(&path) => Denied::Protected,
+                _ if is_broad(&path, home.as_deref()) => Denied::TooWide,
+                _ if policy.access(&path) != Access::Write => Denied::Protected,
+                _ => continue,
+            };
+            return Err(denied(path));
+        }
+        Ok(policy)
+    }
+
+    /// The ports on the machine's loopback that a command may connect to.
+    pub fn host_ports(&self) -> &[u16] {
+        &self.0.host_ports
+    }
+
+    /// The git directories in which git may work, though their hooks and settings stay protected.
+    pub fn granted_git_dirs(&self) -> impl Iterator<Item = &Path> {
+        self.0.git.directories()
+    }
+}
