@@ -19,10 +19,6 @@ fn at_each_level(prepare: impl Fn(&World), check: impl Fn(Scene)) {
     }
 }
 
-fn has_namespaces(scene: &mut Scene) -> bool {
-    scene.editor.call("daemon/status", json!({}))["sandboxLevel"] == "namespaces"
-}
-
 #[test]
 fn a_command_writes_only_in_the_workspace_and_a_denial_says_how_to_ask() {
     at_each_level(
@@ -102,17 +98,22 @@ fn a_command_cannot_reach_read_or_signal_the_daemon() {
 }
 
 #[test]
-fn the_commands_of_one_thread_share_a_loopback_where_namespaces_allow() {
-    let mut scene = Scene::new();
-    scene.world.write("script.json", "{}");
-    let (port, ready) = (scene.world.model.port(), Lifeline::at(&scene.world.work.join("ready")));
-    let serve = format!("echo up; {BINARY:?} scripted script.json --port {port} | (read a; : > ready; cat)");
-    scene.play([Step::reply([background(&serve)])]);
-    ready.wait_until_held();
-    let connect = format!("exec 3<>/dev/tcp/127.0.0.1/{port}");
-    assert_eq!(scene.shell(&connect) == "Exit code: 0", has_namespaces(&mut scene));
-    scene.thread = scene.editor.thread(json!({}));
-    assert_has(scene.shell(&connect), &["Exit code: 1"]);
+fn the_commands_of_one_thread_share_a_loopback() {
+    at_each_level(
+        |world| drop(world.write("script.json", "{}")),
+        |mut scene| {
+            let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            let ready = Lifeline::at(&scene.world.work.join("ready"));
+            let serve =
+                format!("echo up; {BINARY:?} scripted script.json --port {port} | (read a; : > ready; cat)");
+            scene.play([Step::reply([background(&serve)])]);
+            ready.wait_until_held();
+            let connect = format!("exec 3<>/dev/tcp/127.0.0.1/{port}");
+            assert_eq!(scene.shell(&connect), "Exit code: 0");
+            scene.thread = scene.editor.thread(json!({}));
+            assert_has(scene.shell(&connect), &["Exit code: 1"]);
+        },
+    );
 }
 
 #[test]
@@ -182,12 +183,12 @@ fn file_tools_obey_the_policy_on_real_paths() {
 }
 
 #[test]
-fn git_is_read_only_where_mounts_allow_and_can_be_read_everywhere() {
+fn git_can_be_read_and_not_written() {
     at_each_level(
         |world| drop(world.write("new.txt", "")),
         |mut scene| {
             assert_has(scene.shell("git status --short; touch .git/mark"), &["?? new.txt"]);
-            assert_eq!(scene.has(".git/mark"), !has_namespaces(&mut scene));
+            assert!(!scene.has(".git/mark"));
         },
     );
 }

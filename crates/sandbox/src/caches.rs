@@ -47,12 +47,9 @@ pub(crate) fn redirect(policy: &Policy, env: &mut BTreeMap<OsString, OsString>) 
         env.insert("CARGO_HOME".into(), path.join("cargo").into());
     }
 
-    // Landlock cannot let a command make files in a folder that holds something to keep from it.
+    // Landlock cannot let a command read new files in a folder that holds a hidden one.
     if level() == Level::Landlock
-        && policy
-            .landlock_rules()
-            .iter()
-            .any(|rule| rule.access != Access::Write && rule.path.starts_with(temp))
+        && policy.live_rules().iter().any(|rule| rule.access == Access::Hidden && rule.path.starts_with(temp))
     {
         env.insert("TMPDIR".into(), path.into());
     }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use self::grant::Grant;
 use crate::files::{open_regular, real, real_child, with_link_targets, within};
 use crate::git::grant::GitGrant;
-use crate::{Level, Planted, git, level};
+use crate::{Planted, git};
 
 /// Folders that configure git or an agent, and so are read-only wherever they are.
 pub const PROTECTED_NAMES: [&str; 4] = [".git", ".agents", ".codex", ".threadkeep"];
@@ -332,25 +332,13 @@ impl Policy {
     /// Whether a command that starts now can write below each path, outermost first. It can write more
     /// than [`Self::check_write`] allows, since the kernel protects only paths that exist.
     pub fn enforced_rules(&self) -> Vec<(PathBuf, bool)> {
-        let rules = if level() == Level::Namespaces { self.live_rules() } else { self.landlock_rules() };
-        rules.iter().map(|rule| (rule.path.to_owned(), rule.access == Access::Write)).collect()
+        let live = self.live_rules().into_iter().map(|rule| (rule.path, rule.access == Access::Write));
+        let missing = self.missing_roots().into_iter().map(|path| (path, true));
+        live.chain(missing).map(|(path, writable)| (path.to_owned(), writable)).collect()
     }
 
     /// What the kernel has to enforce at this moment, outermost first.
     pub(crate) fn live_rules(&self) -> Vec<LiveRule<'_>> {
-        self.live_rules_where(|_| true)
-    }
-
-    /// Like [`Self::live_rules`], without the read-only parts of the workspace: Landlock could keep
-    /// those only by forbidding new files beside them.
-    pub(crate) fn landlock_rules(&self) -> Vec<LiveRule<'_>> {
-        self.live_rules_where(|rule| {
-            let in_workspace = self.workspace_roots().iter().any(|root| rule.path.starts_with(root));
-            !(in_workspace && rule.access == Access::Protected && rule.around == Access::Write)
-        })
-    }
-
-    fn live_rules_where(&self, keep: impl Fn(&LiveRule) -> bool) -> Vec<LiveRule<'_>> {
         let mut live: Vec<LiveRule> = Vec::new();
         for Rule { path, access } in &self.0.rules {
             let around =
@@ -364,8 +352,7 @@ impl Policy {
                 && let Ok(metadata) = fs::symlink_metadata(path)
                 && !metadata.is_symlink()
             {
-                let rule = LiveRule { path, access: *access, around, is_dir: metadata.is_dir() };
-                live.extend(Some(rule).filter(&keep));
+                live.push(LiveRule { path, access: *access, around, is_dir: metadata.is_dir() });
             }
         }
         live

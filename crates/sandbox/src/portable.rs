@@ -39,7 +39,7 @@ pub fn level() -> (Level, Option<&'static str>) {
 
 #[allow(unsafe_code)]
 pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
-    let Launch { command, streams, near, far, policy: _, session: _ } = launch;
+    let Launch { command, streams, near, far, .. } = launch;
     let mut builder = Command::new(&command.argv[0]);
     builder.args(&command.argv[1..]).current_dir(&command.cwd).env_clear().envs(&command.env);
     builder.stdin(streams.stdin.map_or_else(Stdio::null, Stdio::from));

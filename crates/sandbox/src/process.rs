@@ -19,7 +19,7 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
-use crate::network::{self, HostPorts, Ports, ProxyListener, Relay};
+use crate::network::{self, HostPorts, Ports, ProxyAccess, ProxyListener, Relay};
 use crate::streams::{Streams, TheirEnds};
 use crate::{Level, Mode, Policy, caches, level, level_reason, platform};
 
@@ -132,7 +132,7 @@ impl Session {
             exit,
         };
         let policy = confinement.enforced().cloned();
-        let mut launch = Launch { command, policy, session: self.0.clone(), streams, near, far };
+        let mut launch = Launch { command, policy, session: self.0.clone(), proxy: None, streams, near, far };
         let runtime = Handle::current();
         std::thread::Builder::new().name("command".into()).stack_size(THREAD_STACK).spawn(move || {
             let mut progress = Progress { started: Some(started), exited, proxy: None, relays: Vec::new() };
@@ -191,6 +191,7 @@ pub(crate) struct Launch {
     pub command: Command,
     pub policy: Option<Policy>,
     pub session: Arc<SessionState>,
+    pub proxy: Option<ProxyAccess>,
     pub streams: TheirEnds,
     /// Our end of the lifeline.
     pub near: Arc<UnixStream>,
@@ -212,18 +213,21 @@ impl Launch {
         let cwd = &self.command.cwd;
         policy.check_read(&cwd.canonicalize().map_err(|error| cannot_enter(cwd, &error))?)?;
         caches::redirect(policy, &mut self.command.env);
-        if policy.network() || level() != Level::Namespaces {
+        if policy.network() {
             return Ok(());
         }
         let _context = runtime.enter();
         let loopback = &self.session.platform;
-        for port in policy.host_ports() {
-            progress.relays.push(self.session.host_ports.open(loopback, *port)?);
+        if level() == Level::Namespaces {
+            for port in policy.host_ports() {
+                progress.relays.push(self.session.host_ports.open(loopback, *port)?);
+            }
         }
         if self.session.has_proxy {
-            let proxy = ProxyListener::new(loopback.socket(AddressFamily::INET)?)?;
-            network::point_at_proxy(&mut self.command.env, proxy.port()?);
-            progress.proxy = Some(proxy);
+            let (listener, access) = ProxyListener::new(loopback.socket(AddressFamily::INET)?)?;
+            network::point_at_proxy(&mut self.command.env, access.port);
+            progress.proxy = Some(listener);
+            self.proxy = Some(access);
         }
         Ok(())
     }

@@ -8,7 +8,10 @@ use crate::files::{read_small, within, within_any_case};
 
 /// What names programs, other git directories or remotes, besides the settings. The directories that
 /// exist in `modules` and `worktrees` get rules of their own, so only new ones are refused.
-const GUARDED: [&str; 7] = ["branches", "commondir", "gitdir", "hooks", "modules", "remotes", "worktrees"];
+const GUARDED: [&str; 8] =
+    ["branches", "commondir", "gitdir", "hooks", "modules", "remotes", "worktrees", CHECKED];
+/// Where settings that have been checked wait to take the old ones' place.
+const CHECKED: &str = "config.checked";
 /// Folders that are searched for submodules and worktrees. Those past it stay read-only.
 const MAX_FOLDERS: usize = 4096;
 
@@ -58,6 +61,49 @@ impl GitGrant {
 
     pub fn allows(&self, path: &Path) -> bool {
         allows(&self.rules, path)
+    }
+}
+
+/// Git writes its settings to a lock file and renames that. It must, to track, rename or delete a branch.
+#[cfg(target_os = "linux")]
+impl GitGrant {
+    /// Every path that has a rule.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.rules.iter().map(|rule| rule.0.as_path())
+    }
+
+    pub fn is_settings_update(&self, from: &Path, to: &Path) -> bool {
+        from == to.with_added_extension("lock")
+            && CONFIG_FILES.iter().any(|name| to.ends_with(name))
+            && self.directories().any(|dir| to.parent() == Some(dir))
+    }
+
+    /// Does that rename if only harmless settings change. What takes the place of the old file is a copy,
+    /// which the command cannot have open.
+    pub fn update_settings(&self, lock: &Path, settings: &Path) -> rustix::io::Result<()> {
+        use rustix::fs::{AtFlags, Mode, OFlags};
+        use rustix::io::Errno;
+
+        let risky = |text: &[u8]| {
+            let mut settings = config::parse(text)?;
+            settings.retain(|setting| !setting.is_harmless());
+            Some(settings)
+        };
+        let new = read_small(lock, MAX_FILE_BYTES).ok_or(Errno::ACCESS)?;
+        let old = read_small(settings, MAX_FILE_BYTES).ok_or(Errno::ACCESS)?;
+        if risky(&new).ok_or(Errno::ACCESS)? != risky(&old).ok_or(Errno::ACCESS)? {
+            return Err(Errno::ACCESS);
+        }
+        let (dir, name) = crate::files::open_parent(settings)?;
+        let mode = Mode::from_raw_mode(rustix::fs::statat(&dir, name, AtFlags::empty())?.st_mode);
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let copy = rustix::fs::openat(&dir, CHECKED, flags, mode)?;
+        rustix::fs::fchmod(&copy, mode)?;
+        if rustix::io::write(&copy, &new)? != new.len() {
+            return Err(Errno::NOSPC);
+        }
+        rustix::fs::renameat(&dir, CHECKED, &dir, name)?;
+        rustix::fs::unlinkat(&dir, lock.file_name().unwrap_or_default(), AtFlags::empty())
     }
 }
 

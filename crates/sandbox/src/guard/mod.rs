@@ -18,7 +18,7 @@ use self::repair::Shelf;
 use crate::files::within;
 use crate::git::{self, config};
 use crate::policy::Access;
-use crate::{Level, Mode, Policy, level};
+use crate::{Mode, Policy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Planted {
@@ -76,7 +76,7 @@ impl Guard {
         if policy.mode() != Mode::WorkspaceWrite {
             return Self::default();
         }
-        let rules = if level() == Level::Namespaces { policy.live_rules() } else { policy.landlock_rules() };
+        let rules = policy.live_rules();
         let mut guard = Self {
             agent_home: policy.agent_home().into(),
             roots: policy.workspace_roots().iter().map(|root| root.as_path().into()).collect(),

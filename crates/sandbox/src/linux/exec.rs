@@ -105,12 +105,7 @@ impl Restrictions {
     pub(super) fn apply(&self) -> Result<Option<OwnedFd>, StartFailure> {
         // This also keeps `execve` from giving root its capabilities back.
         rustix::thread::set_no_new_privs(true).step("giving up new privileges")?;
-        let held = rustix::thread::capabilities(None).step("reading capabilities")?.permitted;
-        let retained =
-            if rustix::process::geteuid().is_root() { held & ROOT_KEEPS } else { CapabilitySet::empty() };
-        let sets =
-            CapabilitySets { effective: retained, permitted: retained, inheritable: CapabilitySet::empty() };
-        rustix::thread::set_capabilities(None, sets).step("dropping capabilities")?;
+        drop_capabilities().step("dropping capabilities")?;
         if let Some(ruleset) = &self.ruleset {
             // SAFETY: the call takes a descriptor and flags, and touches no memory.
             checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
@@ -118,4 +113,14 @@ impl Restrictions {
         }
         self.filter.install().step("applying seccomp")
     }
+}
+
+/// Leaves the calling thread, and no other, with what a confined command may have.
+pub fn drop_capabilities() -> Result<(), Errno> {
+    let held = rustix::thread::capabilities(None)?.permitted;
+    let retained =
+        if rustix::process::geteuid().is_root() { held & ROOT_KEEPS } else { CapabilitySet::empty() };
+    let sets =
+        CapabilitySets { effective: retained, permitted: retained, inheritable: CapabilitySet::empty() };
+    rustix::thread::set_capabilities(None, sets)
 }

@@ -1,7 +1,7 @@
 //! Running a command on Linux.
 //!
 //! ```text
-//! the command's thread    prepares a plan, then waits
+//! the command's thread    prepares a plan, then waits, as the broker where one is needed
 //! └─ supervisor           PID 1 of the new namespaces, or else a subreaper; mounts; ends the tree
 //!    └─ command           gives up privileges, takes on Landlock and seccomp, executes the program
 //! ```
@@ -10,6 +10,7 @@
 //! is. See [`clone`] for what that asks of their code.
 #![allow(unsafe_code)]
 
+mod broker;
 mod clone;
 mod exec;
 mod listeners;
@@ -18,17 +19,19 @@ mod namespaces;
 mod probe;
 mod ruleset;
 mod seccomp;
-mod signals;
 mod supervisor;
 
 use std::ffi::CStr;
-use std::io::{self, Read};
+use std::io::{self, IoSliceMut, Read};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
+use self::broker::{Broker, Tree};
 use self::exec::{Program, Restrictions};
 pub use self::listeners::listening_ports;
 use self::mounts::Mounts;
@@ -48,21 +51,25 @@ pub fn level() -> (Level, Option<&'static str>) {
 }
 
 pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
-    let Launch { command, policy, session, streams, near, far } = launch;
+    let Launch { command, policy, session, proxy, streams, near, far } = launch;
     let program = Program::new(&command)?;
     let terminal = streams.is_terminal.then(|| streams.stdout.try_clone()).transpose()?;
     let mut plan = Plan::new(Some(program), streams, far);
     let mut join = None;
+    let mut broker = None;
     if let Some(policy) = &policy {
         let support = probe::support();
         if let Some(user) = &support.user_namespace {
             join = Some(session.platform.namespaces(user.as_fd(), policy.network())?);
         }
         confine(&mut plan, support, policy, terminal.as_ref().map(AsFd::as_fd))?;
+        if broker::is_needed(policy, support) {
+            broker = Some(Broker::new(policy, support, &session.platform.own_listeners, proxy));
+        }
     }
     drop(terminal);
     let has_private_loopback = join.is_some() && policy.as_ref().is_some_and(|policy| !policy.network());
-    supervise(plan, join, &near, |event| match event {
+    supervise(plan, join, broker, &near, |event| match event {
         Event::Started(supervisor) => progress.report_start(has_private_loopback.then_some(supervisor)),
         Event::Exited(exit) => progress.report_exit(exit),
     })
@@ -97,6 +104,7 @@ enum Event {
 fn supervise(
     plan: Plan,
     join: Option<namespaces::Join>,
+    broker: Option<Broker>,
     mut lifeline: &UnixStream,
     mut report: impl FnMut(Event),
 ) -> Result<(), StartFailure> {
@@ -109,13 +117,35 @@ fn supervise(
     plan.close_handed_over();
     // The supervisor writes a byte when the program runs, and another when the tree is gone. Waiting
     // for its exit instead would add the time that the kernel takes to remove its mounts.
-    if lifeline.read_exact(&mut [0]).is_ok() {
+    if let Some(listener) = wait_for_start(lifeline) {
         report(Event::Started(supervisor.pid.as_raw_nonzero().get().unsigned_abs()));
+        if let (Some(broker), Some(listener), Some(&command)) = (broker, listener, plan.command.get()) {
+            broker.serve(listener, Tree { supervisor: supervisor.pid, command }, lifeline.as_fd());
+        }
         let _ = lifeline.read_exact(&mut [0]);
         report(Event::Exited(plan.exit.get().copied().unwrap_or(Exit::KILLED)));
     }
     drop(supervisor);
     plan.failure.get().map_or(Ok(()), |failure| Err(*failure))
+}
+
+/// Gives `None` if the program did not start, and else the filter's listener, if it has one.
+fn wait_for_start(lifeline: &UnixStream) -> Option<Option<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(
+            lifeline,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    });
+    let listener = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    received.is_ok_and(|message| message.bytes == 1).then_some(listener)
 }
 
 /// Why a program did not start. A cloned process can make one, as it needs no allocation.

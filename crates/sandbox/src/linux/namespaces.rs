@@ -12,6 +12,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Signal, getegid, geteuid, getpid, getppid};
 use rustix::thread::move_into_link_name_space;
 
+use super::broker::OwnListeners;
 use super::clone::{self, Process, Stack};
 use super::{StartFailure, Step, checked, probe};
 
@@ -52,11 +53,13 @@ fn map_ids(process: &str, file: &str, own: u32) -> io::Result<()> {
     fs::write(&path, every_id).or_else(|_| fs::write(&path, format!("{own} {own} 1")))
 }
 
-/// The namespaces that the commands of one session share.
+/// What the commands of one session share.
 #[derive(Default)]
 pub struct Shared {
     ipc: OnceLock<OwnedFd>,
     network: OnceLock<OwnedFd>,
+    /// Stands in for the network namespace where there is none.
+    pub(super) own_listeners: OwnListeners,
 }
 
 impl Shared {

@@ -6,13 +6,14 @@ use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
 use super::supervisor::Plan;
-use super::{Shared, checked, confine, namespaces, seccomp, supervise};
+use super::{Shared, broker, checked, confine, namespaces, seccomp, supervise};
 use crate::streams::TheirEnds;
 use crate::{LEVEL_VARIABLES, Level, Mode, Policy, PolicySpec};
 
 // The Landlock versions that brought each control.
 pub const ABI_REFER: i32 = 2;
 pub const ABI_TRUNCATE: i32 = 3;
+pub const ABI_TCP: i32 = 4;
 pub const ABI_SCOPES: i32 = 6;
 pub const ABI_UNIX_SOCKETS: i32 = 9;
 
@@ -59,6 +60,9 @@ fn probe() -> Support {
     if abi == 0 {
         return unsupported(format!("{reason}, and the kernel has no Landlock"));
     }
+    if !broker::can_read_commands() {
+        return unsupported(format!("{reason}, and a process may not read its children's memory"));
+    }
     attempt(Support { level: Level::Landlock, reason: Some(reason.clone()), abi, user_namespace: None })
         .unwrap_or_else(|error| unsupported(format!("{reason}, and {error}")))
 }
@@ -88,6 +92,6 @@ fn attempt(support: Support) -> io::Result<Support> {
     let shared = Shared::default();
     let join =
         support.user_namespace.as_ref().map(|user| shared.namespaces(user.as_fd(), false)).transpose()?;
-    supervise(plan, join, &near, |_| {})?;
+    supervise(plan, join, None, &near, |_| {})?;
     Ok(support)
 }

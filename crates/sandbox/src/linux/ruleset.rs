@@ -1,8 +1,8 @@
 //! A policy as Landlock rules.
 //!
 //! Landlock only grants, and a grant on a folder covers all below it. Where mounts hide and protect,
-//! it adds what they cannot: sockets and named pipes. Alone, it keeps a path from a command by
-//! granting everything beside it.
+//! it adds what they cannot: sockets and named pipes. Alone, it hides a path by granting
+//! everything beside it, and leaves to the broker all writes in a folder that holds something to protect.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -11,8 +11,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use landlock::{
-    ABI, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
-    RulesetError, Scope,
+    ABI, AccessFs, AccessNet, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, Scope,
 };
 
 use super::probe::{self, Support};
@@ -44,11 +44,15 @@ pub fn build(
             ruleset = ruleset.scope(Scope::AbstractUnixSocket)?;
         }
     }
-    let mut grants = Grants { ruleset: ruleset.create()?, read, write };
+    if !has_mounts && !policy.network() && support.abi >= probe::ABI_TCP {
+        // Granted nowhere, as the broker makes the connections.
+        ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;
+    }
+    let mut grants = Grants(ruleset.create()?);
 
     if has_mounts {
         for root in policy.writable_roots().iter().map(AsRef::as_ref).chain([Path::new("/dev")]) {
-            grants.allow(root, Access::Write)?;
+            grants.allow(root, write)?;
         }
     } else {
         // Disks and the user's other terminals are under /dev.
@@ -57,43 +61,41 @@ pub fn build(
         if policy.mode() == Mode::WorkspaceWrite {
             rules.push((Path::new("/dev/shm"), Access::Write));
         }
-        rules.extend(policy.landlock_rules().iter().map(|rule| (rule.path, rule.access)));
-        for &(path, access) in &rules {
-            let rights = grants.rights(access);
-            let stricter = rules.iter().filter(|(_, other)| !grants.rights(*other).contains(rights));
-            let stricter: Vec<&Path> = stricter.map(|rule| rule.0).collect();
-            grants.allow_around(path, access, &stricter)?;
+        rules.extend(policy.live_rules().iter().map(|rule| (rule.path, rule.access)));
+        let hidden: Vec<&Path> =
+            rules.iter().filter(|rule| rule.1 == Access::Hidden).map(|rule| rule.0).collect();
+        for &(path, access) in rules.iter().filter(|rule| rule.1 != Access::Hidden) {
+            // Even below a grant, as a folder that cannot be listed passes none on.
+            grants.allow_around(path, read, &hidden)?;
+            if access == Access::Write {
+                let is_brokered = rules.iter().any(|rule| rule.1 != Access::Write && within(rule.0, path));
+                // A socket must be bound by its own process, and one that is made in `.git` runs nothing.
+                grants.allow(path, if is_brokered { AccessFs::MakeSock.into() } else { write })?;
+            }
         }
     }
     if let Some(terminal) = terminal {
-        grants.add(terminal, Access::Write)?;
+        grants.add(terminal, read | write)?;
     }
-    Ok(grants.ruleset.into())
+    Ok(grants.0.into())
 }
 
-struct Grants {
-    ruleset: RulesetCreated,
-    read: BitFlags<AccessFs>,
-    write: BitFlags<AccessFs>,
-}
+struct Grants(RulesetCreated);
 
 impl Grants {
-    fn rights(&self, access: Access) -> BitFlags<AccessFs> {
-        match access {
-            Access::Hidden => BitFlags::EMPTY,
-            Access::Read | Access::Protected => self.read,
-            Access::Write => self.read | self.write,
-        }
-    }
-
-    /// Grants `access` to all of `path` except what lies in `stricter`.
-    fn allow_around(&mut self, path: &Path, access: Access, stricter: &[&Path]) -> Result<(), RulesetError> {
-        let inside: Vec<&Path> = stricter.iter().copied().filter(|it| within(it, path)).collect();
-        if access == Access::Hidden || inside.contains(&path) {
+    /// Grants `rights` to all of `path` except what lies in `hidden`.
+    fn allow_around(
+        &mut self,
+        path: &Path,
+        rights: BitFlags<AccessFs>,
+        hidden: &[&Path],
+    ) -> Result<(), RulesetError> {
+        let inside: Vec<&Path> = hidden.iter().copied().filter(|it| within(it, path)).collect();
+        if inside.contains(&path) {
             return Ok(());
         }
         if inside.is_empty() {
-            return self.allow(path, access);
+            return self.allow(path, rights);
         }
         // A folder that cannot be listed still leads to the paths that we know in it.
         let mut children: Vec<_> =
@@ -106,16 +108,15 @@ impl Grants {
                     .map(Into::into),
             );
         }
-        children.iter().try_for_each(|child| self.allow_around(child, access, &inside))
+        children.iter().try_for_each(|child| self.allow_around(child, rights, &inside))
     }
 
     /// What cannot be opened gets no grant. Neither does a link, whose target is judged where it is.
-    fn allow(&mut self, path: &Path, access: Access) -> Result<(), RulesetError> {
-        open_path(path).map_or(Ok(()), |fd| self.add(fd.as_fd(), access))
+    fn allow(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> Result<(), RulesetError> {
+        open_path(path).map_or(Ok(()), |fd| self.add(fd.as_fd(), rights))
     }
 
-    fn add(&mut self, fd: BorrowedFd, access: Access) -> Result<(), RulesetError> {
-        let rule = PathBeneath::new(fd, self.rights(access));
-        (&mut self.ruleset).add_rule(rule).map(drop)
+    fn add(&mut self, fd: BorrowedFd, rights: BitFlags<AccessFs>) -> Result<(), RulesetError> {
+        (&mut self.0).add_rule(PathBeneath::new(fd, rights)).map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! The system calls that neither namespaces nor this kernel's Landlock keep inside the sandbox.
 //!
 //! The filter is assembled here, as it needs what `seccompiler` lacks: several verdicts in one program,
-//! one of them a question to the supervisor.
+//! one of them a question to the broker.
 
 use std::ffi::c_long;
 use std::mem::offset_of;
@@ -12,9 +12,9 @@ use libc::{
 };
 use rustix::io::Errno;
 
-use super::checked;
 use super::probe::{self, Support};
-use crate::{Level, Mode, Policy};
+use super::{broker, checked};
+use crate::{Level, Policy};
 
 /// The kernel's `AUDIT_ARCH_*` for the processors whose system calls are listed here.
 pub const ARCHITECTURE: Option<u32> = if cfg!(target_arch = "x86_64") {
@@ -28,9 +28,12 @@ pub const ARCHITECTURE: Option<u32> = if cfg!(target_arch = "x86_64") {
 const X32_CALLS: u32 = 0x4000_0000;
 
 // The same on both processors, and not all in `libc`.
-const SYS_FCHMODAT2: c_long = 452;
 const SYS_SETXATTRAT: c_long = 463;
 const SYS_REMOVEXATTRAT: c_long = 466;
+const SYS_OPEN_TREE_ATTR: c_long = 467;
+const SYS_FILE_SETATTR: c_long = 469;
+const FS_IOC_SETFLAGS: u32 = 0x4008_6602;
+const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
 const F_SETOWN_EX: u32 = 15;
 const FIOSETOWN: u32 = 0x8901;
 const SIOCSPGRP: u32 = 0x8902;
@@ -50,7 +53,7 @@ pub struct Filter {
 impl Filter {
     pub fn new(policy: &Policy, support: &Support) -> Self {
         let alone = support.level == Level::Landlock;
-        let asks = alone && support.abi < probe::ABI_SCOPES;
+        let asks = broker::is_needed(policy, support);
         let mut filter = Self { program: Vec::new(), asks };
         filter.program.extend([
             load(offset_of!(seccomp_data, arch)),
@@ -69,8 +72,11 @@ impl Filter {
 
         // Other families, such as a virtual machine's sockets to its host, ignore network namespaces.
         let mut families = vec![libc::AF_NETLINK as u32];
+        let internet = [libc::AF_INET as u32, libc::AF_INET6 as u32];
         if policy.network() || !alone {
-            families.extend([libc::AF_INET as u32, libc::AF_INET6 as u32]);
+            families.extend(internet);
+        } else {
+            filter.ask_about_sockets(&internet);
         }
         if support.abi >= probe::ABI_UNIX_SOCKETS {
             families.push(libc::AF_UNIX as u32);
@@ -83,15 +89,11 @@ impl Filter {
 
         // These type into a terminal, which `threadkeep sandbox` shares with the user's shell.
         let mut requests = vec![libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
-        if asks {
-            let senders = [
-                libc::SYS_kill,
-                libc::SYS_tkill,
-                libc::SYS_tgkill,
-                libc::SYS_rt_sigqueueinfo,
-                libc::SYS_rt_tgsigqueueinfo,
-            ];
-            filter.always(&senders, ASK);
+        if alone {
+            requests.extend([FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR]);
+        }
+        if alone && support.abi < probe::ABI_SCOPES {
+            filter.always(broker::SIGNAL_CALLS, ASK);
             filter.always(&[libc::SYS_pidfd_send_signal], ABSENT);
             // A descriptor's owner gets its signals.
             filter.by_argument(
@@ -109,39 +111,42 @@ impl Filter {
         if alone {
             // Lowering another process's limits kills it.
             filter.by_argument(libc::SYS_prlimit64, 0, u32::MAX, &[0], ALLOW, DENY);
-            if support.abi < probe::ABI_TRUNCATE {
-                filter.deny_truncation();
-            }
-            if policy.mode() == Mode::ReadOnly {
-                filter.deny_metadata_changes();
-            }
+            // A detached mount would give a file another path, and the broker judges paths.
+            filter.always(&[libc::SYS_open_tree, SYS_OPEN_TREE_ATTR], ABSENT);
+            // Newer forms of calls that the broker makes. It could not trust the flags of `openat2`.
+            filter.always(&[libc::SYS_openat2, SYS_SETXATTRAT, SYS_REMOVEXATTRAT, SYS_FILE_SETATTR], ABSENT);
+        }
+        if asks {
+            filter.ask_about_files(broker::opens_for_reading(policy, support));
         }
         filter.program.push(verdict(ALLOW));
         filter
     }
 
-    /// Leaves only the ways to truncate that first open the file for writing.
-    fn deny_truncation(&mut self) {
-        let (mask, unchecked) = ((libc::O_ACCMODE | libc::O_TRUNC) as u32, libc::O_TRUNC as u32);
-        let unchecked = [unchecked, mask];
-        self.always(&[libc::SYS_truncate], DENY);
-        self.always(&[libc::SYS_openat2], ABSENT);
-        self.by_argument(libc::SYS_openat, 2, mask, &unchecked, DENY, ALLOW);
+    fn ask_about_files(&mut self, reads_too: bool) {
+        let read = if reads_too { ASK } else { ALLOW };
+        let writes = (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) as u32;
+        self.by_argument(libc::SYS_openat, 2, writes, &[0], read, ASK);
         #[cfg(target_arch = "x86_64")]
-        self.by_argument(libc::SYS_open, 1, mask, &unchecked, DENY, ALLOW);
+        self.by_argument(libc::SYS_open, 1, writes, &[0], read, ASK);
+        self.always(broker::WRITE_CALLS, ASK);
+        self.always(broker::METADATA_CALLS, ASK);
     }
 
-    /// Landlock does not cover modes, owners, times or attributes.
-    fn deny_metadata_changes(&mut self) {
-        use libc::*;
-        self.always(
-            &[SYS_fchmod, SYS_fchmodat, SYS_FCHMODAT2, SYS_fchown, SYS_fchownat, SYS_utimensat],
-            DENY,
-        );
-        self.always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_SETXATTRAT], DENY);
-        self.always(&[SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, SYS_REMOVEXATTRAT], DENY);
-        #[cfg(target_arch = "x86_64")]
-        self.always(&[SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat], DENY);
+    fn ask_about_sockets(&mut self, families: &[u32]) {
+        // For any other family this falls through, with the call's number loaded again.
+        let count = families.len() as u8;
+        self.program.extend([
+            jump(BPF_JEQ, libc::SYS_socket as u32, 0, 2 * count + 2),
+            load(offset_of!(seccomp_data, args)),
+        ]);
+        self.program.extend(families.iter().flat_map(|&family| [jump(BPF_JEQ, family, 0, 1), verdict(ASK)]));
+        self.program.push(load(offset_of!(seccomp_data, nr)));
+        self.always(&[libc::SYS_bind, libc::SYS_listen, libc::SYS_connect], ASK);
+        // TCP Fast Open connects as it sends.
+        for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+            self.by_argument(call, flags, libc::MSG_FASTOPEN as u32, &[0], ALLOW, DENY);
+        }
     }
 
     fn always(&mut self, calls: &[c_long], action: u32) {
@@ -181,16 +186,15 @@ impl Filter {
                 libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
             })
         };
-        if self.asks {
-            match install(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
-                // SAFETY: the call returned a new descriptor.
-                Ok(listener) => return Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as i32) })),
-                // A container's runtime has the one listener allowed. Unheard, the calls just fail.
-                Err(Errno::BUSY) => {}
-                Err(errno) => return Err(errno),
-            }
+        if !self.asks {
+            return install(0).map(|_| None);
         }
-        install(0).map(|_| None)
+        // From Linux 5.19, a signal does not restart a call that the broker may have made already.
+        let listener =
+            install(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+                .or_else(|_| install(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER))?;
+        // SAFETY: the call returned a new descriptor.
+        Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as i32) }))
     }
 }
 

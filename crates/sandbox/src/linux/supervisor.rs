@@ -4,6 +4,7 @@
 //! making of a [`Plan`]. A command cannot look into it: it has fewer capabilities or a Landlock domain.
 
 use std::cell::Cell;
+use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -15,13 +16,13 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::net::SendFlags;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Pid, Resource, Signal, WaitOptions, getpid};
 
 use super::clone::{self, Stack};
 use super::exec::{Program, Restrictions};
 use super::mounts::Mounts;
-use super::{StartFailure, Step, checked, signals};
+use super::{StartFailure, Step, checked};
 use crate::Exit;
 use crate::streams::TheirEnds;
 
@@ -48,6 +49,7 @@ pub struct Plan {
     is_terminal: bool,
     command_stack: (*mut std::ffi::c_void, Stack),
     pub(super) failure: OnceLock<StartFailure>,
+    pub command: OnceLock<Pid>,
     pub exit: OnceLock<Exit>,
 }
 
@@ -66,6 +68,7 @@ impl Plan {
             handed_over: Cell::new(Some((streams, lifeline))),
             command_stack: (stack.top(), stack),
             failure: OnceLock::new(),
+            command: OnceLock::new(),
             exit: OnceLock::new(),
         }
     }
@@ -78,18 +81,30 @@ impl Plan {
 pub fn main(plan: &Plan) {
     // SAFETY: this process has its own copy of the descriptor, and never closes it.
     let lifeline = unsafe { BorrowedFd::borrow_raw(plan.lifeline) };
-    let tell = || rustix::net::send(lifeline, &[0], SendFlags::NOSIGNAL);
     match start(plan) {
-        Ok(mut tree) => {
-            let _ = tell();
+        Ok((mut tree, listener)) => {
+            let _ = plan.command.set(tree.command);
+            tell(lifeline, listener);
             let _ = plan.exit.set(tree.finish(lifeline));
-            let _ = tell();
+            tell(lifeline, None);
         }
         Err(failure) => drop(plan.failure.set(failure)),
     }
 }
 
-fn start(plan: &Plan) -> Result<Tree, StartFailure> {
+/// Sends a byte, and with it the descriptor on which the broker hears the command's calls.
+fn tell(lifeline: BorrowedFd, listener: Option<OwnedFd>) {
+    let descriptor = listener.as_ref().map(AsFd::as_fd);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if descriptor.is_some() {
+        control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+    }
+    // This fails only when the daemon has gone.
+    let _ = rustix::net::sendmsg(lifeline, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL);
+}
+
+fn start(plan: &Plan) -> Result<(Tree, Option<OwnedFd>), StartFailure> {
     take_descriptors(plan).step("arranging descriptors")?;
     rustix::process::setpgid(None, None).step("leaving the daemon's process group")?;
     rustix::thread::set_name(c"tk-supervisor").step("naming the supervisor")?;
@@ -123,7 +138,7 @@ fn start(plan: &Plan) -> Result<Tree, StartFailure> {
         // Only a second line of defence, so the command runs without it too.
         let _ = kill_group_when_we_die(command);
     }
-    Ok(Tree { command, exits, listener: listener.take(), status: None, is_empty: false })
+    Ok((Tree { command, exits, status: None, is_empty: false }, listener.take()))
 }
 
 fn become_command(plan: &Plan, listener: &Cell<Option<OwnedFd>>) -> Result<(), StartFailure> {
@@ -209,7 +224,6 @@ fn kill_group_when_we_die(group: Pid) -> Result<(), Errno> {
 struct Tree {
     command: Pid,
     exits: OwnedFd,
-    listener: Option<OwnedFd>,
     status: Option<ExitStatus>,
     is_empty: bool,
 }
@@ -248,16 +262,10 @@ impl Tree {
     /// Handles what happens next. Returns whether the lifeline has closed.
     fn wait(&mut self, lifeline: Option<BorrowedFd>, timeout: Option<Timespec>) -> bool {
         let exits = self.exits.as_fd();
-        let listener = self.listener.as_ref().map(AsFd::as_fd);
-        let mut fds = [Some(exits), lifeline, listener]
-            .map(|fd| PollFd::from_borrowed_fd(fd.unwrap_or(exits), PollFlags::IN));
+        let mut fds =
+            [exits, lifeline.unwrap_or(exits)].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         let _ = rustix::event::poll(&mut fds, timeout.as_ref());
-        let [_, closed, asked] = fds.map(|fd| fd.revents());
-        if let Some(listener) = listener
-            && asked.contains(PollFlags::IN)
-        {
-            signals::answer(listener, self.command);
-        }
+        let closed = fds[1].revents();
         let _ = rustix::io::read(exits, &mut [0; size_of::<libc::signalfd_siginfo>()]);
         loop {
             match rustix::process::wait(

@@ -4,16 +4,20 @@ mod host_ports;
 mod ports;
 mod variables;
 
+use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::net::AddressFamily;
 use tokio::net::{TcpListener, TcpStream};
 
 pub(crate) use self::host_ports::{HostPorts, Relay};
 pub use self::ports::Ports;
 pub(crate) use self::variables::point_at_proxy;
+use crate::{Level, level};
 
 /// What `localhost` stands for, in the order in which it is tried.
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -24,21 +28,38 @@ const BACKLOG: i32 = 1024;
 #[derive(Debug)]
 pub struct ProxyListener {
     listener: TcpListener,
+    /// Present where the listener is on the machine's loopback and a broker makes the connections.
+    peers: Option<Arc<Mutex<HashSet<u16>>>>,
+}
+
+/// How a command gets to its proxy.
+pub(crate) struct ProxyAccess {
+    pub port: u16,
+    /// The ports from which the command has connected.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    pub peers: Arc<Mutex<HashSet<u16>>>,
 }
 
 impl ProxyListener {
     /// Must be called in a runtime's context.
-    pub(crate) fn new(socket: OwnedFd) -> io::Result<Self> {
-        Ok(Self { listener: listen(socket, (Ipv4Addr::LOCALHOST, 0).into())? })
+    pub(crate) fn new(socket: OwnedFd) -> io::Result<(Self, ProxyAccess)> {
+        let listener = listen(socket, (Ipv4Addr::LOCALHOST, 0).into())?;
+        let access = ProxyAccess { port: listener.local_addr()?.port(), peers: Arc::default() };
+        let peers = (level() == Level::Landlock).then(|| access.peers.clone());
+        Ok((Self { listener, peers }, access))
     }
 
-    pub(crate) fn port(&self) -> io::Result<u16> {
-        Ok(self.listener.local_addr()?.port())
-    }
-
-    /// The next connection. Safe to cancel.
+    /// The command's next connection. Safe to cancel.
     pub async fn accept(&self) -> io::Result<TcpStream> {
-        Ok(self.listener.accept().await?.0)
+        loop {
+            let (stream, peer) = self.listener.accept().await?;
+            let is_known = |peers: &Arc<Mutex<HashSet<u16>>>| {
+                peer.ip() == Ipv4Addr::LOCALHOST && peers.lock().remove(&peer.port())
+            };
+            if self.peers.as_ref().is_none_or(is_known) {
+                return Ok(stream);
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Access, Denied, Mode, Policy, has_protected_name, is_broad};
 use crate::files::real;
-use crate::git::grant::nearest_dot_git;
+use crate::git::grant::{GitGrant, nearest_dot_git};
 
 /// What one command may do besides what its policy allows. Paths are absolute.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -74,5 +74,19 @@ impl Policy {
     /// The git directories in which git may work, though their hooks and settings stay protected.
     pub fn granted_git_dirs(&self) -> impl Iterator<Item = &Path> {
         self.0.git.directories()
+    }
+
+    pub(crate) fn git(&self) -> &GitGrant {
+        &self.0.git
+    }
+
+    /// The granted paths that do not exist yet, and that only the grant lets a command make.
+    pub(crate) fn missing_roots(&self) -> Vec<&Path> {
+        let is_missing = |path: &&Path| {
+            self.access(path) == Access::Write
+                && path.parent().is_some_and(|parent| self.access(parent) != Access::Write)
+                && path.symlink_metadata().is_err()
+        };
+        self.0.granted.iter().map(PathBuf::as_path).filter(is_missing).collect()
     }
 }

@@ -42,3 +42,79 @@ fn some_grants_can_never_be_given() {
     let grant = Grant { read: vec![store.clone()], ..Grant::default() };
     assert_eq!(policy.with(&grant).err(), Some(Denied::Hidden(store)));
 }
+
+#[tokio::test]
+async fn a_granted_path_need_not_exist() {
+    let Some(mut w) = World::confining().await else { return };
+    w.grant.write = vec![w.path("home/new"), w.path("home/file")];
+    w.allows("mkdir -p ~/new/a && echo x > ~/new/a/b && mv ~/new/a/b ~/new && cat ~/new/b > ~/file && ! touch ~/other")
+        .await;
+    assert_eq!(w.read("home/file"), "x\n");
+}
+
+const DAY: &str = "set -e; echo 1 > a; git add a; git commit -qm a; git switch -qc topic --track; echo 2 > a
+    git stash -q; git stash pop -q; git commit -qam b; git branch config; git branch -m topic renamed
+    git rebase -q --force-rebase HEAD~2; git fetch -q $ROOT/upstream HEAD:fetched; git branch -qD config; git gc -q";
+
+/// Runs git's ordinary work in `cwd`, then tries each way to make git run a program later.
+async fn git_works_and_runs_nothing(w: &mut World, cwd: &str, git_dir: &str) {
+    w.spec.cwd = w.path(cwd);
+    w.refuses("git commit --allow-empty -m refused").await;
+    w.grant.write = vec![w.path(cwd).join(".git")];
+    assert_eq!(w.allows(DAY).await, "");
+    assert_eq!(
+        w.host("git log -2 --format=%s; git config branch.renamed.remote; git fsck --no-dangling"),
+        "b\na\n.\n"
+    );
+    for script in [
+        "echo > $G/hooks/pre-commit",
+        "mv $G/hooks $G/old",
+        "echo >> $G/config",
+        "rm $G/config",
+        "git config core.fsmonitor program",
+        "git config include.path ../file",
+        "echo > $G/config.worktree",
+        "echo > $(git rev-parse --git-dir)/commondir",
+        "mkdir -p $G/modules/new",
+        "ln -s ~/.bashrc $G/MERGE_MSG",
+        "ln $G/config $G/alias",
+        "echo gitdir: elsewhere > .git",
+        "touch ~/outside",
+    ] {
+        w.refuses(&format!("G=$ROOT/{git_dir}; {script}")).await;
+    }
+    assert!(w.policy().check_write(&w.path(git_dir).join("HEAD")).is_err());
+}
+
+async fn with_upstream() -> Option<World> {
+    let w = World::confining().await?;
+    w.host("git init -q ../upstream && git -C ../upstream commit -q --allow-empty -m theirs");
+    Some(w)
+}
+
+#[tokio::test]
+async fn a_grant_of_git_works_in_a_repository() {
+    let Some(mut w) = with_upstream().await else { return };
+    git_works_and_runs_nothing(&mut w, "work", "work/.git").await;
+    w.spec.writable_roots = std::mem::take(&mut w.grant.write);
+    w.allows("git commit --allow-empty -m 'as a root' && ! touch .git/hooks/pre-push").await;
+}
+
+#[tokio::test]
+async fn a_grant_of_git_works_in_a_linked_worktree() {
+    let Some(mut w) = with_upstream().await else { return };
+    w.host("git worktree add -q ../linked");
+    git_works_and_runs_nothing(&mut w, "linked", "work/.git").await;
+}
+
+#[tokio::test]
+async fn a_grant_of_git_works_in_a_submodule() {
+    let Some(mut w) = with_upstream().await else { return };
+    w.host("git -c protocol.file.allow=always submodule add -q $ROOT/upstream lib/sub");
+    git_works_and_runs_nothing(&mut w, "work/lib/sub", "work/.git/modules/lib/sub").await;
+    w.spec.cwd = w.path("work");
+    w.grant.write = vec![w.path("work/.git")];
+    w.allows("git -C lib/sub commit --allow-empty -m inner && git commit -am outer").await;
+    w.refuses("touch .git/modules/lib/sub/hooks/pre-push").await;
+    w.refuses("mv .git/modules/lib .git/moved").await;
+}

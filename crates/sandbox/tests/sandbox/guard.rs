@@ -1,6 +1,6 @@
 //! What is planted during a turn is undone after it.
 
-use threadkeep_sandbox::{Guard, Level, Restored, level};
+use threadkeep_sandbox::{Guard, Restored};
 
 use crate::world::{World, finish, is_gone};
 
@@ -93,10 +93,10 @@ async fn a_file_too_large_to_copy_is_renamed() {
 }
 
 #[test]
-fn the_top_repository_is_guarded_only_where_no_mount_protects_it() {
+fn a_change_to_the_top_repository_is_the_users() {
     let w = World::new();
     let guard = Guard::arm(&w.policy());
     w.host("touch .git/hooks/pre-commit && git config core.pager less");
-    // Under a mount, only the user can have done that.
-    assert_eq!(guard.restore().len(), if level() == Level::Namespaces { 0 } else { 2 });
+    // No command can have done that.
+    assert_eq!(guard.restore().len(), 0);
 }

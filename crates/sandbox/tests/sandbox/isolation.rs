@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 
-use threadkeep_sandbox::{Level, Session, Streams, level};
+use threadkeep_sandbox::{Session, Streams};
 
 use crate::world::{World, read_until, role};
 
@@ -30,9 +30,6 @@ async fn the_commands_of_one_session_share_a_loopback() {
     }
     let Some(mut w) = World::confining().await else { return };
     let mut serve = w.this_test("server");
-    if level() == Level::Landlock {
-        return assert!(w.run(serve).await.1.contains("PermissionDenied"));
-    }
     serve.streams = Streams::Merged { stdin: true };
     let mut server = w.session.spawn(serve, &w.confined()).await.unwrap();
     read_until(&mut server, "port ").await;

@@ -1,6 +1,6 @@
 //! The openings in the network: the proxy, a command's own ports, and ports of the host.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 
 use threadkeep_sandbox::{Level, Session, Streams, level};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,9 +11,6 @@ use crate::world::{World, finish, read_until, role};
 #[tokio::test]
 async fn a_command_reaches_its_proxy_through_the_usual_variables() {
     let Some(mut w) = World::confining().await else { return };
-    if level() == Level::Landlock {
-        return;
-    }
     assert_eq!(w.allows("echo -n $https_proxy").await, "");
     w.session = Session::with_proxy();
     let mut command = w.command("echo -n $npm_config_proxy; cat < /dev/tcp/127.0.0.1/${https_proxy##*:}");
@@ -36,9 +33,6 @@ async fn a_jobs_port_is_found_and_reached() {
         return;
     }
     let Some(mut w) = World::confining().await else { return };
-    if level() == Level::Landlock {
-        return;
-    }
     w.session = Session::with_proxy();
     let start = async || {
         let mut serve = w.this_test("server");
@@ -64,9 +58,6 @@ async fn a_jobs_port_is_found_and_reached() {
 #[tokio::test]
 async fn a_granted_port_of_the_host_is_open_for_that_command_alone() {
     let Some(mut w) = World::confining().await else { return };
-    if level() == Level::Landlock {
-        return;
-    }
     let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (database, other) = (bind().await, bind().await);
     let [port, other_port] = [&database, &other].map(|it| it.local_addr().unwrap().port());
@@ -82,4 +73,48 @@ async fn a_granted_port_of_the_host_is_open_for_that_command_alone() {
     w.refuses(&format!("echo > /dev/tcp/127.0.0.1/{other_port}")).await;
     w.grant.host_ports.clear();
     w.refuses(&read).await;
+}
+
+#[tokio::test]
+async fn a_proxy_serves_nobody_but_its_command() {
+    let Some(mut w) = World::confining().await else { return };
+    w.session = Session::with_proxy();
+    let mut command =
+        w.command("echo ${http_proxy##*:}; read; echo -n inside > /dev/tcp/127.0.0.1/${http_proxy##*:}");
+    command.streams = Streams::Merged { stdin: true };
+    let mut child = w.session.spawn(command, &w.confined()).await.unwrap();
+    let port: u16 = read_until(&mut child, "\n").await.trim().parse().unwrap();
+    // In a private loopback the port is not the host's at all.
+    if level() == Level::Landlock {
+        std::net::TcpStream::connect(("127.0.0.1", port)).unwrap().write_all(b"outside").unwrap();
+    }
+    child.stdin = None;
+    let mut text = String::new();
+    child.proxy.take().unwrap().accept().await.unwrap().read_to_string(&mut text).await.unwrap();
+    assert_eq!(text, "inside");
+}
+
+#[tokio::test]
+async fn sockets_behave_as_test_suites_expect() {
+    if let Some(port) = role() {
+        let udp = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let _ = udp.send_to(b"inside", format!("127.0.0.1:{port}"));
+        let _ = udp.connect(format!("127.0.0.1:{port}")).and_then(|()| udp.send(b"inside"));
+
+        let probe = tokio::net::TcpSocket::new_v4().unwrap();
+        probe.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let address = probe.local_addr().unwrap();
+        drop(probe);
+        assert_eq!(std::net::TcpStream::connect(address).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+        let server = TcpListener::bind(("0.0.0.0", address.port())).await.unwrap();
+        let mut client = tokio::net::TcpStream::connect(address).await.unwrap();
+        drop(server.accept().await.unwrap());
+        assert_eq!(client.read(&mut [0]).await.unwrap(), 0);
+        return;
+    }
+    let Some(w) = World::confining().await else { return };
+    let host = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    w.passes_inside(&host.local_addr().unwrap().port().to_string()).await;
+    host.set_nonblocking(true).unwrap();
+    assert_eq!(host.recv(&mut [0; 8]).unwrap_err().kind(), ErrorKind::WouldBlock);
 }

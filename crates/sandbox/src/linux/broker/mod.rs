@@ -1,0 +1,124 @@
+//! Makes the system calls that the kernel cannot confine finely enough, on a command's behalf.
+//!
+//! Landlock cannot protect `.git` inside a writable folder, and knows nothing of modes or addresses. No
+//! mount can open `.git` to git and keep a `commondir` from being made there. So the kernel refuses such
+//! calls, seccomp hands them to this thread first, and it makes those that the policy allows.
+//!
+//! A command can change its memory after we have read it. So a call is made here, from our own copy of its
+//! arguments, and is handed back to the kernel only where the kernel's refusal still stands behind it.
+
+mod call;
+mod metadata;
+mod paths;
+mod signals;
+mod sockets;
+mod writes;
+mod zones;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+pub use self::call::can_read_commands;
+use self::call::{Answer, Call};
+pub use self::metadata::CALLS as METADATA_CALLS;
+pub use self::signals::CALLS as SIGNAL_CALLS;
+pub use self::sockets::OwnListeners;
+use self::sockets::Sockets;
+pub use self::writes::CALLS as WRITE_CALLS;
+use self::zones::Zones;
+use super::probe::Support;
+use crate::files::within;
+use crate::network::ProxyAccess;
+use crate::{Level, Policy};
+
+/// How soon a call that would have blocked is tried again.
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+/// The processes of one command.
+#[derive(Clone, Copy)]
+pub struct Tree {
+    pub supervisor: Pid,
+    pub command: Pid,
+}
+
+/// Answers the calls of one command and its descendants.
+pub struct Broker<'a> {
+    zones: Zones<'a>,
+    sockets: Sockets<'a>,
+}
+
+/// Whether a command under this policy has calls for a broker.
+pub fn is_needed(policy: &Policy, support: &Support) -> bool {
+    support.level == Level::Landlock
+        || policy.granted_git_dirs().next().is_some()
+        || !policy.missing_roots().is_empty()
+}
+
+/// Whether it must also open files for reading. Landlock can grant that only for what exists beside a
+/// hidden path, and not for what the command makes there.
+pub fn opens_for_reading(policy: &Policy, support: &Support) -> bool {
+    let in_workspace = |path: &Path| policy.workspace_roots().iter().any(|root| within(path, root));
+    support.level == Level::Landlock
+        && (!policy.missing_roots().is_empty()
+            || policy.hidden_paths().any(|path| in_workspace(path) && path.exists()))
+}
+
+impl<'a> Broker<'a> {
+    pub fn new(
+        policy: &'a Policy,
+        support: &Support,
+        own_listeners: &'a OwnListeners,
+        proxy: Option<ProxyAccess>,
+    ) -> Self {
+        Self {
+            zones: Zones::new(policy, support.level),
+            sockets: Sockets::new(own_listeners, policy.host_ports(), proxy, support.abi),
+        }
+    }
+
+    /// Answers until there is news on the lifeline. It leaves this thread with the command's capabilities.
+    pub fn serve(mut self, listener: OwnedFd, tree: Tree, lifeline: BorrowedFd) {
+        // If this fails the listener closes, and the calls fail.
+        if super::exec::drop_capabilities().is_err() {
+            return;
+        }
+        let listener = listener.as_fd();
+        call::wake_synchronously(listener);
+        let mut blocked: Vec<Call> = Vec::new();
+        loop {
+            let mut fds = [lifeline, listener].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let timeout = if blocked.is_empty() { None } else { Timespec::try_from(RETRY_INTERVAL).ok() };
+            let _ = rustix::event::poll(&mut fds, timeout.as_ref());
+            let [news, asked] = fds.map(|fd| fd.revents());
+            if !news.is_empty() || asked.contains(PollFlags::HUP) {
+                return;
+            }
+            if asked.contains(PollFlags::IN)
+                && let Some(call) = Call::receive(listener)
+            {
+                blocked.push(call);
+            }
+            blocked.retain(|call| match self.answer(call, tree) {
+                Ok(Answer::WouldBlock) => call.is_waiting(),
+                answer => {
+                    call.reply(answer);
+                    false
+                }
+            });
+        }
+    }
+
+    fn answer(&mut self, call: &Call, tree: Tree) -> Result<Answer, Errno> {
+        match call.number() {
+            number if SIGNAL_CALLS.contains(&number) => signals::answer(call, tree),
+            number if sockets::CALLS.contains(&number) => self.sockets.answer(call),
+            number if METADATA_CALLS.contains(&number) => metadata::answer(call, &self.zones),
+            _ => writes::answer(call, &self.zones),
+        }
+    }
+}
