@@ -64,7 +64,7 @@ fn the_first_request_is_small_and_stateless() {
     editor.turn(&thread, "hi");
     let request = world.model.last_request();
     assert!(request.raw.len() < 6_000, "{} bytes", request.raw.len());
-    assert!(["shell", "apply_patch", "update_plan"].iter().all(|tool| request.tools().contains(tool)));
+    assert!(["shell", "edit", "update_plan"].iter().all(|tool| request.tools().contains(tool)));
     assert_eq!(request.body()["store"], false);
     assert!(request.body().get("previous_response_id").is_none());
 }

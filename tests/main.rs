@@ -7,6 +7,7 @@
 
 mod acp;
 mod agent_loop;
+mod command_output;
 mod compaction;
 mod confinement;
 mod consent;
@@ -27,6 +28,7 @@ mod questions;
 mod retries;
 mod scene;
 mod sharing;
+mod slips;
 mod spending;
 mod terminal;
 mod threads;

@@ -58,7 +58,7 @@ fn of_long_output_the_model_gets_both_ends_the_size_and_a_file_that_it_can_read(
     assert!(
         output.starts_with("Exit code: 0\n1\n2\n") && output.ends_with("\n200000\n") && output.len() < 25_000
     );
-    assert_has(&output, &["1288895 bytes"]);
+    assert_has(&output, &["Of 1288895 bytes of output, lines 2622 to 198286 are left out."]);
     let file = output.split_once("All of it is in ").unwrap().1.split_once(']').unwrap().0;
     assert_eq!(scene.shell(&format!("sed -n 123456p {file}")), "Exit code: 0\n123456\n");
     scene.call("thread/delete", json!({}));

@@ -84,6 +84,11 @@ pub fn environment(cwd: &Path, shell: &str, date: &str) -> String {
     )
 }
 
+/// What has become of background jobs. It comes in the user's role, and holds their output.
+pub(crate) fn job_news(text: &str) -> String {
+    tagged("job_status", "from", "the system, not the user", text)
+}
+
 pub fn attachment(tag: &str, path: &Path, text: &str) -> String {
     tagged(tag, "path", &path.to_string_lossy(), text)
 }

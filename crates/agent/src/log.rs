@@ -63,6 +63,12 @@ pub enum Entry {
     /// Tokens used outside a step: by a compaction or an automatic review.
     Spent(Usage),
 
+    /// Tells the model that these jobs have ended, and after a compaction which still run.
+    JobNews {
+        ended: Vec<String>,
+        text: String,
+    },
+
     /// The user's own command, as the only call of its turn.
     UserCommand {
         id: String,
@@ -195,6 +201,9 @@ pub struct Outcome {
     pub note: String,
     #[serde(deserialize_with = "SharedText::deserialize_lazily")]
     pub output: SharedText,
+    /// What clients see in place of `output`, if the command printed colours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coloured_output: Option<SharedText>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Part>,
     #[serde(skip_serializing_if = "Option::is_none")]

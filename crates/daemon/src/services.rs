@@ -8,6 +8,7 @@ use threadkeep_mcp::McpPool;
 use threadkeep_model::Models;
 use threadkeep_protocol::Home;
 use threadkeep_store::Store;
+use threadkeep_tools::shell::LoginShells;
 use threadkeep_workspace::checkpoint::{Checkpoints, Limits};
 
 use crate::error::Result;
@@ -23,6 +24,7 @@ pub struct Services {
     pub checkpoints: Checkpoints,
     pub models: Models,
     pub mcp: McpPool,
+    pub login_shells: LoginShells,
     scratch: OnceLock<Scratch>,
     /// When the user last reloaded MCP servers.
     tools_reloaded_at: AtomicI64,
@@ -45,6 +47,7 @@ impl Services {
             limits: config.daemon,
             checkpoints: Checkpoints::new(store.clone(), limits),
             models: Models::new(),
+            login_shells: LoginShells::default(),
             mcp: McpPool::new(store.clone()),
             store,
             scratch: OnceLock::new(),

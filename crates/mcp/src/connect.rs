@@ -21,6 +21,7 @@ use serde_json::{Map, Value};
 use threadkeep_config::McpLaunch;
 use threadkeep_protocol::{McpToolCallResult, Tool};
 use threadkeep_sandbox::{Child, Command, Confinement, Session, Streams};
+use threadkeep_tools::timer;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::time::timeout;
@@ -107,10 +108,12 @@ pub(super) async fn start(spec: &Spec) -> Result<(Running, Connection, Arc<[Tool
         let tools = connection.list().await?;
         Ok((service, connection, tools))
     };
-    let reason = match timeout(spec.startup_timeout, handshake).await {
-        Ok(Ok((service, connection, tools))) => return Ok((Running { service, process }, connection, tools)),
-        Ok(Err(reason)) => reason,
-        Err(_) => format!("it did not start in {:?}; raise startup_timeout_sec", spec.startup_timeout),
+    let reason = match timer::timeout(spec.startup_timeout, handshake).await {
+        Some(Ok((service, connection, tools))) => {
+            return Ok((Running { service, process }, connection, tools));
+        }
+        Some(Err(reason)) => reason,
+        None => format!("it did not start in {:?}; raise startup_timeout_sec", spec.startup_timeout),
     };
     Err(match process {
         Some(process) => process.explain(reason).await,
@@ -164,9 +167,9 @@ impl Connection {
             return true;
         }
         let ping = self.peer.send_request(ClientRequest::PingRequest(PingRequest::default()));
-        let answered = match timeout(PING_TIMEOUT, ping).await {
-            Ok(Ok(_)) => true,
-            Ok(Err(ServiceError::McpError(error))) => error.code == ErrorCode::METHOD_NOT_FOUND,
+        let answered = match timer::timeout(PING_TIMEOUT, ping).await {
+            Some(Ok(_)) => true,
+            Some(Err(ServiceError::McpError(error))) => error.code == ErrorCode::METHOD_NOT_FOUND,
             _ => false,
         };
         self.suspect.store(!answered, Relaxed);
@@ -205,8 +208,8 @@ impl Connection {
     ) -> Result<(McpToolCallResult, bool), String> {
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         // Dropping this future sends `notifications/cancelled`.
-        let reason = match timeout(limit, self.peer.call_tool_once(request)).await {
-            Ok(Ok(CallToolResponse::Complete(result))) => {
+        let reason = match timer::timeout(limit, self.peer.call_tool_once(request)).await {
+            Some(Ok(CallToolResponse::Complete(result))) => {
                 let content =
                     result.content.iter().filter_map(|block| serde_json::to_value(block).ok()).collect();
                 let structured_content = result.structured_content;
@@ -215,10 +218,10 @@ impl Connection {
                     result.is_error == Some(true),
                 ));
             }
-            Ok(Ok(_)) => "the tool asks for input or runs as a task, and neither is supported".to_owned(),
-            Ok(Err(error @ ServiceError::McpError(_))) => self.explain(error),
-            Ok(Err(error)) => format!("{}. The tool may or may not have run.", self.explain(error)),
-            Err(_) => format!("no answer in {limit:?} (tool_timeout_sec). The tool may or may not have run."),
+            Some(Ok(_)) => "the tool asks for input or runs as a task, and neither is supported".to_owned(),
+            Some(Err(error @ ServiceError::McpError(_))) => self.explain(error),
+            Some(Err(error)) => format!("{}. The tool may or may not have run.", self.explain(error)),
+            None => format!("no answer in {limit:?} (tool_timeout_sec). The tool may or may not have run."),
         };
         self.suspect.store(true, Relaxed);
         Err(reason)

@@ -1,12 +1,7 @@
-//! What the model can do: commands, patches and images.
+//! What the model can do: commands, patches, edits and images.
 
 pub mod image;
 pub mod patch;
+pub mod secrets;
 pub mod shell;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// This crate's locks guard maps, handles and values that are replaced whole, so a panic leaves them sound.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub mod timer;

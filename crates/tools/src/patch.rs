@@ -1,21 +1,25 @@
-//! `apply_patch`: edits in the `*** Begin Patch` format that OpenAI's models are trained to write.
+//! Changes to files: `apply_patch`, with the `*** Begin Patch` format or a unified diff, and `edit`.
 //!
-//! [`plan`] works the whole patch out in memory and changes nothing. [`Plan::apply`] then makes all
-//! of its changes or none, and [`recover`] sees to that after a kill. All three block.
+//! [`plan`] and [`plan_replacement`] work a change out in memory. [`Plan::apply`] then makes all of it
+//! or none, and [`recover`] sees to that after a kill. All of them block.
 
+mod arrange;
 mod draft;
-mod edit;
 mod entry;
+mod hunk;
+mod indent;
 mod journal;
 mod locate;
+mod nearest;
 mod parse;
-#[cfg(test)]
-mod properties;
+mod replace;
+mod rewrite;
 mod script;
 #[cfg(test)]
 mod tests;
 mod text;
 mod transaction;
+mod unified;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -23,64 +27,73 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use similar::TextDiff;
 use threadkeep_protocol::{FileUpdateChange, PatchChangeKind};
 use threadkeep_sandbox::{Denied, Policy};
 
-use draft::{Draft, Step, Tracked};
-use entry::Entry;
+use draft::{Draft, TouchedFile, TreeChange};
+use entry::FolderEntry;
 pub use journal::{TakenBack, recover};
-pub use script::from_script;
+pub use replace::Replacement;
+pub(crate) use script::PROGRAM_NAMES;
+pub use script::{ScriptKind, classify_script, may_call_apply_patch};
 use text::readable;
 use transaction::Transaction;
 
-use crate::lock;
+use crate::secrets::Secrets;
 
+const MAX_PATCH_BYTES: usize = 4 << 20;
+const MAX_FILE_BYTES: usize = 32 << 20;
+const MAX_WARNINGS: usize = 10;
 /// How much of the files' old text the diffs of one patch may show between them.
 const MAX_SHOWN_BYTES: usize = 2 << 20;
 /// After this a diff is still right, but no longer the shortest.
-const DIFF_TIME: Duration = Duration::from_millis(500);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Of two threads that patch one file at once, the second must see that it has changed.
 static APPLYING: Mutex<()> = Mutex::new(());
 
-/// Why a patch was not applied, worded for the model. Only `NotRestored` leaves any change behind.
+/// Why a patch or an edit was not applied, worded for the model. Only `NotRestored` leaves any change behind.
 #[derive(Debug, thiserror::Error)]
 pub enum PatchError {
     #[error("Line {line} of the patch: {problem}.")]
     Syntax { line: usize, problem: &'static str },
-    #[error("The patch {0}. Split it up, or make the change with a command.")]
+    #[error("The change {0}. Split it up, or make it with a command.")]
     TooLarge(String),
-    #[error("The patch changes nothing.")]
+    #[error("This changes nothing: the new text is the same as the old.")]
     NoChange,
     #[error("{path}: {problem}.")]
     File { path: String, problem: String },
-    #[error("{path}: hunk {hunk} {problem}")]
-    Hunk { path: String, hunk: usize, problem: String },
-    #[error("The patch was refused: {0}.")]
+    #[error("{path}: {problem}")]
+    Misfit { path: String, problem: String },
+    #[error("The change was refused: {0}.")]
     Denied(#[from] Denied),
-    #[error("The patch could not be written: {0}.")]
+    #[error("The change could not be written: {0}.")]
     Write(io::Error),
-    #[error("{cause} Undoing the patch failed too ({undo}), so check each file that it names.")]
+    #[error("{cause} Undoing the change failed too ({undo}), so check each file that it names.")]
     NotRestored { cause: Box<PatchError>, undo: io::Error },
 }
 
 impl PatchError {
+    fn syntax(line: usize, problem: &'static str) -> Self {
+        Self::Syntax { line, problem }
+    }
+
     fn file(path: impl Display, problem: impl Display) -> Self {
         Self::File { path: path.to_string(), problem: problem.to_string() }
     }
 }
 
-/// A patch that fits the files as they were when it was planned.
+/// A patch or an edit that fits the files as they were when it was planned.
 #[derive(Debug)]
 pub struct Plan {
     cwd: PathBuf,
-    files: Vec<Tracked>,
-    steps: Vec<Step>,
-    notes: Vec<String>,
+    files: Vec<TouchedFile>,
+    tree_changes: Vec<TreeChange>,
+    warnings: Vec<String>,
     denied: Option<Denied>,
     patch_bytes: usize,
 }
@@ -92,29 +105,46 @@ pub struct Plan {
 pub fn plan(text: &str, cwd: &Path, policy: &Policy) -> Result<Plan, PatchError> {
     let sections = parse::parse(text)?;
     let mut draft = Draft::new(cwd, policy)?;
-    sections.iter().try_for_each(|section| draft.take(section))?;
-    let Draft { cwd, files, steps, notes, .. } = draft;
-    let mut plan = Plan { cwd, files, steps, notes, denied: None, patch_bytes: text.len() };
-    if plan.outcomes().next().is_none() {
-        return Err(PatchError::NoChange);
+    for section in &sections {
+        draft.take_section(section)?;
     }
-    plan.denied = plan.paths().iter().find_map(|path| policy.check_write(path).err());
-    Ok(plan)
+    Plan::new(draft, policy, text.len())
+}
+
+/// Works out what a call of `edit` would do, by the same rules as [`plan`].
+pub fn plan_replacement(replacement: &Replacement, cwd: &Path, policy: &Policy) -> Result<Plan, PatchError> {
+    let size = replacement.old.len() + replacement.new.len();
+    if size > MAX_PATCH_BYTES {
+        return Err(PatchError::TooLarge(format!("is over {} MiB", MAX_PATCH_BYTES >> 20)));
+    }
+    let mut draft = Draft::new(cwd, policy)?;
+    draft.take_replacement(replacement)?;
+    Plan::new(draft, policy, size)
 }
 
 impl Plan {
-    /// One change for each file, on real paths, in the order of the patch.
-    pub fn changes(&self) -> Vec<FileUpdateChange> {
+    fn new(draft: Draft, policy: &Policy, patch_bytes: usize) -> Result<Self, PatchError> {
+        let Draft { cwd, files, tree_changes, warnings, .. } = draft;
+        let mut plan = Self { cwd, files, tree_changes, warnings, denied: None, patch_bytes };
+        if plan.outcomes().next().is_none() {
+            return Err(PatchError::NoChange);
+        }
+        plan.denied = plan.paths().iter().find_map(|path| policy.check_write(path).err());
+        Ok(plan)
+    }
+
+    /// One change for each file, on real paths, in the order of the patch, with secrets masked.
+    pub fn changes(&self, secrets: &Secrets) -> Vec<FileUpdateChange> {
         let share = MAX_SHOWN_BYTES / self.files.len().max(1);
-        let change = |(file, path, kind): (&Tracked, &Path, PatchChangeKind)| {
+        let change = |(file, path, kind): (&TouchedFile, &Path, PatchChangeKind)| {
             let old = file.original.as_ref().filter(|(_, old)| !old.is_link);
             let old = old.map(|(_, old)| readable(&old.bytes)).unwrap_or_default();
             let new = file.edited.as_deref().map_or(old.clone(), readable);
-            let diff = match &kind {
+            let mut diff = match &kind {
                 PatchChangeKind::Add => new.into_owned(),
                 PatchChangeKind::Delete => clip(&old, share),
                 PatchChangeKind::Update { move_path } => {
-                    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&*old, &*new);
+                    let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
                     let hunks = clip(&diff.unified_diff().to_string(), share + self.patch_bytes);
                     // Codex's clients look for this trailer.
                     match move_path {
@@ -123,6 +153,7 @@ impl Plan {
                     }
                 }
             };
+            secrets.mask_in_place(&mut diff);
             FileUpdateChange { path: as_text(path), kind, diff }
         };
         self.outcomes().map(change).collect()
@@ -130,8 +161,9 @@ impl Plan {
 
     /// The real path of every file that would be written, moved or deleted.
     pub fn paths(&self) -> Vec<PathBuf> {
-        let rewritten = self.files.iter().filter_map(Tracked::rewrite).map(|(path, ..)| path);
-        let paths: BTreeSet<&Path> = rewritten.chain(self.steps.iter().flat_map(Step::files)).collect();
+        let rewritten = self.files.iter().filter_map(TouchedFile::rewrite).map(|(path, ..)| path);
+        let paths: BTreeSet<&Path> =
+            rewritten.chain(self.tree_changes.iter().flat_map(TreeChange::files)).collect();
         paths.into_iter().map(Path::to_owned).collect()
     }
 
@@ -153,15 +185,17 @@ impl Plan {
         for path in self.paths().iter().filter(|path| !approved.contains(path)) {
             policy.check_write(path)?;
         }
-        let _alone = lock(&APPLYING);
+        let _alone = APPLYING.lock();
         for (path, old) in self.files.iter().filter_map(|file| file.original.as_ref()) {
-            if Entry::at(path).and_then(|entry| entry.read()).map_err(self.at(path))? != *old {
+            if FolderEntry::at(path).and_then(|entry| entry.read()).map_err(self.error_at(path))? != *old {
                 return Err(PatchError::file(self.name(path), "changed just now; read it again"));
             }
         }
         if let Some(path) = journal {
-            let create = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path));
-            let outcome = self.transact(&mut create.map_err(self.at(path))?);
+            if let Some(folder) = path.parent() {
+                fs::create_dir_all(folder).map_err(self.error_at(path))?;
+            }
+            let outcome = self.transact(&mut File::create(path).map_err(self.error_at(path))?);
             let _ = fs::remove_file(path);
             outcome?;
         } else {
@@ -182,31 +216,34 @@ impl Plan {
 
     fn perform<'a>(&'a self, transaction: &mut Transaction<'a>) -> Result<(), PatchError> {
         for file in &self.files {
-            if let Some(((path, old, new), ends_at)) = file.rewrite().zip(file.path.as_ref()) {
-                transaction.rewrite(path, ends_at, old, new).map_err(self.at(path))?;
+            if let Some((path, old, new)) = file.rewrite()
+                && let Some(ends_at) = &file.path
+            {
+                transaction.rewrite(path, ends_at, old, new).map_err(self.error_at(path))?;
             }
         }
-        self.steps.iter().try_for_each(|step| match step {
-            Step::Folder(path) => transaction.create_folder(path).map_err(self.at(path)),
-            Step::Create(path, file) => {
+        self.tree_changes.iter().try_for_each(|change| match change {
+            TreeChange::Folder(path) => transaction.create_folder(path).map_err(self.error_at(path)),
+            TreeChange::Create(path, file) => {
                 let bytes = self.files[*file].bytes();
-                transaction.create(path, bytes, None).map_err(self.at(path))
+                transaction.create(path, bytes, None).map_err(self.error_at(path))
             }
-            Step::Delete(path, _) => transaction.delete(path).map_err(self.at(path)),
-            Step::Move(from, to) => transaction.relocate(from, to).map_err(self.at(to)),
+            TreeChange::Delete(path, _) => transaction.delete(path).map_err(self.error_at(path)),
+            TreeChange::Move(from, to) => transaction.relocate(from, to).map_err(self.error_at(to)),
         })
     }
 
     /// What becomes of each file once all sections are taken together.
-    fn outcomes(&self) -> impl Iterator<Item = (&Tracked, &Path, PatchChangeKind)> {
+    fn outcomes(&self) -> impl Iterator<Item = (&TouchedFile, &Path, PatchChangeKind)> {
         self.files.iter().filter_map(|file| {
             let (path, kind) = match (&file.original, &file.path) {
                 (None, path) => (path.as_ref()?, PatchChangeKind::Add),
                 (Some((from, _)), None) => (from, PatchChangeKind::Delete),
                 (Some((from, _)), Some(to)) if from == to && file.rewrite().is_none() => return None,
-                (Some((from, _)), Some(to)) => {
-                    (from, PatchChangeKind::Update { move_path: (from != to).then(|| as_text(to)) })
-                }
+                (Some((from, _)), Some(to)) => (
+                    from,
+                    PatchChangeKind::Update { move_path: if from == to { None } else { Some(as_text(to)) } },
+                ),
             };
             Some((file, path.as_path(), kind))
         })
@@ -222,15 +259,18 @@ impl Plan {
                 PatchChangeKind::Update { move_path: Some(to) } => format!("R {name} -> {}", self.name(&to)),
             }
         });
-        let notes = self.notes.iter().take(10).cloned();
-        ["Success.".to_owned()].into_iter().chain(lines).chain(notes).collect::<Vec<_>>().join("\n")
+        let verdict = if self.warnings.is_empty() { "Success." } else { "Applied, with a warning." };
+        let mut summary = vec![verdict.to_owned()];
+        summary.extend(lines);
+        summary.extend(self.warnings.iter().take(MAX_WARNINGS).cloned());
+        summary.join("\n")
     }
 
     fn name<'a>(&self, path: &'a Path) -> std::path::Display<'a> {
         path.strip_prefix(&self.cwd).unwrap_or(path).display()
     }
 
-    fn at(&self, path: &Path) -> impl Fn(io::Error) -> PatchError {
+    fn error_at(&self, path: &Path) -> impl Fn(io::Error) -> PatchError {
         move |error| PatchError::file(self.name(path), error)
     }
 }

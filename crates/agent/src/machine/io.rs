@@ -48,6 +48,7 @@ pub enum Input {
 
     // From the daemon: one report for each effect that starts work.
     ContextPrepared(Result<PromptContext, TurnError>),
+    JobsChecked(Vec<EndedJob>),
     Replied(Result<Reply, ModelFailure>),
     Compacted(Result<(String, CompactionResult), TurnError>),
     /// The error is the call's result.
@@ -77,6 +78,14 @@ pub enum TurnRequest {
     Review { item: String, target: ReviewTarget },
     Compact,
     Command { item: String, script: String, timeout_ms: Option<u64> },
+}
+
+/// A job that no longer runs.
+#[derive(Debug)]
+pub struct EndedJob {
+    pub id: String,
+    /// The rest of a sentence about it, and its last output.
+    pub report: String,
 }
 
 /// The world as it is now. The machine appends whatever differs from what the model has been told.
@@ -152,6 +161,8 @@ pub enum Effect {
 
     /// Find out what the model should be told of the world.
     PrepareContext,
+    /// Find out which of the jobs with these ids have ended.
+    CheckJobs(Vec<String>),
     /// Send the prompt to the model.
     Request,
     Compact(CompactionRequest),

@@ -4,6 +4,7 @@ mod announce;
 mod calls;
 mod consent;
 mod io;
+mod jobs;
 mod model;
 
 use std::collections::BTreeMap;
@@ -42,6 +43,8 @@ struct TurnProgress {
     limits: Limits,
     /// The model has been told of the world as the present settings have it.
     context_is_current: bool,
+    /// The daemon has been asked about the jobs since the last reply or compaction.
+    jobs_are_current: bool,
     /// File tracking has begun under the present settings.
     files_are_tracked: bool,
     /// How the turn will end once everything running has reported.
@@ -58,6 +61,7 @@ struct TurnProgress {
 #[derive(Debug, PartialEq)]
 enum Activity {
     PreparingContext(Box<Settings>),
+    CheckingJobs,
     Requesting,
     Compacting(CompactionRequest, CompactionReason),
     /// With the call's id.
@@ -152,6 +156,7 @@ impl Machine {
             }
             Input::Decided { question, decision } => self.decided(question, decision),
             Input::ContextPrepared(context) => self.context_prepared(context),
+            Input::JobsChecked(ended) => self.jobs_checked(ended),
             Input::Replied(reply) => self.replied(reply),
             Input::Compacted(result) => self.compacted(result),
             Input::Assessed(assessment) => self.assessed(assessment),

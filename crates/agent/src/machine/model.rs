@@ -34,6 +34,9 @@ impl Machine {
         if let Some(error) = self.runaway() {
             return self.fail(error);
         }
+        if self.check_jobs() {
+            return;
+        }
         if self.state.prompt.has_waiting() {
             self.append(Entry::Delivered);
         }
@@ -133,6 +136,7 @@ impl Machine {
         match reply {
             Ok(Reply { outputs, usage, cut_short }) => {
                 self.progress.rounds = 0;
+                self.progress.jobs_are_current = false;
                 let is_empty = outputs.iter().all(|output| matches!(output.item, PromptItem::Opaque { .. }));
                 self.append(Entry::Reply { outputs, usage });
                 if let Some(reason) = cut_short {
@@ -172,6 +176,7 @@ impl Machine {
                     if is_fruitless { self.progress.fruitless_rounds + 1 } else { 0 };
                 // The cache is lost anyway, so the tools and instructions may catch up.
                 self.progress.context_is_current = false;
+                self.progress.jobs_are_current = false;
             }
             Err(_) if self.progress.ending.is_some() => {}
             Err(error)

@@ -110,6 +110,7 @@ impl Witness {
         let input: Vec<_> = state.prompt.items().cloned().collect();
         let (calls, results) = calls_and_results(state);
         assert_eq!(calls, results, "every call has one result, in call order");
+        assert!(!state.jobs.need_listing, "a compaction has left the model unaware of its jobs");
         for message in &state.prompt.request {
             assert_eq!(
                 input.iter().filter(|item| Arc::ptr_eq(item, message)).count(),

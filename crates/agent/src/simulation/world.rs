@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use serde_json::json;
 use threadkeep_protocol::{
-    ApprovalsReviewer, AskForApproval, CommandExecutionItem, ReviewTarget, SandboxMode, ThreadItem,
-    TurnError, UserInput,
+    ApprovalsReviewer, AskForApproval, CommandExecutionItem, CommandExecutionSource, ReviewTarget,
+    SandboxMode, ThreadItem, TurnError, UserInput,
 };
 
 use super::checks::{Witness, calls_and_results};
@@ -14,10 +14,10 @@ use crate::conversation::{OpaqueKind, PromptItem, Role, Usage};
 use crate::index::IndexUpdate;
 use crate::log::{ContextKind, Entry, Message, Origin, Outcome, Output, PromptPrefix, Record, Repair};
 use crate::machine::{
-    Assessment, Effect, Input, Limits, ModelFailure, PromptContext, Remedy, Reply, TurnRequest,
+    Assessment, Effect, EndedJob, Input, Limits, ModelFailure, PromptContext, Remedy, Reply, TurnRequest,
 };
 use crate::state::QuestionId;
-use crate::tools::patch::PreparedPatch;
+use crate::tools::patch::{FileChange, PreparedPatch};
 use crate::tools::shell::PreparedShell;
 use crate::tools::{Action, PreparedCall};
 use crate::{Machine, Settings, State};
@@ -291,6 +291,15 @@ impl World {
             Effect::Assess { call, action } => Input::Assessed(Ok(assess(&call, &action, &settings))),
             Effect::BeginFileTracking => Input::FileTrackingBegan(Some(json!(id))),
             Effect::AutoReview(question) => return self.decide(question),
+            Effect::CheckJobs(mut ids) => {
+                ids.retain(|_| self.rng.bool());
+                Input::JobsChecked(
+                    ids.into_iter().map(|id| EndedJob { id, report: "ended".into() }).collect(),
+                )
+            }
+            Effect::Run { id: call, .. } if self.rng.u8(..8) == 0 => {
+                Input::Finished { call, outcome: Outcome { job: Some(id), ..Outcome::default() } }
+            }
             Effect::Run { id: call, .. } => Input::Finished {
                 call,
                 outcome: if fails { Outcome::failed(id) } else { Outcome::completed(id) },
@@ -371,10 +380,12 @@ pub fn assess(id: &str, action: &Action, settings: &Settings) -> Assessment {
             PreparedCall::Patch(PreparedPatch {
                 paths,
                 denied: is_read_only.then(String::new),
-                ..Default::default()
+                change: FileChange::Patch(String::new()),
+                folder: settings.cwd.clone(),
             })
         }
     };
-    let item = CommandExecutionItem { id: id.to_owned(), ..Default::default() };
+    let source = CommandExecutionSource::UnifiedExecStartup;
+    let item = CommandExecutionItem { id: id.to_owned(), source, ..Default::default() };
     Assessment { item: ThreadItem::CommandExecution(item), call, rules: Vec::new() }
 }

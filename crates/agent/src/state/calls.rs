@@ -118,6 +118,7 @@ impl State {
             changes.push(Change::Plan);
         }
         if let (Some(index), Some(last)) = (index, self.turns.last_mut()) {
+            self.jobs.note_result(&last.turn.items[index], &outcome);
             complete(&mut last.turn.items[index], outcome, duration);
             changes.push(Change::ItemCompleted(index));
         }
@@ -172,7 +173,11 @@ fn complete(item: &mut ThreadItem, outcome: Outcome, duration_ms: Option<i64>) {
         ThreadItem::CommandExecution(command) => {
             // With no exit code and no output, only the note tells the user what happened.
             let unexplained = !succeeded && outcome.exit_code.is_none() && outcome.output.is_empty();
-            command.aggregated_output = Some(if unexplained { outcome.note.into() } else { outcome.output });
+            command.aggregated_output = Some(if unexplained {
+                outcome.note.into()
+            } else {
+                outcome.coloured_output.unwrap_or(outcome.output)
+            });
             command.status = status;
             command.exit_code = outcome.exit_code;
             command.duration_ms = duration_ms;

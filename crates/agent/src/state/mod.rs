@@ -4,6 +4,7 @@
 //! a lost entry left open is closed.
 
 mod calls;
+mod jobs;
 mod questions;
 mod turns;
 
@@ -14,6 +15,7 @@ use threadkeep_protocol::{ApprovalsReviewer, ThreadItem, Turn, TurnStatus, UserI
 
 pub use self::calls::{Call, Phase};
 pub(crate) use self::calls::{NOT_RUN, OUTCOME_UNKNOWN};
+pub use self::jobs::KnownJobs;
 pub use self::questions::{Question, QuestionId};
 use crate::approval::Grant;
 use crate::conversation::Usage;
@@ -40,6 +42,7 @@ pub struct State {
     pub grants: Vec<Grant>,
     pub prompt: Prompt,
     pub plan: Option<Plan>,
+    pub jobs: KnownJobs,
     pub turns: Vec<TurnRecord>,
     /// The rest of the last turn's state, while it runs.
     pub active: Option<ActiveTurn>,

@@ -16,7 +16,11 @@ impl State {
         }
         if matches!(
             entry,
-            Entry::Context { .. } | Entry::Delivered | Entry::Reply { .. } | Entry::Compacted { .. }
+            Entry::Context { .. }
+                | Entry::JobNews { .. }
+                | Entry::Delivered
+                | Entry::Reply { .. }
+                | Entry::Compacted { .. }
         ) && !self.calls().iter().all(Call::awaits_its_turn)
         {
             self.abandon_calls(at, changes);
@@ -39,6 +43,7 @@ impl State {
             Entry::Reply { outputs, usage } => self.add_reply(outputs, usage, changes),
             Entry::Shown(item) => self.show_whole(*item, changes),
             Entry::Spent(usage) => self.spend(usage, changes),
+            Entry::JobNews { ended, text } => self.add_job_news(&ended, text),
             Entry::UserCommand { id, arguments } => self.open_call(Call::by_user(id, arguments)),
             Entry::CallShown { id, item } => self.show_call(&id, *item, changes),
             Entry::CallAsked { id, approval } => {
@@ -63,6 +68,7 @@ impl State {
             }
             Entry::Compacted { id, replacement, keep } => {
                 self.prompt.compact(replacement, keep);
+                self.jobs.note_compaction();
                 let item = ContextCompactionItem { id, failed: false };
                 self.show_whole(ThreadItem::ContextCompaction(item), changes);
                 changes.push(Change::PrefixBroke { cause: "the history was compacted", warn: false });

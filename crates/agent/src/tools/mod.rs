@@ -4,6 +4,7 @@
 //! [`Action`]. The daemon looks at the world to make it a [`PreparedCall`], which is judged and then run.
 
 mod arguments;
+pub mod edit;
 pub mod job;
 pub mod patch;
 pub mod plan;
@@ -28,7 +29,8 @@ struct BuiltIn {
 }
 
 /// In the order that the model sees them.
-const BUILT_IN: [BuiltIn; 5] = [shell::TOOL, job::TOOL, patch::TOOL, plan::TOOL, view_image::TOOL];
+const BUILT_IN: [BuiltIn; 6] =
+    [shell::TOOL, job::TOOL, patch::TOOL, edit::TOOL, plan::TOOL, view_image::TOOL];
 
 /// The descriptions of the built-in tools whose names `is_offered` takes.
 pub fn built_in(is_offered: impl Fn(&str) -> bool) -> Vec<ToolSpec> {
@@ -52,7 +54,7 @@ fn function(name: &str, description: &str, required: &[&str], properties: Value)
 pub enum Action {
     Shell(shell::Shell),
     Job(job::JobRequest),
-    Patch(String),
+    Patch(patch::FileChange),
     Plan(Plan),
     ViewImage(PathBuf),
     Mcp(routed::McpCall),

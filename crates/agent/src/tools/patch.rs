@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::arguments::read;
+use super::edit::Edit;
 use super::{Action, BuiltIn, function};
 use crate::approval::Subject;
 use crate::conversation::ToolSpec;
@@ -13,11 +14,12 @@ use crate::conversation::ToolSpec;
 pub const NAME: &str = "apply_patch";
 pub(super) const TOOL: BuiltIn = BuiltIn { name: NAME, spec, parse };
 
-const DESCRIPTION: &str = "Edit files, all or nothing. Format:
+const DESCRIPTION: &str =
+    "Edit files, all or nothing. Give each hunk enough context to fit only one place. Format:
 *** Begin Patch
 *** Update File: path
 *** Move to: new path (optional)
-@@ a line above the change (optional)
+@@ the function or section that it is in (optional)
  context line
 -old line
 +new line
@@ -26,10 +28,17 @@ const DESCRIPTION: &str = "Edit files, all or nothing. Format:
 *** Delete File: path
 *** End Patch";
 
-/// A patch that applied when it was planned, and the only files that it may change.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// A change to files, as either tool for that asks for it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum FileChange {
+    Patch(String),
+    Edit(Edit),
+}
+
+/// A change that applied when it was planned, and the only files that it may change.
+#[derive(Clone, Debug, PartialEq)]
 pub struct PreparedPatch {
-    pub text: String,
+    pub change: FileChange,
     /// Where its relative paths start.
     pub folder: PathBuf,
     pub paths: Vec<PathBuf>,
@@ -48,12 +57,28 @@ fn spec() -> ToolSpec {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Arguments {
-    #[serde(alias = "patch")]
-    input: String,
+    #[serde(alias = "patch", alias = "diff", alias = "patch_text", alias = "content", alias = "command")]
+    input: Input,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "the `input` must be a string")]
+enum Input {
+    Text(String),
+    /// Open models learnt the tool as a command, `["apply_patch", PATCH]`.
+    Command(String, String),
 }
 
 fn parse(arguments: &str) -> Result<Action, String> {
+    // A model that knows the tool as freeform may send the patch with no JSON around it.
+    if arguments.trim_start().starts_with("*** Begin Patch") {
+        return Ok(Action::Patch(FileChange::Patch(arguments.to_owned())));
+    }
     let Arguments { input } = read(arguments)?;
-    Ok(Action::Patch(input))
+    match input {
+        Input::Command(program, _) if program != NAME => Err("the `input` must be a string".to_owned()),
+        Input::Text(text) | Input::Command(_, text) => Ok(Action::Patch(FileChange::Patch(text))),
+    }
 }

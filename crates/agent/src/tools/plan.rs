@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 use threadkeep_protocol::{TurnPlanStep, TurnPlanStepStatus};
 
-use super::arguments::read;
+use super::arguments::{Unquoted, read};
 use super::{Action, BuiltIn, function};
 use crate::conversation::ToolSpec;
 use crate::log::Plan;
@@ -27,13 +27,18 @@ fn spec() -> ToolSpec {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Arguments {
-    plan: Vec<Step>,
+    #[serde(alias = "steps", alias = "todos")]
+    plan: Unquoted<Vec<Step>>,
+    #[serde(alias = "description", alias = "reason")]
     explanation: Option<String>,
 }
 
+/// A step only shows, so a field that it does not know, such as an id, changes nothing.
 #[derive(Deserialize)]
 struct Step {
+    #[serde(alias = "content", alias = "text", alias = "task")]
     step: String,
     status: Status,
 }
@@ -41,8 +46,11 @@ struct Step {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Status {
+    #[serde(alias = "todo", alias = "not_started")]
     Pending,
+    #[serde(alias = "in-progress", alias = "in progress", alias = "inProgress")]
     InProgress,
+    #[serde(alias = "done", alias = "complete")]
     Completed,
 }
 
@@ -58,6 +66,6 @@ impl From<Step> for TurnPlanStep {
 }
 
 fn parse(arguments: &str) -> Result<Action, String> {
-    let Arguments { plan, explanation } = read(arguments)?;
+    let Arguments { plan: Unquoted(plan), explanation } = read(arguments)?;
     Ok(Action::Plan(Plan { explanation, steps: plan.into_iter().map(Into::into).collect() }))
 }

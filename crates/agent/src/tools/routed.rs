@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Action;
-use super::arguments::read;
+use super::arguments::read_object;
 use crate::approval::Subject;
 
 /// A tool that somebody else runs, under the name that the model knows.
@@ -42,7 +42,7 @@ impl Route {
     }
 
     pub(super) fn parse(&self, arguments: &str) -> Result<Action, String> {
-        let arguments = Value::Object(read(arguments)?);
+        let arguments = Value::Object(read_object(arguments)?);
         Ok(match self.clone() {
             Self::Mcp { server, tool, read_only, .. } => {
                 Action::Mcp(McpCall { server, tool, arguments, read_only, trusted: false })

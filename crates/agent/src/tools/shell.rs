@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::arguments::{milliseconds, read};
+use super::arguments::{Unquoted, read, timeout_ms};
 use super::{Action, BuiltIn, function};
 use crate::approval::Command;
 use crate::conversation::ToolSpec;
@@ -58,15 +58,37 @@ fn spec() -> ToolSpec {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Arguments {
-    #[serde(alias = "cmd")]
+    #[serde(alias = "cmd", alias = "script")]
     command: CommandLine,
+    #[serde(alias = "cwd", alias = "dir", alias = "directory", alias = "dir_path")]
+    #[serde(alias = "work_dir", alias = "working_dir", alias = "working_directory")]
     workdir: Option<PathBuf>,
-    timeout_ms: Option<f64>,
-    background: Option<bool>,
-    tty: Option<bool>,
-    sandbox_permissions: Option<String>,
+    timeout_ms: Option<Unquoted<f64>>,
+    #[serde(alias = "timeout_secs", alias = "timeout_sec", alias = "timeout_s")]
+    timeout_seconds: Option<Unquoted<f64>>,
+    timeout: Option<Unquoted<f64>>,
+    #[serde(default, alias = "run_in_background", alias = "is_background")]
+    background: Unquoted<bool>,
+    #[serde(default, alias = "pty")]
+    tty: Unquoted<bool>,
+    #[serde(default)]
+    sandbox_permissions: Permissions,
+    #[serde(default)]
+    with_escalated_permissions: Unquoted<bool>,
     justification: Option<String>,
+    #[serde(alias = "explanation", alias = "reason")]
+    description: Option<String>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Permissions {
+    #[default]
+    #[serde(alias = "default", alias = "")]
+    UseDefault,
+    RequireEscalated,
 }
 
 #[derive(Deserialize)]
@@ -85,18 +107,22 @@ fn parse(arguments: &str) -> Result<Action, String> {
     if script.trim().is_empty() || script.contains('\0') {
         return Err("command is empty or holds a NUL character".to_owned());
     }
-    let tty = arguments.tty == Some(true);
+    let tty = arguments.tty.0;
     Ok(Action::Shell(Shell {
         script,
         workdir: arguments.workdir,
         options: ShellOptions {
-            timeout_ms: milliseconds(arguments.timeout_ms),
-            background: tty || arguments.background == Some(true),
+            timeout_ms: timeout_ms(arguments.timeout_ms, arguments.timeout_seconds, arguments.timeout),
+            background: tty || arguments.background.0,
             tty,
             by_user: false,
         },
-        escalated: arguments.sandbox_permissions.as_deref() == Some("require_escalated"),
-        justification: arguments.justification.filter(|text| !text.trim().is_empty()),
+        escalated: arguments.sandbox_permissions == Permissions::RequireEscalated
+            || arguments.with_escalated_permissions.0,
+        justification: arguments
+            .justification
+            .or(arguments.description)
+            .filter(|text| !text.trim().is_empty()),
     }))
 }
 

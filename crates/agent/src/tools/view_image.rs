@@ -17,7 +17,9 @@ fn spec() -> ToolSpec {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Arguments {
+    #[serde(alias = "file_path", alias = "file", alias = "filename", alias = "image_path", alias = "image")]
     path: PathBuf,
 }
 

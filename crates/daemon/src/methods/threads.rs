@@ -65,7 +65,7 @@ pub async fn delete(
     daemon.threads.close(thread).await;
     let home = daemon.services.home.clone();
     let id = params.thread_id.clone();
-    pools::TURNS.run(move || work::tools::shell::remove_outputs(&home, &id)).await;
+    pools::TURNS.run(move || work::tools::output_files::remove_all(&home, &id)).await;
     caller.respond_here();
     daemon.notify_everyone(ThreadDeletedNotification { thread_id: params.thread_id });
     Ok(EmptyResponse {})

@@ -57,7 +57,7 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
         .chain(changes.iter().filter_map(|(name, value)| Some((name.into(), value.as_ref()?.into()))))
         .collect();
     let (guard, policy) = pools::WORKSPACES.run(move || (Guard::arm(&policy), policy)).await;
-    let invocation = Invocation { argv: params.command, cwd, env, confinement: Confinement::Policy(policy) };
+    let invocation = Invocation::program(params.command, cwd, env, Confinement::Policy(policy));
     let started = invocation.spawn(&Session::new(), Streams::Apart { stdin: false }).await;
     let mut child =
         started.map_err(|error| Error::refused(format!("the command could not start: {error}")))?;
@@ -79,7 +79,7 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
     let exit = async move {
         tokio::select! {
             exit = child.wait() => exit.code,
-            () = tokio::time::sleep(timeout) => TIMED_OUT,
+            () = threadkeep_tools::timer::sleep(timeout) => TIMED_OUT,
             () = connection.gone() => TIMED_OUT,
         }
     };

@@ -43,6 +43,12 @@ impl Thread {
                     Ok(vec![Input::ContextPrepared(context.map_err(Into::into))])
                 });
             }
+            Effect::CheckJobs(ids) => {
+                let turn = self.turn_context();
+                self.spawn("check_jobs", async move {
+                    Ok(vec![Input::JobsChecked(work::tools::job::ended(&turn?, ids).await)])
+                });
+            }
             Effect::Request => {
                 let step = work::model::Step::of(self.state(), &self.encoded_prompt);
                 let turn = self.turn_context();

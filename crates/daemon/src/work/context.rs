@@ -7,8 +7,8 @@ use threadkeep_agent::context::{self, Confinement};
 use threadkeep_agent::conversation::ToolSpec;
 use threadkeep_agent::log::{ContextKind, PromptPrefix};
 use threadkeep_agent::machine::{Limits, PromptContext};
-use threadkeep_agent::tools::{self, Route, patch, view_image};
-use threadkeep_config::{Config, WebSearch, instructions};
+use threadkeep_agent::tools::{self, Route, edit, patch, view_image};
+use threadkeep_config::{Config, EditTool, WebSearch, instructions};
 use threadkeep_model::Endpoint;
 use threadkeep_sandbox::Level;
 use threadkeep_tools::shell;
@@ -46,7 +46,7 @@ impl StoredPrefix {
         let has_workspace = prefix
             .tools
             .iter()
-            .any(|tool| matches!(tool, ToolSpec::Function { name, .. } if name == patch::NAME));
+            .any(|tool| matches!(tool, ToolSpec::Function { name, .. } if name == patch::NAME || name == edit::NAME && prefix.routes.iter().all(|route| route.name() != name)));
         has_workspace != settings.has_no_workspace
             && !searches_too_freely
             && prefix.model == settings.model
@@ -71,6 +71,7 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
         warnings.extend(more_warnings);
         warn_once(turn, warnings);
         turn.services().mcp.warm(turn.mcp_scope());
+        turn.resources.capture_login_shell(&turn.turn_config);
         files::begin_checkpoint(turn);
         Ok(PromptContext { prefix, contexts, limits: limits(turn, &endpoint) })
     })
@@ -118,8 +119,15 @@ async fn new_prefix(
             [context::BASE_INSTRUCTIONS, info.instructions.as_deref().unwrap_or_default()].concat()
         }
     };
+    // A client may have an `edit` of its own.
+    let client_tools = client::offered(&settings.client_tools);
+    let replaces = info.edit_tool == EditTool::Replace
+        && client_tools.iter().all(|(route, _)| route.name() != edit::NAME);
+    let other_edit_tool = if replaces { patch::NAME } else { edit::NAME };
     let mut tools = tools::built_in(|name| {
-        turn.turn_config.allows_tool(name) && (name != view_image::NAME || info.images)
+        turn.turn_config.allows_tool(name)
+            && name != other_edit_tool
+            && (name != view_image::NAME || info.images)
     });
     tools.extend(web_search(config, endpoint));
 
@@ -139,7 +147,7 @@ async fn new_prefix(
             parameters: tool.parameters,
         });
     }
-    for (route, tool) in client::offered(&settings.client_tools) {
+    for (route, tool) in client_tools {
         routes.push(route);
         tools.push(tool);
     }
@@ -168,7 +176,7 @@ fn contexts(turn_config: &TurnConfig) -> Result<Contexts> {
     let confinement = Confinement { available, writable: policy.writable_roots(), network: policy.network() };
     let project = instructions::load(config, &settings.cwd, &|path| policy.open_read(path));
     let developer = settings.developer_instructions.as_ref().or(config.developer_instructions.as_ref());
-    let program = shell::script_argv("", &config.env).into_iter().next().unwrap_or_default();
+    let program = shell::shell_path(&config.env);
     let date = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system()).date().to_string();
     let contexts = vec![
         (ContextKind::Permissions, context::permissions(settings, &confinement)),

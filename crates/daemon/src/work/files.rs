@@ -112,7 +112,8 @@ impl TurnContext {
     }
 
     /// An empty diff is news only if it replaces another.
-    fn show_diff(&self, diff: String) {
+    fn show_diff(&self, mut diff: String) {
+        self.resources.known_secrets().mask_in_place(&mut diff);
         if !std::mem::replace(&mut self.resources.files.watch.lock().has_shown_diff, !diff.is_empty())
             && diff.is_empty()
         {

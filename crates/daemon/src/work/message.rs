@@ -64,6 +64,15 @@ pub async fn compose(
     }
     attachments
         .extend(context.iter().map(|(source, entry)| Part::text(context::client_context(source, entry))));
+    // Editors attach the open file by themselves, be it `.env`.
+    if !attachments.is_empty() {
+        let secrets = resources.find_secrets(turn_config, None).await;
+        for part in &mut attachments {
+            if let Part::Text(text) = part {
+                *text = secrets.mask(text).into_owned().into();
+            }
+        }
+    }
     Ok(Message { id: new_id(), client_id, input, attachments, output_schema: None })
 }
 

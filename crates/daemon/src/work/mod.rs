@@ -3,6 +3,7 @@
 pub mod auto_review;
 pub mod compact;
 pub mod context;
+mod environment;
 pub mod files;
 pub mod guard;
 pub mod markers;
@@ -41,6 +42,7 @@ pub struct ThreadResources {
     services: Arc<Services>,
     session: Session,
     pub jobs: Jobs,
+    secrets: environment::ThreadSecrets,
     pub files: files::FileTracking,
     pub guard: Arc<guard::HookGuard>,
     endpoint: Mutex<Option<Endpoint>>,
@@ -67,6 +69,7 @@ impl ThreadResources {
             // Each job takes several entries, so no earlier one has an id this high.
             jobs: Jobs::new(session.clone(), state.next_seq as u32),
             session,
+            secrets: environment::ThreadSecrets::default(),
             files: files::FileTracking::new(state),
             guard: guard::HookGuard::new(&services.home, id, subscribers.clone()),
             subscribers,

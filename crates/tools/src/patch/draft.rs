@@ -10,9 +10,13 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use threadkeep_sandbox::Policy;
 
-use super::edit::edit;
-use super::entry::{Content, Entry};
-use super::parse::{Action, Hunk, Section};
+use super::entry::{Content, FolderEntry};
+use super::hunk::Hunk;
+use super::indent::mixing_warning;
+use super::parse::{Action, Section};
+use super::replace::Replacement;
+use super::rewrite::patched;
+use super::text::Text;
 use super::{Budget, PatchError};
 
 /// Linux's own limits on a path.
@@ -23,7 +27,7 @@ const MAX_DEPTH: usize = 64;
 
 /// A file that the patch touches.
 #[derive(Debug)]
-pub(super) struct Tracked {
+pub(super) struct TouchedFile {
     /// Where it is on disk and what it holds, unless the patch adds it.
     pub original: Option<(PathBuf, Content)>,
     /// Where it ends up, unless the patch deletes it.
@@ -31,16 +35,22 @@ pub(super) struct Tracked {
     pub edited: Option<Vec<u8>>,
 }
 
-impl Tracked {
+impl TouchedFile {
     pub fn bytes(&self) -> &[u8] {
-        self.edited.as_ref().or(self.original.as_ref().map(|(_, old)| &old.bytes)).map_or(&[], Vec::as_slice)
+        match (&self.edited, &self.original) {
+            (Some(edited), _) => edited,
+            (None, Some((_, original))) => &original.bytes,
+            (None, None) => &[],
+        }
     }
 
     /// The path, old bytes and new bytes of a file on disk that survives with other content.
     pub fn rewrite(&self) -> Option<(&Path, &[u8], &[u8])> {
         let (path, old) = self.original.as_ref()?;
-        (self.path.is_some() && old.bytes != self.bytes())
-            .then(|| (path.as_path(), &*old.bytes, self.bytes()))
+        if self.path.is_none() || old.bytes == self.bytes() {
+            return None;
+        }
+        Some((path, &old.bytes, self.bytes()))
     }
 
     fn is_link(&self) -> bool {
@@ -48,16 +58,16 @@ impl Tracked {
     }
 }
 
-/// A change to the names in the tree. A number is an index into the tracked files.
+/// A change to the names in the tree. A number is an index into the touched files.
 #[derive(Debug)]
-pub(super) enum Step {
+pub(super) enum TreeChange {
     Folder(PathBuf),
     Create(PathBuf, usize),
     Delete(PathBuf, usize),
     Move(PathBuf, PathBuf),
 }
 
-impl Step {
+impl TreeChange {
     pub fn files(&self) -> Vec<&Path> {
         match self {
             Self::Folder(_) => vec![],
@@ -69,21 +79,22 @@ impl Step {
 
 /// What a real path names, given the sections so far.
 #[derive(Clone, Copy)]
-enum Slot {
+enum PathState {
     Vacant,
     Deleted(usize),
-    Tracked(usize),
+    Touched(usize),
     OnDisk(FileType),
     NewFolder,
 }
 
+/// The files as the sections so far would leave them.
 pub(super) struct Draft<'a> {
     pub cwd: PathBuf,
-    pub files: Vec<Tracked>,
-    pub steps: Vec<Step>,
-    pub notes: Vec<String>,
-    slots: HashMap<PathBuf, Slot>,
-    /// The tracked file through which each inode is edited, to catch two hard links to one.
+    pub files: Vec<TouchedFile>,
+    pub tree_changes: Vec<TreeChange>,
+    pub warnings: Vec<String>,
+    path_states: HashMap<PathBuf, PathState>,
+    /// The touched file through which each inode is edited, to catch two hard links to one.
     inodes: HashMap<(i128, i128), usize>,
     policy: &'a Policy,
     budget: Budget,
@@ -98,27 +109,23 @@ impl<'a> Draft<'a> {
                 .canonicalize()
                 .map_err(|error| PatchError::file(cwd.display(), error))?,
             files: Vec::new(),
-            steps: Vec::new(),
-            notes: Vec::new(),
-            slots: HashMap::new(),
+            tree_changes: Vec::new(),
+            warnings: Vec::new(),
+            path_states: HashMap::new(),
             inodes: HashMap::new(),
             policy,
             budget: Budget::default(),
         })
     }
 
-    pub fn take(&mut self, &Section { path: name, ref action }: &Section) -> Result<(), PatchError> {
-        match action {
+    pub fn take_section(&mut self, section: &Section) -> Result<(), PatchError> {
+        let name = section.path.as_str();
+        match &section.action {
             Action::Add(text) => self.add(name, text)?,
-            Action::Delete => {
-                let (path, file) = self.existing(name, false)?;
-                self.files[file].path = None;
-                self.slots.insert(path.clone(), Slot::Deleted(file));
-                self.steps.push(Step::Delete(path, file));
-            }
+            Action::Delete { hunks } => self.delete(name, hunks.as_deref())?,
             Action::Update { move_to, hunks } => {
                 if !hunks.is_empty() {
-                    self.update(name, hunks)?;
+                    self.update(name, |bytes, budget| patched(name, bytes, hunks, budget))?;
                 }
                 if let Some(new_name) = move_to {
                     self.relocate(name, new_name)?;
@@ -128,19 +135,47 @@ impl<'a> Draft<'a> {
         self.budget.check()
     }
 
+    pub fn take_replacement(&mut self, replacement: &Replacement) -> Result<(), PatchError> {
+        let name = replacement.path;
+        let state =
+            self.path_state(&self.resolve(name, true)?).map_err(|error| PatchError::file(name, error))?;
+        if replacement.old.is_empty() && matches!(state, PathState::Vacant) {
+            return self.add(name, replacement.new);
+        }
+        self.update(name, |bytes, budget| replacement.apply(bytes, budget))
+    }
+
+    fn delete(&mut self, name: &str, hunks: Option<&[Hunk]>) -> Result<(), PatchError> {
+        let (path, file) = self.existing(name, false)?;
+        if let Some(hunks) = hunks {
+            let left = patched(name, self.files[file].bytes(), hunks, &self.budget)?;
+            if !Text::decode(name, &left)?.body.is_empty() {
+                return Err(PatchError::file(
+                    name,
+                    "has more lines than the diff removes, so it was not deleted",
+                ));
+            }
+        }
+        self.files[file].path = None;
+        self.path_states.insert(path.clone(), PathState::Deleted(file));
+        self.tree_changes.push(TreeChange::Delete(path, file));
+        Ok(())
+    }
+
     fn add(&mut self, name: &str, text: &str) -> Result<(), PatchError> {
         let path = self.resolve(name, false)?;
-        let file = match self.slots.get(&path) {
+        let file = match self.path_states.get(&path) {
             // Deleting and adding is how models rewrite a file. It stays the same file, mode and all.
-            Some(&Slot::Deleted(file)) if !self.files[file].is_link() => {
-                self.steps.retain(|step| !matches!(step, Step::Delete(_, deleted) if *deleted == file));
+            Some(&PathState::Deleted(file)) if !self.files[file].is_link() => {
+                self.tree_changes
+                    .retain(|step| !matches!(step, TreeChange::Delete(_, deleted) if *deleted == file));
                 self.claim_inode(name, file)?;
                 file
             }
             _ => {
                 self.make_room(name, &path)?;
-                self.steps.push(Step::Create(path.clone(), self.files.len()));
-                self.files.push(Tracked { original: None, path: None, edited: None });
+                self.tree_changes.push(TreeChange::Create(path.clone(), self.files.len()));
+                self.files.push(TouchedFile { original: None, path: None, edited: None });
                 self.files.len() - 1
             }
         };
@@ -149,11 +184,17 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn update(&mut self, name: &str, hunks: &[Hunk]) -> Result<(), PatchError> {
+    fn update(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&[u8], &Budget) -> Result<Vec<u8>, PatchError>,
+    ) -> Result<(), PatchError> {
         let (_, file) = self.existing(name, true)?;
         self.claim_inode(name, file)?;
-        let edited = edit(name, self.files[file].bytes(), hunks, &self.budget, &mut self.notes)?;
-        self.files[file].edited = Some(edited);
+        let before = self.files[file].bytes();
+        let after = change(before, &self.budget)?;
+        self.warnings.extend(mixing_warning(name, before, &after));
+        self.files[file].edited = Some(after);
         Ok(())
     }
 
@@ -163,41 +204,41 @@ impl<'a> Draft<'a> {
         if from == to {
             return Ok(());
         }
-        let tracked = &self.files[file];
-        if tracked.is_link() && !tracked.bytes().starts_with(b"/") && from.parent() != to.parent() {
+        let touched = &self.files[file];
+        if touched.is_link() && !touched.bytes().starts_with(b"/") && from.parent() != to.parent() {
             return Err(PatchError::file(name, "is a relative link, which would break in another folder"));
         }
         self.make_room(new_name, &to)?;
-        self.steps.push(Step::Move(from.clone(), to.clone()));
-        self.slots.insert(from, Slot::Vacant);
+        self.tree_changes.push(TreeChange::Move(from.clone(), to.clone()));
+        self.path_states.insert(from, PathState::Vacant);
         self.put(file, to);
         Ok(())
     }
 
     fn put(&mut self, file: usize, path: PathBuf) {
-        self.slots.insert(path.clone(), Slot::Tracked(file));
+        self.path_states.insert(path.clone(), PathState::Touched(file));
         self.files[file].path = Some(path);
     }
 
     /// Checks that nothing is at `path`, and plans the folders above it.
     fn make_room(&mut self, name: &str, path: &Path) -> Result<(), PatchError> {
-        let slot = |path| self.slot(path).map_err(|error| PatchError::file(name, error));
-        if !matches!(slot(path)?, Slot::Vacant | Slot::Deleted(_)) {
+        let path_state = |path| self.path_state(path).map_err(|error| PatchError::file(name, error));
+        if !matches!(path_state(path)?, PathState::Vacant | PathState::Deleted(_)) {
             let problem = "already exists. Update it, or to replace it, delete it earlier in the same patch";
             return Err(PatchError::file(name, problem));
         }
         let mut missing = Vec::new();
         for folder in path.ancestors().skip(1) {
-            match slot(folder)? {
-                Slot::Vacant | Slot::Deleted(_) => missing.push(folder),
-                Slot::NewFolder | Slot::OnDisk(FileType::Directory) => break,
+            match path_state(folder)? {
+                PathState::Vacant | PathState::Deleted(_) => missing.push(folder),
+                PathState::NewFolder | PathState::OnDisk(FileType::Directory) => break,
                 _ => return Err(PatchError::file(name, format!("{} is not a folder", folder.display()))),
             }
         }
         for folder in missing.into_iter().rev() {
             self.budget.spend(2 * folder.as_os_str().len());
-            self.slots.insert(folder.to_owned(), Slot::NewFolder);
-            self.steps.push(Step::Folder(folder.to_owned()));
+            self.path_states.insert(folder.to_owned(), PathState::NewFolder);
+            self.tree_changes.push(TreeChange::Folder(folder.to_owned()));
         }
         Ok(())
     }
@@ -206,19 +247,19 @@ impl<'a> Draft<'a> {
     fn existing(&mut self, name: &str, follow: bool) -> Result<(PathBuf, usize), PatchError> {
         let path = self.resolve(name, follow)?;
         let failed = |error| PatchError::file(name, error);
-        match self.slot(&path).map_err(failed)? {
-            Slot::Tracked(file) => Ok((path, file)),
-            Slot::Vacant | Slot::Deleted(_) => {
+        match self.path_state(&path).map_err(failed)? {
+            PathState::Touched(file) => Ok((path, file)),
+            PathState::Vacant | PathState::Deleted(_) => {
                 Err(PatchError::file(name, format!("there is no file at {}", path.display())))
             }
-            Slot::NewFolder | Slot::OnDisk(FileType::Directory) => {
-                Err(PatchError::file(name, "is a folder, and a patch changes only files"))
+            PathState::NewFolder | PathState::OnDisk(FileType::Directory) => {
+                Err(PatchError::file(name, "is a folder, and only files can be changed"))
             }
-            Slot::OnDisk(_) => {
-                let content = Entry::at(&path).and_then(|entry| entry.read()).map_err(failed)?;
+            PathState::OnDisk(_) => {
+                let content = FolderEntry::at(&path).and_then(|entry| entry.read()).map_err(failed)?;
                 self.budget.spend(content.bytes.len());
                 let file = self.files.len();
-                self.files.push(Tracked {
+                self.files.push(TouchedFile {
                     original: Some((path.clone(), content)),
                     path: None,
                     edited: None,
@@ -231,8 +272,9 @@ impl<'a> Draft<'a> {
 
     fn claim_inode(&mut self, name: &str, file: usize) -> Result<(), PatchError> {
         let Some((path, _)) = &self.files[file].original else { return Ok(()) };
-        let stat =
-            Entry::at(path).and_then(|entry| entry.stat()).map_err(|error| PatchError::file(name, error))?;
+        let stat = FolderEntry::at(path)
+            .and_then(|entry| entry.stat())
+            .map_err(|error| PatchError::file(name, error))?;
         if *self.inodes.entry((stat.st_dev.into(), stat.st_ino.into())).or_insert(file) != file {
             return Err(PatchError::file(name, "is another name for a file that the patch already changes"));
         }
@@ -258,19 +300,21 @@ impl<'a> Draft<'a> {
                 real.pop();
                 continue;
             }
-            real.extend((part != ".").then_some(part));
+            if part != "." {
+                real.push(part);
+            }
             if ahead.is_empty() && !follow {
                 break;
             }
-            let slot = self.slot(&real);
+            let path_state = self.path_state(&real);
             // A readable folder may lie inside a hidden one, but where a hidden link points is a secret.
-            if matches!(slot, Ok(Slot::OnDisk(FileType::Symlink)) | Err(_)) {
+            if matches!(path_state, Ok(PathState::OnDisk(FileType::Symlink)) | Err(_)) {
                 self.policy.check_read(&real)?;
             }
-            let target = match slot.map_err(failed)? {
-                Slot::Tracked(file) if self.files[file].is_link() => self.files[file].bytes().to_vec(),
-                Slot::OnDisk(FileType::Symlink) => {
-                    Entry::at(&real).and_then(|entry| entry.read()).map_err(failed)?.bytes
+            let target = match path_state.map_err(failed)? {
+                PathState::Touched(file) if self.files[file].is_link() => self.files[file].bytes().to_vec(),
+                PathState::OnDisk(FileType::Symlink) => {
+                    FolderEntry::at(&real).and_then(|entry| entry.read()).map_err(failed)?.bytes
                 }
                 _ => continue,
             };
@@ -285,19 +329,19 @@ impl<'a> Draft<'a> {
         Ok(real)
     }
 
-    fn slot(&self, path: &Path) -> io::Result<Slot> {
+    fn path_state(&self, path: &Path) -> io::Result<PathState> {
         self.budget.spend(path.as_os_str().len());
-        if let Some(&slot) = self.slots.get(path) {
-            return Ok(slot);
+        if let Some(&path_state) = self.path_states.get(path) {
+            return Ok(path_state);
         }
         // Whatever the patch has put at a path, or taken from it, holds nothing that is on disk.
-        if path.ancestors().any(|folder| self.slots.contains_key(folder)) {
-            return Ok(Slot::Vacant);
+        if path.ancestors().any(|folder| self.path_states.contains_key(folder)) {
+            return Ok(PathState::Vacant);
         }
-        match Entry::at(path).and_then(|entry| entry.stat()) {
-            Ok(stat) => Ok(Slot::OnDisk(FileType::from_raw_mode(stat.st_mode))),
+        match FolderEntry::at(path).and_then(|entry| entry.stat()) {
+            Ok(stat) => Ok(PathState::OnDisk(FileType::from_raw_mode(stat.st_mode))),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                Ok(Slot::Vacant)
+                Ok(PathState::Vacant)
             }
             Err(error) => Err(error),
         }

@@ -14,8 +14,9 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use threadkeep_sandbox::open_parent;
 
-const MAX_FILE_BYTES: u64 = 32 << 20;
+use super::MAX_FILE_BYTES;
 
+/// What a file or a link holds.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Content {
     /// For a symbolic link, its target.
@@ -24,12 +25,12 @@ pub(super) struct Content {
 }
 
 /// A name in an open folder.
-pub(super) struct Entry<'a> {
+pub(super) struct FolderEntry<'a> {
     folder: OwnedFd,
     name: &'a OsStr,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> FolderEntry<'a> {
     pub fn at(path: &'a Path) -> io::Result<Self> {
         let (folder, name) = open_parent(path)?;
         Ok(Self { folder, name })
@@ -47,8 +48,8 @@ impl<'a> Entry<'a> {
             }),
             FileType::RegularFile => {
                 let mut bytes = Vec::new();
-                self.open(OFlags::RDONLY)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-                if bytes.len() as u64 > MAX_FILE_BYTES {
+                self.open(OFlags::RDONLY)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+                if bytes.len() > MAX_FILE_BYTES {
                     let limit = MAX_FILE_BYTES >> 20;
                     return Err(io::Error::other(format!("the file is over {limit} MiB; use a command")));
                 }
@@ -83,7 +84,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Fails if `to` exists.
-    pub fn rename(&self, to: &Entry) -> io::Result<()> {
+    pub fn rename(&self, to: &FolderEntry) -> io::Result<()> {
         match fs::renameat_with(&self.folder, self.name, &to.folder, to.name, RenameFlags::NOREPLACE) {
             Err(errno) if lacks_rename_flags(errno) => match to.stat() {
                 Ok(_) => Err(Errno::EXIST.into()),
@@ -93,12 +94,12 @@ impl<'a> Entry<'a> {
         }
     }
 
-    pub fn replace(&self, other: &Entry) -> io::Result<()> {
+    pub fn replace(&self, other: &FolderEntry) -> io::Result<()> {
         Ok(fs::renameat(&self.folder, self.name, &other.folder, other.name)?)
     }
 
     /// Trades places with `other` in one step. False if the file system cannot.
-    pub fn exchange(&self, other: &Entry) -> io::Result<bool> {
+    pub fn exchange(&self, other: &FolderEntry) -> io::Result<bool> {
         match fs::renameat_with(&self.folder, self.name, &other.folder, other.name, RenameFlags::EXCHANGE) {
             Err(errno) if lacks_rename_flags(errno) => Ok(false),
             result => Ok(result.map(|()| true)?),

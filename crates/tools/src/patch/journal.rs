@@ -7,28 +7,30 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, OFlags};
 use serde::{Deserialize, Serialize};
+use threadkeep_protocol::any_path;
 
 use super::APPLYING;
-use super::entry::{Entry, overwrite};
-use crate::lock;
-use threadkeep_protocol::any_path;
+use super::entry::{FolderEntry, overwrite};
 
 /// A line of the journal. The last may not have happened.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Record {
-    Act(Act),
+    #[serde(rename = "Act")]
+    Operation(Operation),
     /// Every name has its new content, so the patch counts as applied.
-    Commit(Remainder),
+    Commit(Cleanup),
 }
 
+/// A change of names that can be undone.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Act {
+pub(super) enum Operation {
     Stage(#[serde(with = "any_path")] PathBuf),
     Folder(#[serde(with = "any_path")] PathBuf),
     Rename(Move),
     Exchange(Move),
 }
 
+/// A file's way from one name to another.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Move {
     #[serde(with = "any_path")]
@@ -36,19 +38,19 @@ pub(super) struct Move {
     #[serde(with = "any_path")]
     pub to: PathBuf,
     /// What was at `from` before.
-    pub file: Identity,
+    pub file: FileIdentity,
 }
 
 /// The inode of an edited file, which gets the new bytes and then its name back from the copy.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Original {
+pub(super) struct OriginalInode {
     pub back: Move,
-    pub copy: Identity,
+    pub copy: FileIdentity,
 }
 
-impl Original {
+impl OriginalInode {
     pub fn fill(&self, bytes: &[u8]) -> io::Result<()> {
-        overwrite(&Entry::at(&self.back.from)?.open(OFlags::WRONLY)?, bytes)
+        overwrite(&FolderEntry::at(&self.back.from)?.open(OFlags::WRONLY)?, bytes)
     }
 
     /// False if the copy has been edited, or the original has through a hard link.
@@ -57,22 +59,22 @@ impl Original {
         if !self.copy.is_at(to) {
             return Ok(false);
         }
-        let new = Entry::at(to)?.read()?;
+        let new = FolderEntry::at(to)?.read()?;
         if file.is_at(from) {
             self.fill(&new.bytes).map(|()| true)
         } else {
-            Ok(Entry::at(from)?.read()? == new)
+            Ok(FolderEntry::at(from)?.read()? == new)
         }
     }
 }
 
 /// A file's inode, size and time of writing, which a rename keeps and an edit does not.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Identity(i128, i128, i128, i128);
+pub(super) struct FileIdentity(i128, i128, i128, i128);
 
-impl Identity {
+impl FileIdentity {
     pub fn of(path: &Path) -> io::Result<Self> {
-        let stat = Entry::at(path)?.stat()?;
+        let stat = FolderEntry::at(path)?.stat()?;
         Ok(Self(stat.st_ino.into(), stat.st_size.into(), stat.st_mtime.into(), stat.st_mtime_nsec.into()))
     }
 
@@ -83,13 +85,14 @@ impl Identity {
 
 /// What is left to do after the commit.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Remainder {
-    pub originals: Vec<Original>,
-    pub deleted: Vec<Aside>,
+pub(super) struct Cleanup {
+    pub originals: Vec<OriginalInode>,
+    pub deleted: Vec<TemporaryPath>,
 }
 
+/// Where a deleted file waits until the commit.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Aside(#[serde(with = "any_path")] pub PathBuf);
+pub(super) struct TemporaryPath(#[serde(with = "any_path")] pub PathBuf);
 
 impl Record {
     pub fn append_to(&self, journal: &mut dyn Write) -> io::Result<()> {
@@ -99,38 +102,43 @@ impl Record {
     }
 }
 
-impl Act {
+impl Operation {
     pub fn undo(&self) -> io::Result<()> {
         match self {
-            Self::Stage(path) => Entry::at(path)?.remove(AtFlags::empty()),
-            Self::Folder(path) => Entry::at(path)?.remove(AtFlags::REMOVEDIR),
-            Self::Rename(Move { from, to, .. }) => Entry::at(to)?.rename(&Entry::at(from)?),
-            Self::Exchange(Move { from, to, .. }) => Entry::at(to)?.exchange(&Entry::at(from)?).map(drop),
+            Self::Stage(path) => FolderEntry::at(path)?.remove(AtFlags::empty()),
+            Self::Folder(path) => FolderEntry::at(path)?.remove(AtFlags::REMOVEDIR),
+            Self::Rename(Move { from, to, .. }) => FolderEntry::at(to)?.rename(&FolderEntry::at(from)?),
+            Self::Exchange(Move { from, to, .. }) => {
+                FolderEntry::at(to)?.exchange(&FolderEntry::at(from)?).map(drop)
+            }
         }
     }
 }
 
-impl Remainder {
+impl Cleanup {
     /// The originals have their new bytes by now. If a step fails, a copy still has them too.
     pub fn finish(&self) {
-        let remove = |path: &Path| match Entry::at(path).and_then(|entry| entry.remove(AtFlags::empty())) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                tracing::warn!(%error, "a patch left a temporary file behind");
-            }
-            _ => {}
-        };
-        for Original { back: Move { from, to, .. }, .. } in &self.originals {
+        let remove =
+            |path: &Path| match FolderEntry::at(path).and_then(|entry| entry.remove(AtFlags::empty())) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    tracing::warn!(%error, "a patch left a temporary file behind");
+                }
+                _ => {}
+            };
+        for OriginalInode { back: Move { from, to, .. }, .. } in &self.originals {
             // A file that was moved to another file system cannot keep its inode.
-            if Entry::at(from).and_then(|original| original.replace(&Entry::at(to)?)).is_err() {
+            if FolderEntry::at(from).and_then(|original| original.replace(&FolderEntry::at(to)?)).is_err() {
                 remove(from);
             }
         }
-        self.deleted.iter().for_each(|Aside(path)| remove(path));
+        for TemporaryPath(path) in &self.deleted {
+            remove(path);
+        }
     }
 
     fn resume(mut self) {
-        let spent = self.originals.extract_if(.., |it| !it.refill().unwrap_or(false));
-        self.deleted.extend(spent.map(|it| Aside(it.back.from)));
+        let edited_since = self.originals.extract_if(.., |it| !it.refill().unwrap_or(false));
+        self.deleted.extend(edited_since.map(|it| TemporaryPath(it.back.from)));
         self.finish();
     }
 }
@@ -155,32 +163,32 @@ impl fmt::Display for TakenBack {
 /// Leaves all or none of the patch that wrote `journal`, if there is one. It blocks, and may be repeated.
 pub fn recover(journal: &Path) -> Option<TakenBack> {
     let lines = BufReader::new(File::open(journal).ok()?).lines();
-    let _alone = lock(&APPLYING);
-    let mut acts = Vec::new();
+    let _alone = APPLYING.lock();
+    let mut operations = Vec::new();
     for record in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
         match record {
-            Record::Act(act) => acts.push(act),
-            Record::Commit(remainder) => {
-                remainder.resume();
-                acts.clear();
+            Record::Operation(operation) => operations.push(operation),
+            Record::Commit(cleanup) => {
+                cleanup.resume();
+                operations.clear();
             }
         }
     }
-    let left = acts.iter().rev().filter_map(take_back).map(Path::to_owned).collect();
+    let left = operations.iter().rev().filter_map(take_back).map(Path::to_owned).collect();
     let _ = fs::remove_file(journal);
-    (!acts.is_empty()).then_some(TakenBack { left })
+    if operations.is_empty() { None } else { Some(TakenBack { left }) }
 }
 
-/// Undoes an act if it happened and its file is untouched. Returns the path that has to stay.
-fn take_back(act: &Act) -> Option<&Path> {
-    match act {
-        Act::Rename(Move { from, to, file }) | Act::Exchange(Move { from, to, file }) => {
-            let is_undone = file.is_at(from) || file.is_at(to) && act.undo().is_ok();
-            (!is_undone).then_some(to)
+/// Undoes an operation if it happened and its file is untouched. Returns the path that has to stay.
+fn take_back(operation: &Operation) -> Option<&Path> {
+    match operation {
+        Operation::Rename(Move { from, to, file }) | Operation::Exchange(Move { from, to, file }) => {
+            let is_undone = file.is_at(from) || file.is_at(to) && operation.undo().is_ok();
+            if is_undone { None } else { Some(to) }
         }
         // It may never have been made, and a folder that has been filled stays.
-        Act::Stage(_) | Act::Folder(_) => {
-            let _ = act.undo();
+        Operation::Stage(_) | Operation::Folder(_) => {
+            let _ = operation.undo();
             None
         }
     }

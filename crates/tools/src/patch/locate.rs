@@ -1,34 +1,24 @@
-//! Finds where in a file a hunk belongs, and explains a miss.
+//! Finds every place in a file where a hunk fits.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeInclusive;
 
 use super::Budget;
-use super::parse::{Hunk, Role};
-use super::text::{Line, loosely};
-
-/// How many of the file's lines a miss shows, and how many characters of each.
-const SHOWN_LINES: usize = 12;
-const SHOWN_WIDTH: usize = 200;
+use super::hunk::{Hunk, Role};
+use super::text::{Line, loose_form, split_indent};
 
 /// How closely lines must agree. A stricter match anywhere beats a looser one.
 #[derive(Clone, Copy, PartialEq)]
-enum Likeness {
+pub(super) enum Strictness {
     Exact,
-    TrailingSpace,
+    IgnoreTrailingSpace,
     Loose,
-}
-
-pub(super) struct Place {
-    pub start: usize,
-    /// A later line where the hunk fits as well, with no header to tell them apart.
-    pub rival: Option<usize>,
 }
 
 /// A file's lines, indexed so that a hunk is compared only where its rarest line occurs.
 pub(super) struct Locator<'a> {
-    lines: &'a [Line<'a>],
-    legacy: bool,
+    pub lines: &'a [Line<'a>],
+    is_utf8: bool,
     hasher: RandomState,
     /// The hash of each line's loose form, with the line's index. Sorted.
     index: Vec<(u64, usize)>,
@@ -36,196 +26,173 @@ pub(super) struct Locator<'a> {
 }
 
 impl<'a> Locator<'a> {
-    pub fn new(lines: &'a [Line<'a>], legacy: bool, budget: &'a Budget) -> Self {
+    pub fn new(lines: &'a [Line<'a>], is_utf8: bool, budget: &'a Budget) -> Self {
         let hasher = RandomState::new();
-        let mut index: Vec<_> =
-            lines.iter().map(|line| hasher.hash_one(loosely(line.text, legacy))).zip(0..).collect();
+        let hashes = lines.iter().map(|line| hasher.hash_one(loose_form(line.text, is_utf8)));
+        let mut index: Vec<_> = hashes.zip(0..).collect();
         index.sort_unstable();
-        Self { lines, legacy, hasher, index, budget }
+        Self { lines, is_utf8, hasher, index, budget }
     }
 
-    /// Places a hunk that follows one which ended at `cursor`. The error is a message for the model.
-    pub fn place(&self, hunk: &Hunk, cursor: usize) -> Result<Place, String> {
-        let old: Vec<&[u8]> = hunk
-            .lines
-            .iter()
-            .filter(|(role, _)| *role != Role::Added)
-            .map(|(_, text)| text.as_bytes())
-            .collect();
-        let earliest = self.follow(&hunk.anchors, 0).map_err(|anchor| {
-            format!("has an `@@` header that is not in the file.{}", self.nearest(&[anchor.as_bytes()]))
-        })?;
-        let onward = self.follow(&hunk.anchors, cursor).ok();
-        if old.is_empty() {
-            let end = self.lines.len();
-            let start = match hunk.line_number {
-                _ if hunk.at_end => end,
-                Some(number) => number.min(end),
-                None if hunk.anchors.is_empty() => end,
-                None => onward.unwrap_or(earliest) + 1,
-            };
-            return Ok(Place { start, rival: None });
+    /// The index of each line at which the hunk may start, in order. The error says why there is none.
+    pub fn candidates(&self, hunk: &Hunk) -> Result<Vec<usize>, String> {
+        let quoted: Vec<&[u8]> = hunk.quoted().collect();
+        if quoted.is_empty() {
+            return self.insertion_points(hunk);
         }
-        if let Some(place) = self.search(hunk, &old, earliest, onward)? {
-            return Ok(place);
+        // Beside line numbers a header's text is a courtesy, which git may have cut anywhere.
+        let headers = match self.header_lines(&hunk.headers) {
+            Err(_) if hunk.numbers.is_some() => Vec::new(),
+            found => found?,
+        };
+        for strictness in [Strictness::Exact, Strictness::IgnoreTrailingSpace, Strictness::Loose] {
+            let mut starts = self.matches(hunk, &quoted, strictness);
+            let is_where_stated =
+                hunk.numbers.is_some_and(|it| starts.iter().any(|start| start + 1 == it.start));
+            if !is_where_stated {
+                starts = self.below(&headers, starts);
+            }
+            if !starts.is_empty() {
+                return Ok(starts);
+            }
+        }
+        let scope = match headers.first() {
+            _ if hunk.at_end => "the end of the file".to_owned(),
+            Some(header) => format!("the file below its `@@` header (line {})", header + 1),
+            None => "the file".to_owned(),
+        };
+        Err(format!("does not match {scope}.{}", self.nearest(&quoted)))
+    }
+
+    /// Where a hunk goes that only adds, and so quotes nothing.
+    fn insertion_points(&self, hunk: &Hunk) -> Result<Vec<usize>, String> {
+        let end = self.lines.len();
+        if hunk.at_end || end == 0 {
+            return Ok(vec![end]);
+        }
+        if let Some(numbers) = hunk.numbers.filter(|numbers| numbers.old_count == 0) {
+            return Ok(vec![numbers.start.min(end)]);
+        }
+        if hunk.headers.is_empty() {
+            return Err("does not say where its lines go. Quote the line before or after them, \
+                        or follow them with `*** End of File` to append them."
+                .to_owned());
+        }
+        Ok(self.header_lines(&hunk.headers)?.into_iter().map(|line| line + 1).collect())
+    }
+
+    fn matches(&self, hunk: &Hunk, quoted: &[&[u8]], strictness: Strictness) -> Vec<usize> {
+        let mut starts = Vec::new();
+        let occurrences = quoted.iter().map(|line| self.occurrences(line)).enumerate();
+        let (offset, rarest) = occurrences.min_by_key(|(_, found)| found.len()).unwrap_or_default();
+        for start in rarest.iter().filter_map(|(_, line)| line.checked_sub(offset)) {
+            if self.budget.is_spent() {
+                break;
+            }
+            let is_placed = !hunk.at_end || start + quoted.len() == self.lines.len();
+            if self.fits(quoted, start, strictness) && is_placed {
+                starts.push(start);
+            }
         }
         // Models take a file's final newline for one more, empty, line.
-        if let [rest @ .., b""] = old.as_slice()
+        if let [rest @ .., b""] = quoted
             && hunk.lines.last().is_some_and(|(role, _)| *role == Role::Context)
             && !rest.is_empty()
-            && let Some(start) = self.lines.len().checked_sub(rest.len()).filter(|&start| start >= earliest)
-            && self.fits(rest, start, Likeness::Loose)
+            && let Some(start) = self.lines.len().checked_sub(rest.len())
+            && self.fits(rest, start, strictness)
         {
-            return Ok(Place { start, rival: None });
+            starts.push(start);
         }
-        let scope = match (hunk.at_end, hunk.anchors.is_empty()) {
-            (true, _) => "the end of the file".to_owned(),
-            (false, true) => "the file".to_owned(),
-            (false, false) => format!("the file below its `@@` header (line {})", earliest + 1),
+        starts
+    }
+
+    /// The lines that the last of these nested headers may mean.
+    fn header_lines(&self, headers: &[&str]) -> Result<Vec<usize>, String> {
+        let mut outer: Vec<usize> = Vec::new();
+        for header in headers {
+            let mut lines: Vec<usize> = self.occurrences(header.as_bytes()).iter().map(|it| it.1).collect();
+            if lines.is_empty() {
+                lines = self.lines_containing(header);
+            }
+            lines.retain(|line| outer.binary_search(line).is_err());
+            outer = self.below(&outer, lines);
+            if outer.is_empty() {
+                let nearest = self.nearest(&[header.as_bytes()]);
+                return Err(format!("has an `@@` header that is not in the file.{nearest}"));
+            }
+        }
+        Ok(outer)
+    }
+
+    /// Headers are often cut short: `@@ def load` for `def load(path):`.
+    fn lines_containing(&self, header: &str) -> Vec<usize> {
+        let part = loose_form(header.as_bytes(), self.is_utf8);
+        let mut found = Vec::new();
+        for (index, line) in self.lines.iter().enumerate() {
+            self.budget.spend(line.text.len());
+            if self.budget.is_spent() {
+                break;
+            }
+            if loose_form(line.text, self.is_utf8).contains(&part) {
+                found.push(index);
+            }
+        }
+        found
+    }
+
+    /// Those of `starts` that are in a block which one of `headers` opens, or failing that below the first.
+    fn below(&self, headers: &[usize], mut starts: Vec<usize>) -> Vec<usize> {
+        let Some(&first) = headers.first() else { return starts };
+        starts.retain(|&start| start >= first);
+        let mut inside = Vec::new();
+        let mut ahead = starts.iter().copied().peekable();
+        for &header in headers {
+            let block = self.block(header);
+            while let Some(start) = ahead.next_if(|start| start <= block.end()) {
+                if block.contains(&start) {
+                    inside.push(start);
+                }
+            }
+        }
+        if inside.is_empty() { starts } else { inside }
+    }
+
+    /// From a header to the next line of its kind: one that is indented no deeper, and that starts with a
+    /// word if the header does, or else with the same sign, as `[section]` and `# Title` do.
+    fn block(&self, header: usize) -> RangeInclusive<usize> {
+        let kind = |text: &[u8]| match text.first() {
+            Some(byte) if byte.is_ascii_alphabetic() || b"_$".contains(byte) => Some(b'a'),
+            other => other.copied(),
         };
-        Err(format!("does not match {scope}.{}", self.nearest(&old)))
-    }
-
-    fn search(
-        &self,
-        hunk: &Hunk,
-        old: &[&[u8]],
-        earliest: usize,
-        onward: Option<usize>,
-    ) -> Result<Option<Place>, String> {
-        let earliest =
-            if hunk.at_end { earliest.max(self.lines.len().saturating_sub(old.len())) } else { earliest };
-        let (offset, occurrences) = (old.iter().map(|line| self.occurrences(line)).enumerate())
-            .min_by_key(|(_, occurrences)| occurrences.len())
-            .unwrap_or_default();
-        for likeness in [Likeness::Exact, Likeness::TrailingSpace, Likeness::Loose] {
-            if let Some(start) = hunk.line_number.and_then(|number| number.checked_sub(1))
-                && start >= earliest
-                && self.fits(old, start, likeness)
+        let (indent, text) = split_indent(self.lines[header].text);
+        for (index, line) in self.lines.iter().enumerate().skip(header + 1) {
+            let (other_indent, other_text) = split_indent(line.text);
+            self.budget.spend(other_indent.len());
+            if self.budget.is_spent() || other_indent.len() <= indent.len() && kind(other_text) == kind(text)
             {
-                return Ok(Some(Place { start, rival: None }));
-            }
-            // The format means the first match after the hunk before. A hunk that is out of order,
-            // or only roughly quoted, is taken where there is no doubt.
-            for (from, in_order) in
-                onward.map(|from| (from.max(earliest), true)).into_iter().chain([(earliest, false)])
-            {
-                let candidates =
-                    &occurrences[occurrences.partition_point(|&(_, line)| line < from + offset)..];
-                let mut starts = (candidates.iter().map(|&(_, line)| line - offset))
-                    .take_while(|_| !self.budget.is_spent())
-                    .filter(|&start| self.fits(old, start, likeness));
-                let Some(start) = starts.next() else { continue };
-                let rival = if in_order && !hunk.anchors.is_empty() { None } else { starts.next() };
-                return match rival {
-                    Some(rival) if !in_order || likeness == Likeness::Loose => Err(format!(
-                        "could mean line {} or line {}. Keep hunks in the file's order, quote lines exactly, \
-                         and add context or an `@@` header.",
-                        start + 1,
-                        rival + 1
-                    )),
-                    _ => Ok(Some(Place { start, rival })),
-                };
+                return header..=index;
             }
         }
-        Ok(None)
+        header..=self.lines.len()
     }
 
-    /// The line of the last of these nested headers, or the first header that is missing.
-    fn follow<'h>(&self, anchors: &[&'h str], from: usize) -> Result<usize, &'h str> {
-        let (mut found, mut from) = (from, from);
-        for &anchor in anchors {
-            let whole = self.occurrences(anchor.as_bytes());
-            let line = if whole.is_empty() {
-                // Headers are often cut short: `@@ def load` for `def load(path):`.
-                let part = loosely(anchor.as_bytes(), self.legacy);
-                (from..self.lines.len()).take_while(|_| !self.budget.is_spent()).find(|&line| {
-                    self.budget.spend(self.lines[line].text.len());
-                    loosely(self.lines[line].text, self.legacy).contains(&part)
-                })
-            } else {
-                whole.get(whole.partition_point(|&(_, line)| line < from)).map(|&(_, line)| line)
-            };
-            found = line.ok_or(anchor)?;
-            from = found + 1;
-        }
-        Ok(found)
-    }
-
-    fn occurrences(&self, line: &[u8]) -> &[(u64, usize)] {
-        let hash = self.hasher.hash_one(loosely(line, self.legacy));
+    /// The index entries of the lines that loosely equal `line`.
+    pub fn occurrences(&self, line: &[u8]) -> &[(u64, usize)] {
+        let hash = self.hasher.hash_one(loose_form(line, self.is_utf8));
         let rest = &self.index[self.index.partition_point(|&(other, _)| other < hash)..];
         &rest[..rest.partition_point(|&(other, _)| other == hash)]
     }
 
-    fn fits(&self, old: &[&[u8]], start: usize, likeness: Likeness) -> bool {
+    pub fn fits(&self, quoted: &[&[u8]], start: usize, strictness: Strictness) -> bool {
         let lines = self.lines.get(start..).unwrap_or_default();
-        lines.len() >= old.len()
-            && old.iter().zip(lines).all(|(&quoted, line)| {
-                self.budget.spend(line.text.len() + quoted.len());
-                match likeness {
-                    Likeness::Exact => quoted == line.text,
-                    Likeness::TrailingSpace => quoted.trim_ascii_end() == line.text.trim_ascii_end(),
-                    Likeness::Loose => loosely(quoted, self.legacy) == loosely(line.text, self.legacy),
-                }
-            })
-    }
-
-    /// Shows the part of the file that is most like `old`, around the first line that differs.
-    fn nearest(&self, old: &[&[u8]]) -> String {
-        let Some(start) = self.most_shared(old).or_else(|| self.most_similar(old)) else {
-            return " The file is empty.".to_owned();
-        };
-        let differs = (0..old.len()).find(|&at| !self.fits(&old[at..=at], start + at, Likeness::Loose));
-        let mut message = match differs {
-            Some(at) => format!(" It expects `{}` at line {}.", shown(old[at]), start + at + 1),
-            None => String::new(),
-        };
-        message.push_str(" The nearest lines are:");
-        let focus = (start + differs.unwrap_or(0)).min(self.lines.len());
-        let lines = self.lines.iter().zip(1..).skip(focus.saturating_sub(SHOWN_LINES / 2));
-        for (line, number) in lines.take(SHOWN_LINES) {
-            message.push_str(&format!("\n{number:>6}| {}", shown(line.text)));
-        }
-        message
-    }
-
-    /// The start at which most of `old` is in place. A rare line counts for more than a common one.
-    fn most_shared(&self, old: &[&[u8]]) -> Option<usize> {
-        const COMMON: usize = 100;
-        let mut votes = HashMap::<usize, usize>::new();
-        for (offset, line) in old.iter().enumerate().filter(|(_, line)| !line.trim_ascii().is_empty()) {
-            let occurrences = self.occurrences(line);
-            for (_, line) in occurrences.iter().take(COMMON) {
-                *votes.entry(line.saturating_sub(offset)).or_default() += COMMON / occurrences.len();
+        let agrees = |(&quoted, line): (&&[u8], &Line)| {
+            self.budget.spend(line.text.len() + quoted.len());
+            match strictness {
+                Strictness::Exact => quoted == line.text,
+                Strictness::IgnoreTrailingSpace => quoted.trim_ascii_end() == line.text.trim_ascii_end(),
+                Strictness::Loose => loose_form(quoted, self.is_utf8) == loose_form(line.text, self.is_utf8),
             }
-        }
-        votes
-            .into_iter()
-            .max_by_key(|&(start, votes)| (votes, std::cmp::Reverse(start)))
-            .map(|(start, _)| start)
-    }
-
-    /// The start that puts the longest line of `old` on the line most like it.
-    fn most_similar(&self, old: &[&[u8]]) -> Option<usize> {
-        let (offset, wanted) = old.iter().enumerate().max_by_key(|(_, line)| line.len())?;
-        // Counting shared pairs of bytes is linear, which an edit distance is not.
-        let pair = |bytes: &[u8]| usize::from(bytes[0]) << 8 | usize::from(bytes[1]);
-        let mut wanted_pairs = vec![false; 1 << 16];
-        wanted.trim_ascii().windows(2).for_each(|bytes| wanted_pairs[pair(bytes)] = true);
-        let likeness = |line: &[u8]| {
-            let shared = line.windows(2).filter(|bytes| wanted_pairs[pair(bytes)]).count();
-            1000 * shared.min(wanted.len()) / (line.len() + wanted.len() + 1)
         };
-        let best = self.lines.iter().enumerate().rev().max_by_key(|(_, line)| likeness(line.text));
-        best.map(|(index, _)| index.saturating_sub(offset))
-    }
-}
-
-fn shown(line: &[u8]) -> String {
-    let text = String::from_utf8_lossy(line);
-    match text.char_indices().nth(SHOWN_WIDTH) {
-        Some((cut, _)) => format!("{}…", &text[..cut]),
-        None => text.into_owned(),
+        lines.len() >= quoted.len() && quoted.iter().zip(lines).all(agrees)
     }
 }

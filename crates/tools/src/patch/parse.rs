@@ -1,42 +1,32 @@
 //! Reads a patch's text. A slip with only one possible meaning is forgiven; any other is an error.
 
-use super::PatchError;
+use super::hunk::{Hunk, PatchLine, is_no_newline_note, without_trailing_gap};
+use super::{MAX_PATCH_BYTES, PatchError, unified};
 
-const MAX_BYTES: usize = 4 << 20;
 const MAX_SECTIONS: usize = 1_000;
 
+/// The part of a patch that concerns one file.
 #[derive(Debug, PartialEq)]
 pub(super) struct Section<'a> {
-    pub path: &'a str,
+    pub path: String,
     pub action: Action<'a>,
 }
 
+/// What a section does to its file.
 #[derive(Debug, PartialEq)]
 pub(super) enum Action<'a> {
     Add(String),
-    Delete,
-    Update { move_to: Option<&'a str>, hunks: Vec<Hunk<'a>> },
+    /// A unified diff quotes the file that it deletes, in hunks that must leave nothing of it.
+    Delete {
+        hunks: Option<Vec<Hunk<'a>>>,
+    },
+    Update {
+        move_to: Option<String>,
+        hunks: Vec<Hunk<'a>>,
+    },
 }
 
-#[derive(Debug, Default, PartialEq)]
-pub(super) struct Hunk<'a> {
-    /// The text of each `@@` header, outermost first.
-    pub anchors: Vec<&'a str>,
-    /// The first number of a header written as in a unified diff, `@@ -12,3 +12,4 @@`.
-    pub line_number: Option<usize>,
-    pub lines: Vec<(Role, &'a str)>,
-    pub at_end: bool,
-    /// Set by `\ No newline at end of file`. Otherwise the file stays as it is in this respect.
-    pub final_newline: Option<bool>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Role {
-    Context,
-    Removed,
-    Added,
-}
-
+/// A line that starts with `***`.
 #[derive(Clone, Copy, PartialEq)]
 enum Marker<'a> {
     Begin,
@@ -48,196 +38,233 @@ enum Marker<'a> {
     EndOfFile,
 }
 
-/// A line of the patch and its number.
-type Line<'a> = (usize, &'a str);
-
 pub(super) fn parse(text: &str) -> Result<Vec<Section<'_>>, PatchError> {
-    if text.len() > MAX_BYTES {
-        return Err(PatchError::TooLarge(format!("is over {} MiB", MAX_BYTES >> 20)));
+    if text.len() > MAX_PATCH_BYTES {
+        return Err(PatchError::TooLarge(format!("is over {} MiB", MAX_PATCH_BYTES >> 20)));
     }
-    let lines = body(text)?;
-    let mut rest = lines.as_slice();
-    let mut sections = Vec::new();
-    while let Some((&(number, line), after)) = rest.split_first() {
-        let inside =
-            |(_, line): &&Line| matches!(marker(line), None | Some(Marker::MoveTo(_) | Marker::EndOfFile));
-        let (content, next) = after.split_at(after.iter().take_while(inside).count());
-        let (path, action) = match marker(line) {
-            Some(Marker::Add(path)) => (path, Action::Add(added_text(content)?)),
-            Some(Marker::Delete(path)) => (path, deletion(content)?),
-            Some(Marker::Update(path)) => (path, update(number, content)?),
-            // Models repeat the envelope, or give each file its own.
-            found if matches!(found, Some(Marker::Begin | Marker::End)) || line.trim().is_empty() => {
-                rest = after;
-                continue;
-            }
-            _ => {
-                let expected =
-                    "expected `*** Add File: PATH`, `*** Update File: PATH` or `*** Delete File: PATH`";
-                return Err(syntax(number, expected));
-            }
-        };
-        if path.is_empty() {
-            return Err(syntax(number, "the header names no file"));
-        }
-        if sections.len() == MAX_SECTIONS {
-            return Err(PatchError::TooLarge(format!("has over {MAX_SECTIONS} sections")));
-        }
-        sections.push(Section { path, action });
-        rest = next;
+    let mut lines = unwrapped_lines(text);
+    remove_padding(&mut lines);
+    let sections = if unified::starts_file(&lines) {
+        unified::check_complete(&lines)?;
+        unified::parse(&lines)?
+    } else {
+        check_envelope(&lines)?;
+        read_sections(&lines)?
+    };
+    if sections.len() > MAX_SECTIONS {
+        return Err(PatchError::TooLarge(format!("has over {MAX_SECTIONS} sections")));
     }
     Ok(sections)
 }
 
-/// The lines inside the envelope, which may itself be in a code fence or a here-document.
-fn body(text: &str) -> Result<Vec<Line<'_>>, PatchError> {
-    let mut lines: Vec<Line> = (1..).zip(text.trim_start_matches('\u{feff}').split('\n')).collect();
+/// Whether a text starts as a patch does, in either format.
+pub(super) fn starts_like_patch(text: &str) -> bool {
+    let lines: Vec<PatchLine> =
+        (1..).zip(text.lines().map(str::trim)).skip_while(|(_, line)| is_fence(line)).take(3).collect();
+    lines.first().is_some_and(|(_, line)| marker(line).is_some()) || unified::starts_file(&lines)
+}
+
+fn is_fence(line: &str) -> bool {
+    line.trim_end().is_empty() || line.starts_with("```")
+}
+
+/// The patch's lines, without a code fence or a here-document around them.
+fn unwrapped_lines(text: &str) -> Vec<PatchLine<'_>> {
+    let mut lines: Vec<PatchLine> = (1..).zip(text.trim_start_matches('\u{feff}').split('\n')).collect();
     let is_wrapping = |line: &str| {
-        let line = line.trim();
-        line.is_empty()
-            || line.starts_with("```")
+        is_fence(line)
             || line.trim_start_matches("apply_patch").trim_start().starts_with("<<")
-            || line.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+            || line.trim_end().bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
     };
-    let first = lines.iter().position(|(_, line)| !is_wrapping(line)).unwrap_or(0);
-    let last = lines.iter().rposition(|(_, line)| !is_wrapping(line)).unwrap_or(0);
-    if marker(lines[first].1.trim()) != Some(Marker::Begin) {
-        return Err(syntax(first + 1, "a patch starts with the line `*** Begin Patch`"));
+    let opening = lines.iter().take_while(|(_, line)| is_wrapping(line.trim())).count();
+    lines.drain(..opening);
+    // The last lines of a unified diff may be context, which is blank or looks like wrapping after its space.
+    let is_unified = unified::starts_file(&lines);
+    while let Some(&(_, line)) = lines.last() {
+        if is_unified && line.starts_with(' ') || !is_wrapping(line.trim()) {
+            break;
+        }
+        lines.pop();
     }
-    // Without its last line a patch may have been cut short, and half a hunk can still match.
-    if marker(lines[last].1.trim()) != Some(Marker::End) {
-        return Err(syntax(last + 1, "a patch ends with the line `*** End Patch`"));
-    }
-    if lines[first].1.ends_with('\r') {
+    if lines.first().is_some_and(|(_, line)| line.ends_with('\r')) {
         for (_, line) in &mut lines {
             *line = line.strip_suffix('\r').unwrap_or(line);
         }
     }
-    lines.truncate(last);
-    Ok(lines.split_off(first + 1))
+    lines
+}
+
+/// Takes off the indentation of a whole patch, or of its markers.
+fn remove_padding(lines: &mut [PatchLine]) {
+    let Some(&(_, first)) = lines.first() else { return };
+    let indent = &first[..first.len() - first.trim_start().len()];
+    if lines.iter().all(|(_, line)| line.starts_with(indent) || line.trim().is_empty()) {
+        for (_, line) in lines.iter_mut() {
+            *line = line.strip_prefix(indent).unwrap_or_default();
+        }
+    }
+    // Inside a hunk an indented marker is context, unless the patch indents its first header too.
+    let names_file =
+        |line: &str| !matches!(marker(line.trim_start()), None | Some(Marker::Begin | Marker::End));
+    let pads_headers =
+        lines.iter().find(|(_, line)| names_file(line)).is_some_and(|(_, line)| !line.starts_with('*'));
+    let last = lines.len() - 1;
+    for (index, (_, line)) in lines.iter_mut().enumerate() {
+        if (pads_headers || index == 0 || index == last) && marker(line.trim_start()).is_some() {
+            *line = line.trim_start();
+        }
+    }
+}
+
+fn check_envelope(lines: &[PatchLine]) -> Result<(), PatchError> {
+    let (first_number, first) = lines.first().copied().unwrap_or((1, ""));
+    if marker(first).is_none() {
+        return Err(PatchError::syntax(first_number, "a patch starts with the line `*** Begin Patch`"));
+    }
+    // Without its last line a patch may have been cut short, and half a hunk can still match.
+    match lines.last() {
+        Some(&(number, last)) if marker(last) != Some(Marker::End) => {
+            Err(PatchError::syntax(number, "a patch ends with the line `*** End Patch`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn read_sections<'a>(mut lines: &[PatchLine<'a>]) -> Result<Vec<Section<'a>>, PatchError> {
+    let mut sections = Vec::new();
+    while let Some((&(number, line), after)) = lines.split_first() {
+        // Models repeat the envelope, or give each file its own.
+        if matches!(marker(line), Some(Marker::Begin | Marker::End)) || line.trim().is_empty() {
+            lines = after;
+            continue;
+        }
+        let is_content = |(_, line): &&PatchLine| {
+            matches!(marker(line), None | Some(Marker::MoveTo(_) | Marker::EndOfFile))
+        };
+        let (content, rest) = after.split_at(after.iter().take_while(is_content).count());
+        let (path, action) = match marker(line) {
+            Some(Marker::Add(path)) => (path, Action::Add(added_text(unified::skip_header(content, path))?)),
+            Some(Marker::Delete(path)) => (path, deletion(content)?),
+            Some(Marker::Update(path)) => (path, update(number, unified::skip_header(content, path))?),
+            None if unified::starts_file(lines) => {
+                sections.extend(unified::parse(&lines[..=content.len()])?);
+                lines = rest;
+                continue;
+            }
+            _ => {
+                let problem =
+                    "expected `*** Add File: PATH`, `*** Update File: PATH` or `*** Delete File: PATH`";
+                return Err(PatchError::syntax(number, problem));
+            }
+        };
+        if path.is_empty() {
+            return Err(PatchError::syntax(number, "the header names no file"));
+        }
+        sections.push(Section { path: path.to_owned(), action });
+        lines = rest;
+    }
+    Ok(sections)
 }
 
 fn marker(line: &str) -> Option<Marker<'_>> {
     let line = line.strip_prefix("***")?.trim();
-    let line = line.strip_suffix(" ***").unwrap_or(line);
-    let (name, path) = line.split_once(':').map_or((line, ""), |(name, path)| (name, path.trim()));
-    Some(match name.trim_end().to_ascii_lowercase().as_str() {
-        "begin patch" => Marker::Begin,
-        "end patch" => Marker::End,
-        "add file" => Marker::Add(path),
-        "delete file" => Marker::Delete(path),
-        "update file" => Marker::Update(path),
-        "move to" => Marker::MoveTo(path),
-        "end of file" => Marker::EndOfFile,
-        _ => return None,
-    })
+    let line = line.strip_suffix("***").unwrap_or(line);
+    let (name, path) = line.split_once(':').unwrap_or((line, ""));
+    let path = path.trim();
+    match name.trim_end().to_ascii_lowercase().as_str() {
+        "begin patch" => Some(Marker::Begin),
+        "end patch" | "end of patch" => Some(Marker::End),
+        "add file" => Some(Marker::Add(path)),
+        "delete file" => Some(Marker::Delete(path)),
+        "update file" => Some(Marker::Update(path)),
+        "move to" => Some(Marker::MoveTo(path)),
+        "end of file" => Some(Marker::EndOfFile),
+        _ => None,
+    }
 }
 
-fn is_no_newline_note(line: &str) -> bool {
-    line.starts_with("\\ No newline")
-}
-
-/// An empty line is content that lost its prefix, unless it only sets two parts of the patch apart.
-fn without_trailing_gap<'a, 'b>(lines: &'b [Line<'a>]) -> &'b [Line<'a>] {
-    &lines[..lines.iter().rposition(|(_, line)| !line.is_empty()).map_or(0, |last| last + 1)]
-}
-
-fn added_text(lines: &[Line]) -> Result<String, PatchError> {
-    let lines = without_trailing_gap(lines);
+/// The content of a new file, from its `+` lines.
+pub(super) fn added_text(lines: &[PatchLine]) -> Result<String, PatchError> {
+    let mut lines = without_trailing_gap(lines);
+    if let [(_, first), rest @ ..] = lines
+        && first.starts_with("@@")
+    {
+        lines = rest;
+    }
+    let mut final_newline = true;
+    if let [rest @ .., (_, last)] = lines
+        && (is_no_newline_note(last) || marker(last) == Some(Marker::EndOfFile))
+    {
+        final_newline = !is_no_newline_note(last);
+        lines = rest;
+    }
     let mut text = String::new();
-    for (index, &(number, line)) in lines.iter().enumerate() {
-        let is_last = index + 1 == lines.len();
-        if let Some(content) = line.strip_prefix('+').or(line.is_empty().then_some("")) {
-            text.extend([content, "\n"]);
-        } else if is_last && is_no_newline_note(line) {
-            text.pop();
-        } else if !(index == 0 && line.starts_with("@@")
-            || is_last && marker(line) == Some(Marker::EndOfFile))
-        {
-            return Err(syntax(number, "every line of an added file starts with `+`"));
+    for &(number, line) in lines {
+        if !line.is_empty() && !line.starts_with('+') {
+            return Err(PatchError::syntax(number, "every line of an added file starts with `+`"));
         }
+        text.push_str(line.get(1..).unwrap_or_default());
+        text.push('\n');
+    }
+    if !final_newline {
+        text.pop();
     }
     Ok(text)
 }
 
-fn deletion<'a>(lines: &[Line]) -> Result<Action<'a>, PatchError> {
+fn deletion<'a>(lines: &[PatchLine]) -> Result<Action<'a>, PatchError> {
     match lines.iter().find(|(_, line)| !line.trim().is_empty()) {
-        Some(&(number, _)) => Err(syntax(
+        Some(&(number, _)) => Err(PatchError::syntax(
             number,
             "`*** Delete File` removes the whole file and takes no lines; to remove lines use `*** Update File`",
         )),
-        None => Ok(Action::Delete),
+        None => Ok(Action::Delete { hunks: None }),
     }
 }
 
-fn update<'a>(header: usize, lines: &[Line<'a>]) -> Result<Action<'a>, PatchError> {
+fn update<'a>(header_number: usize, lines: &[PatchLine<'a>]) -> Result<Action<'a>, PatchError> {
     let mut move_to = None;
+    for &(number, line) in lines {
+        if let Some(Marker::MoveTo(path)) = marker(line) {
+            if path.is_empty() || move_to.is_some() {
+                return Err(PatchError::syntax(
+                    number,
+                    "`*** Move to: PATH` names one new path for the file",
+                ));
+            }
+            move_to = Some(path.to_owned());
+        }
+    }
+    let hunks = read_hunks(lines)?;
+    if hunks.is_empty() && move_to.is_none() {
+        return Err(PatchError::syntax(
+            header_number,
+            "`*** Update File` needs a hunk or `*** Move to: PATH`",
+        ));
+    }
+    Ok(Action::Update { move_to, hunks })
+}
+
+pub(super) fn read_hunks<'a>(lines: &[PatchLine<'a>]) -> Result<Vec<Hunk<'a>>, PatchError> {
     let mut hunks = Vec::new();
     let mut hunk = Hunk::default();
-    let starts_part = |line: &str| line.starts_with("@@") || marker(line).is_some();
-    for part in lines.chunk_by(|(_, before), (_, line)| !starts_part(before) && !starts_part(line)) {
-        let (number, line) = part[0];
-        if !starts_part(line) {
-            read_lines(without_trailing_gap(part), &mut hunk)?;
+    let is_divider = |line: &str| line.starts_with("@@") || marker(line).is_some();
+    for part in lines.chunk_by(|(_, before), (_, line)| !is_divider(before) && !is_divider(line)) {
+        let (_, line) = part[0];
+        if !is_divider(line) {
+            hunk.read_lines(part)?;
             continue;
         }
-        hunk.at_end |= marker(line) == Some(Marker::EndOfFile) && !hunk.lines.is_empty();
         if !hunk.lines.is_empty() {
+            hunk.at_end |= marker(line) == Some(Marker::EndOfFile);
             hunks.push(std::mem::take(&mut hunk));
         }
-        match marker(line) {
-            Some(Marker::MoveTo(path)) if path.is_empty() || move_to.is_some() => {
-                return Err(syntax(number, "`*** Move to: PATH` names one new path for the file"));
-            }
-            Some(Marker::MoveTo(path)) => move_to = Some(path),
-            Some(_) => {}
-            None => read_header(line, &mut hunk),
+        if line.starts_with("@@") {
+            hunk.read_header(line);
         }
     }
     if !hunk.lines.is_empty() {
         hunks.push(hunk);
     }
-    if hunks.is_empty() && move_to.is_none() {
-        return Err(syntax(header, "`*** Update File` needs a hunk or `*** Move to: PATH`"));
-    }
-    Ok(Action::Update { move_to, hunks })
-}
-
-fn read_header<'a>(line: &'a str, hunk: &mut Hunk<'a>) {
-    let mut anchor = line[2..].trim();
-    if let Some((ranges, after)) = anchor.split_once("@@")
-        && let Some(old_range) = ranges.strip_prefix('-')
-        && let Some(Ok(number)) = old_range.split([',', ' ']).next().map(str::parse)
-    {
-        hunk.line_number = Some(number);
-        anchor = after;
-    }
-    let anchor = anchor.trim_end_matches("@@").trim();
-    if !matches!(anchor, "" | "...") {
-        hunk.anchors.push(anchor);
-    }
-}
-
-fn read_lines<'a>(lines: &[Line<'a>], hunk: &mut Hunk<'a>) -> Result<(), PatchError> {
-    for &(number, line) in lines {
-        // The file decides how its lines end.
-        let line = line.strip_suffix('\r').unwrap_or(line);
-        let role = match line.bytes().next() {
-            None | Some(b' ') => Role::Context,
-            Some(b'-') => Role::Removed,
-            Some(b'+') => Role::Added,
-            _ if is_no_newline_note(line) => {
-                hunk.final_newline = hunk.lines.last().map(|&(role, _)| role == Role::Removed);
-                hunk.at_end = true;
-                continue;
-            }
-            _ => return Err(syntax(number, "a line of a hunk starts with a space (context), `-` or `+`")),
-        };
-        hunk.lines.push((role, line.get(1..).unwrap_or_default()));
-    }
-    Ok(())
-}
-
-fn syntax(line: usize, problem: &'static str) -> PatchError {
-    PatchError::Syntax { line, problem }
+    Ok(hunks)
 }

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16LE};
 
+use super::PatchError;
+
 /// A file without its byte order mark. UTF-16 is held as UTF-8; any other encoding as it is.
 pub(super) struct Text<'a> {
     mark: &'a [u8],
@@ -12,6 +14,7 @@ pub(super) struct Text<'a> {
     pub body: Cow<'a, [u8]>,
 }
 
+/// A line of a file, and how it ends.
 #[derive(Clone, Copy)]
 pub(super) struct Line<'a> {
     pub text: &'a [u8],
@@ -20,17 +23,23 @@ pub(super) struct Line<'a> {
 }
 
 impl<'a> Text<'a> {
-    /// `None` for UTF-16 that is damaged, and so could not be written back as it was.
-    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+    /// Refuses UTF-16 that is damaged, and so could not be written back as it was.
+    pub fn decode(name: &str, bytes: &'a [u8]) -> Result<Self, PatchError> {
         let (encoding, length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
         let (mark, rest) = bytes.split_at(length);
         let body = if encoding == UTF_8 {
             Cow::Borrowed(rest)
         } else {
-            let text = encoding.decode_without_bom_handling_and_without_replacement(rest)?;
+            let text = encoding.decode_without_bom_handling_and_without_replacement(rest);
+            let text = text.ok_or_else(|| PatchError::file(name, "is not valid UTF-16"))?;
             Cow::Owned(text.into_owned().into_bytes())
         };
-        Some(Self { mark, encoding, body })
+        Ok(Self { mark, encoding, body })
+    }
+
+    /// Whether the body is UTF-8. If not, nobody knows what its bytes beyond ASCII say.
+    pub fn is_utf8(&self) -> bool {
+        str::from_utf8(&self.body).is_ok()
     }
 
     /// The bytes of a file like this one that holds `body`.
@@ -54,6 +63,11 @@ impl<'a> Text<'a> {
     }
 }
 
+/// A line's indentation, and the rest of it.
+pub(super) fn split_indent(line: &[u8]) -> (&[u8], &[u8]) {
+    line.split_at(line.len() - line.trim_ascii_start().len())
+}
+
 /// A file's content for people to read. A binary file has none.
 pub(super) fn readable(bytes: &[u8]) -> Cow<'_, str> {
     let (text, ..) = UTF_8.decode(bytes);
@@ -62,14 +76,13 @@ pub(super) fn readable(bytes: &[u8]) -> Cow<'_, str> {
 
 /// A line without what models misquote: spacing, and typographic quotes and dashes.
 ///
-/// In a file of unknown encoding (`legacy`) nobody knows what the bytes beyond ASCII say, so each
-/// run of them stands for any other.
-pub(super) fn loosely(line: &[u8], legacy: bool) -> String {
+/// In a file that is not UTF-8, each run of bytes beyond ASCII stands for any other.
+pub(super) fn loose_form(line: &[u8], is_utf8: bool) -> String {
     let mut key = String::with_capacity(line.len());
     let mut spaced = false;
     for character in String::from_utf8_lossy(line).chars() {
         let plain = match character {
-            _ if legacy && !character.is_ascii() => char::REPLACEMENT_CHARACTER,
+            _ if !is_utf8 && !character.is_ascii() => char::REPLACEMENT_CHARACTER,
             '\u{feff}' => continue,
             '\u{2010}'..='\u{2015}' | '\u{2212}' => '-',
             '\u{2018}'..='\u{201b}' => '\'',
@@ -92,21 +105,23 @@ pub(super) fn loosely(line: &[u8], legacy: bool) -> String {
 
 /// How a file of unknown encoding writes what is not ASCII, learnt from the lines that a hunk quotes.
 #[derive(Default)]
-pub(super) struct Spellings<'a>(HashMap<&'a [u8], Option<&'a [u8]>>);
+pub(super) struct ForeignBytes<'a>(HashMap<&'a [u8], Option<&'a [u8]>>);
 
-impl<'a> Spellings<'a> {
+impl<'a> ForeignBytes<'a> {
     pub fn learn(&mut self, quoted: &'a [u8], actual: &'a [u8]) {
         let foreign = |line| runs(line).filter(|run| !run.is_ascii());
         for (quoted, actual) in foreign(quoted).zip(foreign(actual)) {
             let known = self.0.entry(quoted).or_insert(Some(actual));
-            *known = known.filter(|&known| known == actual);
+            if *known != Some(actual) {
+                *known = None;
+            }
         }
     }
 
     /// `None` if the line has a character whose bytes are unknown or in doubt.
-    pub fn spell(&self, line: &[u8]) -> Option<Vec<u8>> {
-        let spelt = runs(line).map(|run| if run.is_ascii() { Some(run) } else { *self.0.get(run)? });
-        Some(spelt.collect::<Option<Vec<_>>>()?.concat())
+    pub fn encode(&self, line: &[u8]) -> Option<Vec<u8>> {
+        let encoded = runs(line).map(|run| if run.is_ascii() { Some(run) } else { *self.0.get(run)? });
+        Some(encoded.collect::<Option<Vec<_>>>()?.concat())
     }
 }
 

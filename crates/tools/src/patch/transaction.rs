@@ -11,22 +11,22 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use uuid::Uuid;
 
-use super::entry::{Content, Entry, overwrite};
-use super::journal::{Act, Aside, Identity, Move, Original, Record, Remainder};
+use super::entry::{Content, FolderEntry, overwrite};
+use super::journal::{Cleanup, FileIdentity, Move, Operation, OriginalInode, Record, TemporaryPath};
 
-/// Holds paths, not descriptors, so a patch of many files cannot run out of them.
+/// A patch's changes so far. It holds paths, not descriptors, so a patch of many files cannot run out of them.
 pub(super) struct Transaction<'a> {
     journal: &'a mut dyn Write,
-    done: Vec<Act>,
-    remainder: Remainder,
-    /// The old and new bytes of each of the remainder's originals, and how many may have been written.
+    done: Vec<Operation>,
+    cleanup: Cleanup,
+    /// The old and new bytes of each of the cleanup's originals, and how many may have been written.
     contents: Vec<(&'a [u8], &'a [u8])>,
     written: usize,
 }
 
 impl<'a> Transaction<'a> {
     pub fn new(journal: &'a mut dyn Write) -> Self {
-        Self { journal, done: Vec::new(), remainder: Remainder::default(), contents: Vec::new(), written: 0 }
+        Self { journal, done: Vec::new(), cleanup: Cleanup::default(), contents: Vec::new(), written: 0 }
     }
 
     /// Gives a file new bytes and keeps its inode, and so its mode, owner, attributes and hard links.
@@ -35,15 +35,16 @@ impl<'a> Transaction<'a> {
     /// A finished copy holds the file's name until the inode has been written, so whoever opens that
     /// name, even after a crash, finds all of the old bytes or all of the new.
     pub fn rewrite(&mut self, path: &Path, ends_at: &Path, old: &'a [u8], new: &'a [u8]) -> io::Result<()> {
-        let entry = Entry::at(path)?;
+        let entry = FolderEntry::at(path)?;
         let aside = self.stage(path, new, Some(&entry.open(OFlags::WRONLY)?))?;
-        let (copy, file) = (Identity::of(&aside)?, Identity::of(path)?);
+        let copy = FileIdentity::of(&aside)?;
+        let file = FileIdentity::of(path)?;
         self.exchange(&aside, path)?;
         // Not every folder can be opened or synced; only a power cut would show the difference.
         let _ = entry.sync_folder();
-        self.remainder
+        self.cleanup
             .originals
-            .push(Original { back: Move { from: aside, to: ends_at.to_owned(), file }, copy });
+            .push(OriginalInode { back: Move { from: aside, to: ends_at.to_owned(), file }, copy });
         self.contents.push((old, new));
         Ok(())
     }
@@ -54,16 +55,18 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn create_folder(&mut self, path: &Path) -> io::Result<()> {
-        match self.act(Act::Folder(path.to_owned()), || Entry::at(path)?.create_folder()) {
+        match self
+            .record_and_do(Operation::Folder(path.to_owned()), || FolderEntry::at(path)?.create_folder())
+        {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
             result => result,
         }
     }
 
     pub fn delete(&mut self, path: &Path) -> io::Result<()> {
-        let aside = beside(path);
+        let aside = temporary_beside(path);
         self.rename(path, &aside)?;
-        self.remainder.deleted.push(Aside(aside));
+        self.cleanup.deleted.push(TemporaryPath(aside));
         Ok(())
     }
 
@@ -72,11 +75,13 @@ impl<'a> Transaction<'a> {
             Err(error) if error.kind() == ErrorKind::CrossesDevices => {}
             result => return result,
         }
-        let source = Entry::at(from)?;
+        let source = FolderEntry::at(from)?;
         let Content { bytes, is_link } = source.read()?;
         if is_link {
-            let staged = beside(to);
-            self.act(Act::Stage(staged.clone()), || Entry::at(&staged)?.create_link(&bytes))?;
+            let staged = temporary_beside(to);
+            self.record_and_do(Operation::Stage(staged.clone()), || {
+                FolderEntry::at(&staged)?.create_link(&bytes)
+            })?;
             self.rename(&staged, to)?;
         } else {
             self.create(to, &bytes, Some(&source.open(OFlags::RDONLY)?))?;
@@ -86,35 +91,43 @@ impl<'a> Transaction<'a> {
 
     /// After an error the transaction can still be rolled back.
     pub fn commit(&mut self) -> io::Result<()> {
-        Record::Commit(self.remainder.clone()).append_to(self.journal)?;
-        for (original, (_, new)) in self.remainder.originals.iter().zip(&self.contents) {
+        Record::Commit(self.cleanup.clone()).append_to(self.journal)?;
+        for (original, (_, new)) in self.cleanup.originals.iter().zip(&self.contents) {
             self.written += 1;
             original.fill(new)?;
         }
-        self.remainder.finish();
+        self.cleanup.finish();
         Ok(())
     }
 
     /// Takes back all that it can. The error is the first step that it could not.
     pub fn roll_back(self) -> io::Result<()> {
-        let written = self.remainder.originals.iter().zip(self.contents).take(self.written);
+        let written = self.cleanup.originals.iter().zip(self.contents).take(self.written);
         let refills = written.map(|(original, (old, _))| original.fill(old));
         let mut outcome = Ok(());
-        for step in refills.chain(self.done.iter().rev().map(Act::undo)) {
+        for step in refills.chain(self.done.iter().rev().map(Operation::undo)) {
             outcome = outcome.and(step);
         }
         outcome
     }
 
-    fn act<T>(&mut self, act: Act, perform: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        Record::Act(act.clone()).append_to(self.journal)?;
-        perform().inspect(|_| self.done.push(act))
+    fn record_and_do<T>(
+        &mut self,
+        operation: Operation,
+        perform: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        Record::Operation(operation.clone()).append_to(self.journal)?;
+        let result = perform()?;
+        self.done.push(operation);
+        Ok(result)
     }
 
     /// Writes a new file beside `path`, with the mode and owner of `like`.
     fn stage(&mut self, path: &Path, bytes: &[u8], like: Option<&File>) -> io::Result<PathBuf> {
-        let (staged, mode) = (beside(path), Mode::from_raw_mode(if like.is_some() { 0o600 } else { 0o666 }));
-        let file = self.act(Act::Stage(staged.clone()), || Entry::at(&staged)?.create(mode))?;
+        let staged = temporary_beside(path);
+        let mode = Mode::from_raw_mode(if like.is_some() { 0o600 } else { 0o666 });
+        let file =
+            self.record_and_do(Operation::Stage(staged.clone()), || FolderEntry::at(&staged)?.create(mode))?;
         if let Some(like) = like {
             let metadata = like.metadata()?;
             // Only root may give a file away, and some file systems have neither owners nor modes.
@@ -127,15 +140,19 @@ impl<'a> Transaction<'a> {
     }
 
     fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        self.act(Act::Rename(moving(from, to)?), || Entry::at(from)?.rename(&Entry::at(to)?))
+        self.record_and_do(Operation::Rename(moving(from, to)?), || {
+            FolderEntry::at(from)?.rename(&FolderEntry::at(to)?)
+        })
     }
 
     fn exchange(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        if self.act(Act::Exchange(moving(from, to)?), || Entry::at(from)?.exchange(&Entry::at(to)?))? {
+        if self.record_and_do(Operation::Exchange(moving(from, to)?), || {
+            FolderEntry::at(from)?.exchange(&FolderEntry::at(to)?)
+        })? {
             return Ok(());
         }
         self.done.pop();
-        let spare = beside(to);
+        let spare = temporary_beside(to);
         self.rename(to, &spare)?;
         self.rename(from, to)?;
         self.rename(&spare, from)
@@ -143,9 +160,9 @@ impl<'a> Transaction<'a> {
 }
 
 fn moving(from: &Path, to: &Path) -> io::Result<Move> {
-    Ok(Move { from: from.to_owned(), to: to.to_owned(), file: Identity::of(from)? })
+    Ok(Move { from: from.to_owned(), to: to.to_owned(), file: FileIdentity::of(from)? })
 }
 
-fn beside(path: &Path) -> PathBuf {
+fn temporary_beside(path: &Path) -> PathBuf {
     path.with_file_name(format!(".threadkeep-{}.tmp", Uuid::now_v7().simple()))
 }

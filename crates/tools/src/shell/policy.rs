@@ -28,6 +28,7 @@ pub fn policy_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> Polic
     Policy::new(spec_for(config, sandbox, cwd))
 }
 
+/// What [`policy_for`] is made from, for a caller that has to adjust or store it.
 pub fn spec_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> PolicySpec {
     let paths = |name| {
         let value = config.env.get_os(name).unwrap_or_default();
@@ -51,7 +52,8 @@ pub fn spec_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> PolicyS
             spec.mode = Mode::FullAccess
         }
         SandboxPolicy::ReadOnly { network_access, .. } => {
-            (spec.mode, spec.network) = (Mode::ReadOnly, *network_access)
+            spec.mode = Mode::ReadOnly;
+            spec.network = *network_access;
         }
         SandboxPolicy::WorkspaceWrite {
             writable_roots,
@@ -60,7 +62,8 @@ pub fn spec_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> PolicyS
             exclude_slash_tmp,
             ..
         } => {
-            (spec.mode, spec.network) = (Mode::WorkspaceWrite, *network_access);
+            spec.mode = Mode::WorkspaceWrite;
+            spec.network = *network_access;
             spec.writable_roots = writable_roots.iter().map(|root| cwd.join(root)).collect();
             if !exclude_tmpdir_env_var {
                 spec.temp_dirs.extend(paths("TMPDIR"));

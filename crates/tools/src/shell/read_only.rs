@@ -46,6 +46,11 @@ pub fn is_read_only(words: &[impl AsRef<str>]) -> bool {
     }
 }
 
+/// Whether some use of this program counts as read-only.
+pub(super) fn is_known_program(name: &str) -> bool {
+    ALWAYS.contains(&name) || ["find", "git", "rg", "sed", "sort", "uniq"].contains(&name)
+}
+
 /// Short options may be bundled, and long ones shortened to any prefix.
 fn has_option(arguments: &[&str], short: &str, long: &[&str]) -> bool {
     arguments.iter().any(|argument| match argument.strip_prefix("--") {

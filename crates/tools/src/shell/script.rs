@@ -1,6 +1,6 @@
 //! What a script runs, for approval rules. Whatever is not plainly understood means asking.
 
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, Parser, Tree};
 
 pub use super::read_only::is_read_only;
 
@@ -25,9 +25,7 @@ pub fn commands(script: &str) -> Option<Vec<Vec<String>>> {
     {
         return None;
     }
-    let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    let tree = parser.parse(script, None)?;
+    let tree = syntax_tree(script)?;
     if tree.root_node().has_error() {
         return None;
     }
@@ -35,9 +33,12 @@ pub fn commands(script: &str) -> Option<Vec<Vec<String>>> {
     // The grammar says which syntax occurs. Words and commands are split here, on the blanks between
     // tokens, so that where it groups or skips text otherwise than Bash does, nothing goes unseen.
     let mut commands: Vec<Vec<String>> = vec![Vec::new()];
-    let (mut end, mut in_word, mut needs_blank) = (0, false, false);
+    let mut end = 0;
+    let mut in_word = false;
+    let mut needs_blank = false;
     for token in tokens(tree.root_node())? {
-        let (gap, text) = (script.get(end..token.start_byte())?, script.get(token.byte_range())?);
+        let gap = script.get(end..token.start_byte())?;
+        let text = script.get(token.byte_range())?;
         end = token.end_byte();
         if !is_blank(gap) {
             return None;
@@ -47,13 +48,15 @@ pub fn commands(script: &str) -> Option<Vec<Vec<String>>> {
         }
         let touches = gap.is_empty() && (in_word || needs_blank);
         let follows_redirect = touches && needs_blank;
-        (in_word, needs_blank) = (false, false);
+        in_word = false;
+        needs_blank = false;
         match token.kind() {
             "&&" | "||" | ";" | "|" => commands.push(Vec::new()),
             "comment" if !touches && !text.contains('\n') => {}
             "file_redirect" if !touches && is_harmless(text) => needs_blank = true,
             kind if !follows_redirect => {
-                let (piece, words) = (literal(kind, text)?, commands.last_mut()?);
+                let piece = literal(kind, text)?;
+                let words = commands.last_mut()?;
                 match words.last_mut() {
                     Some(word) if touches => word.push_str(piece),
                     _ => words.push(piece.into()),
@@ -65,13 +68,23 @@ pub fn commands(script: &str) -> Option<Vec<Vec<String>>> {
     }
     commands.retain(|words| !words.is_empty());
     let is_program = |name: &String| !name.contains('=') && !KEYWORDS.contains(&name.as_str());
-    (is_blank(&script[end..]) && !commands.is_empty() && commands.iter().all(|words| is_program(&words[0])))
-        .then_some(commands)
+    if !is_blank(&script[end..]) || commands.is_empty() || !commands.iter().all(|words| is_program(&words[0]))
+    {
+        return None;
+    }
+    Some(commands)
+}
+
+pub(crate) fn syntax_tree(script: &str) -> Option<Tree> {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    parser.parse(script, None)
 }
 
 /// The nodes below those that only join others, in order.
 fn tokens(root: Node) -> Option<Vec<Node>> {
-    let (mut tokens, mut pending) = (Vec::new(), vec![root]);
+    let mut tokens = Vec::new();
+    let mut pending = vec![root];
     while let Some(node) = pending.pop() {
         match node.kind() {
             "program"

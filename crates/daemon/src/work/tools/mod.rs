@@ -4,10 +4,11 @@
 //! either is what the model is told.
 
 pub mod client;
-mod job;
+pub mod job;
 mod mcp;
+pub mod output_files;
 mod patch;
-pub mod shell;
+mod shell;
 mod view_image;
 
 use threadkeep_agent::approval::Subject;
@@ -15,7 +16,9 @@ use threadkeep_agent::log::Outcome;
 use threadkeep_agent::machine::Assessment;
 use threadkeep_agent::tools::{Action, PreparedCall};
 use threadkeep_protocol::ThreadItem;
+use threadkeep_tools::secrets::Secrets;
 
+use super::environment::mask_outcome;
 use super::{TurnContext, files, guard};
 use crate::error::{Error, Result};
 
@@ -23,19 +26,35 @@ use crate::error::{Error, Result};
 type Prepared = (PreparedCall, ThreadItem);
 
 pub async fn assess(turn: &TurnContext, id: String, action: Action) -> Result<Assessment> {
-    let (call, item) = match action {
+    let (call, item) = prepare(turn, id, action).await.map_err(|mut error| {
+        // A miss quotes the file.
+        turn.resources.known_secrets().mask_in_place(&mut error.message);
+        error
+    })?;
+    Ok(Assessment { item, call, rules: turn.config().approved_commands.clone() })
+}
+
+async fn prepare(turn: &TurnContext, id: String, action: Action) -> Result<Prepared> {
+    Ok(match action {
         Action::Shell(shell) => shell::prepare(turn, id, shell).await?,
         Action::Job(request) => job::prepare(turn, id, request)?,
-        Action::Patch(text) => patch::prepare(turn, id, text, turn.settings().cwd.clone()).await?,
+        Action::Patch(change) => patch::prepare(turn, id, change, turn.settings().cwd.clone()).await?,
         Action::ViewImage(path) => view_image::prepare(turn, id, path)?,
         Action::Mcp(call) => mcp::prepare(turn, id, call),
         Action::Client(call) => client::prepare(id, call),
         Action::Plan(_) => return Err(Error::internal("a plan is the machine's own to record")),
-    };
-    Ok(Assessment { item, call, rules: turn.config().approved_commands.clone() })
+    })
 }
 
 pub async fn run(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Outcome> {
+    let mut outcome =
+        run_tracked(turn, id, call).await.unwrap_or_else(|error| Outcome::failed(error.message));
+    // The call may have written a new secret, and printed it too.
+    mask_outcome(&turn.secrets().await, &mut outcome);
+    Ok(outcome)
+}
+
+async fn run_tracked(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Outcome> {
     let subject = call.subject();
     let work = files::while_tracked(turn, Box::pin(dispatch(turn, id, call)));
     if subject.leaves_sandbox() {
@@ -64,4 +83,12 @@ fn ensure_allowed(turn: &TurnContext, tool: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::refused(format!("{tool} is switched off in this thread.")))
+}
+
+/// A model that writes back what it has read would put a mask in the place of the user's secret.
+fn ensure_no_mask(secrets: &Secrets, text: &str) -> Result<()> {
+    let Some(mask) = secrets.repeated_mask(text) else { return Ok(()) };
+    Err(Error::refused(format!(
+        "Nothing was done: {mask} only stands for a value that is hidden from you. Leave that line as it is, without quoting it, or have the program read the variable."
+    )))
 }

@@ -1,6 +1,5 @@
-//! `shell`, and how the end of a command or a job is put to the model.
+//! `shell`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,12 +7,15 @@ use threadkeep_agent::approval::Command;
 use threadkeep_agent::context;
 use threadkeep_agent::log::{CallStatus, Outcome};
 use threadkeep_agent::tools::PreparedCall;
-use threadkeep_agent::tools::shell::{NAME, PreparedShell, Shell};
-use threadkeep_protocol::{CommandAction, CommandExecutionItem, CommandExecutionSource, Home, ThreadItem};
+use threadkeep_agent::tools::patch::FileChange;
+use threadkeep_agent::tools::shell::{NAME, PreparedShell, Shell, ShellOptions};
+use threadkeep_protocol::{CommandAction, CommandExecutionItem, CommandExecutionSource, ThreadItem};
 use threadkeep_sandbox::{Confinement, Level};
-use threadkeep_tools::shell::{self, Invocation, JobId, OutputLimit, Until, script};
+use threadkeep_tools::patch::{ScriptKind, classify_script, may_call_apply_patch};
+use threadkeep_tools::shell::{self, Ending, Invocation, OutputOptions, Until, script};
+use tokio_util::sync::CancellationToken;
 
-use super::{Prepared, ensure_allowed, patch};
+use super::{Prepared, ensure_allowed, ensure_no_mask, job, output_files, patch};
 use crate::connection::TextField;
 use crate::error::{Error, Result};
 use crate::pools;
@@ -23,18 +25,26 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 const USER_COMMAND_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 const FIRST_OUTPUT_WAIT: Duration = Duration::from_secs(1);
-/// How many long outputs stay readable, over all threads.
-const KEPT_OUTPUTS: usize = 32;
 
-pub(super) async fn prepare(turn: &TurnContext, id: String, shell: Shell) -> Result<Prepared> {
+pub(super) async fn prepare(turn: &TurnContext, id: String, mut shell: Shell) -> Result<Prepared> {
     let workdir = shell.workdir.as_deref().unwrap_or(Path::new(""));
     let cwd: PathBuf = turn.settings().cwd.join(workdir).components().collect();
     if !shell.options.by_user {
-        // Models also send patches through the shell.
-        if let Some((folder, text)) = threadkeep_tools::patch::from_script(&shell.script) {
-            return patch::prepare(turn, id, text, cwd.join(folder.unwrap_or_default())).await;
+        let script = shell.script.clone();
+        match pools::TURNS.run(move || classify_script(&script)).await {
+            ScriptKind::Plain => {}
+            ScriptKind::CallsApplyPatch(script) => shell.script = script,
+            ScriptKind::Patch { folder, text } => {
+                return patch::prepare(turn, id, FileChange::Patch(text), cwd.join(folder)).await;
+            }
+            ScriptKind::UnquotedPatch(line) => {
+                return Err(Error::refused(format!(
+                    "Nothing was run: from line {line} the script is a patch, which the shell would run as commands. Put it between `apply_patch <<'EOF'` and `EOF`."
+                )));
+            }
         }
         ensure_allowed(turn, NAME)?;
+        ensure_no_mask(&turn.resources.known_secrets(), &shell.script)?;
     }
     let has_full_access = turn.settings().has_full_access();
     pools::TURNS.run(move || prepare_script(id, shell, cwd, has_full_access)).await
@@ -102,106 +112,105 @@ pub(super) async fn run(
     id: &str,
     PreparedShell { command, options }: PreparedShell,
 ) -> Result<Outcome> {
-    let resources = &turn.resources;
-    let env = turn.config().command_env().into_iter().collect();
-    let confinement = match command.unconfined {
+    let Command { script, cwd, unconfined, .. } = command;
+    let Some(login) = turn.cancel.run_until_cancelled(turn.login_shell()).await else {
+        return Err(Error::refused("Interrupted by the user before it started."));
+    };
+    let secrets = turn.resources.find_secrets(&turn.turn_config, Some((&script, cwd.clone()))).await;
+    if !options.by_user {
+        // After a restart, no secret was known yet when the call was prepared.
+        ensure_no_mask(&secrets, &script)?;
+    }
+    let output = OutputOptions { budget: turn.output_bytes(), file: output_files::path(turn, id), secrets };
+    let env = turn.config().filter_env(&login.environment(&turn.config().env)).into_iter().collect();
+    let confinement = match unconfined {
         Some(_) => Confinement::Escalated,
         None => Confinement::Policy(turn.policy().clone()),
     };
-    let invocation =
-        Invocation { argv: shell::script_argv(&command.script, &env), cwd: command.cwd, env, confinement };
-    let outputs = turn.services().home.outputs();
-    let spill =
-        if resources.ephemeral { None } else { Some(outputs.join(format!("{}-{id}.txt", resources.id))) };
-    let budget = turn.output_bytes();
-    let limit = OutputLimit { budget, spill };
+    let mut invocation = Invocation::script(&script, cwd, env, confinement);
+    invocation.define(login.functions_for(&script));
+    if !may_call_apply_patch(&script) {
+        return Box::pin(start(turn, id, script, invocation, &options, output)).await;
+    }
+
+    let channel = patch::offer_to_script(turn, &mut invocation).await.map_err(could_not_start)?;
+    let call_ended = CancellationToken::new();
+    let command = async {
+        let _ends_serving = call_ended.drop_guard_ref();
+        Box::pin(start(turn, id, script, invocation, &options, output)).await
+    };
+    let patches = Box::pin(patch::serve_script(turn, channel, unconfined.is_some(), &call_ended));
+    let (outcome, failures) = tokio::join!(command, patches);
+    let mut outcome = outcome?;
+    // The script may have gone on and exited with 0.
+    for failure in failures {
+        outcome.status = CallStatus::Failed;
+        outcome.note.push_str(&format!("\nA patch in the script was not applied: {failure}"));
+    }
+    Ok(outcome)
+}
+
+/// Runs the script to its end, or as a job until its first output.
+async fn start(
+    turn: &TurnContext,
+    id: &str,
+    script: String,
+    invocation: Invocation,
+    options: &ShellOptions,
+    output: OutputOptions,
+) -> Result<Outcome> {
     if options.background {
-        let started = resources.jobs.start(&invocation, options.tty, limit, id.to_owned(), command.script);
+        let started = turn.resources.jobs.start(invocation, options.tty, output, id.to_owned(), script);
         let job = started.await.map_err(Error::refused)?;
-        pools::TURNS.run(move || prune_outputs(&outputs)).await;
-        return wait_for_job(turn, job, Until::Output, FIRST_OUTPUT_WAIT).await;
+        output_files::prune(turn).await;
+        return job::wait(turn, job, Until::Output, FIRST_OUTPUT_WAIT).await;
     }
     let timeout =
         timeout(options.timeout_ms, if options.by_user { USER_COMMAND_TIMEOUT } else { COMMAND_TIMEOUT });
     let on_output = |text: &str| turn.subscribers().stream(&turn.turn_id, id, TextField::Output, text);
-    let ran = shell::run(&resources.session, &invocation, timeout, limit, &turn.cancel, on_output).await;
-    let ran = ran.map_err(|error| Error::refused(format!("The command could not start: {error}")))?;
-    if ran.total_bytes > budget as u64 {
-        pools::TURNS.run(move || prune_outputs(&outputs)).await;
+    let result =
+        shell::run(&turn.resources.session, invocation, timeout, output, &turn.cancel, on_output).await;
+    let result = result.map_err(could_not_start)?;
+    if result.output.is_saved {
+        output_files::prune(turn).await;
     }
-    let mut note = if ran.cancelled {
-        "Interrupted by the user before it finished.".to_owned()
-    } else if ran.timed_out {
-        format!(
+    let mut note = match result.ending {
+        Ending::Exited => format!("Exit code: {}", result.exit_code),
+        Ending::Cancelled => "Interrupted by the user before it finished.".to_owned(),
+        Ending::TimedOut => format!(
             "Timed out after {} ms, and was ended. Raise timeout_ms, or use background.",
             timeout.as_millis()
-        )
-    } else {
-        format!("Exit code: {}", ran.exit_code)
+        ),
     };
-    if ran.ended_leftovers && !ran.cancelled && !ran.timed_out {
+    if result.ended_leftovers && result.ending == Ending::Exited {
         note.push_str("\nProcesses that it left running were ended. Use background to keep one.");
     }
-    note.push_str(denial_advice(turn, ran.denied));
-    let succeeded = ran.exit_code == 0 && !ran.cancelled && !ran.timed_out;
-    let status = if succeeded { CallStatus::Completed } else { CallStatus::Failed };
+    // A file whose lines end in carriage returns would otherwise pass for a file of one line.
+    if result.output.has_overwritten_lines {
+        note.push_str("\nLines that were overwritten on the screen are left out.");
+    }
+    note.push_str(denial_advice(turn, result.denied));
+    let succeeded = result.exit_code == 0 && result.ending == Ending::Exited;
     Ok(Outcome {
-        status,
+        status: if succeeded { CallStatus::Completed } else { CallStatus::Failed },
         note,
-        output: ran.output.into(),
-        exit_code: Some(ran.exit_code),
+        output: result.output.text.into(),
+        coloured_output: result.output.coloured.map(Into::into),
+        exit_code: Some(result.exit_code),
         ..Outcome::default()
     })
 }
 
-pub(super) async fn wait_for_job(
-    turn: &TurnContext,
-    id: JobId,
-    until: Until,
-    timeout: Duration,
-) -> Result<Outcome> {
-    let waited = turn.cancel.run_until_cancelled(turn.resources.jobs.wait(id, until, timeout)).await;
-    let seen = waited
-        .ok_or_else(|| Error::refused(format!("Interrupted. Job {id} still runs.")))?
-        .map_err(Error::refused)?;
-    let note = match seen.exit_code {
-        Some(code) => format!("Job {id} has exited with code {code}.{}", denial_advice(turn, seen.denied)),
-        None => format!("Job {id} is running."),
-    };
-    let status =
-        if seen.exit_code.is_some_and(|code| code != 0) { CallStatus::Failed } else { CallStatus::Completed };
-    Ok(Outcome {
-        status,
-        note,
-        output: seen.output.into(),
-        exit_code: seen.exit_code,
-        job: Some(id.to_string()),
-        ..Outcome::default()
-    })
+fn could_not_start(error: std::io::Error) -> Error {
+    Error::refused(format!("The command could not start: {error}"))
 }
 
-fn denial_advice(turn: &TurnContext, denied: bool) -> &'static str {
+pub(super) fn denial_advice(turn: &TurnContext, denied: bool) -> &'static str {
     match (denied, context::may_escalate(turn.settings())) {
         (false, _) => "",
         (true, true) => {
             "\nThe sandbox may have blocked this. If it is needed, run it again with sandbox_permissions \"require_escalated\" and a justification."
         }
         (true, false) => "\nThe sandbox may have blocked this, and nobody can approve more.",
-    }
-}
-
-fn prune_outputs(folder: &Path) {
-    let dated = |file: fs::DirEntry| Some((file.metadata().ok()?.modified().ok()?, file.path()));
-    let mut files: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(dated).collect();
-    files.sort();
-    for (_, path) in files.iter().rev().skip(KEPT_OUTPUTS) {
-        let _ = fs::remove_file(path);
-    }
-}
-
-pub fn remove_outputs(home: &Home, thread: &str) {
-    let files = fs::read_dir(home.outputs()).into_iter().flatten().flatten();
-    for file in files.filter(|file| file.file_name().to_string_lossy().starts_with(thread)) {
-        let _ = fs::remove_file(file.path());
     }
 }

@@ -7,9 +7,10 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use super::parse::{Action, Hunk, Role, Section, parse};
-use super::tests::{World, edited, tree};
-use super::{PatchError, from_script};
+use super::{World, edited, tree};
+use crate::patch::hunk::{Hunk, Role};
+use crate::patch::parse::{Action, Section, parse};
+use crate::patch::{PatchError, ScriptKind, classify_script};
 
 /// Text that looks like the format's own syntax, or is hard on byte offsets.
 const PIECES: &[&str] = &[
@@ -51,7 +52,7 @@ fn render((role, text): &(Role, String)) -> String {
     format!("{prefix}{text}\n")
 }
 
-fn config() -> ProptestConfig {
+pub fn config() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 
@@ -67,25 +68,25 @@ proptest! {
         let mut text = "*** Begin Patch\n*** Add File: a b\n".to_owned();
         text.extend(added.iter().map(|line| format!("+{line}\n")));
         text += "*** Update File: c\n*** Move to: d\n";
-        for (anchors, lines, at_end) in &hunks {
+        for (headers, lines, at_end) in &hunks {
             text += "@@\n";
-            text.extend(anchors.iter().map(|anchor| format!("@@ {anchor}\n")));
+            text.extend(headers.iter().map(|header| format!("@@ {header}\n")));
             text.extend(lines.iter().map(render));
             text += if *at_end { "*** End of File\n" } else { "" };
         }
         text += "*** Delete File: e\n*** End Patch\n";
         let text = text.replace('\n', if crlf { "\r\n" } else { "\n" });
 
-        let hunks = hunks.iter().map(|(anchors, lines, at_end)| Hunk {
-            anchors: anchors.iter().map(String::as_str).collect(),
+        let hunks = hunks.iter().map(|(headers, lines, at_end)| Hunk {
+            headers: headers.iter().map(String::as_str).collect(),
             lines: lines.iter().map(|(role, text)| (*role, text.as_str())).collect(),
             at_end: *at_end,
             ..Hunk::default()
         });
         prop_assert_eq!(parse(&text)?, [
-            Section { path: "a b", action: Action::Add(added.iter().map(|line| format!("{line}\n")).collect()) },
-            Section { path: "c", action: Action::Update { move_to: Some("d"), hunks: hunks.collect() } },
-            Section { path: "e", action: Action::Delete },
+            Section { path: "a b".into(), action: Action::Add(added.iter().map(|line| format!("{line}\n")).collect()) },
+            Section { path: "c".into(), action: Action::Update { move_to: Some("d".into()), hunks: hunks.collect() } },
+            Section { path: "e".into(), action: Action::Delete { hunks: None } },
         ]);
     }
 
@@ -137,7 +138,7 @@ proptest! {
             let (section, new) = match kind {
                 0 => (format!("*** Add File: {name}\n+{n}\n"), Some((name, format!("{n}\n")))),
                 1 => (format!("*** Delete File: {name}\n"), None),
-                2 => (format!("*** Update File: {name}\n+{n}\n"), Some((name, format!("{old}{n}\n")))),
+                2 => (format!("*** Update File: {name}\n+{n}\n*** End of File\n"), Some((name, format!("{old}{n}\n")))),
                 _ => (format!("*** Update File: {name}\n*** Move to: {other}\n"), Some((other, old))),
             };
             valid &= new.is_none_or(|(name, text)| files.insert(name.to_owned(), text).is_none());
@@ -154,7 +155,7 @@ proptest! {
     ) {
         let world = World::new(&[("a", "f\r\n  x\r\n\r\né"), ("c", "1\n2\n1\n"), ("d", "")]);
         let mut body: Vec<char> = "*** Update File: a\n*** Move to: b\n@@ f\n-  x\n+  y\n \n é\n*** End of File\n\
-            *** Update File: c\n@@ -3,1 +3,2 @@\n 1\n+3\n@@\n+4\n*** Delete File: d\n*** Add File: ./d/e\n+z"
+            *** Update File: c\n@@ -3,1 +3,2 @@\n 1\n+3\n@@ 2\n+4\n*** Delete File: d\n*** Add File: ./d/e\n+z"
             .chars()
             .collect();
         for (at, removed, inserted) in mutations {
@@ -163,11 +164,11 @@ proptest! {
         }
         let body: String = body.into_iter().collect();
         let script = format!("apply_patch <<'END'\n{body}\nEND");
-        prop_assert_eq!(from_script(&script), Some((None, format!("{body}\n"))));
+        prop_assert_eq!(classify_script(&script), ScriptKind::Patch { folder: "".into(), text: format!("{body}\n") });
 
         let before = tree(&world.home);
         let applied = world.plan(&body).and_then(|plan| {
-            assert!(!plan.changes().is_empty());
+            assert!(!plan.changes(&Default::default()).is_empty());
             plan.apply(&world.policy, &[], None)
         });
         let after = tree(&world.home);

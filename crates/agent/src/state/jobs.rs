@@ -1,0 +1,45 @@
+//! The background jobs that the model believes to be running.
+
+use std::collections::BTreeMap;
+
+use threadkeep_protocol::{CommandExecutionSource, ThreadItem};
+
+use super::State;
+use crate::conversation::{PromptItem, Role};
+use crate::log::Outcome;
+
+/// Enough of a job's command to tell it from the others.
+const COMMAND_BYTES: usize = 200;
+
+/// What the model has last been told of its jobs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KnownJobs {
+    /// The start of each one's command, by its id.
+    pub running: BTreeMap<String, String>,
+    /// A compaction has dropped the calls that named them.
+    pub need_listing: bool,
+}
+
+impl KnownJobs {
+    pub(super) fn note_result(&mut self, item: &ThreadItem, outcome: &Outcome) {
+        let (Some(id), ThreadItem::CommandExecution(item)) = (&outcome.job, item) else { return };
+        if outcome.exit_code.is_some() {
+            self.running.remove(id);
+        } else if item.source == CommandExecutionSource::UnifiedExecStartup {
+            let command = &item.command[..item.command.floor_char_boundary(COMMAND_BYTES)];
+            self.running.insert(id.clone(), command.to_owned());
+        }
+    }
+
+    pub(super) fn note_compaction(&mut self) {
+        self.need_listing = !self.running.is_empty();
+    }
+}
+
+impl State {
+    pub(super) fn add_job_news(&mut self, ended: &[String], text: String) {
+        self.jobs.running.retain(|id, _| !ended.contains(id));
+        self.jobs.need_listing = false;
+        self.prompt.push(PromptItem::text(Role::User, text));
+    }
+}

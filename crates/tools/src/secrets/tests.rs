@@ -1,0 +1,83 @@
+use std::fs;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use threadkeep_config::{Config, Env};
+use threadkeep_sandbox::{Policy, PolicySpec};
+
+use super::*;
+
+fn find(variables: &[(&str, &str)], files: &[(&str, &str)]) -> Secrets {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    let spec = PolicySpec {
+        cwd: folder.path().into(),
+        agent_home: folder.path().join("home"),
+        ..Default::default()
+    };
+    let env: Env = variables.iter().copied().collect();
+    SecretFinder::default().refresh(&Config::default(), &env, &Policy::new(spec))
+}
+
+#[test]
+fn an_env_file_is_shown_without_its_secrets_however_it_is_written() {
+    let lines = [
+        ("\u{feff}A_KEY=abc123def456\r", "\u{feff}A_KEY=[masked:A_KEY]\r"),
+        ("export B_TOKEN = \"b 1\\\"2345678\" # mine", "export B_TOKEN = \"[masked:B_TOKEN]\" # mine"),
+        ("c_secret=C0000000 # old", "c_secret=[masked:c_secret] # old"),
+        ("# D_KEY=d11111111", "# D_KEY=[masked:D_KEY]"),
+        (
+            "E_KEY='-----BEGIN-----\nAAAA1111\nBBBB2222'",
+            "E_KEY='-----BEGIN-----\n[masked:E_KEY]\n[masked:E_KEY]'",
+        ),
+        ("F_KEY=\"-----BEGIN-----\\nCCCC3333\\n\"", "F_KEY=\"-----BEGIN-----\\n[masked:F_KEY]\\n\""),
+        ("DB=postgres://app:s3cr3t-pw@db/app", "DB=postgres://app:[masked:DB]@db/app"),
+        ("DEV=postgres://app:app@db/app", "DEV=postgres://app:[masked:DEV]@db/app"),
+        ("DB_PASSWORD=postgres", "DB_PASSWORD=[masked:DB_PASSWORD]"),
+    ];
+    let file: Vec<_> = lines.iter().map(|(line, _)| *line).collect();
+    let secrets = find(&[], &[("apps/api/.env.local", &file.join("\n"))]);
+    for (line, masked) in lines {
+        assert_eq!(secrets.mask(line), masked);
+    }
+}
+
+#[test]
+fn what_only_looks_secret_stays_readable() {
+    let file = "PORT=30000000\nAUTH_ENABLED=true\nMAX_TOKENS=128000\nAUTH_URL=https://login.example/v2\nTLS_KEY=./key1.pem\n";
+    let template = "API_KEY=put-your-key-here-1\n";
+    let secrets = find(
+        &[("DB_PASSWORD", "postgres"), ("KEYMAP", "us-intl-2")],
+        &[(".env", file), (".env.example", template)],
+    );
+    for text in [file, template, "import postgres", "us-intl-2"] {
+        assert_eq!(secrets.mask(text), text);
+    }
+}
+
+#[test]
+fn a_mask_is_recognised_when_it_comes_back() {
+    let secrets = find(&[("GH_TOKEN", "ghp_12345678")], &[]);
+    assert_eq!(secrets.mask("a ghp_12345678."), "a [masked:GH_TOKEN].");
+    assert_eq!(secrets.repeated_mask("x=[masked:OTHER] y=[masked:GH_TOKEN]"), Some("[masked:GH_TOKEN]"));
+    assert_eq!(secrets.repeated_mask("[masked:OTHER]"), None);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_text_is_masked_alike_wherever_it_is_cut(
+        texts in prop::collection::vec("[abé]{2,4}", 1..4),
+        pieces in prop::collection::vec("[abé\n]{0,5}", 0..12),
+    ) {
+        let secrets = Secrets::new(&texts.into_iter().map(|text| (text.clone(), text.len().to_string())).collect());
+        let mut masker = StreamMasker::new(secrets.clone());
+        let streamed: String = pieces.iter().map(|piece| masker.push(piece, false)).collect();
+        prop_assert_eq!(streamed + &masker.push("", true), secrets.mask(&pieces.concat()).into_owned());
+    }
+}
