@@ -80,6 +80,21 @@ pub fn read_small(path: &Path, limit: u64) -> Option<Vec<u8>> {
     (bytes.len() as u64 <= limit).then_some(bytes)
 }
 
+/// Removes a folder of ours, though Go and overlays leave parts of it closed to their owner.
+pub fn remove_tree(folder: &Path) {
+    if fs::remove_dir_all(folder).is_ok() {
+        return;
+    }
+    let mut pending = vec![folder.to_owned()];
+    while let Some(path) = pending.pop() {
+        if fs::symlink_metadata(&path).is_ok_and(|it| it.is_dir()) {
+            let _ = rustix::fs::chmod(&path, Mode::RWXU);
+            pending.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
+    let _ = fs::remove_dir_all(folder);
+}
+
 fn not_regular(path: &Path) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, format!("{} is not a regular file", path.display()))
 }

@@ -3,7 +3,6 @@
 //! A [`Policy`] says what may be read and written, a [`Session`] starts commands under one, and
 //! [`level`] tells how much of it this machine can enforce.
 
-mod caches;
 mod files;
 pub mod git;
 mod guard;
@@ -17,6 +16,7 @@ mod policy;
 mod portable;
 mod process;
 mod streams;
+mod toolchains;
 
 #[cfg(target_os = "linux")]
 use linux as platform;

@@ -2,6 +2,7 @@
 //!
 //! A policy is a list of rules on real paths, of which the deepest one that covers a path decides.
 
+mod credentials;
 mod grant;
 
 use std::ffi::OsStr;
@@ -13,48 +14,11 @@ use std::sync::Arc;
 pub use self::grant::Grant;
 use crate::files::{open_regular, real, real_child, with_link_targets, within};
 use crate::git::grant::GitGrant;
+use crate::toolchains::settings::{MixedFile, mixed_files};
 use crate::{Planted, git};
 
 /// Folders that configure git or an agent, and so are read-only wherever they are.
 pub const PROTECTED_NAMES: [&str; 4] = [".git", ".agents", ".codex", ".threadkeep"];
-
-/// The usual credential stores, relative to the user's home.
-const CREDENTIALS: &[&str] = &[
-    ".aws",
-    ".azure",
-    ".cache/huggingface/stored_tokens",
-    ".cache/huggingface/token",
-    ".cargo/credentials",
-    ".cargo/credentials.toml",
-    ".claude/.credentials.json",
-    ".codex/auth.json",
-    ".config/gcloud",
-    ".config/gh",
-    ".config/git/credentials",
-    ".config/glab-cli",
-    ".config/op",
-    ".config/rclone",
-    ".docker/config.json",
-    ".gem/credentials",
-    ".git-credentials",
-    ".gnupg",
-    ".kube",
-    ".local/share/keyrings",
-    ".netrc",
-    ".npmrc",
-    ".password-store",
-    ".pgpass",
-    ".pypirc",
-    ".ssh",
-    ".terraform.d/credentials.tfrc.json",
-    ".threadkeep",
-    ".vault-token",
-];
-
-/// Files in Codex's home that hold keys.
-const CODEX_CREDENTIALS: [&str; 3] = ["auth.json", ".credentials.json", SETTINGS];
-/// It holds the keys of providers and MCP servers, and so may a profile's `NAME.config.toml`.
-const SETTINGS: &str = "config.toml";
 
 /// Folders of the agent's home that the model is told to read.
 const AGENT_READABLE: [&str; 2] = ["skills", "outputs"];
@@ -80,6 +44,8 @@ pub struct PolicySpec {
     pub user_home: Option<PathBuf>,
     pub agent_home: PathBuf,
     pub codex_home: Option<PathBuf>,
+    /// npm's settings, if a variable has moved them from the home.
+    pub npm_settings: Option<PathBuf>,
     /// Unreadable besides the built-in credential stores.
     pub hide: Vec<PathBuf>,
     /// Readable though they are, or lie in, a credential store.
@@ -142,6 +108,8 @@ struct Resolved {
     granted: Vec<PathBuf>,
     host_ports: Vec<u16>,
     git: GitGrant,
+    /// Hidden files that a command is shown without their secrets.
+    mixed_files: Vec<(PathBuf, &'static MixedFile)>,
     mode: Mode,
     network: bool,
     cwd: PathBuf,
@@ -166,17 +134,16 @@ impl Policy {
         let codex_home = spec.codex_home.as_deref().map(real);
 
         let mut hidden: Vec<PathBuf> = spec.hide.iter().map(|path| real(path)).collect();
-        if let Some(home) = &user_home {
-            hidden.extend(CREDENTIALS.iter().map(|name| real_child(home, name)));
-        }
-        if let Some(home) = &codex_home {
-            hidden.extend(CODEX_CREDENTIALS.iter().map(|name| real_child(home, name)));
-        }
-        hidden.extend(codex_home.iter().chain([&agent_home]).flat_map(|home| settings_files(home)));
+        let mut mixed_files = mixed_files(user_home.as_deref(), spec.npm_settings.as_deref());
+        // What the user hides is hidden whole.
+        mixed_files.retain(|(path, _)| !hidden.iter().chain([&agent_home]).any(|dir| within(path, dir)));
+        hidden.extend(spec.npm_settings.as_deref().map(real));
+        hidden.extend(credentials::stores(user_home.as_deref(), codex_home.as_deref(), &agent_home));
         let mut revealed: Vec<PathBuf> = spec.reveal.iter().map(|path| real(path)).collect();
         revealed.retain(|path| !path.starts_with(&agent_home));
         hidden.retain(|path| !revealed.iter().any(|shown| path.starts_with(shown)));
         hidden.push(agent_home.clone());
+        mixed_files.retain(|(path, _)| !revealed.iter().any(|shown| within(path, shown)));
         revealed.retain(|path| hidden.iter().any(|store| within(path, store)));
 
         let mut protected: Vec<PathBuf> =
@@ -255,6 +222,7 @@ impl Policy {
             granted,
             host_ports: Vec::new(),
             git,
+            mixed_files,
             network,
             cwd,
             roots,
@@ -361,13 +329,6 @@ impl Policy {
     pub(crate) fn access(&self, path: &Path) -> Access {
         self.0.rules.iter().rfind(|rule| within(path, &rule.path)).map_or(Access::Read, |rule| rule.access)
     }
-}
-
-/// The real paths of the settings in a home, which are often links into a repository of dotfiles.
-fn settings_files(home: &Path) -> impl Iterator<Item = PathBuf> {
-    let names = fs::read_dir(home).into_iter().flatten().flatten();
-    let names = names.filter_map(|entry| entry.file_name().into_string().ok());
-    names.filter(|name| name.ends_with(SETTINGS)).map(|name| real_child(home, &name))
 }
 
 /// Whether a folder is the root or holds the user's home.

@@ -5,13 +5,14 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use rustix::net::AddressFamily;
 use tokio::net::TcpSocket;
 
 use crate::process::{Launch, Progress, cannot_run};
-use crate::{Exit, Level, limits};
+use crate::{Exit, Level, Policy, limits};
 
 /// Waits for the lifeline to close, then ends the group `$0`.
 const WATCHDOG: &str = r#"read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s KILL -- "-$0""#;
@@ -20,7 +21,21 @@ const WATCHDOG: &str = r#"read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s 
 #[derive(Default)]
 pub struct Shared;
 
+/// Only Linux can put a layer over a cache.
+#[derive(Default)]
+pub struct CacheLayers;
+
+impl CacheLayers {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        std::iter::empty()
+    }
+}
+
 impl Shared {
+    pub fn layer_caches(&self, _policy: &Policy, _caches: &[PathBuf]) -> CacheLayers {
+        CacheLayers
+    }
+
     /// A TCP socket that does not block.
     pub fn socket(&self, family: AddressFamily) -> io::Result<OwnedFd> {
         let socket = if family == AddressFamily::INET { TcpSocket::new_v4() } else { TcpSocket::new_v6() };

@@ -21,7 +21,8 @@ use tokio::sync::{oneshot, watch};
 
 use crate::network::{self, HostPorts, Ports, ProxyAccess, ProxyListener, Relay};
 use crate::streams::{Streams, TheirEnds};
-use crate::{Level, Mode, Policy, caches, level, level_reason, platform};
+use crate::toolchains::{Substitutes, Toolchains};
+use crate::{Level, Mode, Policy, level, level_reason, platform};
 
 const THREAD_STACK: usize = 256 * 1024;
 
@@ -72,7 +73,8 @@ impl Exit {
     }
 }
 
-/// What the commands of one thread share: a private loopback, made when the first one needs it.
+/// What the commands of one thread share: a private loopback and a temporary folder, each made when
+/// the first command needs it.
 #[derive(Clone, Default)]
 pub struct Session(Arc<SessionState>);
 
@@ -81,6 +83,7 @@ pub(crate) struct SessionState {
     pub platform: platform::Shared,
     has_proxy: bool,
     host_ports: HostPorts,
+    toolchains: Toolchains,
 }
 
 impl Session {
@@ -132,7 +135,16 @@ impl Session {
             exit,
         };
         let policy = confinement.enforced().cloned();
-        let mut launch = Launch { command, policy, session: self.0.clone(), proxy: None, streams, near, far };
+        let mut launch = Launch {
+            command,
+            policy,
+            session: self.0.clone(),
+            proxy: None,
+            substitutes: Substitutes::default(),
+            streams,
+            near,
+            far,
+        };
         let runtime = Handle::current();
         std::thread::Builder::new().name("command".into()).stack_size(THREAD_STACK).spawn(move || {
             let mut progress = Progress { started: Some(started), exited, proxy: None, relays: Vec::new() };
@@ -192,6 +204,7 @@ pub(crate) struct Launch {
     pub policy: Option<Policy>,
     pub session: Arc<SessionState>,
     pub proxy: Option<ProxyAccess>,
+    pub substitutes: Substitutes,
     pub streams: TheirEnds,
     /// Our end of the lifeline.
     pub near: Arc<UnixStream>,
@@ -204,7 +217,7 @@ impl Launch {
         if self.command.argv.is_empty() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the command is empty"));
         }
-        let Some(policy) = &self.policy else { return Ok(()) };
+        let Some(policy) = &mut self.policy else { return Ok(()) };
         if level() == Level::None {
             let reason = level_reason().unwrap_or_default();
             let message = format!("no sandbox is available ({reason}), so a command runs only with approval");
@@ -212,7 +225,8 @@ impl Launch {
         }
         let cwd = &self.command.cwd;
         policy.check_read(&cwd.canonicalize().map_err(|error| cannot_enter(cwd, &error))?)?;
-        caches::redirect(policy, &mut self.command.env);
+        self.substitutes =
+            self.session.toolchains.prepare(&self.session.platform, policy, &mut self.command)?;
         if policy.network() {
             return Ok(());
         }

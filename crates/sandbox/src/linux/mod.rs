@@ -13,6 +13,7 @@
 mod broker;
 mod clone;
 mod exec;
+mod layers;
 mod listeners;
 mod mounts;
 mod namespaces;
@@ -33,12 +34,14 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
 use self::broker::{Broker, Tree};
 use self::exec::{Program, Restrictions};
+pub use self::layers::CacheLayers;
 pub use self::listeners::listening_ports;
 use self::mounts::Mounts;
 pub use self::namespaces::Shared;
 use self::probe::Support;
 use self::supervisor::Plan;
 use crate::process::{Launch, Progress, cannot_enter, cannot_run};
+use crate::toolchains::Substitutes;
 use crate::{Exit, Level, Policy};
 
 /// Devices that every command may read and write.
@@ -51,7 +54,7 @@ pub fn level() -> (Level, Option<&'static str>) {
 }
 
 pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
-    let Launch { command, policy, session, proxy, streams, near, far } = launch;
+    let Launch { command, policy, session, proxy, substitutes, streams, near, far } = launch;
     let program = Program::new(&command)?;
     let terminal = streams.is_terminal.then(|| streams.stdout.try_clone()).transpose()?;
     let mut plan = Plan::new(Some(program), streams, far);
@@ -62,7 +65,7 @@ pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
         if let Some(user) = &support.user_namespace {
             join = Some(session.platform.namespaces(user.as_fd(), policy.network())?);
         }
-        confine(&mut plan, support, policy, terminal.as_ref().map(AsFd::as_fd))?;
+        confine(&mut plan, support, policy, &substitutes, terminal.as_ref().map(AsFd::as_fd))?;
         if broker::is_needed(policy, support) {
             broker = Some(Broker::new(policy, support, &session.platform.own_listeners, proxy));
         }
@@ -84,12 +87,14 @@ fn confine(
     plan: &mut Plan,
     support: &Support,
     policy: &Policy,
+    substitutes: &Substitutes,
     terminal: Option<BorrowedFd>,
 ) -> io::Result<()> {
-    let ruleset = ruleset::build(policy, support, terminal).map_err(io::Error::other)?;
+    let also_writable = substitutes.caches.roots().chain(terminal);
+    let ruleset = ruleset::build(policy, support, also_writable).map_err(io::Error::other)?;
     plan.restrictions = Some(Restrictions { ruleset, filter: seccomp::Filter::new(policy, support) });
     if support.level == Level::Namespaces {
-        plan.mounts = Some(Mounts::new(policy)?);
+        plan.mounts = Some(Mounts::new(policy, substitutes)?);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -12,9 +12,11 @@ use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount};
 
-use super::{DEVICES, StartFailure, Step, checked, open_path};
+use super::namespaces::{enter, open_namespace};
+use super::{DEVICES, StartFailure, Step, checked, layers, open_path};
 use crate::Policy;
 use crate::policy::Access;
+use crate::toolchains::Substitutes;
 
 const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
 const NO_DEVICES: u64 = libc::MOUNT_ATTR_NODEV;
@@ -27,6 +29,8 @@ pub struct Mounts {
     pins: Vec<CString>,
     /// Outermost first.
     layers: Vec<Layer>,
+    /// Where the overlays on caches are mounted. It stays open until the command has ended.
+    pub layers_namespace: Option<RawFd>,
 }
 
 struct Layer {
@@ -37,6 +41,8 @@ struct Layer {
 enum Kind {
     /// Shows what was at `source` before anything was changed.
     Bind { source: CString, attributes: u64, tree: Cell<Option<OwnedFd>> },
+    /// Shows the overlay that is at the same path in the layers' namespace.
+    Cache { device: u64, tree: Cell<Option<OwnedFd>> },
     /// Hides a folder behind one that holds only the mount points of deeper layers.
     Cover { points: Vec<(CString, FileType)> },
     /// A new instance of a file system, where the machine has a folder for it.
@@ -57,7 +63,7 @@ impl Layer {
 }
 
 impl Mounts {
-    pub fn new(policy: &Policy) -> io::Result<Self> {
+    pub fn new(policy: &Policy, substitutes: &Substitutes) -> io::Result<Self> {
         let mut layers = vec![
             // Read-only, as root needs no capability to write the kernel's settings there.
             Layer::fresh(c"/proc", c"proc", MountFlags::RDONLY | MountFlags::NODEV | MountFlags::NOEXEC, c""),
@@ -70,6 +76,7 @@ impl Mounts {
         }
         layers.extend(DEVICES.map(|device| Layer::bind(device, device, READ_ONLY)));
 
+        let first_rule = layers.len();
         let rules = policy.live_rules();
         let mut attributes = READ_ONLY | NO_DEVICES;
         let mut pins = BTreeSet::new();
@@ -90,23 +97,46 @@ impl Mounts {
                 // Nobody, not even root, can open a device on a mount that allows none.
                 Access::Hidden if !rule.is_dir => Layer::bind(c"/dev/null", &path, READ_ONLY | NO_DEVICES),
                 Access::Hidden => {
-                    let mut points = Vec::new();
-                    for inner in rules
-                        .iter()
-                        .filter(|it| it.around == Access::Hidden && it.path.starts_with(rule.path))
-                    {
-                        let outermost = points.len();
-                        for point in inner.path.ancestors().take_while(|point| *point != rule.path) {
-                            let is_file = point == inner.path && !inner.is_dir;
-                            let kind = if is_file { FileType::RegularFile } else { FileType::Directory };
-                            points.insert(outermost, (c_path(point)?, kind));
-                        }
+                    let revealed =
+                        rules.iter().filter(|it| it.around == Access::Hidden).map(|it| (it.path, it.is_dir));
+                    let shown = substitutes.settings.iter().map(|(file, _)| (file.as_path(), false));
+                    Layer {
+                        path,
+                        kind: Kind::Cover { points: mount_points(rule.path, revealed.chain(shown))? },
                     }
-                    Layer { path, kind: Kind::Cover { points } }
                 }
             });
         }
-        Ok(Self { attributes, pins: pins.into_iter().map(c_path).collect::<io::Result<_>>()?, layers })
+        for (cache, root) in substitutes.caches.paths().zip(substitutes.caches.roots()) {
+            let kind = Kind::Cache { device: rustix::fs::fstat(root)?.st_dev, tree: Cell::new(None) };
+            layers.push(Layer { path: c_path(cache)?, kind });
+        }
+        for (file, copy) in &substitutes.settings {
+            layers.push(Layer::bind(&c_path(copy)?, &c_path(file)?, READ_ONLY | NO_DEVICES));
+        }
+        // The sort is stable, so a copy comes after what hides its original.
+        layers[first_rule..].sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(Self {
+            attributes,
+            pins: pins.into_iter().map(c_path).collect::<io::Result<_>>()?,
+            layers,
+            layers_namespace: substitutes.caches.namespace().map(|fd| fd.as_raw_fd()),
+        })
+    }
+
+    /// Visits the layers' namespace, as only a mount of one's own namespace can be copied.
+    fn copy_caches(&self, namespace: RawFd) -> Result<(), StartFailure> {
+        let own = open_namespace(c"/proc/self/ns/mnt")?;
+        // SAFETY: the supervisor has its own copy of the descriptor, and never closes it.
+        enter(unsafe { BorrowedFd::borrow_raw(namespace) })?;
+        for Layer { path, kind } in &self.layers {
+            if let Kind::Cache { device, tree } = kind {
+                // This makes the overlay forget what it has looked up, and so see the user's new packages.
+                let _ = rustix::mount::mount_remount(path.as_c_str(), layers::FLAGS, c"");
+                tree.set(copy_overlay(path, *device).step("copying a cache's layer")?);
+            }
+        }
+        enter(own.as_fd())
     }
 
     /// Runs in the supervisor.
@@ -119,6 +149,9 @@ impl Mounts {
                 tree.set(unless_gone(copy_tree(source, *attributes)).step("copying a mount")?);
             }
         }
+        if let Some(namespace) = self.layers_namespace {
+            self.copy_caches(namespace)?;
+        }
         restrict(CWD, c"/", self.attributes).step("making the file system read-only")?;
         // A mount point cannot be renamed, even when a later mount buries it.
         for pin in &self.pins {
@@ -126,7 +159,7 @@ impl Mounts {
         }
         for Layer { path, kind } in &self.layers {
             let (result, step) = match kind {
-                Kind::Bind { tree, .. } => {
+                Kind::Bind { tree, .. } | Kind::Cache { tree, .. } => {
                     (tree.take().map_or(Ok(()), |tree| attach(&tree, path)), "binding a path")
                 }
                 Kind::Cover { points } => (cover(path, points), "hiding a folder"),
@@ -139,6 +172,22 @@ impl Mounts {
         unless_gone(rustix::mount::mount_bind(c"/dev/pts/ptmx", c"/dev/ptmx")).step("binding /dev/ptmx")?;
         Ok(())
     }
+}
+
+/// What must be made in the cover of `folder`, outermost first, for those of `inner` that lie in it.
+fn mount_points<'a>(
+    folder: &Path,
+    inner: impl Iterator<Item = (&'a Path, bool)>,
+) -> io::Result<Vec<(CString, FileType)>> {
+    let mut points = Vec::new();
+    for (path, is_dir) in inner.filter(|(path, _)| path.starts_with(folder)) {
+        let outermost = points.len();
+        for point in path.ancestors().take_while(|point| *point != folder) {
+            let kind = if point == path && !is_dir { FileType::RegularFile } else { FileType::Directory };
+            points.insert(outermost, (c_path(point)?, kind));
+        }
+    }
+    Ok(points)
 }
 
 fn c_path(path: &Path) -> io::Result<CString> {
@@ -163,6 +212,12 @@ fn copy_tree(source: &CStr, attributes: u64) -> Result<OwnedFd, Errno> {
         restrict(tree.as_fd(), c"", attributes)?;
     }
     Ok(tree)
+}
+
+/// If the user has just replaced the cache, the overlay is gone and the path leads to the real folder.
+fn copy_overlay(path: &CStr, device: u64) -> Result<Option<OwnedFd>, Errno> {
+    let Some(tree) = unless_gone(copy_tree(path, 0))? else { return Ok(None) };
+    Ok((rustix::fs::fstat(&tree)?.st_dev == device).then_some(tree))
 }
 
 fn attach(tree: &OwnedFd, path: &CStr) -> Result<(), Errno> {

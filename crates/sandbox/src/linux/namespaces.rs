@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use rustix::fs::{Mode, OFlags};
@@ -14,7 +15,9 @@ use rustix::thread::move_into_link_name_space;
 
 use super::broker::OwnListeners;
 use super::clone::{self, Process, Stack};
+use super::layers::{CacheLayers, SessionLayers};
 use super::{StartFailure, Step, checked, probe};
+use crate::Policy;
 
 /// Makes a user namespace in which this user keeps its ids.
 pub fn user_namespace() -> io::Result<OwnedFd> {
@@ -58,6 +61,7 @@ fn map_ids(process: &str, file: &str, own: u32) -> io::Result<()> {
 pub struct Shared {
     ipc: OnceLock<OwnedFd>,
     network: OnceLock<OwnedFd>,
+    layers: SessionLayers,
     /// Stands in for the network namespace where there is none.
     pub(super) own_listeners: OwnListeners,
 }
@@ -78,6 +82,12 @@ impl Shared {
             raise_loopback().step("raising the loopback")?;
             open_namespace(c"/proc/self/ns/net")
         })
+    }
+
+    /// Private layers over those of `caches` that can have one.
+    pub fn layer_caches(&self, policy: &Policy, caches: &[PathBuf]) -> CacheLayers {
+        let user = probe::support().user_namespace.as_ref();
+        user.map(|user| self.layers.get(user.as_fd(), policy, caches)).unwrap_or_default()
     }
 
     /// A TCP socket that does not block, on the loopback that the session's confined commands see.
@@ -132,16 +142,16 @@ impl Join<'_> {
     }
 }
 
-fn enter(namespace: BorrowedFd) -> Result<(), StartFailure> {
+pub(super) fn enter(namespace: BorrowedFd) -> Result<(), StartFailure> {
     move_into_link_name_space(namespace, None).step("entering a namespace")
 }
 
-fn unshare(flag: libc::c_int) -> Result<(), StartFailure> {
+pub(super) fn unshare(flag: libc::c_int) -> Result<(), StartFailure> {
     // SAFETY: a namespace's flag changes nothing that Rust relies on.
     checked(unsafe { libc::unshare(flag) }).map(drop).step("making a namespace")
 }
 
-fn open_namespace(path: &CStr) -> Result<OwnedFd, StartFailure> {
+pub(super) fn open_namespace(path: &CStr) -> Result<OwnedFd, StartFailure> {
     rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).step("opening a namespace")
 }
 

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use super::supervisor::Plan;
 use super::{Shared, broker, checked, confine, namespaces, seccomp, supervise};
 use crate::streams::TheirEnds;
+use crate::toolchains::Substitutes;
 use crate::{LEVEL_VARIABLES, Level, Mode, Policy, PolicySpec};
 
 // The Landlock versions that brought each control.
@@ -88,7 +89,7 @@ fn attempt(support: Support) -> io::Result<Support> {
         inherited: None,
     };
     let mut plan = Plan::new(None, streams, far);
-    confine(&mut plan, &support, &policy, None)?;
+    confine(&mut plan, &support, &policy, &Substitutes::default(), None)?;
     let shared = Shared::default();
     let join =
         support.user_namespace.as_ref().map(|user| shared.namespaces(user.as_fd(), false)).transpose()?;

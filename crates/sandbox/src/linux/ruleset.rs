@@ -21,10 +21,10 @@ use crate::files::within;
 use crate::policy::Access;
 use crate::{Level, Mode, Policy};
 
-pub fn build(
+pub fn build<'a>(
     policy: &Policy,
     support: &Support,
-    terminal: Option<BorrowedFd>,
+    also_writable: impl Iterator<Item = BorrowedFd<'a>>,
 ) -> Result<Option<OwnedFd>, RulesetError> {
     let has_mounts = support.level == Level::Namespaces;
     // The first version forbids every move between folders, which breaks compilers.
@@ -74,8 +74,8 @@ pub fn build(
             }
         }
     }
-    if let Some(terminal) = terminal {
-        grants.add(terminal, read | write)?;
+    for fd in also_writable {
+        grants.add(fd, read | write)?;
     }
     Ok(grants.0.into())
 }

@@ -165,7 +165,8 @@ fn take_descriptors(plan: &Plan) -> Result<(), Errno> {
         checked(unsafe { libc::fcntl(inherited, libc::F_SETFD, 0) })?;
     }
     let ruleset = plan.restrictions.as_ref().and_then(|it| it.ruleset.as_ref());
-    let mut kept = [Some(plan.lifeline), ruleset.map(AsRawFd::as_raw_fd), plan.inherited];
+    let layers = plan.mounts.as_ref().and_then(|mounts| mounts.layers_namespace);
+    let mut kept = [Some(plan.lifeline), ruleset.map(AsRawFd::as_raw_fd), plan.inherited, layers];
     kept.sort_unstable();
     let mut first = 3;
     for descriptor in kept.into_iter().flatten() {

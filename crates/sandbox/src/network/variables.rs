@@ -1,7 +1,8 @@
 //! The variables that send programs to the proxy.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
+
+use crate::toolchains::{Variables, append_options};
 
 /// Yarn 2 and later read only their own. `ALL_PROXY` is no SOCKS address, with which httpx would not start.
 const PROXIES: [&str; 8] = [
@@ -16,7 +17,7 @@ const PROXIES: [&str; 8] = [
 ];
 
 /// Replaces the user's own proxy, which a confined command cannot reach and which ours follows.
-pub(crate) fn point_at_proxy(env: &mut BTreeMap<OsString, OsString>, port: u16) {
+pub(crate) fn point_at_proxy(env: &mut Variables, port: u16) {
     env.retain(|name, _| !overrides_the_proxy(name));
     let address = format!("http://127.0.0.1:{port}");
     env.extend(PROXIES.map(|name| (name.into(), address.clone().into())));
@@ -29,8 +30,8 @@ pub(crate) fn point_at_proxy(env: &mut BTreeMap<OsString, OsString>, port: u16) 
     );
     let maven =
         "-Daether.connector.http.useSystemProperties=true -Daether.transport.apache.useSystemProperties=true";
-    append(env, "MAVEN_OPTS", &format!("{properties} {maven}"));
-    append(env, "GRADLE_OPTS", &properties);
+    append_options(env, "MAVEN_OPTS", format!("{properties} {maven}"));
+    append_options(env, "GRADLE_OPTS", properties);
 }
 
 /// Whether a package manager would prefer this variable to the common ones.
@@ -38,13 +39,4 @@ fn overrides_the_proxy(name: &OsStr) -> bool {
     let name = name.as_encoded_bytes().to_ascii_lowercase();
     let tools = ["npm_config_", "pnpm_config_", "pip_", "cargo_http_"];
     name.ends_with(b"_proxy") && tools.iter().any(|tool| name.starts_with(tool.as_bytes()))
-}
-
-/// Adds options after the user's, so that they win.
-pub(crate) fn append(env: &mut BTreeMap<OsString, OsString>, name: &str, options: &str) {
-    let value = env.entry(name.into()).or_default();
-    if !value.is_empty() {
-        value.push(" ");
-    }
-    value.push(options);
 }

@@ -1,10 +1,12 @@
 //! A little more than its policy allows, for one command.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::{Access, Denied, Mode, Policy, has_protected_name, is_broad};
+use super::{Access, Denied, Mode, Policy, Resolved, Rule, has_protected_name, is_broad};
 use crate::files::real;
 use crate::git::grant::{GitGrant, nearest_dot_git};
+use crate::toolchains::settings::MixedFile;
 
 /// What one command may do besides what its policy allows. Paths are absolute.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -74,6 +76,31 @@ impl Policy {
     /// The git directories in which git may work, though their hooks and settings stay protected.
     pub fn granted_git_dirs(&self) -> impl Iterator<Item = &Path> {
         self.0.git.directories()
+    }
+
+    /// Whether it is a read-only policy, or was before a grant.
+    pub(crate) fn is_based_on_read_only(&self) -> bool {
+        self.0.spec.mode == Mode::ReadOnly
+    }
+
+    pub(crate) fn mixed_files(&self) -> &[(PathBuf, &'static MixedFile)] {
+        &self.0.mixed_files
+    }
+
+    pub(crate) fn add_temp(&mut self, folder: &Path) {
+        self.add_rule(folder, Access::Write).roots.push(folder.into());
+    }
+
+    pub(crate) fn add_readable(&mut self, file: &Path) {
+        self.add_rule(file, Access::Read);
+    }
+
+    /// For a real path that the sandbox has made, and that has no rule yet.
+    fn add_rule(&mut self, path: &Path, access: Access) -> &mut Resolved {
+        let resolved = Arc::make_mut(&mut self.0);
+        let place = resolved.rules.partition_point(|rule| rule.path.as_os_str() < path.as_os_str());
+        resolved.rules.insert(place, Rule { path: path.into(), access });
+        resolved
     }
 
     pub(crate) fn git(&self) -> &GitGrant {

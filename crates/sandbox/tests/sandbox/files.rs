@@ -33,7 +33,7 @@ async fn read_only_changes_nothing() {
     w.spec.mode = Mode::ReadOnly;
     w.write("work/file", "text");
     assert_eq!(w.allows("git status > /dev/null && cat file").await, "text");
-    for script in ["touch new", "touch file", ": > file", "chmod +x file", "rm file", "mktemp"] {
+    for script in ["touch new", "touch file", ": > file", "chmod +x file", "rm file", "touch $ROOT/tmp/new"] {
         w.refuses(script).await;
     }
 }
@@ -129,16 +129,6 @@ async fn starting_in_the_home_does_not_make_it_writable() {
         w.refuses("touch ~/new").await;
     }
     assert!(is_gone(w.path("home/new")));
-}
-
-#[tokio::test]
-async fn package_managers_get_a_cache_that_is_not_the_users() {
-    let Some(mut w) = World::confining().await else { return };
-    w.write("home/.cargo/config.toml", "# settings");
-    assert_eq!(w.allows("mkdir -p $npm_config_cache $GOCACHE && printf %s \"$CARGO_HOME\"").await, "");
-    w.spec.network = true;
-    assert_eq!(w.allows("mkdir $CARGO_HOME/registry && cat $CARGO_HOME/config.toml").await, "# settings");
-    w.refuses("echo >> $CARGO_HOME/config.toml").await;
 }
 
 #[tokio::test]

@@ -12,4 +12,5 @@ mod levels;
 mod lifetime;
 mod network;
 mod policy;
+mod toolchains;
 mod world;

@@ -43,6 +43,7 @@ pub fn spec_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> PolicyS
         user_home: config.user_home.clone().or_else(std::env::home_dir),
         agent_home: config.home.clone(),
         codex_home: config.codex_home.clone(),
+        npm_settings: paths("npm_config_userconfig").chain(paths("NPM_CONFIG_USERCONFIG")).next(),
         hide: config.sandbox_paths.hide.iter().cloned().chain(moved).collect(),
         reveal: config.sandbox_paths.reveal.clone(),
         ..PolicySpec::default()

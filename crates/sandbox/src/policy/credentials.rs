@@ -1,0 +1,64 @@
+//! Where programs keep their secrets.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::files::real_child;
+
+/// The usual credential stores, relative to the user's home.
+const CREDENTIALS: &[&str] = &[
+    ".aws",
+    ".azure",
+    ".cache/huggingface/stored_tokens",
+    ".cache/huggingface/token",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".claude/.credentials.json",
+    ".codex/auth.json",
+    ".config/gcloud",
+    ".config/gh",
+    ".config/git/credentials",
+    ".config/glab-cli",
+    ".config/op",
+    ".config/rclone",
+    ".docker/config.json",
+    ".gem/credentials",
+    ".git-credentials",
+    ".gnupg",
+    ".kube",
+    ".local/share/keyrings",
+    ".netrc",
+    ".npmrc",
+    ".password-store",
+    ".pgpass",
+    ".pypirc",
+    ".ssh",
+    ".terraform.d/credentials.tfrc.json",
+    ".threadkeep",
+    ".vault-token",
+];
+
+/// Files in Codex's home that hold keys.
+const CODEX_CREDENTIALS: [&str; 3] = ["auth.json", ".credentials.json", SETTINGS];
+/// It holds the keys of providers and MCP servers, and so may a profile's `NAME.config.toml`.
+const SETTINGS: &str = "config.toml";
+
+/// The real paths of the credential stores in these resolved homes.
+pub fn stores(user_home: Option<&Path>, codex_home: Option<&Path>, agent_home: &Path) -> Vec<PathBuf> {
+    let mut stores = Vec::new();
+    if let Some(home) = user_home {
+        stores.extend(CREDENTIALS.iter().map(|name| real_child(home, name)));
+    }
+    if let Some(home) = codex_home {
+        stores.extend(CODEX_CREDENTIALS.iter().map(|name| real_child(home, name)));
+    }
+    stores.extend(codex_home.into_iter().chain([agent_home]).flat_map(settings_files));
+    stores
+}
+
+/// The real paths of the settings in a home, which are often links into a repository of dotfiles.
+fn settings_files(home: &Path) -> impl Iterator<Item = PathBuf> {
+    let names = fs::read_dir(home).into_iter().flatten().flatten();
+    let names = names.filter_map(|entry| entry.file_name().into_string().ok());
+    names.filter(|name| name.ends_with(SETTINGS)).map(|name| real_child(home, &name))
+}

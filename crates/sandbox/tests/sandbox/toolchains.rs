@@ -1,0 +1,86 @@
+//! What package managers and test runners need: caches, settings and a temporary folder.
+
+use threadkeep_sandbox::{Level, Mode, Session, level};
+
+use crate::world::{World, is_gone};
+
+const CARGO: &str = "cd ${CARGO_HOME:-~/.cargo} # cargo\n";
+
+#[tokio::test]
+async fn a_cache_is_warm_and_writable_and_the_users_stays_as_it_was() {
+    let Some(w) = World::confining().await else { return };
+    w.write("home/.cargo/config.toml", "settings ");
+    w.write("home/.cargo/credentials.toml", "secret");
+    w.write("home/.cargo/registry/index/small", "index ");
+    w.write("home/.cargo/registry/cache/large", &"x".repeat(1 << 16));
+    let state = "find ~/.cargo -type f | sort | xargs cksum";
+    let before = w.host(state);
+
+    let read = format!("{CARGO} cat config.toml registry/index/small; wc -c < registry/cache/large");
+    assert_eq!(w.allows(&read).await, "settings index 65536\n");
+    w.allows(&format!(
+        "{CARGO} echo -n more >> registry/index/small && mkdir registry/src && rm registry/cache/large"
+    ))
+    .await;
+    assert_eq!(w.allows(&format!("{CARGO} cat registry/index/small")).await, "index more");
+    w.run(w.command(&format!("{CARGO} echo >> config.toml; mv credentials.toml moved"))).await;
+    w.refuses(&format!("{CARGO} cat credentials.toml || cat moved")).await;
+    assert_eq!(w.host(state), before);
+}
+
+#[tokio::test]
+async fn what_the_user_adds_to_a_cache_is_seen() {
+    let Some(mut w) = World::confining().await else { return };
+    w.write("home/.cargo/registry/cache/old", "");
+    let read = format!("{CARGO} cat registry/cache/new");
+    w.refuses(&read).await;
+    for text in ["added", "in a new cache"] {
+        w.write("home/.cargo/registry/cache/new", text);
+        if level() == Level::Landlock {
+            w.host("rm -r $ROOT/tmp/*/cargo");
+            w.session = Session::new();
+        }
+        assert_eq!(w.allows(&read).await, text);
+        w.host("rm -r ~/.cargo");
+    }
+}
+
+#[tokio::test]
+async fn a_tool_with_no_cache_yet_gets_one() {
+    let Some(w) = World::confining().await else { return };
+    w.allows("mkdir -p $npm_config_cache/a $GOCACHE/a $GOPATH/pkg $GRADLE_USER_HOME/a $UV_CACHE_DIR/a").await;
+    assert_eq!(w.host("ls -A ~"), ".codex\n.threadkeep\n");
+}
+
+#[tokio::test]
+async fn a_hidden_file_shows_its_settings_and_not_its_secrets() {
+    let Some(mut w) = World::confining().await else { return };
+    w.write("home/.npmrc", "ignore-scripts=true\n//npm.corp.test/:_authToken=secret\n");
+    w.write("home/.aws/config", "[default]\naws_secret_access_key = secret\n");
+    w.write("home/.aws/credentials", "secret");
+    let read = "cat ${npm_config_userconfig:-~/.npmrc} ${AWS_CONFIG_FILE:-~/.aws/config}";
+    assert_eq!(w.allows(read).await, "ignore-scripts=true\n[default]\n");
+    w.refuses("grep -rs secret ~ | grep secret").await;
+    w.refuses("echo >> ${npm_config_userconfig:-~/.npmrc}").await;
+
+    w.write("home/.npmrc", "save-exact=true\n");
+    assert_eq!(w.allows(read).await, "save-exact=true\n[default]\n");
+    w.spec.hide = vec![w.path("home/.npmrc")];
+    w.refuses(read).await;
+}
+
+#[tokio::test]
+async fn read_only_has_a_temporary_folder_for_each_session() {
+    let Some(mut w) = World::confining().await else { return };
+    w.spec.mode = Mode::ReadOnly;
+    let file =
+        w.allows("f=$(mktemp) && echo kept > $f && chmod 400 $f && mkdir -p $GOCACHE && echo -n $f").await;
+    assert_eq!(w.allows(&format!("cat {file}")).await, "kept\n");
+    let first = std::mem::take(&mut w.session);
+    w.refuses(&format!("rm -f {file}")).await;
+    drop(first);
+    // A command's thread lets go of the session just after it reports the exit.
+    while !is_gone(&file) {
+        tokio::task::yield_now().await;
+    }
+}
