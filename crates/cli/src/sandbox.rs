@@ -44,7 +44,7 @@ pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     match (level(), level_reason().unwrap_or_default()) {
         (Level::None, reason) => bail!("no sandbox is available here: {reason}"),
         (Level::Landlock, reason) => report("note", format_args!("confining with Landlock alone: {reason}")),
-        (Level::Namespaces, _) => {}
+        (Level::Namespaces | Level::Seatbelt, _) => {}
     }
     let env = config.command_env().into_iter().collect();
     let command = Command { argv: args.argv, cwd, env, streams: Streams::Inherited };

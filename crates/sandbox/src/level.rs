@@ -14,6 +14,8 @@ pub enum Level {
     None,
     /// Landlock and seccomp.
     Landlock,
+    /// The sandbox of macOS.
+    Seatbelt,
     /// User, mount, PID, IPC and network namespaces, with seccomp, and Landlock where there is one.
     Namespaces,
 }
@@ -23,6 +25,7 @@ impl fmt::Display for Level {
         f.write_str(match self {
             Self::None => "none",
             Self::Landlock => "landlock",
+            Self::Seatbelt => "seatbelt",
             Self::Namespaces => "namespaces",
         })
     }
@@ -33,7 +36,12 @@ pub fn level() -> Level {
     platform::level().0
 }
 
-/// Why [`level`] is not the highest.
+/// Why [`level`] is not the highest that this system has.
 pub fn level_reason() -> Option<&'static str> {
     platform::level().1
+}
+
+/// A shell command that would raise the level, if one is known. It holds from the daemon's next start.
+pub fn level_remedy() -> Option<String> {
+    platform::remedy()
 }

@@ -15,6 +15,8 @@ mod policy;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
 mod process;
+#[cfg(any(test, not(target_os = "linux")))]
+mod seatbelt;
 mod streams;
 mod toolchains;
 
@@ -26,7 +28,7 @@ use portable as platform;
 pub use files::{open_parent, open_regular, read_small, within};
 pub use git::directories as git_directories;
 pub use guard::{Guard, Planted, Restored};
-pub use level::{LEVEL_VARIABLES, Level, level, level_reason};
+pub use level::{LEVEL_VARIABLES, Level, level, level_reason, level_remedy};
 pub use limits::raise_file_limit;
 pub use network::{Ports, ProxyListener};
 pub use policy::{Denied, Grant, Mode, PROTECTED_NAMES, Policy, PolicySpec};

@@ -1,4 +1,4 @@
-//! Other Unix systems: no confinement, and a tree is its process group.
+//! Other Unix systems: Seatbelt confines where there is one, and a tree is its process group.
 #![cfg_attr(target_os = "linux", allow(dead_code))] // There it is built only to be tested.
 
 use std::io;
@@ -7,12 +7,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use rustix::net::AddressFamily;
 use tokio::net::TcpSocket;
 
 use crate::process::{Launch, Progress, cannot_run};
-use crate::{Exit, Level, Policy, limits};
+use crate::{Exit, LEVEL_VARIABLES, Level, Policy, limits, seatbelt};
 
 /// Waits for the lifeline to close, then ends the group `$0`.
 const WATCHDOG: &str = r#"read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s KILL -- "-$0""#;
@@ -49,14 +50,33 @@ pub fn listening_ports(_supervisor: u32) -> Vec<u16> {
 }
 
 pub fn level() -> (Level, Option<&'static str>) {
-    (Level::None, Some("the sandbox needs Linux"))
+    static FAULT: OnceLock<Option<String>> = OnceLock::new();
+    let fault = FAULT.get_or_init(|| {
+        if !cfg!(target_os = "macos") {
+            return Some("the sandbox needs Linux or macOS".into());
+        }
+        if std::env::var(LEVEL_VARIABLES[0]).is_ok_and(|wanted| wanted.eq_ignore_ascii_case("none")) {
+            return Some(format!("{} is none", LEVEL_VARIABLES[0]));
+        }
+        seatbelt::probe::try_out(seatbelt::LAUNCHER.as_ref()).err().map(|error| error.to_string())
+    });
+    (if fault.is_none() { Level::Seatbelt } else { Level::None }, fault.as_deref())
+}
+
+pub fn remedy() -> Option<String> {
+    None
 }
 
 #[allow(unsafe_code)]
 pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
-    let Launch { command, streams, near, far, .. } = launch;
-    let mut builder = Command::new(&command.argv[0]);
-    builder.args(&command.argv[1..]).current_dir(&command.cwd).env_clear().envs(&command.env);
+    let Launch { command, streams, near, far, policy, proxy, .. } = launch;
+    let mut argv = command.argv.clone();
+    if let Some(policy) = &policy {
+        let arguments = seatbelt::arguments(policy, proxy.map(|proxy| proxy.port));
+        argv.splice(..0, [seatbelt::LAUNCHER.into()].into_iter().chain(arguments));
+    }
+    let mut builder = Command::new(&argv[0]);
+    builder.args(&argv[1..]).current_dir(&command.cwd).env_clear().envs(&command.env);
     builder.stdin(streams.stdin.map_or_else(Stdio::null, Stdio::from));
     builder.stdout(streams.stdout).stderr(streams.stderr);
     let is_terminal = streams.is_terminal;

@@ -19,7 +19,9 @@ const IDLE_READERS: usize = 2;
 
 /// Every commit rewrites whole pages, so small ones halve what a step writes.
 const NEW_STORE: &str = "PRAGMA page_size = 2048; PRAGMA auto_vacuum = INCREMENTAL;";
+/// On macOS only a full sync reaches the disk. Rust's own `sync_data` is one already.
 const WRITER: &str = "
+    PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON;
     PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;
     PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 1310720;
     PRAGMA cache_size = -512; PRAGMA temp_store = MEMORY;";

@@ -8,7 +8,6 @@ use threadkeep_protocol::{
     DaemonStatusResponse, DaemonStopParams, DoctorCheck, EmptyResponse, InitializeParams, InitializeResponse,
     McpServerConnectionStatus, McpServerStatus, PROTOCOL_LEVEL, VERSION,
 };
-use threadkeep_sandbox::Level;
 use threadkeep_store::{FORMAT_VERSION, Store};
 
 use super::models::configured_model;
@@ -109,12 +108,14 @@ fn check(name: &str, found: Result<String>) -> DoctorCheck {
 
 fn check_sandbox() -> DoctorCheck {
     let level = threadkeep_sandbox::level();
-    let detail =
-        threadkeep_sandbox::level_reason().map_or(level.to_string(), |reason| format!("{level}: {reason}"));
-    DoctorCheck {
-        status: if level == Level::Namespaces { CheckStatus::Ok } else { CheckStatus::Warning },
-        ..check("sandbox", Ok(detail))
+    let Some(reason) = threadkeep_sandbox::level_reason() else {
+        return check("sandbox", Ok(level.to_string()));
+    };
+    let mut detail = format!("{level}: {reason}");
+    if let Some(command) = threadkeep_sandbox::level_remedy() {
+        detail += &format!("\nFor the full sandbox, run:\n{command} && threadkeep daemon stop");
     }
+    DoctorCheck { status: CheckStatus::Warning, ..check("sandbox", Ok(detail)) }
 }
 
 fn check_store(store: &Store) -> Result<String> {

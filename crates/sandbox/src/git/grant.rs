@@ -50,8 +50,12 @@ impl GitGrant {
         grant
     }
 
+    pub fn rules(&self) -> impl Iterator<Item = (&Path, bool)> {
+        self.rules.iter().map(|rule| (rule.0.as_path(), rule.1))
+    }
+
     pub fn directories(&self) -> impl Iterator<Item = &Path> {
-        self.rules.iter().filter(|rule| rule.1).map(|rule| rule.0.as_path())
+        self.rules().filter(|rule| rule.1).map(|rule| rule.0)
     }
 
     /// Whether naming `path` got git what it needs.
@@ -67,11 +71,6 @@ impl GitGrant {
 /// Git writes its settings to a lock file and renames that. It must, to track, rename or delete a branch.
 #[cfg(target_os = "linux")]
 impl GitGrant {
-    /// Every path that has a rule.
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.rules.iter().map(|rule| rule.0.as_path())
-    }
-
     pub fn is_settings_update(&self, from: &Path, to: &Path) -> bool {
         from == to.with_added_extension("lock")
             && CONFIG_FILES.iter().any(|name| to.ends_with(name))

@@ -10,6 +10,7 @@
 //! is. See [`clone`] for what that asks of their code.
 #![allow(unsafe_code)]
 
+mod apparmor;
 mod broker;
 mod clone;
 mod exec;
@@ -51,6 +52,10 @@ const DEVICES: [&CStr; 6] =
 pub fn level() -> (Level, Option<&'static str>) {
     let support = probe::support();
     (support.level, support.reason.as_deref())
+}
+
+pub fn remedy() -> Option<String> {
+    if probe::support().namespaces_are_refused() { apparmor::remedy() } else { None }
 }
 
 pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {

@@ -18,6 +18,8 @@ pub const ABI_TCP: i32 = 4;
 pub const ABI_SCOPES: i32 = 6;
 pub const ABI_UNIX_SOCKETS: i32 = 9;
 
+const REFUSED: &str = "user namespaces are refused";
+
 /// What this kernel was found to allow.
 pub struct Support {
     pub level: Level,
@@ -25,6 +27,13 @@ pub struct Support {
     /// Landlock's version, or 0.
     pub abi: i32,
     pub user_namespace: Option<OwnedFd>,
+}
+
+impl Support {
+    /// As opposed to working, or to not being wanted.
+    pub fn namespaces_are_refused(&self) -> bool {
+        self.reason.as_ref().is_some_and(|reason| reason.starts_with(REFUSED))
+    }
 }
 
 pub fn support() -> &'static Support {
@@ -55,7 +64,7 @@ fn probe() -> Support {
             attempt(Support { level: Level::Namespaces, reason: None, abi, user_namespace: Some(user) })
         }) {
             Ok(support) => return support,
-            Err(error) => format!("user namespaces are refused: {error}"),
+            Err(error) => format!("{REFUSED}: {error}"),
         },
     };
     if abi == 0 {

@@ -57,7 +57,7 @@ impl<'a> Zones<'a> {
         let zone = self.of(path)?;
         let holds = |rule: &Path| within_any_case(rule, path);
         let is_pinned = self.rules.iter().any(|rule| holds(&rule.0))
-            || zone == Zone::Git && self.policy.git().paths().any(holds);
+            || zone == Zone::Git && self.policy.git().rules().any(|rule| holds(rule.0));
         (!is_pinned).then_some(zone)
     }
 }
