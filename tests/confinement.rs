@@ -68,6 +68,31 @@ fn secret_variables_are_withheld_unless_the_user_keeps_them() {
 }
 
 #[test]
+fn only_a_command_outside_the_sandbox_gets_the_ssh_agent() {
+    let mut scene = Scene::with_env(World::new(), json!({}), &[("SSH_AUTH_SOCK", "/agent")]);
+    let show = "echo agent=$SSH_AUTH_SOCK.";
+    assert_has(scene.shell(show), &["agent=."]);
+    scene.decide(escalated(show), "accept");
+    assert_has(scene.last_output(), &["agent=/agent."]);
+}
+
+#[test]
+fn exec_with_git_added_commits_in_a_linked_worktree_and_plants_no_hook() {
+    let world = World::new();
+    let commit = "git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m";
+    let set_up = format!("{commit} first && git worktree add -q ../linked");
+    let shell = std::process::Command::new("sh").args(["-c", &set_up]).current_dir(&world.work).status();
+    assert!(shell.unwrap().success());
+    let script =
+        format!("{commit} agents; git log -1 --format=%s; touch $(git rev-parse --git-path hooks)/pre-push");
+    world.model.script([Step::shell(&script)]);
+    let mut exec = world.command(&["exec", "--add-dir", ".git", "commit"]);
+    assert!(exec.current_dir(world.work.with_file_name("linked")).output().unwrap().status.success());
+    assert_has(world.model.last_request().outputs().concat(), &["\nagents\n", "Exit code: 1"]);
+    assert!(!world.work.join(".git/hooks/pre-push").exists());
+}
+
+#[test]
 fn the_hosts_loopback_is_reached_only_with_network_access() {
     at_each_level(
         |_| {},

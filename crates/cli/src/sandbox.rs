@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "read_only")]
     network: bool,
     /// Allow writes in this folder too
-    #[arg(long, value_name = "DIR", value_parser = crate::thread_flags::folder)]
+    #[arg(long, value_name = "DIR", value_parser = crate::thread_flags::writable_root)]
     add_dir: Vec<PathBuf>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]

@@ -208,6 +208,11 @@ pub fn folder(path: &str) -> std::io::Result<PathBuf> {
     if path.is_dir() { Ok(path) } else { Err(std::io::ErrorKind::NotADirectory.into()) }
 }
 
+/// A folder, or the `.git` file that stands for one in a linked worktree or a submodule.
+pub fn writable_root(path: &str) -> std::io::Result<PathBuf> {
+    if std::path::Path::new(path).ends_with(".git") { existing(path) } else { folder(path) }
+}
+
 #[cfg(test)]
 mod tests {
     use threadkeep_config::{Config, Sources};

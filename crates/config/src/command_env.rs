@@ -134,7 +134,9 @@ pub fn looks_secret(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let secret_word =
         |word: &str| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end));
+    // The agent's socket is only a path, which no confined command can connect to.
     !name.starts_with("GIT_CONFIG_KEY_")
+        && name != "SSH_AUTH_SOCK"
         && (SECRET_PARTS.iter().any(|part| name.contains(part))
             || SECRET_STARTS.iter().any(|start| name.starts_with(start))
             || name.ends_with("_PWD")
@@ -165,8 +167,9 @@ mod tests {
 
     #[test]
     fn secret_looking_names_are_dropped_and_their_lookalikes_kept() {
-        let secret = "AWS_ACCESS_KEY_ID BW_SESSION OP_SESSION_me SSHPASS DB_PASS GH_PAT GITHUB_TOKEN MYSQL_PWD PGPASSWORD SSH_AUTH_SOCK apiKey key2";
-        let plain = "DESKTOP_SESSION GIT_AUTHOR_NAME KEYMAP OLDPWD PATH PWD TOKENIZERS_PARALLELISM";
+        let secret = "AWS_ACCESS_KEY_ID BW_SESSION OP_SESSION_me SSHPASS DB_PASS GH_PAT GITHUB_TOKEN MYSQL_PWD PGPASSWORD apiKey key2";
+        let plain =
+            "DESKTOP_SESSION GIT_AUTHOR_NAME KEYMAP OLDPWD PATH PWD SSH_AUTH_SOCK TOKENIZERS_PARALLELISM";
         let variables: Vec<_> = secret.split(' ').chain(plain.split(' ')).map(|name| (name, "x")).collect();
         assert_eq!(names("", &variables), plain);
     }

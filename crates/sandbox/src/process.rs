@@ -4,7 +4,7 @@
 //! closing, by [`Child::stop`] or by this process's death, ends the command and all its descendants.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
@@ -32,7 +32,7 @@ pub struct Command {
     /// The program is looked up in `env`'s `PATH`.
     pub argv: Vec<OsString>,
     pub cwd: PathBuf,
-    /// The whole environment. The sandbox only adds its proxy, and where programs may keep their files.
+    /// The whole environment. A confined command loses the SSH agent, and gains its proxy and its caches.
     pub env: BTreeMap<OsString, OsString>,
     pub streams: Streams,
 }
@@ -225,6 +225,8 @@ impl Launch {
         }
         let cwd = &self.command.cwd;
         policy.check_read(&cwd.canonicalize().map_err(|error| cannot_enter(cwd, &error))?)?;
+        // A program should find that there is no agent, and not that its agent is broken.
+        self.command.env.remove(OsStr::new("SSH_AUTH_SOCK"));
         self.substitutes =
             self.session.toolchains.prepare(&self.session.platform, policy, &mut self.command)?;
         if policy.network() {

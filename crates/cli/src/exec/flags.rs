@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use threadkeep_protocol::SandboxPolicy;
 
-use crate::thread_flags::{ThreadFlags, existing, folder};
+use crate::thread_flags::{ThreadFlags, existing, writable_root};
 
 /// The arguments of `threadkeep exec`.
 #[derive(clap::Args)]
@@ -52,8 +52,8 @@ struct Lists {
     /// Attach an image
     #[arg(short, long, value_name = "FILE", value_parser = existing)]
     image: Vec<PathBuf>,
-    /// Let commands write here too
-    #[arg(long, value_name = "DIR", value_parser = folder)]
+    /// Let commands write here too. `.git` lets git work, and keeps hooks and settings protected
+    #[arg(long, value_name = "DIR", value_parser = writable_root)]
     add_dir: Vec<PathBuf>,
 }
 
