@@ -20,7 +20,26 @@ objects! {
         pub reason: Option<String>,
         /// A prefix of words that the user could allow from now on.
         pub proposed_execpolicy_amendment: Option<Vec<String>>,
+        /// Set when a running command wants to connect to a host. There is then no `command`, and no item.
+        pub network_approval_context: Option<NetworkApprovalContext>,
+        pub proposed_network_policy_amendments: Option<Vec<NetworkPolicyAmendment>>,
         pub available_decisions: Option<Vec<CommandExecutionApprovalDecision>>,
+        /// Ours alone: the rules that `proposedExecpolicyAmendment` stands for, each as it follows "always".
+        pub proposed_rules: Option<Vec<String>>,
+        /// Ours alone: set when a job listens on this port, which could be opened on the user's machine.
+        pub port: Option<u16>,
+    }
+
+    /// The connection that waits for an answer.
+    pub struct NetworkApprovalContext {
+        pub host: String,
+        pub protocol: NetworkApprovalProtocol,
+    }
+
+    /// A rule for a host, which lasts for the project.
+    pub struct NetworkPolicyAmendment {
+        pub host: String,
+        pub action: NetworkPolicyRuleAction,
     }
 
     /// A client's decision on a command.
@@ -94,8 +113,10 @@ unions! {
     pub enum CommandExecutionApprovalDecision {
         Accept,
         AcceptForSession,
-        /// Accepts, and allows commands that start with these words.
+        /// Accepts, and stores for the project the proposed rules, or else a rule for commands that start with these words.
         AcceptWithExecpolicyAmendment { execpolicy_amendment: Vec<String> },
+        /// Stores a rule for the host, which then decides.
+        ApplyNetworkPolicyAmendment { network_policy_amendment: NetworkPolicyAmendment },
         /// The turn goes on without the command.
         Decline,
         /// Declines, and interrupts the turn.
@@ -104,6 +125,21 @@ unions! {
 }
 
 words! {
+    /// How a command asked the proxy for a connection. `https` is any tunnel made with CONNECT.
+    #[serde(rename_all = "camelCase")]
+    pub enum NetworkApprovalProtocol {
+        Http,
+        Https,
+        Socks5Tcp,
+    }
+
+    /// What a rule says of its host.
+    #[serde(rename_all = "camelCase")]
+    pub enum NetworkPolicyRuleAction {
+        Allow,
+        Deny,
+    }
+
     /// The answers that a question about changes to files can have.
     #[serde(rename_all = "camelCase")]
     pub enum FileChangeApprovalDecision {

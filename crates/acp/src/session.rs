@@ -314,6 +314,9 @@ impl Session {
 
     async fn ask(&mut self, id: RequestId, request: ServerRequest) {
         let Some(approval) = Approval::new(request, &self.transcript) else { return self.abstain(id).await };
+        if let Some(call) = approval.introduction() {
+            self.editor.update(&self.id, call);
+        }
         let (answer, request_id) = (self.editor.ask(approval.question(&self.id)), id.clone());
         let waiting = self.answers.spawn(async move { (request_id, answer.await) });
         self.approvals.insert(id, (approval, waiting));

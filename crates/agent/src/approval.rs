@@ -1,10 +1,19 @@
 //! Which actions run, which need somebody's consent, and what consent is remembered.
 
+mod access;
+mod permissions;
+mod rules;
+#[cfg(test)]
+mod tests;
+
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use threadkeep_protocol::{AskForApproval, SandboxPolicy};
 
+pub use self::access::{Access, AccessRequest, Listing};
+pub use self::permissions::Permissions;
+pub use self::rules::{CommandRule, Rest, Rule, Rules};
 use crate::Settings;
 
 /// A longer reason could push what a yes grants out of sight.
@@ -27,6 +36,8 @@ pub enum Subject {
         tool: String,
         trusted: bool,
     },
+    /// It comes from a command that is running, and is judged by [`Access::verdict`].
+    Access(AccessRequest),
 }
 
 /// The facts about a script that decide whether it may run.
@@ -39,6 +50,18 @@ pub struct Command {
     pub read_only: bool,
     /// Why it would run outside the sandbox.
     pub unconfined: Option<String>,
+    /// What it would be able to do besides, inside the sandbox.
+    #[serde(default, skip_serializing_if = "Permissions::is_empty")]
+    pub permissions: Permissions,
+    /// Why it asks for those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub justification: Option<String>,
+    /// The places in `parsed` of the parts that only read, and name nothing hidden.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<usize>,
+    /// Some of it runs in a folder outside the project, where the project's rules do not hold.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_elsewhere: bool,
 }
 
 /// What somebody is asked to allow, and why it needs allowing.
@@ -53,7 +76,6 @@ pub struct Approval {
 pub enum Decision {
     Accept,
     AcceptForSession,
-    AcceptPrefix(Vec<String>),
     /// With what the model is told.
     Decline(String),
     Cancel,
@@ -63,10 +85,24 @@ pub enum Decision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Grant {
-    Script { script: String, cwd: PathBuf, unconfined: bool },
-    Prefix { words: Vec<String>, unconfined: bool },
+    Script {
+        script: String,
+        cwd: PathBuf,
+        unconfined: bool,
+        #[serde(default, skip_serializing_if = "Permissions::is_empty")]
+        permissions: Permissions,
+    },
+    /// Only old logs have it. Such an answer now makes a [`Rule`].
+    Prefix {
+        words: Vec<String>,
+        unconfined: bool,
+    },
     Files(Vec<PathBuf>),
-    Mcp { server: String, tool: String },
+    Mcp {
+        server: String,
+        tool: String,
+    },
+    Access(Access),
 }
 
 /// What the settings say of an action. `Ask` has the reason, and `Refuse` what the model is told.
@@ -80,40 +116,62 @@ pub enum Verdict {
 impl Approval {
     /// What a yes grants, in our own words, and then the reason, which the model may have written.
     pub fn explain(&self, settings: &Settings) -> String {
-        let grants = match &self.subject {
-            Subject::Command(command) if command.unconfined.is_some() || settings.has_full_access() => {
-                "It runs outside the sandbox, with your full access."
-            }
-            Subject::Command(_) | Subject::Harmless => "It runs inside the sandbox.",
-            Subject::Files { denied: Some(_), .. } => {
-                "It changes these files, though the sandbox forbids that."
-            }
-            Subject::Files { denied: None, .. } => "It changes these files, and no others.",
-            Subject::Mcp { .. } => "It runs outside the sandbox, with the server's full access.",
-        };
-        let Some(reason) = &self.reason else { return grants.to_owned() };
-        let mut reason = reason.split_whitespace().collect::<Vec<_>>().join(" ");
-        if reason.len() > MAX_REASON_BYTES {
-            reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
-            reason.push('…');
+        let grants = self.subject.what_a_yes_grants(settings);
+        match (&self.subject, &self.reason) {
+            (Subject::Access(request), _) => format!("{grants} It is for: {}", shorten(&request.script)),
+            (_, Some(reason)) => format!("{grants} {}", shorten(reason)),
+            (_, None) => grants,
         }
-        format!("{grants} {reason}")
     }
 }
 
+fn shorten(text: &str) -> String {
+    let mut text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    if text.len() > MAX_REASON_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_REASON_BYTES));
+        text.push('…');
+    }
+    text
+}
+
 impl Subject {
-    /// `rules` are the prefixes that the user's configuration allows.
-    pub fn verdict(&self, settings: &Settings, grants: &[Grant], rules: &[Vec<String>]) -> Verdict {
+    pub(crate) fn what_a_yes_grants(&self, settings: &Settings) -> String {
+        match self {
+            Self::Command(command) if command.unconfined.is_some() || settings.has_full_access() => {
+                "It runs outside the sandbox, with your full access.".to_owned()
+            }
+            Self::Command(command) if !command.permissions.is_empty() => {
+                format!("It runs inside the sandbox, and may also {}.", command.permissions.describe())
+            }
+            Self::Command(_) | Self::Harmless => "It runs inside the sandbox.".to_owned(),
+            Self::Files { denied: Some(_), .. } => {
+                "It changes these files, though the sandbox forbids that.".to_owned()
+            }
+            Self::Files { denied: None, .. } => "It changes these files, and no others.".to_owned(),
+            Self::Mcp { .. } => "It runs outside the sandbox, with the server's full access.".to_owned(),
+            Self::Access(AccessRequest { access: Access::Host(host), .. }) => {
+                format!("The command stays in the sandbox, and may send to {host} whatever it can read.")
+            }
+            Self::Access(AccessRequest { access: Access::Port(port), .. }) => format!(
+                "Programs on this machine, such as your browser, can reach the job at localhost:{port} until it ends."
+            ),
+        }
+    }
+
+    pub fn verdict(&self, settings: &Settings, grants: &[Grant], rules: &Rules) -> Verdict {
         if !self.needs_consent(settings) {
             return Verdict::Run;
         }
         let may_ask = self.may_be_asked_about(settings);
         // Consent given in the thread lapses when its user turns asking off; the configuration's does not.
         let grants = if may_ask { grants } else { &[] };
-        if !settings.planning && self.is_granted(grants, rules) {
+        if !settings.planning && self.is_granted(settings, grants, rules) {
             return Verdict::Run;
         }
-        let reason = self.reason_to_leave().map(str::to_owned);
+        let reason = match self {
+            Self::Command(command) => command.unconfined.clone().or(command.justification.clone()),
+            _ => self.reason_to_leave().map(str::to_owned),
+        };
         if may_ask {
             return Verdict::Ask(reason);
         }
@@ -123,16 +181,18 @@ impl Subject {
         ))
     }
 
-    fn needs_consent(&self, settings: &Settings) -> bool {
-        if self.leaves_sandbox() {
+    /// Whether it takes a yes or a rule.
+    pub fn needs_consent(&self, settings: &Settings) -> bool {
+        if self.exceeds_sandbox() {
             return true;
         }
         let policy = settings.approvals_in_force();
         match self {
             Self::Harmless | Self::Mcp { trusted: true, .. } => false,
-            Self::Command(command) => policy == AskForApproval::Untrusted && !command.read_only,
+            Self::Command(command) => command.is_distrusted(settings),
             Self::Files { .. } => policy == AskForApproval::Untrusted,
             Self::Mcp { .. } => policy != AskForApproval::Never || !settings.has_full_access(),
+            Self::Access(_) => true,
         }
     }
 
@@ -148,7 +208,11 @@ impl Subject {
     /// Whether a yes to this is also a yes to `other`: the same action, reaching no further.
     pub(crate) fn covers(&self, other: &Self) -> bool {
         let is_same_action = match (self, other) {
-            (Self::Command(asked), Self::Command(now)) => asked.script == now.script && asked.cwd == now.cwd,
+            (Self::Command(asked), Self::Command(now)) => {
+                asked.script == now.script
+                    && asked.cwd == now.cwd
+                    && now.is_within(asked.unconfined.is_some(), &asked.permissions)
+            }
             (Self::Files { paths: asked, .. }, Self::Files { paths: now, .. }) => asked == now,
             (Self::Mcp { server, tool, .. }, Self::Mcp { server: now_server, tool: now_tool, .. }) => {
                 server == now_server && tool == now_tool
@@ -158,10 +222,11 @@ impl Subject {
         is_same_action && (self.leaves_sandbox() || !other.leaves_sandbox())
     }
 
-    fn is_granted(&self, grants: &[Grant], rules: &[Vec<String>]) -> bool {
+    fn is_granted(&self, settings: &Settings, grants: &[Grant], rules: &Rules) -> bool {
         match self {
             Self::Harmless => true,
-            Self::Command(command) => command.is_granted(grants, rules),
+            Self::Access(_) => false,
+            Self::Command(command) => command.is_granted(settings, grants, rules),
             Self::Files { paths, .. } => paths.iter().all(|path| {
                 grants.iter().any(|grant| matches!(grant, Grant::Files(granted) if granted.contains(path)))
             }),
@@ -174,8 +239,10 @@ impl Subject {
     pub fn may_write(&self, settings: &Settings) -> bool {
         match self {
             Self::Harmless => false,
-            Self::Command(Command { read_only, unconfined: None, .. }) => {
-                !read_only && !matches!(settings.sandbox_in_force(), SandboxPolicy::ReadOnly { .. })
+            Self::Command(Command { read_only, unconfined: None, permissions, .. }) => {
+                let has_no_place = matches!(settings.sandbox_in_force(), SandboxPolicy::ReadOnly { .. })
+                    && !permissions.writes();
+                !read_only && !has_no_place
             }
             _ => true,
         }
@@ -185,7 +252,7 @@ impl Subject {
         match self {
             Self::Command(command) => command.unconfined.as_deref(),
             Self::Files { denied, .. } => denied.as_deref(),
-            Self::Harmless | Self::Mcp { .. } => None,
+            Self::Harmless | Self::Mcp { .. } | Self::Access(_) => None,
         }
     }
 
@@ -194,20 +261,22 @@ impl Subject {
         self.reason_to_leave().is_some()
     }
 
+    /// Whether it leaves the thread's sandbox, or runs in a wider one.
+    pub(crate) fn exceeds_sandbox(&self) -> bool {
+        self.leaves_sandbox() || matches!(self, Self::Command(command) if !command.permissions.is_empty())
+    }
+
     /// An MCP server is never in the sandbox.
     pub(crate) fn acts_outside_sandbox(&self) -> bool {
-        self.leaves_sandbox() || matches!(self, Self::Mcp { .. })
+        self.exceeds_sandbox() || matches!(self, Self::Mcp { .. })
     }
 
     /// What to remember of an accepting `decision`.
     pub fn grant(&self, decision: &Decision) -> Option<Grant> {
         let unconfined = self.leaves_sandbox();
         match (decision, self.clone()) {
-            (Decision::AcceptPrefix(words), Self::Command(_)) if !words.is_empty() => {
-                Some(Grant::Prefix { words: words.clone(), unconfined })
-            }
-            (Decision::AcceptForSession, Self::Command(Command { script, cwd, .. })) => {
-                Some(Grant::Script { script, cwd, unconfined })
+            (Decision::AcceptForSession, Self::Command(Command { script, cwd, permissions, .. })) => {
+                Some(Grant::Script { script, cwd, unconfined, permissions })
             }
             (Decision::AcceptForSession, Self::Files { paths, .. }) => Some(Grant::Files(paths)),
             (Decision::AcceptForSession, Self::Mcp { server, tool, .. }) => Some(Grant::Mcp { server, tool }),
@@ -217,128 +286,50 @@ impl Subject {
 }
 
 impl Command {
-    fn is_granted(&self, grants: &[Grant], rules: &[Vec<String>]) -> bool {
-        let reaches = |unconfined: &bool| *unconfined || self.unconfined.is_none();
-        let mut prefixes: Vec<_> = rules.iter().filter(|rule| !rule.is_empty()).collect();
+    /// Whether the policy asks before it runs, even in the sandbox as it is.
+    fn is_distrusted(&self, settings: &Settings) -> bool {
+        settings.approvals_in_force() == AskForApproval::Untrusted && !self.read_only
+    }
+
+    /// Whether consent that reaches so far reaches as far as this command.
+    fn is_within(&self, unconfined: bool, permissions: &Permissions) -> bool {
+        unconfined || (self.unconfined.is_none() && permissions.includes(&self.permissions))
+    }
+
+    fn is_granted(&self, settings: &Settings, grants: &[Grant], rules: &Rules) -> bool {
+        if !self.is_distrusted(settings) && rules.cover_permissions(self, settings) {
+            return true;
+        }
+        let mut prefixes = Vec::new();
         for grant in grants {
             match grant {
-                Grant::Script { script, cwd, unconfined }
-                    if reaches(unconfined) && (script, cwd) == (&self.script, &self.cwd) =>
+                Grant::Script { script, cwd, unconfined, permissions }
+                    if *script == self.script
+                        && *cwd == self.cwd
+                        && self.is_within(*unconfined, permissions) =>
                 {
                     return true;
                 }
-                Grant::Prefix { words, unconfined } if reaches(unconfined) => prefixes.push(words),
+                Grant::Prefix { words, unconfined }
+                    if self.is_within(*unconfined, &Permissions::default()) =>
+                {
+                    prefixes.push(words)
+                }
                 _ => {}
             }
         }
-        let allowed = |words: &Vec<String>| prefixes.iter().any(|prefix| words.starts_with(prefix));
-        self.parsed.as_ref().is_some_and(|commands| !commands.is_empty() && commands.iter().all(allowed))
-    }
-
-    /// A rule to offer the user: a tool and its subcommand where that says what will happen, else every word.
-    pub fn proposed_prefix(&self) -> Option<Vec<String>> {
-        const TOOLS: [&str; 9] = ["cargo", "git", "go", "make", "npm", "pip", "pnpm", "uv", "yarn"];
-        const RUNS_ANYTHING: [&str; 6] = ["config", "dlx", "exec", "run", "tool", "x"];
-        let [words] = self.parsed.as_deref()? else { return None };
-        match &words[..] {
-            [tool, subcommand, ..]
-                if TOOLS.contains(&tool.as_str())
-                    && subcommand.chars().all(|letter| letter.is_ascii_lowercase())
-                    && !RUNS_ANYTHING.contains(&subcommand.as_str()) =>
-            {
-                Some(words[..2].to_vec())
-            }
-            _ => Some(words.clone()),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn words(text: &str) -> Vec<String> {
-        text.split(' ').map(str::to_owned).collect()
-    }
-
-    fn escalated(commands: Option<&[&str]>) -> Subject {
-        let parsed = commands.map(|commands| commands.iter().map(|command| words(command)).collect());
-        Subject::Command(Command { parsed, unconfined: Some("why".into()), ..Command::default() })
-    }
-
-    fn under(approvals: AskForApproval) -> Settings {
-        Settings { approvals, ..Settings::default() }
-    }
-
-    #[test]
-    fn a_prefix_must_cover_every_command_of_a_script() {
-        let grants = [Grant::Prefix { words: words("cargo test"), unconfined: true }];
-        let judge = |commands| escalated(commands).verdict(&Settings::default(), &grants, &[]);
-        assert_eq!(judge(Some(&["cargo test -p x", "cargo test"])), Verdict::Run);
-        for commands in [Some(&["cargo test", "rm x"][..]), Some(&["cargo testing"]), Some(&[]), None] {
-            assert_eq!(judge(commands), Verdict::Ask(Some("why".into())), "{commands:?}");
-        }
-    }
-
-    #[test]
-    fn consent_inside_the_sandbox_does_not_reach_outside() {
-        let grants = [Grant::Prefix { words: words("make"), unconfined: false }];
-        assert!(matches!(
-            escalated(Some(&["make"])).verdict(&Settings::default(), &grants, &[]),
-            Verdict::Ask(_)
-        ));
-    }
-
-    #[test]
-    fn never_refuses_what_would_be_asked_unless_the_configuration_allows_it() {
-        let (make, never) = (escalated(Some(&["make"])), under(AskForApproval::Never));
-        let grants = [Grant::Prefix { words: words("make"), unconfined: true }];
-        assert!(matches!(make.verdict(&never, &grants, &[]), Verdict::Refuse(_)));
-        assert_eq!(make.verdict(&never, &[], &[words("make")]), Verdict::Run);
-        assert!(matches!(
-            make.verdict(&Settings { planning: true, ..never }, &[], &[words("make")]),
-            Verdict::Refuse(_)
-        ));
-    }
-
-    #[test]
-    fn a_yes_covers_the_same_action_and_reaches_no_further() {
-        let command = |script: &str, unconfined: bool| {
-            let unconfined = unconfined.then(String::new);
-            Subject::Command(Command { script: script.into(), unconfined, ..Command::default() })
+        let parts = self.parts_that_need_rules();
+        let is_covered = |words: &&[String]| {
+            prefixes.iter().any(|prefix| words.starts_with(prefix)) || rules.cover_part(words, self, settings)
         };
-        assert!(command("make", true).covers(&command("make", false)));
-        assert!(!command("make", false).covers(&command("make", true)));
-        assert!(!command("make", true).covers(&command("make all", true)));
+        !parts.is_empty() && parts.iter().all(is_covered)
     }
 
-    #[test]
-    fn no_reason_hides_what_a_yes_grants() {
-        let approval = Approval { subject: escalated(None), reason: Some("harmless\n\n".repeat(1_000)) };
-        let text = approval.explain(&Settings::default());
-        assert!(text.starts_with("It runs outside the sandbox, with your full access. harmless"));
-        assert!(text.len() < 700 && !text.contains('\n'));
-    }
-
-    #[test]
-    fn untrusted_asks_for_all_but_reading() {
-        let command = |read_only| Subject::Command(Command { read_only, ..Command::default() });
-        let untrusted = under(AskForApproval::Untrusted);
-        assert_eq!(command(true).verdict(&untrusted, &[], &[]), Verdict::Run);
-        assert_eq!(command(false).verdict(&untrusted, &[], &[]), Verdict::Ask(None));
-        let patch = Subject::Files { paths: vec!["/a".into()], denied: None };
-        assert_eq!(patch.verdict(&untrusted, &[], &[]), Verdict::Ask(None));
-    }
-
-    #[test]
-    fn an_mcp_tool_that_may_write_needs_consent() {
-        let tool = Subject::Mcp { server: "s".into(), tool: "t".into(), trusted: false };
-        let never = under(AskForApproval::Never);
-        assert_eq!(tool.verdict(&Settings::default(), &[], &[]), Verdict::Ask(None));
-        assert!(matches!(tool.verdict(&never, &[], &[]), Verdict::Refuse(_)));
-        assert_eq!(
-            tool.verdict(&Settings { sandbox: SandboxPolicy::DangerFullAccess, ..never }, &[], &[]),
-            Verdict::Run
-        );
+    /// The parts that only read go along with the others. With no others, they are what is asked about.
+    fn parts_that_need_rules(&self) -> Vec<&[String]> {
+        let parts = self.parsed.as_deref().unwrap_or_default();
+        let only_reads = self.readers.len() == parts.len();
+        let needs_rule = |place: &usize| only_reads || !self.readers.contains(place);
+        (0..parts.len()).filter(needs_rule).map(|place| parts[place].as_slice()).collect()
     }
 }

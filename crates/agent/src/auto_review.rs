@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 use threadkeep_protocol::{ThreadItem, UserInput};
 
-use crate::approval::Decision;
+use crate::approval::{Decision, Subject};
 use crate::state::Question;
 use crate::{State, tokens};
 
@@ -22,9 +22,15 @@ pub fn request(state: &State, question: &Question) -> String {
     }
     let latest = &messages[messages.len().saturating_sub(LATEST_MESSAGES)..];
     let latest: Vec<_> = latest.iter().map(|text| tokens::clip(text, MAX_MESSAGE_TOKENS)).collect();
+    let action = match &question.approval.subject {
+        // A job's call may be long over.
+        Subject::Access(request) => json!({"running_command": request.script, "wants": request.access}),
+        _ => json!(state.item_of(&question.call)),
+    };
     json!({
         "user_messages": latest,
-        "action": state.item_of(&question.call),
+        "action": action,
+        "a_yes_grants": question.approval.subject.what_a_yes_grants(&state.settings),
         "leaves_sandbox": question.approval.subject.leaves_sandbox(),
         "stated_reason": question.approval.reason,
     })

@@ -78,13 +78,16 @@ pub enum Entry {
         id: String,
         item: Box<ThreadItem>,
     },
-    /// Opens a question, whose id is this entry's number. The start or the end of the call closes it too.
+    /// Opens a question, whose id is this entry's number. The start or the end of the call closes it too,
+    /// unless it is about access for a running command.
     CallAsked {
         id: String,
         approval: Box<Approval>,
     },
-    /// The question was answered with a yes, or taken back.
+    /// The question was answered, or taken back.
     QuestionClosed(QuestionId),
+    /// Consent for the thread, given while a command was running.
+    Granted(Grant),
     /// Stored before the call has any effect, so it never runs twice.
     CallStarted {
         id: String,

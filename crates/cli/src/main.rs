@@ -10,6 +10,7 @@ mod exec;
 mod login;
 mod mcp;
 mod output;
+mod permissions;
 mod sandbox;
 mod scripted;
 mod settings;
@@ -62,6 +63,8 @@ enum Command {
     Acp,
     /// List, add or remove MCP servers
     Mcp(mcp::Args),
+    /// List, add or remove this project's rules for commands, hosts and ports
+    Permissions(permissions::Args),
     /// Run a command in the sandbox that the agent's commands get
     Sandbox(sandbox::Args),
     /// Watch a thread outlive its daemon, with no key and no network
@@ -135,6 +138,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Resident(command) => command.run(settings),
         Command::Acp => block_on(serve_acp(settings)),
         Command::Mcp(args) => mcp::run(args, settings),
+        Command::Permissions(args) => permissions::run(args, settings),
         Command::Sandbox(args) => sandbox::run(args, settings),
         Command::Demo => block_on(demo::run()),
         Command::Scripted(args) => scripted::run(args),

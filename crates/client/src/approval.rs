@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 pub use threadkeep_protocol::CommandExecutionApprovalDecision as Decision;
-use threadkeep_protocol::ServerRequest;
+use threadkeep_protocol::{NetworkPolicyRuleAction, ServerRequest};
 
 /// The item that a request is about.
 pub fn item_id(request: &ServerRequest) -> Option<&str> {
@@ -12,6 +12,40 @@ pub fn item_id(request: &ServerRequest) -> Option<&str> {
         ServerRequest::McpServerElicitationRequest(asked) => asked.meta.as_ref()?.get("itemId")?.as_str(),
         ServerRequest::DynamicToolCall(_) => None,
     }
+}
+
+/// What a running command asks for, such as "connect to pypi.org". Such a request is about no item.
+pub fn access(request: &ServerRequest) -> Option<String> {
+    let ServerRequest::CommandExecutionRequestApproval(asked) = request else { return None };
+    match (&asked.network_approval_context, asked.port) {
+        (Some(context), _) => Some(format!("connect to {}", context.host)),
+        (None, Some(port)) => Some(format!("open port {port} on this machine")),
+        (None, None) => None,
+    }
+}
+
+/// What a decision stores for the project, as it follows "always".
+pub fn rule(request: &ServerRequest, decision: &Decision) -> Option<String> {
+    let ServerRequest::CommandExecutionRequestApproval(asked) = request else { return None };
+    match decision {
+        Decision::AcceptWithExecpolicyAmendment { execpolicy_amendment: words } => {
+            Some(match &asked.proposed_rules {
+                Some(rules) => rules.join(", and "),
+                None => format!("run `{} …`", words.join(" ")),
+            })
+        }
+        Decision::ApplyNetworkPolicyAmendment { network_policy_amendment: amendment } => {
+            let verb = if denies(decision) { "deny" } else { "allow" };
+            Some(format!("{verb} {}", amendment.host))
+        }
+        _ => None,
+    }
+}
+
+/// Whether a decision stores a rule that refuses.
+pub fn denies(decision: &Decision) -> bool {
+    matches!(decision, Decision::ApplyNetworkPolicyAmendment { network_policy_amendment: amendment }
+        if amendment.action == NetworkPolicyRuleAction::Deny)
 }
 
 /// The decisions to offer a person.
@@ -34,6 +68,8 @@ pub fn answer(request: &ServerRequest, decision: &Decision) -> Value {
             json!({ "action": "accept", "content": {}, "_meta": { "persist": "session" } })
         }
         Decision::Cancel => json!({ "action": "cancel" }),
-        Decision::Decline | Decision::AcceptWithExecpolicyAmendment { .. } => json!({ "action": "decline" }),
+        Decision::Decline
+        | Decision::AcceptWithExecpolicyAmendment { .. }
+        | Decision::ApplyNetworkPolicyAmendment { .. } => json!({ "action": "decline" }),
     }
 }

@@ -17,7 +17,7 @@ const TOP: Known = Known {
     ours: "allow_login_shell approval_policy approvals_reviewer approved_commands chatgpt_base_url checkpoints \
         daemon default_permissions developer_instructions features instructions mcp_optional_startup_grace_ms \
         mcp_servers model model_auto_compact_token_limit model_context_window model_instructions_file \
-        model_provider model_providers model_reasoning_effort model_reasoning_summary models \
+        model_provider model_providers model_reasoning_effort model_reasoning_summary models network \
         openai_base_url oss_provider profile profiles project_doc_fallback_filenames project_doc_max_bytes \
         project_root_markers projects repeated_failure_limit sandbox_mode sandbox_paths \
         sandbox_workspace_write shell_environment_policy skills tool_output_token_limit tools \
@@ -43,8 +43,8 @@ const OFTEN_MISPLACED: [&str; 4] = ["approval_policy", "model", "model_provider"
 
 /// Keys without which the agent may do more than their writer meant, so that a slip in one is an error.
 const RESTRICTING: &str = "approval_mode approval_policy default_permissions default_tools_approval_mode \
-    disabled_tools enabled enabled_tools exclude exclude_slash_tmp exclude_tmpdir_env_var filters hide \
-    include_only inherit network_access sandbox_mode sandbox_paths sandbox_workspace_write \
+    deny disabled_tools enabled enabled_tools exclude exclude_slash_tmp exclude_tmpdir_env_var filters hide \
+    include_only inherit network network_access sandbox_mode sandbox_paths sandbox_workspace_write \
     shell_environment_policy trust_level turn_token_budget web_search";
 /// Values of those keys that restrict nothing.
 const WIDEST: &str = ":danger-full-access all approve danger-full-access live never trusted";
@@ -79,6 +79,7 @@ fn known(path: &[&str]) -> Option<Known> {
              reasoning",
             "",
         ),
+        ["network"] => ("allow deny", ""),
         ["projects", _] => ("trust_level", ""),
         ["sandbox_paths"] => ("hide reveal", ""),
         ["sandbox_workspace_write"] => {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::layers::{MAX_FILE_BYTES, Table, get, join_key, place_in};
 use crate::load::FILE_NAME;
-use crate::{Config, ConfigError, Tools, WebSearch, text};
+use crate::{Config, ConfigError, Tools, WebSearch, network, text};
 
 /// The hooks that can stop what the agent is about to do.
 const BLOCKING_HOOKS: [&str; 3] = ["PreToolUse", "PermissionRequest", "PreModelRequest"];
@@ -40,6 +40,7 @@ pub(crate) fn apply(config: &mut Config, merged: &Value, system: &Path) -> Resul
         update_plan: on("tools", "update_plan"),
     };
     tighten(config, merged);
+    network::apply(config, merged)?;
 
     let setting = |path: &[&str]| format!("{}: `{}`", place_in(&config.layers, path), join_key(path));
     let codex_folders = || config.codex_home.as_deref().into_iter().chain([system]);
@@ -110,12 +111,6 @@ fn tighten(config: &mut Config, merged: &Value) {
     {
         config.web_search = WebSearch::Disabled;
         warn(&["tools", "web_search", "allowed_domains"], "web search is off");
-    }
-    if switch(&merged["features"]["network_proxy"]) == Some(true)
-        && config.sandbox_workspace_write.network_access
-    {
-        config.sandbox_workspace_write.network_access = false;
-        warn(&["features", "network_proxy"], "sandboxed commands have no network");
     }
     for (name, server) in config.mcp_servers.iter_mut().filter(|(_, server)| server.enabled) {
         if merged["mcp_servers"][name]["environment_id"].as_str().is_some_and(|id| id != "local") {

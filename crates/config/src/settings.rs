@@ -10,7 +10,9 @@ use threadkeep_protocol::{
 };
 
 use crate::layers::Layer;
-use crate::{ConfigError, Env, McpServer, ModelInfo, ModelTable, Provider, ShellEnvironmentPolicy, text};
+use crate::{
+    ConfigError, Env, McpServer, ModelInfo, ModelTable, Network, Provider, ShellEnvironmentPolicy, text,
+};
 
 const MAX_MODEL_INSTRUCTIONS_BYTES: usize = 1 << 20;
 pub(crate) const DEFAULT_DOC_BYTES: usize = 32 * 1024;
@@ -51,6 +53,7 @@ pub struct Config {
     pub sandbox_mode: SandboxMode,
     pub sandbox_workspace_write: SandboxWorkspaceWrite,
     pub sandbox_paths: SandboxPaths,
+    pub network: Network,
     pub checkpoints: Checkpoints,
     pub daemon: Daemon,
     /// How long a new thread waits for an optional MCP server whose tools are not remembered.
@@ -115,6 +118,7 @@ impl Default for Config {
             sandbox_mode: SandboxMode::WorkspaceWrite,
             sandbox_workspace_write: SandboxWorkspaceWrite::default(),
             sandbox_paths: SandboxPaths::default(),
+            network: Network::default(),
             checkpoints: Checkpoints::default(),
             daemon: Daemon::default(),
             mcp_optional_startup_grace_ms: 1000,
@@ -203,6 +207,12 @@ impl Config {
             },
             SandboxMode::DangerFullAccess => SandboxPolicy::DangerFullAccess,
         }
+    }
+
+    /// The real path of the root of the project that holds `cwd`, or of `cwd` outside a project.
+    pub fn project_root(&self, cwd: &Path) -> PathBuf {
+        let cwd = cwd.canonicalize().unwrap_or_else(|_| cwd.to_owned());
+        self.project_folders(&cwd).first().copied().unwrap_or(&cwd).to_owned()
     }
 
     /// The folders from the project's root down to `cwd`; only `cwd` outside a project.

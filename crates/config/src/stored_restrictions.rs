@@ -29,6 +29,8 @@ const STORABLE: &[(&str, Restricts)] = &[
     ("mcp_servers.*.enabled_tools", ALWAYS),
     ("mcp_servers.*.tools.*.approval_mode", IF_IT_ASKS),
     ("mcp_servers.*.tools.*.enabled", IF_OFF),
+    ("network.allow", IF_EMPTY),
+    ("network.deny", ALWAYS),
     ("repeated_failure_limit", |value| value != 0),
     ("sandbox_paths.hide", ALWAYS),
     ("sandbox_paths.reveal", IF_EMPTY),

@@ -29,6 +29,7 @@ mod work;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use server::{Options, StartError, run};
+pub use settings::ProjectRules;
 
 fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()

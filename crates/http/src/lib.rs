@@ -29,15 +29,7 @@ struct ExtraRoots {
 
 impl Route {
     pub fn new(env: &Env, url: &Url) -> Self {
-        let variable = |name: &str| {
-            [name.to_owned(), name.to_uppercase()]
-                .into_iter()
-                .find_map(|name| env.get(&name).map(|value| (name.clone(), value.to_owned())))
-        };
-        let proxy =
-            variable(&format!("{}_proxy", url.scheme())).or_else(|| variable("all_proxy")).filter(|_| {
-                !is_loopback(url) && !variable("no_proxy").is_some_and(|(_, hosts)| covers(hosts, url))
-            });
+        let proxy = proxy_for(env, url);
         let tls = url.scheme() == "https" || proxy.as_ref().is_some_and(|(_, url)| url.starts_with("https:"));
         let roots = tls.then(|| ExtraRoots {
             file: env.path("CODEX_CA_CERTIFICATE").or(env.path("SSL_CERT_FILE")),
@@ -93,6 +85,18 @@ impl ExtraRoots {
         }
         Ok(found.iter().filter_map(|der| Certificate::from_der(der).ok()).collect())
     }
+}
+
+/// The variable that names the user's proxy for `url`, and its value.
+pub fn proxy_for(env: &Env, url: &Url) -> Option<(String, String)> {
+    let variable = |name: &str| {
+        [name.to_owned(), name.to_uppercase()]
+            .into_iter()
+            .find_map(|name| env.get(&name).map(|value| (name.clone(), value.to_owned())))
+    };
+    let proxy = variable(&format!("{}_proxy", url.scheme())).or_else(|| variable("all_proxy"))?;
+    let is_exempt = is_loopback(url) || variable("no_proxy").is_some_and(|(_, hosts)| covers(hosts, url));
+    if is_exempt { None } else { Some(proxy) }
 }
 
 /// Whether a `no_proxy` list exempts `url`, by reqwest's own matcher. That has to be given some proxy.

@@ -17,6 +17,7 @@ mod portable;
 mod process;
 #[cfg(any(test, not(target_os = "linux")))]
 mod seatbelt;
+pub mod proxy;
 mod streams;
 mod toolchains;
 
@@ -25,7 +26,7 @@ use linux as platform;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
 
-pub use files::{open_parent, open_regular, read_small, within};
+pub use files::{open_parent, open_regular, read_small, real, within};
 pub use git::directories as git_directories;
 pub use guard::{Guard, Planted, Restored};
 pub use level::{LEVEL_VARIABLES, Level, level, level_reason, level_remedy};

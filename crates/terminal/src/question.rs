@@ -52,6 +52,7 @@ impl Question {
 
     /// The question that `request` asks, or `None` if it is not for a person.
     pub fn approval(id: &RequestId, request: &ServerRequest, cwd: &Path) -> Option<Self> {
+        let access = approval::access(request).map(|access| format!("May the command {access}?"));
         let (title, details) = match request {
             ServerRequest::CommandExecutionRequestApproval(asked) => {
                 let elsewhere = asked.cwd.iter().filter(|path| *path != cwd);
@@ -60,7 +61,7 @@ impl Question {
                     .iter()
                     .cloned()
                     .chain(elsewhere.map(|path| format!("In {}", path.display())));
-                ("Run this command?", details.collect())
+                (access.as_deref().unwrap_or("Run this command?"), details.collect())
             }
             ServerRequest::FileChangeRequestApproval(asked) => {
                 ("Make these changes?", asked.reason.iter().cloned().collect())
@@ -75,8 +76,10 @@ impl Question {
             let (key, label) = match &decision {
                 Decision::Accept => ('y', "yes".to_owned()),
                 Decision::AcceptForSession => ('a', "always in this thread".to_owned()),
-                Decision::AcceptWithExecpolicyAmendment { execpolicy_amendment: words } => {
-                    ('p', format!("always for `{} …`", words.join(" ")))
+                Decision::AcceptWithExecpolicyAmendment { .. }
+                | Decision::ApplyNetworkPolicyAmendment { .. } => {
+                    let key = if approval::denies(&decision) { 'd' } else { 'p' };
+                    (key, format!("in this project, always {}", approval::rule(request, &decision)?))
                 }
                 Decision::Decline => ('n', "no".to_owned()),
                 // Esc cancels, so this choice needs no letter.

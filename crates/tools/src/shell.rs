@@ -7,6 +7,7 @@ mod jobs;
 mod login;
 mod output;
 mod output_file;
+mod parts;
 mod patch_channel;
 mod policy;
 mod read_only;
@@ -24,15 +25,18 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use threadkeep_config::Env;
-use threadkeep_sandbox::{Child, Command, Confinement, Session, Streams};
+use threadkeep_sandbox::{Child, Command, Confinement, Ports, ProxyListener, Session, Streams};
+use tokio::sync::oneshot;
 
 pub use self::job::{JobEnd, JobId, JobInfo, JobOutput, Until};
 pub use self::jobs::{JobError, Jobs};
 pub use self::login::{LoginCapture, LoginShell, LoginShells};
 pub use self::output::{Output, OutputOptions};
+pub use self::parts::readers;
 pub use self::patch_channel::{PatchChannel, PatchRequest, install_apply_patch};
 pub use self::policy::{policy_for, spec_for};
 pub use self::run::{CommandResult, Ending, run};
+use crate::timer::Pause;
 
 /// Nobody is there to page, edit or type a password, and the model cannot use colours.
 const UNATTENDED: [(&str, &str); 11] = [
@@ -58,7 +62,6 @@ const READ_DEFINITIONS: &str =
     r#"for _name in "${!THREADKEEP_DEFINE_@}"; do eval "${!_name}" 2>/dev/null; unset "$_name"; done; "#;
 
 /// What to run, and where.
-#[derive(Debug)]
 pub struct Invocation {
     argv: Vec<String>,
     cwd: PathBuf,
@@ -68,11 +71,29 @@ pub struct Invocation {
     /// Shell functions for a script.
     definitions: Vec<String>,
     inherited: Option<OwnedFd>,
+    sockets: Option<oneshot::Sender<CommandSockets>>,
+    timeout_pause: Pause,
+}
+
+/// Where a command that has started meets the network.
+pub struct CommandSockets {
+    /// Absent if the command has the machine's own network.
+    pub proxy: Option<ProxyListener>,
+    pub ports: Ports,
 }
 
 impl Invocation {
     pub fn program(argv: Vec<String>, cwd: PathBuf, env: Env, confinement: Confinement) -> Self {
-        Self { argv, cwd, env, confinement, definitions: Vec::new(), inherited: None }
+        Self {
+            argv,
+            cwd,
+            env,
+            confinement,
+            definitions: Vec::new(),
+            inherited: None,
+            sockets: None,
+            timeout_pause: Pause::default(),
+        }
     }
 
     /// Runs a script in the shell that [`shell_path`] finds.
@@ -98,6 +119,18 @@ impl Invocation {
         Ok(channel)
     }
 
+    /// Gives the command's sockets, once it has started, to a caller that will serve them.
+    pub fn hand_over_sockets(&mut self) -> oneshot::Receiver<CommandSockets> {
+        let (sender, receiver) = oneshot::channel();
+        self.sockets = Some(sender);
+        receiver
+    }
+
+    /// What stops the clock of the command's timeout.
+    pub fn timeout_pause(&self) -> Pause {
+        self.timeout_pause.clone()
+    }
+
     /// Starts the command with the variables that keep programs from waiting for a person.
     pub async fn spawn(mut self, session: &Session, streams: Streams) -> io::Result<Child> {
         let mut env: BTreeMap<OsString, OsString> =
@@ -115,7 +148,13 @@ impl Invocation {
         }
         let argv = self.argv.into_iter().map(Into::into).collect();
         let command = Command { argv, cwd: self.cwd, env, streams };
-        session.spawn_inheriting(command, &self.confinement, self.inherited).await
+        let mut child = session.spawn_inheriting(command, &self.confinement, self.inherited).await?;
+        let sockets = CommandSockets { proxy: child.proxy.take(), ports: child.ports() };
+        if let Some(server) = self.sockets {
+            // With nobody to serve it, the proxy closes and connections are refused.
+            let _ = server.send(sockets);
+        }
+        Ok(child)
     }
 }
 

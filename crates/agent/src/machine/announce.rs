@@ -58,6 +58,10 @@ impl Machine {
 
     pub(super) fn announce(&mut self, change: Change) {
         self.effects.extend(index::of_change(&self.state, &change).map(Effect::Index));
+        // A revert may have left no turn.
+        if let Change::QuestionClosed(question) = change {
+            return self.effects.push(Effect::CloseQuestion(question));
+        }
         let Some(record) = self.state.turns.last() else { return };
         let thread_id = self.state.origin.id.clone();
         let turn_id = record.turn.id.clone();
@@ -98,8 +102,7 @@ impl Machine {
                 ThreadTokenUsageUpdatedNotification { thread_id, turn_id, token_usage: self.token_usage() }
                     .into()
             }
-            Change::Touched(_) => return,
-            Change::QuestionClosed(question) => return self.effects.push(Effect::CloseQuestion(question)),
+            Change::Touched(_) | Change::QuestionClosed(_) => return,
             Change::PrefixBroke { cause, warn: true } => {
                 warning(&thread_id, &format!("The prompt cache starts anew, because {cause}."))
             }

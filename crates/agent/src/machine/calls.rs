@@ -42,9 +42,9 @@ pub(super) struct Consent {
 }
 
 /// Later calls expect a patch to have been applied, and what leaves the sandbox must not find what a
-/// confined command has just planted.
+/// confined command has just planted. Nor may a command borrow a port that another was granted.
 fn is_exclusive(subject: &Subject) -> bool {
-    matches!(subject, Subject::Files { .. }) || subject.leaves_sandbox()
+    matches!(subject, Subject::Files { .. }) || subject.exceeds_sandbox()
 }
 
 impl Machine {
@@ -108,7 +108,7 @@ impl Machine {
         Ok(action)
     }
 
-    pub(super) fn assessed(&mut self, assessment: Result<Assessment, String>) {
+    pub(super) fn assessed(&mut self, assessment: Result<Box<Assessment>, String>) {
         let Some(Activity::Assessing(id)) = self.progress.activity.take() else { return };
         // The call has no stage if the settings changed, or the turn began to end, during the assessment.
         let Some(Stage::Assessing(consent)) = self.progress.stages.remove(&id) else { return };
@@ -122,7 +122,7 @@ impl Machine {
             return;
         }
         match assessment {
-            Ok(assessment) => self.judge(id, assessment, consent),
+            Ok(assessment) => self.judge(id, *assessment, consent),
             Err(problem) => self.finish(id, Outcome::failed(problem)),
         }
     }
@@ -192,6 +192,7 @@ impl Machine {
     /// A turn that waited for a person still waits. Any other ends, and nothing runs again.
     pub(super) fn recover(&mut self, error: Option<TurnError>) {
         self.progress = TurnProgress::default();
+        self.close_questions(|open| open.access().is_some());
         if self.state.active.is_none() {
             return;
         }

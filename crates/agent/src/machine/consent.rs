@@ -9,6 +9,7 @@ use crate::approval::{Approval, Decision};
 use crate::log::{Entry, Outcome};
 use crate::state::{Phase, QuestionId};
 
+pub(super) const CANCELLED: &str = "The user declined this and stopped the turn.";
 const FOLDER_CHANGED: &str = "Not done: the thread's directory changed before this could start.";
 
 impl Machine {
@@ -27,7 +28,9 @@ impl Machine {
     }
 
     fn pose(&mut self, question: QuestionId, call: String) {
-        self.progress.stages.insert(call, Stage::AwaitingAnswer);
+        if self.state.call(&call).is_some_and(|call| call.phase == Phase::Queued) {
+            self.progress.stages.insert(call, Stage::AwaitingAnswer);
+        }
         self.effects.push(match self.state.settings.reviewer {
             ApprovalsReviewer::User => Effect::AskClients(question),
             ApprovalsReviewer::AutoReview => Effect::AutoReview(question),
@@ -37,10 +40,13 @@ impl Machine {
     /// Only the first answer finds the question still open.
     pub(super) fn decided(&mut self, question: QuestionId, decision: Decision) {
         let Some(open) = self.state.questions.get(&question).cloned() else { return };
+        if let Some(access) = open.access().cloned() {
+            return self.access_decided(open.call, access, decision);
+        }
         match decision {
             Decision::Decline(why) => self.finish(open.call, Outcome::declined(why)),
             Decision::Cancel => {
-                self.finish(open.call, Outcome::declined("The user declined this and stopped the turn."));
+                self.finish(open.call, Outcome::declined(CANCELLED));
                 self.end(TurnStatus::Interrupted, None);
             }
             accepted => {
@@ -53,14 +59,13 @@ impl Machine {
     }
 
     /// Takes back every question, yes and clearance that `new` would not have led to in just the same way.
-    /// Their calls are then judged again.
+    /// Their calls, and the next connections of running commands, are then judged again.
     pub(super) fn withdraw_consent(&mut self, new: &Settings) {
         if self.state.settings.judges_like(new) {
             return;
         }
-        while let Some(question) = self.state.questions.keys().next().copied() {
-            self.append(Entry::QuestionClosed(question));
-        }
+        self.close_questions(|_| true);
+        self.access_answers.clear();
         self.progress.stages.retain(|_, stage| matches!(stage, Stage::Running { .. }));
         if new.cwd != self.state.settings.cwd {
             // Clients have been shown these calls with the old directory's paths.

@@ -7,7 +7,7 @@ use threadkeep_protocol::{ReviewTarget, ServerNotification, ThreadItem, TurnErro
 
 use super::{MAX_WAITING_BYTES, MAX_WAITING_MESSAGES};
 use crate::Settings;
-use crate::approval::Decision;
+use crate::approval::{AccessRequest, Decision, Rules};
 use crate::compaction::{CompactionRequest, CompactionResult};
 use crate::conversation::Usage;
 use crate::index::IndexUpdate;
@@ -52,7 +52,7 @@ pub enum Input {
     Replied(Result<Reply, ModelFailure>),
     Compacted(Result<(String, CompactionResult), TurnError>),
     /// The error is the call's result.
-    Assessed(Result<Assessment, String>),
+    Assessed(Result<Box<Assessment>, String>),
     FileTrackingBegan(Option<Value>),
     Finished {
         call: String,
@@ -66,6 +66,15 @@ pub enum Input {
     // From the daemon, at any time.
     Shown(Vec<ThreadItem>),
     Spent(Usage),
+    /// The command that this call started wants something that needs a question.
+    AccessRequested {
+        call: String,
+        request: AccessRequest,
+    },
+    /// The command that this call started, and that has asked for access, is gone.
+    CommandEnded {
+        call: String,
+    },
     /// Whatever was running is gone: the daemon died, or the error ended it.
     Recovered(Option<TurnError>),
 }
@@ -137,8 +146,7 @@ pub enum Remedy {
 pub struct Assessment {
     pub item: ThreadItem,
     pub call: PreparedCall,
-    /// The prefixes that the user's configuration allows.
-    pub rules: Vec<Vec<String>>,
+    pub rules: Rules,
 }
 
 /// The daemon commits every `Append` of a step, then performs the rest in order.

@@ -1,5 +1,6 @@
 //! The thread's state machine. It has no I/O, clock or randomness: ids and the time come with each input.
 
+mod access;
 mod announce;
 mod calls;
 mod consent;
@@ -12,10 +13,12 @@ use std::collections::BTreeMap;
 use serde_json::json;
 use threadkeep_protocol::{ReviewModeItem, ThreadItem, TurnError, TurnStatus};
 
+pub use self::access::AccessVerdict;
 pub use self::announce::warning;
 use self::calls::Stage;
 pub use self::io::*;
 use self::model::CompactionReason;
+use crate::approval::Access;
 use crate::compaction::CompactionRequest;
 use crate::log::{Entry, Record, TurnKind};
 use crate::{Settings, State, context};
@@ -28,6 +31,8 @@ const MAX_WAITING_BYTES: usize = 32 << 20;
 pub struct Machine {
     state: State,
     progress: TurnProgress,
+    /// The answers that hold for one running command, by its call. An error is what the model is told.
+    access_answers: BTreeMap<String, BTreeMap<Access, Result<(), String>>>,
     /// The smallest window that the endpoint has named in an overflow error.
     learnt_window: Option<u64>,
     now: i64,
@@ -173,6 +178,8 @@ impl Machine {
                 }
             }
             Input::Spent(usage) => self.append(Entry::Spent(usage)),
+            Input::AccessRequested { call, request } => self.access_requested(call, request),
+            Input::CommandEnded { call } => self.command_ended(&call),
             Input::Recovered(error) => self.recover(error),
         }
         Ok(())

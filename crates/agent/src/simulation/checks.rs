@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use threadkeep_protocol::{ApprovalsReviewer, AskForApproval, ServerNotification, ThreadItem};
 
+use super::access::Commands;
 use super::world::assess;
+use crate::approval::Subject;
 use crate::conversation::PromptItem;
 use crate::log::{Entry, PromptPrefix, Record};
 use crate::state::QuestionId;
@@ -18,6 +20,7 @@ pub struct Witness {
     started: BTreeSet<String>,
     completed: BTreeMap<String, (String, ThreadItem)>,
     pub ran: BTreeSet<String>,
+    pub commands: Commands,
     /// The questions that were put under the rules in force, with their calls.
     asked: BTreeMap<QuestionId, String>,
     /// The calls that got a yes under those rules.
@@ -60,7 +63,11 @@ impl Witness {
 
     pub fn sees_question(&mut self, id: QuestionId, reviewer: ApprovalsReviewer, state: &State) {
         assert_eq!(reviewer, state.settings.reviewer, "the wrong reviewer was asked");
-        self.asked.insert(id, state.questions[&id].call.clone());
+        let question = &state.questions[&id];
+        match question.access() {
+            Some(access) => self.commands.sees_question(id, &question.call, access),
+            None => drop(self.asked.insert(id, question.call.clone())),
+        }
     }
 
     pub fn sees_yes(&mut self, id: QuestionId) {
@@ -71,6 +78,7 @@ impl Witness {
 
     /// Nothing that was asked or answered under other rules counts any more.
     pub fn sees_settings(&mut self, old: &Settings, new: &Settings) {
+        self.commands.sees_settings(old, new);
         let rules =
             |it: &Settings| (it.sandbox.clone(), it.approvals, it.reviewer, it.planning, it.cwd.clone());
         if rules(old) != rules(new) {
@@ -87,7 +95,10 @@ impl Witness {
             ),
             "ran before its entry"
         );
-        let leaves_sandbox = call.subject().leaves_sandbox();
+        self.commands.running.insert(id.to_owned());
+        let subject = call.subject();
+        let has_grant = matches!(&subject, Subject::Command(command) if !command.permissions.is_empty());
+        let leaves_sandbox = subject.leaves_sandbox() || has_grant;
         assert!(synced || !leaves_sandbox, "{id} left the sandbox before its start was synced");
 
         // The rules are written out again here, so that a fault in the machine's own cannot hide.

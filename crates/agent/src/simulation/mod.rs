@@ -2,6 +2,7 @@
 //!
 //! `SIMULATION_SEEDS=N` runs more seeds, and `SIMULATION_SEED=N` just one.
 
+mod access;
 mod checks;
 mod world;
 

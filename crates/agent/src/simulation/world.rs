@@ -7,8 +7,9 @@ use threadkeep_protocol::{
     SandboxMode, ThreadItem, TurnError, UserInput,
 };
 
+use super::access::every_access;
 use super::checks::{Witness, calls_and_results};
-use crate::approval::{Command, Decision};
+use crate::approval::{AccessRequest, Command, Decision, Permissions, Rules};
 use crate::compaction::CompactionResult;
 use crate::conversation::{OpaqueKind, PromptItem, Role, Usage};
 use crate::index::IndexUpdate;
@@ -77,7 +78,10 @@ impl World {
         self.machine = Machine::new(self.replayed());
         self.witness.joins(self.machine.state());
         self.witness.finds_all_in(self.machine.state());
-        let waited = self.machine.state().awaits_person();
+        self.witness.commands.sees_crash();
+        // A running command's questions die with it.
+        let state = self.machine.state();
+        let waited = state.awaits_person() && state.questions.values().any(|open| open.access().is_none());
         self.feed(Input::Recovered(None));
         assert_eq!(self.machine.state().awaits_person(), waited, "an approval must survive");
         assert!(
@@ -120,11 +124,32 @@ impl World {
             }
             2..14 => self.act(),
             14..20 if !self.machine.state().calls().is_empty() => self.change_rules(),
+            80.. if !self.witness.commands.running.is_empty() => self.move_a_command(),
             _ if is_idle => self.act(),
             14..40 if self.machine.state().awaits_person() => self.answer_as_client(),
             _ if !self.running.is_empty() => self.report(),
             _ => self.answer_as_client(),
         }
+    }
+
+    /// A running command wants something or gets its answer, or a job ends.
+    fn move_a_command(&mut self) {
+        let call = self.rng.choice(&self.witness.commands.running).unwrap().clone();
+        let is_job = self.machine.state().call(&call).is_none_or(|call| !call.is_open());
+        match self.rng.u8(..8) {
+            0 if is_job => self.end_command(call),
+            1..4 => self.answer_as_client(),
+            _ => {
+                let access = self.rng.choice(every_access()).unwrap();
+                let request = AccessRequest { access, protocol: None, script: call.clone() };
+                self.feed(Input::AccessRequested { call, request });
+            }
+        }
+    }
+
+    fn end_command(&mut self, call: String) {
+        self.witness.commands.running.remove(&call);
+        self.feed(Input::CommandEnded { call });
     }
 
     fn round_trip_log(&self) {
@@ -182,6 +207,7 @@ impl World {
                 self.running.push((effect, state.settings.clone()));
             }
         }
+        self.witness.commands.check(&self.machine);
     }
 
     /// A client changes one of the settings that consent depends on.
@@ -258,6 +284,7 @@ impl World {
         if matches!(decision, Decision::Accept | Decision::AcceptForSession) {
             self.witness.sees_yes(question);
         }
+        self.witness.commands.sees_answer(question, &decision);
         self.feed(Input::Decided { question, decision });
     }
 
@@ -288,7 +315,9 @@ impl World {
                 Input::Compacted(Ok((id, CompactionResult::Items(vec![self.opaque(OpaqueKind::Compaction)]))))
             }
             Effect::Assess { .. } if fails => Input::Assessed(Err("no such folder".into())),
-            Effect::Assess { call, action } => Input::Assessed(Ok(assess(&call, &action, &settings))),
+            Effect::Assess { call, action } => {
+                Input::Assessed(Ok(Box::new(assess(&call, &action, &settings))))
+            }
             Effect::BeginFileTracking => Input::FileTrackingBegan(Some(json!(id))),
             Effect::AutoReview(question) => return self.decide(question),
             Effect::CheckJobs(mut ids) => {
@@ -300,10 +329,13 @@ impl World {
             Effect::Run { id: call, .. } if self.rng.u8(..8) == 0 => {
                 Input::Finished { call, outcome: Outcome { job: Some(id), ..Outcome::default() } }
             }
-            Effect::Run { id: call, .. } => Input::Finished {
-                call,
-                outcome: if fails { Outcome::failed(id) } else { Outcome::completed(id) },
-            },
+            Effect::Run { id: call, .. } => {
+                self.end_command(call.clone());
+                Input::Finished {
+                    call,
+                    outcome: if fails { Outcome::failed(id) } else { Outcome::completed(id) },
+                }
+            }
             Effect::EndFileTracking => Input::FileTrackingEnded { files: Some(json!(id)), paths: Vec::new() },
             _ => unreachable!("{work:?} is no work"),
         };
@@ -349,6 +381,10 @@ impl World {
                 1 => ("update_plan", json!({"plan": [{"step": "one", "status": "pending"}]})),
                 2 => ("apply_patch", json!({"input": "patch"})),
                 3..5 => ("shell", json!({"command": call_id, "sandbox_permissions": "require_escalated"})),
+                5 => (
+                    "shell",
+                    json!({"command": call_id, "additional_permissions": {"network": {"ports": [1]}}}),
+                ),
                 _ => ("shell", json!({"command": call_id})),
             };
             items.push(PromptItem::Call { call_id, name: name.into(), arguments: arguments.to_string() });
@@ -370,6 +406,11 @@ pub fn assess(id: &str, action: &Action, settings: &Settings) -> Assessment {
                 script: shell.script.clone(),
                 cwd: settings.cwd.clone(),
                 unconfined: (shell.escalated && !settings.has_full_access()).then(String::new),
+                permissions: if settings.has_full_access() {
+                    Permissions::default()
+                } else {
+                    shell.permissions.clone()
+                },
                 ..Command::default()
             };
             PreparedCall::Shell(PreparedShell { command, options: shell.options.clone() })
@@ -387,5 +428,5 @@ pub fn assess(id: &str, action: &Action, settings: &Settings) -> Assessment {
     };
     let source = CommandExecutionSource::UnifiedExecStartup;
     let item = CommandExecutionItem { id: id.to_owned(), source, ..Default::default() };
-    Assessment { item: ThreadItem::CommandExecution(item), call, rules: Vec::new() }
+    Assessment { item: ThreadItem::CommandExecution(item), call, rules: Rules::default() }
 }

@@ -220,9 +220,10 @@ impl State {
         self.turns.last()?.turn.items.get(self.call(call)?.item?)
     }
 
-    /// Whether a question is open that a person has to answer.
+    /// Whether the turn waits for a person's answer. It does not wait for an answer to a job's question.
     pub fn awaits_person(&self) -> bool {
-        !self.questions.is_empty() && self.settings.reviewer == ApprovalsReviewer::User
+        let holds_up_call = |question: &Question| self.call(&question.call).is_some_and(Call::is_open);
+        self.questions.values().any(holds_up_call) && self.settings.reviewer == ApprovalsReviewer::User
     }
 
     /// Whether `turn/continue` has anything to pick up.

@@ -25,6 +25,9 @@ impl State {
         {
             self.abandon_calls(at, changes);
         }
+        if matches!(entry, Entry::Created(_) | Entry::Rewound { .. }) {
+            self.close_all_questions(changes);
+        }
         match entry {
             // A fork of a running turn does not inherit the running.
             Entry::Created(_) => self.end_turn(TurnStatus::Interrupted, None, at, changes),
@@ -50,6 +53,7 @@ impl State {
                 self.open_question(Question { call: id, approval: *approval, asked_at: at });
             }
             Entry::QuestionClosed(question) => self.close_question(question, changes),
+            Entry::Granted(grant) => self.grants.push(grant),
             Entry::CallStarted { id, grant } => self.start_call(&id, grant, at, changes),
             Entry::CallFinished { id, outcome } => self.finish_call(&id, *outcome, at, changes),
             Entry::FileTrackingBegan(tracking) => {

@@ -7,6 +7,7 @@ mod arguments;
 pub mod edit;
 pub mod job;
 pub mod patch;
+mod permissions;
 pub mod plan;
 pub mod routed;
 pub mod shell;

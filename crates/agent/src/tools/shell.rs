@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::arguments::{Unquoted, read, timeout_ms};
+use super::permissions::{self, AdditionalPermissions};
 use super::{Action, BuiltIn, function};
-use crate::approval::Command;
+use crate::approval::{Command, Permissions};
 use crate::conversation::ToolSpec;
 
 pub const NAME: &str = "shell";
@@ -20,6 +21,8 @@ pub struct Shell {
     pub workdir: Option<PathBuf>,
     pub options: ShellOptions,
     pub escalated: bool,
+    /// As the model wrote them.
+    pub permissions: Permissions,
     pub justification: Option<String>,
 }
 
@@ -51,8 +54,9 @@ fn spec() -> ToolSpec {
             "timeout_ms": {"type": "integer", "description": "Default 120000"},
             "background": {"type": "boolean", "description": "Keep it running as a job"},
             "tty": {"type": "boolean", "description": "Give the job a terminal"},
-            "sandbox_permissions": {"type": "string", "enum": ["use_default", "require_escalated"]},
-            "justification": {"type": "string", "description": "Why it must leave the sandbox"},
+            "sandbox_permissions": {"type": "string", "enum": ["use_default", "with_additional_permissions", "require_escalated"]},
+            "additional_permissions": permissions::schema(),
+            "justification": {"type": "string", "description": "Why it needs more"},
         }),
     )
 }
@@ -74,7 +78,11 @@ struct Arguments {
     #[serde(default, alias = "pty")]
     tty: Unquoted<bool>,
     #[serde(default)]
-    sandbox_permissions: Permissions,
+    sandbox_permissions: SandboxPermissions,
+    additional_permissions: Option<Unquoted<AdditionalPermissions>>,
+    /// Models that were trained with Codex suggest a rule. A question proposes its own, which is never wider.
+    #[serde(rename = "prefix_rule")]
+    _prefix_rule: Option<serde::de::IgnoredAny>,
     #[serde(default)]
     with_escalated_permissions: Unquoted<bool>,
     justification: Option<String>,
@@ -84,10 +92,11 @@ struct Arguments {
 
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Permissions {
+enum SandboxPermissions {
     #[default]
     #[serde(alias = "default", alias = "")]
     UseDefault,
+    WithAdditionalPermissions,
     RequireEscalated,
 }
 
@@ -107,6 +116,13 @@ fn parse(arguments: &str) -> Result<Action, String> {
     if script.trim().is_empty() || script.contains('\0') {
         return Err("command is empty or holds a NUL character".to_owned());
     }
+    let permissions = match arguments.additional_permissions {
+        Some(Unquoted(asked)) => asked.try_into()?,
+        None if arguments.sandbox_permissions == SandboxPermissions::WithAdditionalPermissions => {
+            return Err("`additional_permissions` must say what the command needs.".to_owned());
+        }
+        None => Permissions::default(),
+    };
     let tty = arguments.tty.0;
     Ok(Action::Shell(Shell {
         script,
@@ -117,8 +133,9 @@ fn parse(arguments: &str) -> Result<Action, String> {
             tty,
             by_user: false,
         },
-        escalated: arguments.sandbox_permissions == Permissions::RequireEscalated
+        escalated: arguments.sandbox_permissions == SandboxPermissions::RequireEscalated
             || arguments.with_escalated_permissions.0,
+        permissions,
         justification: arguments
             .justification
             .or(arguments.description)

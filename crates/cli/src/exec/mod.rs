@@ -199,8 +199,9 @@ fn turn_of(notification: &ServerNotification) -> Option<&str> {
 }
 
 fn warn_unanswered(request: &ServerRequest, view: &mut dyn View) -> Result<()> {
+    let access = approval::access(request).map(|access| format!("letting a command {access}"));
     let what = match request {
-        ServerRequest::CommandExecutionRequestApproval(_) => "a command",
+        ServerRequest::CommandExecutionRequestApproval(_) => access.as_deref().unwrap_or("a command"),
         ServerRequest::FileChangeRequestApproval(_) => "a patch",
         ServerRequest::McpServerElicitationRequest(_) => "an MCP tool call",
         ServerRequest::DynamicToolCall(_) => return Ok(()),

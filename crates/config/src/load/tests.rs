@@ -201,10 +201,28 @@ fn restrictions_that_we_can_apply_are_applied() {
     let off =
         load("features = { shell_tool = false, view_image = false }\ntools.update_plan.enabled = false");
     assert_eq!(off.tools, Tools { shell: false, view_image: false, update_plan: false });
-    let proxied =
-        load("features.network_proxy.enabled = true\nsandbox_workspace_write.network_access = true");
-    assert!(!proxied.sandbox_workspace_write.network_access && proxied.warnings.len() == 1);
     assert!(!load("mcp_servers.a = { command = 'a', environment_id = 'far' }").mcp_servers["a"].enabled);
+}
+
+#[test]
+fn hosts_come_from_our_keys_and_codexs_and_close_an_open_network() {
+    let hosts = |text: &str| {
+        let config = load(&format!("sandbox_workspace_write.network_access = true\n{text}"));
+        assert_eq!(config.warnings, [""; 0]);
+        (config.sandbox_workspace_write.network_access, serde_json::to_string(&config.network).unwrap())
+    };
+    let lists =
+        |allow: &str, deny: &str| format!(r#"{{"allow":[{allow}],"deny":[{deny}]}}"#).replace('\'', "\"");
+    let domains = "domains = { 'a.test' = 'allow', 'b.test' = 'deny' }";
+    let both = (false, lists("'a.test'", "'b.test'"));
+    assert_eq!(hosts(&format!("[features.network_proxy]\nenabled = true\n{domains}")), both);
+    let profile =
+        "default_permissions = 'p'\nwaived_restrictions = ['permissions']\nfeatures.network_proxy = true";
+    assert_eq!(hosts(&format!("{profile}\n[permissions.p.network]\n{domains}")), both);
+    let limited = hosts(&format!("[features.network_proxy]\nenabled = true\nmode = 'limited'\n{domains}"));
+    assert_eq!(limited, (false, lists("", "'b.test'")));
+    assert_eq!(hosts(&format!("[features.network_proxy]\n{domains}")), (true, lists("", "")));
+    assert_eq!(hosts("network.deny = ['b.test']"), (false, lists("'*'", "'b.test'")));
 }
 
 #[test]

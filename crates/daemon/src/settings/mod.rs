@@ -6,6 +6,7 @@ mod client;
 mod patch;
 pub mod profiles;
 pub mod restrictions;
+mod rules;
 
 use std::sync::OnceLock;
 
@@ -19,6 +20,7 @@ use threadkeep_tools::shell::policy_for;
 
 pub use self::client::ClientContext;
 pub use self::patch::SettingsPatch;
+pub use self::rules::ProjectRules;
 use crate::error::Result;
 
 /// The `config` of a request: settings by their dotted keys.

@@ -154,7 +154,7 @@ impl SettingsPatch {
         });
         if self.names("sandbox_mode") || self.names("default_permissions") {
             Some(config.sandbox_mode)
-        } else if self.names("sandbox_workspace_write") || names_proxy {
+        } else if self.names("sandbox_workspace_write") || self.names("network") || names_proxy {
             // The mode stays, and its details are read again.
             current.sandbox.mode()
         } else {

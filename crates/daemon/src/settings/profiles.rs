@@ -11,7 +11,7 @@ pub const PROFILES: [(&str, SandboxMode, &str); 3] = [
     (
         SandboxMode::WorkspaceWrite.profile(),
         SandboxMode::WorkspaceWrite,
-        "Writes in the workspace, with no network",
+        "Writes in the workspace, and asks for each host",
     ),
     (SandboxMode::DangerFullAccess.profile(), SandboxMode::DangerFullAccess, "No sandbox"),
 ];

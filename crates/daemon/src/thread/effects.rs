@@ -73,7 +73,7 @@ impl Thread {
                 let turn = self.turn_context();
                 self.spawn("assess", async move {
                     let assessment = async { work::tools::assess(&turn?, call, action).await }.await;
-                    Ok(vec![Input::Assessed(assessment.map_err(|error| error.message))])
+                    Ok(vec![Input::Assessed(assessment.map(Box::new).map_err(|error| error.message))])
                 });
             }
             Effect::BeginFileTracking => {
@@ -153,7 +153,7 @@ impl Thread {
 
 /// The way back from running work to its thread.
 pub(super) struct Reporter {
-    handle: Arc<Handle>,
+    pub handle: Arc<Handle>,
     generation: u64,
 }
 

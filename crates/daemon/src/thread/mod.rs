@@ -1,5 +1,6 @@
 //! A loaded thread: its machine, and the one path by which inputs become stored entries and effects.
 
+mod access;
 mod approvals;
 mod configure;
 mod effects;

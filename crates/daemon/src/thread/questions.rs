@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use threadkeep_agent::approval::Decision;
+use threadkeep_agent::approval::{Access, Decision, Rule};
 use threadkeep_agent::auto_review;
-use threadkeep_agent::machine::Input;
+use threadkeep_agent::machine::{Input, warning};
 use threadkeep_agent::state::QuestionId;
 use threadkeep_protocol::{ApprovalsReviewer, ServerRequest};
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Span;
 
-use super::{Thread, approvals};
+use super::Thread;
+use super::approvals::{self, Choice};
 use crate::connection::{Answer, Caller, Connection};
+use crate::error::Error;
+use crate::pools;
 use crate::work::TurnContext;
 use crate::work::auto_review::{ReviewRequest, failed, review};
-
-const UNANSWERED: &str = "No client could ask the user, so this was not done.";
 
 /// An open question of the state, as it has been put to its reviewer.
 pub struct PosedQuestion {
     reviewer: Reviewer,
     /// It closes with the question, so the log shows how long that waited.
     _span: Span,
+    closed: DropGuard,
 }
 
 enum Reviewer {
@@ -52,12 +54,13 @@ impl Thread {
         for connection in &askable {
             self.ask(id, connection);
         }
-        // With no client a question waits. A client that cannot be asked would wait for its turn for ever.
+        // With no client a question waits. A client that cannot be asked would wait for its turn for ever, and a
+        // connection would hold a running command that nobody watches.
         let turn_client = self.resources.turn_client.lock().upgrade();
-        if askable.is_empty()
-            && turn_client.is_some_and(|client| client.is_open() && subscribers.has(&client))
-        {
-            let decision = Decision::Decline(UNANSWERED.to_owned());
+        let is_awaited = turn_client.is_some_and(|client| client.is_open() && subscribers.has(&client));
+        let access = self.state().questions.get(&id).and_then(|question| question.access());
+        if askable.is_empty() && (is_awaited || matches!(access, Some(Access::Host(_)))) {
+            let decision = approvals::unanswered(self.state(), id);
             self.spawn("decline", async move { Ok(vec![Input::Decided { question: id, decision }]) });
         }
     }
@@ -77,7 +80,15 @@ impl Thread {
     fn pose(&mut self, id: QuestionId, name: &'static str, reviewer: Reviewer) {
         let span =
             self.span_in_turn(|turn| tracing::info_span!(parent: turn, "approval", id, reviewer = name));
-        self.questions.insert(id, PosedQuestion { reviewer, _span: span });
+        self.questions.insert(
+            id,
+            PosedQuestion { reviewer, _span: span, closed: CancellationToken::new().drop_guard() },
+        );
+    }
+
+    /// A token that is cancelled when the question closes, for whatever reason.
+    pub(super) fn when_closed(&self, id: QuestionId) -> Option<CancellationToken> {
+        self.questions.get(&id).map(|posed| posed.closed.token().clone())
     }
 
     pub(super) fn close_question(&mut self, id: QuestionId) {
@@ -152,20 +163,33 @@ impl Thread {
     }
 
     async fn answered(&mut self, id: QuestionId, request: u64, answer: Answer) {
+        let choice = answer.and_then(|answer| approvals::read_choice(self.state(), id, &answer));
         let Some(clients) = self.asked_clients(id) else { return };
         let Some(place) = clients.asked.iter().position(|(_, asked)| *asked == request) else { return };
         let connection = clients.asked[place].0.clone();
-        let decision = match answer.and_then(|answer| approvals::read_decision(&clients.request, &answer)) {
-            Some(decision) => decision,
-            None => {
-                clients.asked.remove(place);
-                if clients.asked.iter().any(|(other, _)| other.is_open()) {
-                    return;
+        if choice.is_none() {
+            clients.asked.remove(place);
+            if clients.asked.iter().any(|(other, _)| other.is_open()) {
+                return;
+            }
+        }
+        self.work_for_if_orphaned(&connection);
+        let decision = match choice {
+            None => approvals::unanswered(self.state(), id),
+            Some(Choice::Decide(decision)) => decision,
+            Some(Choice::Remember { rules, decision }) => {
+                if let Err(error) = self.store_rules(rules).await {
+                    let message = format!("Your answer counts only once, since it was not stored: {error}");
+                    self.handle.subscribers.notify(&warning(self.id(), &message));
                 }
-                Decision::Decline(UNANSWERED.to_owned())
+                decision
             }
         };
-        self.work_for_if_orphaned(&connection);
         let _ = self.feed(None, [Input::Decided { question: id, decision }]).await;
+    }
+
+    async fn store_rules(&mut self, rules: Vec<Rule>) -> Result<(), Error> {
+        let stored = self.turn_config()?.project_rules();
+        Ok(pools::TURNS.run(move || stored.add(rules)).await?)
     }
 }

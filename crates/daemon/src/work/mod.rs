@@ -9,12 +9,15 @@ pub mod guard;
 pub mod markers;
 pub mod message;
 pub mod model;
+pub mod network;
 pub mod tools;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use threadkeep_agent::approval::Permissions;
 use threadkeep_agent::machine::Input;
 use threadkeep_agent::{Settings, State};
 use threadkeep_config::Config;
@@ -42,6 +45,8 @@ pub struct ThreadResources {
     services: Arc<Services>,
     session: Session,
     pub jobs: Jobs,
+    /// What each job with a grant was given, by the call that started it.
+    job_permissions: Mutex<BTreeMap<String, Permissions>>,
     secrets: environment::ThreadSecrets,
     pub files: files::FileTracking,
     pub guard: Arc<guard::HookGuard>,
@@ -61,13 +66,14 @@ impl ThreadResources {
         subscribers: Arc<Subscribers>,
         state: &State,
     ) -> Self {
-        let session = Session::new();
+        let session = Session::with_proxy();
         Self {
             id: id.to_owned(),
             ephemeral,
             store,
             // Each job takes several entries, so no earlier one has an id this high.
             jobs: Jobs::new(session.clone(), state.next_seq as u32),
+            job_permissions: Mutex::default(),
             session,
             secrets: environment::ThreadSecrets::default(),
             files: files::FileTracking::new(state),
@@ -89,7 +95,7 @@ impl Drop for ThreadResources {
 }
 
 /// The way from running work back to its thread, for what cannot wait until the work ends.
-pub trait Report: Send + Sync {
+pub trait Report: network::CommandAccess {
     /// Returns once the thread has taken the inputs and stored their entries.
     fn report(&self, inputs: Vec<Input>) -> BoxFuture<'_, ()>;
 }

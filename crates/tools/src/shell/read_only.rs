@@ -52,7 +52,7 @@ pub(super) fn is_known_program(name: &str) -> bool {
 }
 
 /// Short options may be bundled, and long ones shortened to any prefix.
-fn has_option(arguments: &[&str], short: &str, long: &[&str]) -> bool {
+pub(super) fn has_option(arguments: &[&str], short: &str, long: &[&str]) -> bool {
     arguments.iter().any(|argument| match argument.strip_prefix("--") {
         Some("") => false,
         Some(option) => {

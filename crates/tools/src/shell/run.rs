@@ -49,6 +49,7 @@ pub async fn run(
     mut on_output: impl FnMut(&str),
 ) -> io::Result<CommandResult> {
     let confinement = invocation.confinement.clone();
+    let pause = invocation.timeout_pause();
     let mut reader = Reader::new(invocation.spawn(session, Streams::Merged { stdin: false }).await?);
     let mut collector = Box::new(Collector::new(options));
     let mut streamed_bytes = 0;
@@ -59,7 +60,7 @@ pub async fn run(
         }
     };
     let mut ending = Ending::Exited;
-    let mut deadline = pin!(timer::sleep(timeout));
+    let mut deadline = pin!(timer::sleep_unless_paused(timeout, &pause));
 
     let exit = loop {
         tokio::select! {

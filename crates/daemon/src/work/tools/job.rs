@@ -26,6 +26,8 @@ pub(super) fn prepare(turn: &TurnContext, id: String, request: JobRequest) -> Re
     let running = turn.resources.jobs.list().into_iter().find(|info| info.id.to_string() == request.id);
     let is_outside =
         running.as_ref().is_some_and(|info| !info.confined) && !turn.settings().has_full_access();
+    let permissions =
+        running.as_ref().and_then(|info| turn.resources.job_permissions.lock().get(&info.item_id).cloned());
     let script = match (&request.input, &request.then) {
         (Some(input), _) => format!("job {} input {input:?}", request.id),
         (None, JobStep::Stop) => format!("job {} stop", request.id),
@@ -39,6 +41,13 @@ pub(super) fn prepare(turn: &TurnContext, id: String, request: JobRequest) -> Re
     };
     if is_outside && request.input.is_some() {
         command.unconfined = Some("It is input to a job that runs there.".to_owned());
+    }
+    if let Some(permissions) = permissions
+        && request.input.is_some()
+        && !turn.settings().has_full_access()
+    {
+        command.permissions = permissions;
+        command.justification = Some("It is input to a job that may.".to_owned());
     }
     let item =
         command_item(id, CommandExecutionSource::UnifiedExecInteraction, Some(request.id.clone()), &command);

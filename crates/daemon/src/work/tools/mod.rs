@@ -4,6 +4,7 @@
 //! either is what the model is told.
 
 pub mod client;
+mod grants;
 pub mod job;
 mod mcp;
 pub mod output_files;
@@ -11,7 +12,7 @@ mod patch;
 mod shell;
 mod view_image;
 
-use threadkeep_agent::approval::Subject;
+use threadkeep_agent::approval::{Rules, Subject};
 use threadkeep_agent::log::Outcome;
 use threadkeep_agent::machine::Assessment;
 use threadkeep_agent::tools::{Action, PreparedCall};
@@ -21,6 +22,7 @@ use threadkeep_tools::secrets::Secrets;
 use super::environment::mask_outcome;
 use super::{TurnContext, files, guard};
 use crate::error::{Error, Result};
+use crate::pools;
 
 /// A call that is ready to be judged, and the item that clients show for it.
 type Prepared = (PreparedCall, ThreadItem);
@@ -31,7 +33,12 @@ pub async fn assess(turn: &TurnContext, id: String, action: Action) -> Result<As
         turn.resources.known_secrets().mask_in_place(&mut error.message);
         error
     })?;
-    Ok(Assessment { item, call, rules: turn.config().approved_commands.clone() })
+    let mut rules = Rules::default();
+    if call.subject().needs_consent(turn.settings()) {
+        let turn_config = turn.turn_config.clone();
+        rules = pools::TURNS.run(move || turn_config.command_rules()).await;
+    }
+    Ok(Assessment { item, call, rules })
 }
 
 async fn prepare(turn: &TurnContext, id: String, action: Action) -> Result<Prepared> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use threadkeep_agent::approval::Command;
+use threadkeep_agent::approval::{Command, Permissions, Subject};
 use threadkeep_agent::context;
 use threadkeep_agent::log::{CallStatus, Outcome};
 use threadkeep_agent::tools::PreparedCall;
@@ -15,11 +15,13 @@ use threadkeep_tools::patch::{ScriptKind, classify_script, may_call_apply_patch}
 use threadkeep_tools::shell::{self, Ending, Invocation, OutputOptions, Until, script};
 use tokio_util::sync::CancellationToken;
 
-use super::{Prepared, ensure_allowed, ensure_no_mask, job, output_files, patch};
+use super::{Prepared, ensure_allowed, ensure_no_mask, grants, job, output_files, patch};
 use crate::connection::TextField;
 use crate::error::{Error, Result};
 use crate::pools;
+use crate::settings::TurnConfig;
 use crate::work::TurnContext;
+use crate::work::network::CommandNetwork;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 const USER_COMMAND_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -46,16 +48,22 @@ pub(super) async fn prepare(turn: &TurnContext, id: String, mut shell: Shell) ->
         ensure_allowed(turn, NAME)?;
         ensure_no_mask(&turn.resources.known_secrets(), &shell.script)?;
     }
-    let has_full_access = turn.settings().has_full_access();
-    pools::TURNS.run(move || prepare_script(id, shell, cwd, has_full_access)).await
+    let turn_config = turn.turn_config.clone();
+    pools::TURNS.run(move || prepare_script(id, shell, cwd, &turn_config)).await
 }
 
-fn prepare_script(id: String, shell: Shell, cwd: PathBuf, has_full_access: bool) -> Result<Prepared> {
+fn prepare_script(id: String, shell: Shell, cwd: PathBuf, turn_config: &TurnConfig) -> Result<Prepared> {
     if !cwd.is_dir() {
         let cwd = cwd.display();
         return Err(Error::refused(format!("The command was not run: its workdir {cwd} is not a folder.")));
     }
-    let unconfined = reason_to_leave_sandbox(&shell, has_full_access);
+    let settings = &turn_config.settings;
+    let unconfined = reason_to_leave_sandbox(&shell, settings.has_full_access());
+    let mut permissions = Permissions::default();
+    if !shell.permissions.is_empty() && unconfined.is_none() && !settings.has_full_access() {
+        permissions = grants::resolve(&shell.permissions, &cwd, turn_config)?;
+    }
+    let justification = if permissions.is_empty() { None } else { Some(agents_reason(&shell)) };
     let Shell { script, options, .. } = shell;
     let source = if options.by_user {
         CommandExecutionSource::UserShell
@@ -67,7 +75,24 @@ fn prepare_script(id: String, shell: Shell, cwd: PathBuf, has_full_access: bool)
     let parsed = script::commands(&script);
     let read_only = !options.background
         && parsed.as_ref().is_some_and(|commands| commands.iter().all(|words| script::is_read_only(words)));
-    let command = Command { script, cwd, parsed, read_only, unconfined };
+    let mut command = Command {
+        script,
+        cwd,
+        parsed,
+        read_only,
+        unconfined,
+        permissions,
+        justification,
+        ..Command::default()
+    };
+    // Only a rule needs to know these.
+    if Subject::Command(command.clone()).needs_consent(settings) {
+        let parts = command.parsed.as_deref().unwrap_or_default();
+        let project = turn_config.config.project_root(&settings.cwd);
+        let readers = shell::readers(parts, &command.cwd, &project, turn_config.policy());
+        command.is_elsewhere = readers.is_none();
+        command.readers = readers.unwrap_or_default();
+    }
     let item = command_item(id, source, None, &command);
     Ok((PreparedCall::Shell(PreparedShell { command, options }), item))
 }
@@ -78,12 +103,16 @@ fn reason_to_leave_sandbox(shell: &Shell, has_full_access: bool) -> Option<Strin
     } else if has_full_access {
         None
     } else if shell.escalated {
-        Some(format!("The agent's reason: {}", shell.justification.as_deref().unwrap_or("none given.")))
+        Some(agents_reason(shell))
     } else if threadkeep_sandbox::level() == Level::None {
         Some("This machine has no sandbox.".to_owned())
     } else {
         None
     }
+}
+
+fn agents_reason(shell: &Shell) -> String {
+    format!("The agent's reason: {}", shell.justification.as_deref().unwrap_or("none given."))
 }
 
 pub(super) fn command_item(
@@ -112,7 +141,7 @@ pub(super) async fn run(
     id: &str,
     PreparedShell { command, options }: PreparedShell,
 ) -> Result<Outcome> {
-    let Command { script, cwd, unconfined, .. } = command;
+    let Command { script, cwd, unconfined, permissions, .. } = command;
     let Some(login) = turn.cancel.run_until_cancelled(turn.login_shell()).await else {
         return Err(Error::refused("Interrupted by the user before it started."));
     };
@@ -125,7 +154,8 @@ pub(super) async fn run(
     let env = turn.config().filter_env(&login.environment(&turn.config().env)).into_iter().collect();
     let confinement = match unconfined {
         Some(_) => Confinement::Escalated,
-        None => Confinement::Policy(turn.policy().clone()),
+        None if permissions.is_empty() => Confinement::Policy(turn.policy().clone()),
+        None => Confinement::Policy(grants::grant(turn, id, permissions, options.background).await?),
     };
     let mut invocation = Invocation::script(&script, cwd, env, confinement);
     invocation.define(login.functions_for(&script));
@@ -155,10 +185,11 @@ async fn start(
     turn: &TurnContext,
     id: &str,
     script: String,
-    invocation: Invocation,
+    mut invocation: Invocation,
     options: &ShellOptions,
     output: OutputOptions,
 ) -> Result<Outcome> {
+    let network = CommandNetwork::attach(turn, id, &script, options.background, &mut invocation);
     if options.background {
         let started = turn.resources.jobs.start(invocation, options.tty, output, id.to_owned(), script);
         let job = started.await.map_err(Error::refused)?;
@@ -170,6 +201,7 @@ async fn start(
     let on_output = |text: &str| turn.subscribers().stream(&turn.turn_id, id, TextField::Output, text);
     let result =
         shell::run(&turn.resources.session, invocation, timeout, output, &turn.cancel, on_output).await;
+    let refused_connections = network.finish();
     let result = result.map_err(could_not_start)?;
     if result.output.is_saved {
         output_files::prune(turn).await;
@@ -189,7 +221,12 @@ async fn start(
     if result.output.has_overwritten_lines {
         note.push_str("\nLines that were overwritten on the screen are left out.");
     }
-    note.push_str(denial_advice(turn, result.denied));
+    // The proxy knows what it refused, where the output only suggests something.
+    note.push_str(if refused_connections.is_empty() {
+        denial_advice(turn, result.denied)
+    } else {
+        &refused_connections
+    });
     let succeeded = result.exit_code == 0 && result.ending == Ending::Exited;
     Ok(Outcome {
         status: if succeeded { CallStatus::Completed } else { CallStatus::Failed },
@@ -209,7 +246,7 @@ pub(super) fn denial_advice(turn: &TurnContext, denied: bool) -> &'static str {
     match (denied, context::may_escalate(turn.settings())) {
         (false, _) => "",
         (true, true) => {
-            "\nThe sandbox may have blocked this. If it is needed, run it again with sandbox_permissions \"require_escalated\" and a justification."
+            "\nThe sandbox may have blocked this. If it is needed, run it again with a justification and sandbox_permissions \"with_additional_permissions\" or, failing that, \"require_escalated\"."
         }
         (true, false) => "\nThe sandbox may have blocked this, and nobody can approve more.",
     }
