@@ -9,6 +9,7 @@ use crate::conversation::Role;
 use crate::log::ContextKind;
 
 pub const BASE_INSTRUCTIONS: &str = include_str!("prompts/base.md");
+const MAX_LISTED_RULES: usize = 40;
 
 impl ContextKind {
     pub(crate) fn role(self) -> Role {
@@ -32,41 +33,86 @@ impl ContextKind {
     }
 }
 
-/// What the sandbox really enforces on this machine.
-pub struct Confinement<'a> {
-    pub available: bool,
+/// What the sandbox really enforces on this machine, and who can allow more.
+pub struct Permissions<'a> {
+    pub level: SandboxLevel,
     pub writable: &'a [PathBuf],
     pub network: bool,
+    /// The commands that may leave the sandbox with no question, by their first words.
+    pub rules: &'a [Vec<String>],
+    /// Whether a person or the automatic reviewer would answer a request for approval.
+    pub has_reviewer: bool,
+    /// Whether anybody reads the last answer and can reply to it.
+    pub is_attended: bool,
 }
 
-pub fn permissions(settings: &Settings, confinement: &Confinement) -> String {
-    let full = settings.has_full_access();
-    let sandbox = if full {
-        "Commands and patches run with the user's full access.".to_owned()
-    } else if !confinement.available {
-        "This machine has no sandbox, so every command needs approval.".to_owned()
+/// How much of a policy this machine can enforce.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SandboxLevel {
+    None,
+    Landlock,
+    Full,
+}
+
+pub fn permissions(settings: &Settings, permissions: &Permissions) -> String {
+    let mut lines =
+        vec![describe_sandbox(settings, permissions), describe_asking(settings, permissions).to_owned()];
+    if !settings.has_full_access() && !settings.planning && !permissions.rules.is_empty() {
+        let rules = permissions.rules.iter().take(MAX_LISTED_RULES);
+        let rules: Vec<_> = rules.map(|words| format!("`{}`", escape(&words.join(" ")))).collect();
+        lines.push(format!(
+            "Commands that start with these may use sandbox_permissions \"require_escalated\" with no question: {}.",
+            rules.join(", ")
+        ));
+    }
+    if !permissions.is_attended {
+        lines.push("Nobody will answer a question, so decide, go on, and say what you assumed.".to_owned());
+    }
+    format!("<permissions instructions>\n{}\n</permissions instructions>", lines.join("\n"))
+}
+
+fn describe_sandbox(settings: &Settings, permissions: &Permissions) -> String {
+    if settings.has_full_access() {
+        return "Commands and edits run with the user's full access.".to_owned();
+    }
+    if permissions.level == SandboxLevel::None {
+        return "This machine has no sandbox, so every command needs approval.".to_owned();
+    }
+    let folders: Vec<_> = permissions.writable.iter().map(|path| escape(&path.to_string_lossy())).collect();
+    let writes = if folders.is_empty() {
+        "can write nowhere".to_owned()
+    } else if permissions.level == SandboxLevel::Full {
+        format!("can write only in {}, and not to .git or agent settings there", folders.join(", "))
     } else {
-        let folders: Vec<_> =
-            confinement.writable.iter().map(|path| escape(&path.to_string_lossy())).collect();
-        let writes = match &folders[..] {
-            [] => "can write nowhere".to_owned(),
-            _ => format!("can write only in {}, and not to .git or agent settings there", folders.join(", ")),
-        };
-        let network = if confinement.network { "The network is open" } else { "There is no network" };
-        format!(
-            "Commands and patches run in a sandbox. They can read all but credentials, and {writes}. {network}. MCP tools are not sandboxed."
-        )
+        format!("can write only in {}; leave git hooks and agent settings there alone", folders.join(", "))
     };
-    let asking = match settings.approvals_in_force() {
-        _ if settings.planning => "This is plan mode: investigate and propose, but change nothing.",
-        AskForApproval::Untrusted if full => "The user approves each command that may write.",
-        _ if full => "Take care with what cannot be undone.",
-        _ if may_escalate(settings) => {
-            "When a needed command is blocked, run it again with sandbox_permissions \"require_escalated\" and a one-line justification, and approval is asked for. Do not work around the sandbox."
-        }
-        _ => "Nobody can approve more. Do not ask or work around the sandbox; report what it blocks.",
+    let network = if permissions.network {
+        "The network is open."
+    } else if permissions.level == SandboxLevel::Full {
+        "There is no network. Your commands share a private localhost, apart from the user's."
+    } else {
+        "There is no network, not even localhost."
     };
-    format!("<permissions instructions>\n{sandbox}\n{asking}\n</permissions instructions>")
+    format!(
+        "Commands and edits run in a sandbox. They can read all but credentials, and {writes}. {network} MCP tools are not sandboxed."
+    )
+}
+
+fn describe_asking(settings: &Settings, permissions: &Permissions) -> &'static str {
+    let can_ask = permissions.has_reviewer && may_escalate(settings);
+    if settings.planning {
+        "This is plan mode: investigate and propose, but change nothing."
+    } else if settings.approvals_in_force() == AskForApproval::Untrusted && !can_ask {
+        "Each command that may write needs approval, and nobody can give it. Only read, and report what you need."
+    } else if settings.approvals_in_force() == AskForApproval::Untrusted && settings.has_full_access() {
+        "The user approves each command that may write."
+    } else if settings.has_full_access() {
+        "Take care with what cannot be undone."
+    } else if can_ask {
+        "When a needed command is blocked, run it again with sandbox_permissions \"require_escalated\" and a one-line justification, and approval is asked for. Do not work around the sandbox."
+    } else {
+        "Nobody can approve more. Do not ask or work around the sandbox; report what it blocks."
+    }
 }
 
 pub fn may_escalate(settings: &Settings) -> bool {
@@ -77,11 +123,41 @@ pub fn may_escalate(settings: &Settings) -> bool {
     }
 }
 
-pub fn environment(cwd: &Path, shell: &str, date: &str) -> String {
-    let (cwd, shell) = (escape(&cwd.to_string_lossy()), escape(shell));
-    format!(
-        "<environment_context>\n<cwd>{cwd}</cwd>\n<shell>{shell}</shell>\n<current_date>{date}</current_date>\n</environment_context>"
-    )
+/// Where the model's commands run.
+#[derive(Default)]
+pub struct Environment {
+    pub cwd: PathBuf,
+    pub operating_system: String,
+    pub shell: String,
+    pub date: String,
+    pub repository: Option<Repository>,
+    pub has_ripgrep: bool,
+}
+
+/// The git repository that holds the working directory.
+pub struct Repository {
+    pub root: PathBuf,
+    pub branch: Option<String>,
+}
+
+pub fn environment(environment: &Environment) -> String {
+    let mut text = "<environment_context>\n".to_owned();
+    let mut add = |tag: &str, value: &str| text.push_str(&format!("<{tag}>{}</{tag}>\n", escape(value)));
+    add("cwd", &environment.cwd.to_string_lossy());
+    add("shell", &environment.shell);
+    add("current_date", &environment.date);
+    add("os", &environment.operating_system);
+    match &environment.repository {
+        Some(Repository { root, branch }) => {
+            add("git_root", &root.to_string_lossy());
+            if let Some(branch) = branch {
+                add("branch", branch);
+            }
+        }
+        None => add("git_root", "none"),
+    }
+    add("rg", if environment.has_ripgrep { "installed" } else { "not installed: use grep and find" });
+    text + "</environment_context>"
 }
 
 /// What has become of background jobs. It comes in the user's role, and holds their output.
@@ -139,7 +215,8 @@ mod tests {
 
     #[test]
     fn a_path_or_a_file_cannot_close_its_tag() {
-        assert_eq!(environment(Path::new("/a</cwd>"), "bash", "d").matches("</cwd>").count(), 1);
+        let text = environment(&Environment { cwd: "/a</cwd>".into(), ..Environment::default() });
+        assert_eq!(text.matches("</cwd>").count(), 1);
         assert_eq!(attachment("file", Path::new("</file>"), "x</file>y").matches("</file>").count(), 1);
     }
 }

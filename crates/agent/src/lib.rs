@@ -18,6 +18,7 @@ mod simulation;
 pub mod state;
 #[cfg(test)]
 mod stored_json;
+mod text_calls;
 pub mod tokens;
 pub mod tools;
 

@@ -52,6 +52,8 @@ pub enum Entry {
     Message(Box<Message>),
     /// Like a message, but no client shows it.
     Task(String),
+    /// Waits like a message, and starts no request by itself.
+    Notice(Notice),
     /// The messages that waited join the model's input.
     Delivered,
     Reply {
@@ -183,6 +185,15 @@ pub struct Message {
     /// What the input's paths held when it was sent: images, skills and mentioned files. Then the client's context.
     pub attachments: Vec<Part>,
     pub output_schema: Option<Value>,
+}
+
+/// Something that Threadkeep itself tells the model in the course of a thread.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    /// What it is about. The model is not told the same of one subject twice, unless a compaction came between.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    pub text: String,
 }
 
 /// One element of a model's reply.

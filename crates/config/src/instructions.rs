@@ -1,5 +1,6 @@
 //! The message that gives the model the user's and the project's AGENTS.md files, and the skills.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::settings::DEFAULT_DOC_BYTES;
@@ -10,6 +11,9 @@ const NAMES: [&str; 6] =
     ["AGENTS.override.md", "agents.override.md", "AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD"];
 const PREAMBLE: &str = "Standing instructions, from general to specific. Where two disagree the later one \
     wins, and what the user asks for wins over both.";
+
+const FOLDER_PREAMBLE: &str =
+    "Your work has reached a folder with instructions of its own. They apply within it.";
 
 /// The AGENTS.md files that apply to a folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,15 +30,19 @@ struct Document {
     cut: bool,
 }
 
+impl Document {
+    fn tagged(&self) -> String {
+        let note = if self.cut { "\n[Cut here for length. The file has the rest.]" } else { "" };
+        let path = text::escape_path(&self.path);
+        format!("<agents_md path=\"{path}\">\n{}{note}\n</agents_md>", text::escape_tags(&self.text))
+    }
+}
+
 pub fn load(config: &Config, cwd: &Path, open: Open) -> Instructions {
     let mut warnings = Vec::new();
     let documents = documents(config, cwd, open, &mut warnings);
     let mut parts = Vec::from_iter((!documents.is_empty()).then(|| PREAMBLE.to_owned()));
-    for Document { path, text, cut } in &documents {
-        let note = if *cut { "\n[Cut here for length. The file has the rest.]" } else { "" };
-        let (path, text) = (text::escape_path(path), text::escape_tags(text));
-        parts.push(format!("<agents_md path=\"{path}\">\n{text}{note}\n</agents_md>"));
-    }
+    parts.extend(documents.iter().map(Document::tagged));
     if config.skills.include_instructions != Some(false) {
         parts.extend(skills::discover(config, cwd, open).prompt(&mut warnings));
     }
@@ -46,6 +54,43 @@ pub fn sources(config: &Config, cwd: &Path, open: Open) -> Vec<PathBuf> {
     documents(config, cwd, open, &mut Vec::new()).into_iter().map(|document| document.path).collect()
 }
 
+/// The files of the project's folders on the way to `paths`, less those that [`load`] gives, each with the text
+/// for the model. Together they stay within the limit for a project's instructions.
+pub fn along(config: &Config, cwd: &Path, paths: &[PathBuf], open: Open) -> Vec<(PathBuf, String)> {
+    let Ok(cwd) = cwd.canonicalize() else { return Vec::new() };
+    let root = config.project_folders(&cwd).first().map_or(&*cwd, |root| *root);
+    let mut folders = BTreeSet::new();
+    for path in paths {
+        // A path may name a file that is yet to be made, or a pattern.
+        let Some(existing) = path.ancestors().find(|path| path.exists()) else { continue };
+        if existing == cwd {
+            continue;
+        }
+        let Ok(real) = existing.canonicalize() else { continue };
+        let new = real.ancestors().take_while(|folder| folder.starts_with(root) && !cwd.starts_with(folder));
+        folders.extend(new.filter(|folder| folder.is_dir()).map(Path::to_owned));
+    }
+    let names = project_names(config);
+    let mut room = config.project_doc_max_bytes;
+    let mut found = Vec::new();
+    for folder in folders {
+        let limit = config.project_doc_max_bytes;
+        let Some(mut document) = first(&folder, &names, open, limit, &mut Vec::new()) else { continue };
+        fit(std::slice::from_mut(&mut document), limit, &mut Vec::new());
+        // One that does not fit now comes with the next call that reaches it.
+        if limit > 0 && document.text.len() <= room {
+            room -= document.text.len();
+            found.push((document.path.clone(), format!("{FOLDER_PREAMBLE}\n{}", document.tagged())));
+        }
+    }
+    found
+}
+
+fn project_names(config: &Config) -> Vec<&str> {
+    let fallbacks = config.project_doc_fallback_filenames.iter().map(String::as_str);
+    NAMES.into_iter().chain(fallbacks.filter(|name| !name.is_empty())).collect()
+}
+
 fn documents(config: &Config, cwd: &Path, open: Open, warnings: &mut Vec<String>) -> Vec<Document> {
     // The user's own file has a limit to itself, so that no repository can crowd it out.
     let own_limit = config.project_doc_max_bytes.max(DEFAULT_DOC_BYTES);
@@ -55,8 +100,7 @@ fn documents(config: &Config, cwd: &Path, open: Open, warnings: &mut Vec<String>
     fit(&mut own, own_limit, warnings);
 
     let limit = config.project_doc_max_bytes;
-    let fallbacks = config.project_doc_fallback_filenames.iter().map(String::as_str);
-    let names: Vec<&str> = NAMES.into_iter().chain(fallbacks.filter(|name| !name.is_empty())).collect();
+    let names = project_names(config);
     let mut project: Vec<Document> = Vec::new();
     if limit > 0 {
         let folders =

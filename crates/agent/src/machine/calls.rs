@@ -102,8 +102,10 @@ impl Machine {
         let call = self.state.call(id).ok_or(NOT_RUN)?;
         let routes = self.state.prompt.prefix().map_or(&[][..], |prefix| &prefix.routes);
         let mut action = Action::parse(&call.name, &call.arguments, routes)?;
-        if let Action::Shell(shell) = &mut action {
-            shell.options.by_user = call.is_by_user();
+        match &mut action {
+            Action::Shell(shell) => shell.options.by_user = call.is_by_user(),
+            Action::Recall(recall) => recall.history.clone_from(&self.state.compacted_history),
+            _ => {}
         }
         Ok(action)
     }

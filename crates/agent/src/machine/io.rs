@@ -11,7 +11,7 @@ use crate::approval::{AccessRequest, Decision, Rules};
 use crate::compaction::{CompactionRequest, CompactionResult};
 use crate::conversation::Usage;
 use crate::index::IndexUpdate;
-use crate::log::{ContextKind, Message, Origin, Outcome, Output, PromptPrefix, Record, Repair};
+use crate::log::{ContextKind, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record, Repair};
 use crate::state::QuestionId;
 use crate::tools::{Action, PreparedCall};
 
@@ -75,6 +75,7 @@ pub enum Input {
     CommandEnded {
         call: String,
     },
+    Notice(Notice),
     /// Whatever was running is gone: the daemon died, or the error ended it.
     Recovered(Option<TurnError>),
 }

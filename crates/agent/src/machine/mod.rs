@@ -20,7 +20,7 @@ pub use self::io::*;
 use self::model::CompactionReason;
 use crate::approval::Access;
 use crate::compaction::CompactionRequest;
-use crate::log::{Entry, Record, TurnKind};
+use crate::log::{Entry, Notice, Record, TurnKind};
 use crate::{Settings, State, context};
 
 const MAX_WAITING_MESSAGES: usize = 100;
@@ -59,6 +59,8 @@ struct TurnProgress {
     rounds: u32,
     /// Compactions in a row that left the prompt past its limit.
     fruitless_rounds: u32,
+    /// Replies in a row that wrote a call as text.
+    written_calls: u32,
 }
 
 /// The one piece of work, besides running calls, that the machine is waiting for. Work that holds settings is
@@ -177,6 +179,7 @@ impl Machine {
                     self.append(Entry::Shown(Box::new(item)));
                 }
             }
+            Input::Notice(notice) => self.give_notice(notice),
             Input::Spent(usage) => self.append(Entry::Spent(usage)),
             Input::AccessRequested { call, request } => self.access_requested(call, request),
             Input::CommandEnded { call } => self.command_ended(&call),
@@ -226,6 +229,14 @@ impl Machine {
                 let arguments = json!({"command": script, "timeout_ms": timeout_ms}).to_string();
                 self.append(Entry::UserCommand { id: item, arguments });
             }
+        }
+    }
+
+    fn give_notice(&mut self, notice: Notice) {
+        let is_known =
+            notice.key.as_ref().is_some_and(|key| self.state.notices.get(key) == Some(&notice.text));
+        if !is_known {
+            self.append(Entry::Notice(notice));
         }
     }
 

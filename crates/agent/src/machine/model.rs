@@ -4,11 +4,13 @@ use threadkeep_protocol::{CodexErrorInfo, TurnError};
 
 use super::{Activity, Effect, Machine, ModelFailure, PromptContext, Remedy, Reply};
 use crate::compaction::{self, CompactionRequest, CompactionResult};
-use crate::conversation::PromptItem;
-use crate::log::Entry;
+use crate::conversation::{Part, PromptItem};
+use crate::log::{Entry, Notice, Output};
+use crate::text_calls;
 
 /// The second round keeps no exchanges, so a third could free nothing.
 const MAX_ROUNDS: u32 = 2;
+const MAX_WRITTEN_CALLS: u32 = 2;
 
 /// Why the history is to be compacted.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,6 +140,8 @@ impl Machine {
                 self.progress.rounds = 0;
                 self.progress.jobs_are_current = false;
                 let is_empty = outputs.iter().all(|output| matches!(output.item, PromptItem::Opaque { .. }));
+                // A notice that waits makes the turn go on after the reply.
+                self.ask_for_real_call(&outputs);
                 self.append(Entry::Reply { outputs, usage });
                 if let Some(reason) = cut_short {
                     self.fail(error(
@@ -163,13 +167,39 @@ impl Machine {
         }
     }
 
+    fn ask_for_real_call(&mut self, outputs: &[Output]) {
+        let has_call = outputs.iter().any(|output| matches!(output.item, PromptItem::Call { .. }));
+        // An answer that has to fit a schema may well look like a call.
+        let has_schema = self.state.turns.last().is_some_and(|turn| turn.output_schema.is_some());
+        let text: String =
+            outputs.iter().flat_map(|output| output.item.parts()).filter_map(Part::as_text).collect();
+        let prefix = self.state.prompt.prefix().cloned().unwrap_or_default();
+        match text_calls::written_call(&text, &prefix.tools) {
+            Some(tool) if !has_call && !has_schema => {
+                self.progress.written_calls += 1;
+                if self.progress.written_calls > MAX_WRITTEN_CALLS {
+                    return self.warn("The model keeps writing its tool call as text, which is never run. Check that the server's chat template supports tools, or use another model.");
+                }
+                self.give_notice(Notice { key: None, text: text_calls::request_for_real_call(tool) });
+            }
+            _ => self.progress.written_calls = 0,
+        }
+    }
+
+    /// How many tokens of the user's earlier messages a compaction keeps. When room is short, work comes first.
+    fn room_for_earlier_messages(&self) -> u64 {
+        let room = self.compact_at().saturating_sub(self.state.prompt.prefix_tokens());
+        let is_short = self.progress.rounds > 1 || self.progress.fruitless_rounds > 0;
+        (room / if is_short { 32 } else { 8 }).min(compaction::MAX_EARLIER_MESSAGE_TOKENS)
+    }
+
     pub(super) fn compacted(&mut self, result: Result<(String, CompactionResult), TurnError>) {
         let Some(Activity::Compacting(request, reason)) = self.progress.activity.take() else { return };
         self.progress.rounds += 1;
         match result {
             Ok((id, result)) => {
                 let (replacement, keep) =
-                    compaction::replacement(&self.state.prompt, result, &request, self.state.plan.as_ref());
+                    compaction::replacement(&self.state, result, &request, self.room_for_earlier_messages());
                 self.append(Entry::Compacted { id, replacement, keep });
                 let is_fruitless = self.state.prompt.tokens() >= self.compact_at();
                 self.progress.fruitless_rounds =

@@ -38,7 +38,7 @@ fn the_machine_keeps_its_promises_through_a_crash_at_every_entry() {
             .unwrap_or_else(|_| panic!("failed with SIMULATION_SEED={seed}"));
         kinds.extend(world.log.iter().map(|record| std::mem::discriminant::<Entry>(&record.entry)));
     }
-    assert!(seeds.count() < 500 || kinds.len() >= 23, "only {} kinds of entry were reached", kinds.len());
+    assert!(seeds.count() < 500 || kinds.len() >= 24, "only {} kinds of entry were reached", kinds.len());
 }
 
 #[test]

@@ -13,7 +13,9 @@ use crate::approval::{AccessRequest, Command, Decision, Permissions, Rules};
 use crate::compaction::CompactionResult;
 use crate::conversation::{OpaqueKind, PromptItem, Role, Usage};
 use crate::index::IndexUpdate;
-use crate::log::{ContextKind, Entry, Message, Origin, Outcome, Output, PromptPrefix, Record, Repair};
+use crate::log::{
+    ContextKind, Entry, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record, Repair,
+};
 use crate::machine::{
     Assessment, Effect, EndedJob, Input, Limits, ModelFailure, PromptContext, Remedy, Reply, TurnRequest,
 };
@@ -330,6 +332,9 @@ impl World {
                 Input::Finished { call, outcome: Outcome { job: Some(id), ..Outcome::default() } }
             }
             Effect::Run { id: call, .. } => {
+                if self.rng.u8(..6) == 0 {
+                    self.feed(Input::Notice(Notice { key: Some("folder".into()), text: "rules".into() }));
+                }
                 self.end_command(call.clone());
                 Input::Finished {
                     call,

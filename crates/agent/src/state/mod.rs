@@ -9,6 +9,7 @@ mod questions;
 mod turns;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 use threadkeep_protocol::{ApprovalsReviewer, ThreadItem, Turn, TurnStatus, UserInput};
@@ -18,7 +19,7 @@ pub(crate) use self::calls::{NOT_RUN, OUTCOME_UNKNOWN};
 pub use self::jobs::KnownJobs;
 pub use self::questions::{Question, QuestionId};
 use crate::approval::Grant;
-use crate::conversation::Usage;
+use crate::conversation::{PromptItem, Usage};
 use crate::log::{Entry, Origin, Plan, Record, TurnKind};
 use crate::{Prompt, Settings};
 
@@ -41,6 +42,10 @@ pub struct State {
     pub settings: Settings,
     pub grants: Vec<Grant>,
     pub prompt: Prompt,
+    /// What compactions have taken out of the prompt, oldest first.
+    pub compacted_history: Vec<Arc<PromptItem>>,
+    /// The last notice of each key since the last compaction.
+    pub notices: BTreeMap<String, String>,
     pub plan: Option<Plan>,
     pub jobs: KnownJobs,
     pub turns: Vec<TurnRecord>,

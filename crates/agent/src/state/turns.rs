@@ -6,8 +6,9 @@ use threadkeep_protocol::{
 };
 
 use super::{ActiveTurn, Call, Change, Question, State, TurnRecord};
+use crate::compaction;
 use crate::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
-use crate::log::{Entry, Message, Output, Record, Repair, TurnKind};
+use crate::log::{Entry, Message, Notice, Output, Record, Repair, TurnKind};
 
 impl State {
     pub(super) fn apply_to_conversation(&mut self, Record { at, entry }: Record, changes: &mut Vec<Change>) {
@@ -42,6 +43,10 @@ impl State {
             Entry::Context { kind, notice, text } => self.prompt.set_context(kind, &notice, text),
             Entry::Message(message) => self.add_message(*message, changes),
             Entry::Task(text) => self.add_request(vec![Part::text(text)]),
+            Entry::Notice(Notice { key, text }) => {
+                self.notices.extend(key.map(|key| (key, text.clone())));
+                self.prompt.queue(PromptItem::text(Role::User, text));
+            }
             Entry::Delivered => self.prompt.deliver(),
             Entry::Reply { outputs, usage } => self.add_reply(outputs, usage, changes),
             Entry::Shown(item) => self.show_whole(*item, changes),
@@ -71,6 +76,8 @@ impl State {
                 }
             }
             Entry::Compacted { id, replacement, keep } => {
+                self.compacted_history.extend(compaction::replaced_items(&self.prompt, keep));
+                self.notices.clear();
                 self.prompt.compact(replacement, keep);
                 self.jobs.note_compaction();
                 let item = ContextCompactionItem { id, failed: false };

@@ -9,6 +9,7 @@ pub mod job;
 pub mod patch;
 mod permissions;
 pub mod plan;
+pub mod recall;
 pub mod routed;
 pub mod shell;
 pub mod view_image;
@@ -30,17 +31,17 @@ struct BuiltIn {
 }
 
 /// In the order that the model sees them.
-const BUILT_IN: [BuiltIn; 6] =
-    [shell::TOOL, job::TOOL, patch::TOOL, edit::TOOL, plan::TOOL, view_image::TOOL];
+const BUILT_IN: [BuiltIn; 7] =
+    [shell::TOOL, job::TOOL, patch::TOOL, edit::TOOL, plan::TOOL, view_image::TOOL, recall::TOOL];
 
 /// The descriptions of the built-in tools whose names `is_offered` takes.
 pub fn built_in(is_offered: impl Fn(&str) -> bool) -> Vec<ToolSpec> {
     BUILT_IN.iter().filter(|tool| is_offered(tool.name)).map(|tool| (tool.spec)()).collect()
 }
 
-pub fn is_built_in(name: &str) -> bool {
-    BUILT_IN.iter().any(|tool| tool.name == name)
-}
+/// The names that no client's tool may have. It takes the place of any other built-in tool of its name, so that
+/// a new one breaks no client.
+pub const RESERVED_NAMES: [&str; 5] = [shell::NAME, job::NAME, patch::NAME, plan::NAME, view_image::NAME];
 
 fn function(name: &str, description: &str, required: &[&str], properties: Value) -> ToolSpec {
     ToolSpec::Function {
@@ -58,6 +59,7 @@ pub enum Action {
     Patch(patch::FileChange),
     Plan(Plan),
     ViewImage(PathBuf),
+    Recall(recall::Recall),
     Mcp(routed::McpCall),
     Client(routed::ClientCall),
 }
@@ -87,6 +89,7 @@ pub enum PreparedCall {
     Job(job::PreparedJob),
     Patch(patch::PreparedPatch),
     ViewImage(PathBuf),
+    Recall(recall::Recall),
     Mcp(routed::McpCall),
     Client(routed::ClientCall),
 }
@@ -98,7 +101,7 @@ impl PreparedCall {
             Self::Job(job) => Subject::Command(job.command.clone()),
             Self::Patch(patch) => patch.subject(),
             Self::Mcp(call) => call.subject(),
-            Self::ViewImage(_) | Self::Client(_) => Subject::Harmless,
+            Self::ViewImage(_) | Self::Recall(_) | Self::Client(_) => Subject::Harmless,
         }
     }
 }

@@ -26,10 +26,6 @@ impl Caller {
         Self { connection, id: id.to_owned().into(), ticket: next_number(), has_place: Arc::default() }
     }
 
-    pub fn client_name(&self) -> &str {
-        self.connection.client().map_or("", |client| &client.name)
-    }
-
     /// Fixes the response's place in the outbox: before every event from now on.
     pub fn respond_here(&self) {
         if !self.has_place.swap(true, Ordering::Relaxed) {

@@ -10,7 +10,9 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
-use threadkeep_protocol::{RequestId, ServerNotification, ServerRequest, ServerRequestResolvedNotification};
+use threadkeep_protocol::{
+    RequestId, ServerNotification, ServerRequest, ServerRequestResolvedNotification, SessionSource,
+};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -67,6 +69,18 @@ impl Connection {
 
     pub fn initialize(&self, client: ClientInfo) -> Result<()> {
         self.client.set(client).map_err(|_| Error::refused("Already initialized"))
+    }
+
+    /// The kind of client, going by its name.
+    pub fn source(&self) -> SessionSource {
+        match self.client().map(|client| client.name.to_lowercase()).unwrap_or_default() {
+            name if name.ends_with("exec") => SessionSource::Exec,
+            name if name.contains("vscode") => SessionSource::Vscode,
+            name if name.ends_with("tui") || name.ends_with("cli") || name.ends_with("terminal") => {
+                SessionSource::Cli
+            }
+            _ => SessionSource::AppServer,
+        }
     }
 
     pub fn accepts_everything(&self) -> bool {

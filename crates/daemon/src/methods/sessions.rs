@@ -7,7 +7,7 @@ use threadkeep_agent::log::Origin;
 use threadkeep_agent::machine;
 use threadkeep_config::instructions;
 use threadkeep_protocol::{
-    ApprovalsReviewer, EmptyResponse, SandboxPolicy, SessionSource, ThreadForkParams, ThreadResumeParams,
+    ApprovalsReviewer, EmptyResponse, SandboxPolicy, ThreadForkParams, ThreadResumeParams,
     ThreadResumeResponse, ThreadSettingsUpdateParams, ThreadStartParams, ThreadStartResponse,
     ThreadStartedNotification, ThreadTokenUsageUpdatedNotification, ThreadTurnsListParams,
     ThreadUnsubscribeParams, ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, Turn, TurnItemsView,
@@ -45,7 +45,7 @@ pub async fn start(
     let turn_config = Arc::new(turn_config);
     let origin = Origin {
         id: new_id(),
-        source: source(&caller),
+        source: caller.connection.source(),
         thread_source: params.thread_source,
         forked_from: None,
     };
@@ -81,7 +81,7 @@ pub async fn fork(
 
     let origin = Origin {
         id: new_id(),
-        source: source(&caller),
+        source: caller.connection.source(),
         thread_source: params.thread_source,
         forked_from: Some(params.thread_id),
     };
@@ -193,17 +193,6 @@ pub async fn update_settings(
     let mut thread = daemon.threads.open(&params.thread_id).await?;
     thread.update_settings(&caller, SettingsPatch::of_update(params)).await?;
     Ok(EmptyResponse {})
-}
-
-fn source(caller: &Caller) -> SessionSource {
-    match caller.client_name().to_lowercase() {
-        name if name.ends_with("exec") => SessionSource::Exec,
-        name if name.contains("vscode") => SessionSource::Vscode,
-        name if name.ends_with("tui") || name.ends_with("cli") || name.ends_with("terminal") => {
-            SessionSource::Cli
-        }
-        _ => SessionSource::AppServer,
-    }
 }
 
 async fn turns(thread: &Thread, exclude_turns: Option<bool>) -> Vec<Turn> {

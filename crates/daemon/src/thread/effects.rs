@@ -36,7 +36,7 @@ impl Thread {
             Effect::PrepareContext => {
                 let tools_changed_at =
                     self.services().tools_reloaded_at().max(self.handle.tools_changed_at());
-                let stored = StoredPrefix::of(&self.state().prompt, tools_changed_at);
+                let stored = StoredPrefix::of(self.state(), tools_changed_at);
                 let turn = self.turn_context();
                 self.spawn("prepare_context", async move {
                     let context = async { work::context::prepare(&turn?, stored).await }.await;
@@ -87,9 +87,22 @@ impl Thread {
             Effect::Run { id, call } => {
                 let turn = self.turn_context();
                 self.spawn("run", async move {
-                    let ran = async { work::tools::run(&turn?, &id, call).await }.await;
+                    let mut inputs = Vec::new();
+                    let ran = match turn {
+                        Ok(turn) => {
+                            let folders = work::folders::instructions_for(
+                                &turn,
+                                work::folders::paths_named_by(&turn, &call),
+                            );
+                            let (ran, notices) = tokio::join!(work::tools::run(&turn, &id, call), folders);
+                            inputs = notices;
+                            ran
+                        }
+                        Err(error) => Err(error),
+                    };
                     let outcome = ran.unwrap_or_else(|error| Outcome::failed(error.message));
-                    Ok(vec![Input::Finished { call: id, outcome }])
+                    inputs.push(Input::Finished { call: id, outcome });
+                    Ok(inputs)
                 });
             }
             Effect::EndFileTracking => {

@@ -56,10 +56,9 @@ impl Thread {
         }
         // With no client a question waits. A client that cannot be asked would wait for its turn for ever, and a
         // connection would hold a running command that nobody watches.
-        let turn_client = self.resources.turn_client.lock().upgrade();
-        let is_awaited = turn_client.is_some_and(|client| client.is_open() && subscribers.has(&client));
         let access = self.state().questions.get(&id).and_then(|question| question.access());
-        if askable.is_empty() && (is_awaited || matches!(access, Some(Access::Host(_)))) {
+        let holds_a_connection = matches!(access, Some(Access::Host(_)));
+        if askable.is_empty() && (holds_a_connection || self.resources.nobody_can_be_asked()) {
             let decision = approvals::unanswered(self.state(), id);
             self.spawn("decline", async move { Ok(vec![Input::Decided { question: id, decision }]) });
         }

@@ -2,38 +2,43 @@
 
 use std::sync::Arc;
 
-use threadkeep_agent::Prompt;
-use threadkeep_agent::context::{self, Confinement};
+use threadkeep_agent::State;
+use threadkeep_agent::context::{self, Permissions, SandboxLevel};
 use threadkeep_agent::conversation::ToolSpec;
 use threadkeep_agent::log::{ContextKind, PromptPrefix};
 use threadkeep_agent::machine::{Limits, PromptContext};
-use threadkeep_agent::tools::{self, Route, edit, patch, view_image};
+use threadkeep_agent::tools::{self, Route, edit, patch, recall, view_image};
 use threadkeep_config::{Config, EditTool, WebSearch, instructions};
 use threadkeep_model::Endpoint;
 use threadkeep_sandbox::Level;
-use threadkeep_tools::shell;
 
 use super::tools::client;
-use super::{DEFAULT_WINDOW, TurnContext, files};
+use super::{DEFAULT_WINDOW, TurnContext, files, machine};
 use crate::error::{Error, Result};
 use crate::pools;
 use crate::settings::TurnConfig;
 
-/// The prefix that the thread has, unless something has outdated it that the settings do not show.
-pub struct StoredPrefix(Option<Arc<PromptPrefix>>);
+/// What the thread's log says of its prefix.
+pub struct StoredPrefix {
+    /// `None` if something has outdated it that the settings do not show.
+    prefix: Option<Arc<PromptPrefix>>,
+    has_compacted_history: bool,
+}
 
 impl StoredPrefix {
     /// `tools_changed_at` is when the user last asked for other MCP tools.
-    pub fn of(prompt: &Prompt, tools_changed_at: i64) -> Self {
-        if prompt.cache_is_lost() || tools_changed_at > prompt.prefix_stored_at() {
-            return Self(None);
+    pub fn of(state: &State, tools_changed_at: i64) -> Self {
+        let prompt = &state.prompt;
+        let is_outdated = prompt.cache_is_lost() || tools_changed_at > prompt.prefix_stored_at();
+        Self {
+            prefix: if is_outdated { None } else { prompt.prefix().cloned() },
+            has_compacted_history: !state.compacted_history.is_empty(),
         }
-        Self(prompt.prefix().cloned())
     }
 
     /// Only the user's own asking, or a cache that is lost anyway, changes a prefix.
     fn still_holds(&self, turn: &TurnContext, endpoint: &Endpoint) -> bool {
-        let Some(prefix) = &self.0 else { return false };
+        let Some(prefix) = &self.prefix else { return false };
         let settings = turn.settings();
         // The endpoint runs a search itself, so one that the user has since forbidden must leave the list.
         let searches_too_freely =
@@ -64,10 +69,10 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
         let mut warnings = Vec::new();
         let mut prefix = None;
         if !stored.still_holds(turn, &endpoint) {
-            prefix = Some(new_prefix(turn, &endpoint, &mut warnings).await?);
+            prefix = Some(new_prefix(turn, &endpoint, &stored, &mut warnings).await?);
         }
-        let turn_config = turn.turn_config.clone();
-        let (contexts, more_warnings) = pools::TURNS.run(move || contexts(&turn_config)).await?;
+        let shared = turn.clone();
+        let (contexts, more_warnings) = pools::TURNS.run(move || contexts(&shared)).await?;
         warnings.extend(more_warnings);
         warn_once(turn, warnings);
         turn.services().mcp.warm(turn.mcp_scope());
@@ -108,6 +113,7 @@ fn web_search(config: &Config, endpoint: &Endpoint) -> Option<ToolSpec> {
 async fn new_prefix(
     turn: &TurnContext,
     endpoint: &Endpoint,
+    stored: &StoredPrefix,
     warnings: &mut Vec<String>,
 ) -> Result<PromptPrefix> {
     let TurnConfig { config, settings, .. } = &*turn.turn_config;
@@ -119,15 +125,18 @@ async fn new_prefix(
             [context::BASE_INSTRUCTIONS, info.instructions.as_deref().unwrap_or_default()].concat()
         }
     };
-    // A client may have an `edit` of its own.
     let client_tools = client::offered(&settings.client_tools);
-    let replaces = info.edit_tool == EditTool::Replace
-        && client_tools.iter().all(|(route, _)| route.name() != edit::NAME);
-    let other_edit_tool = if replaces { patch::NAME } else { edit::NAME };
+    let is_the_clients = |name: &str| client_tools.iter().any(|(route, _)| route.name() == name);
+    let replaces = info.edit_tool == EditTool::Replace && !is_the_clients(edit::NAME);
     let mut tools = tools::built_in(|name| {
-        turn.turn_config.allows_tool(name)
-            && name != other_edit_tool
-            && (name != view_image::NAME || info.images)
+        let is_useful = match name {
+            patch::NAME => !replaces,
+            edit::NAME => replaces,
+            recall::NAME => stored.has_compacted_history,
+            view_image::NAME => info.images,
+            _ => true,
+        };
+        is_useful && !is_the_clients(name) && turn.turn_config.allows_tool(name)
     });
     tools.extend(web_search(config, endpoint));
 
@@ -163,29 +172,34 @@ async fn new_prefix(
 /// The contexts in the order of a first prompt, and what the user should know about them.
 type Contexts = (Vec<(ContextKind, String)>, Vec<String>);
 
-fn contexts(turn_config: &TurnConfig) -> Result<Contexts> {
-    let TurnConfig { config, settings, .. } = turn_config;
+fn contexts(turn: &TurnContext) -> Result<Contexts> {
+    let TurnConfig { config, settings, .. } = &*turn.turn_config;
     if !settings.cwd.is_dir() {
         let cwd = settings.cwd.display();
         return Err(Error::refused(format!(
             "The thread's directory {cwd} is gone. Make it again, or name another cwd."
         )));
     }
-    let policy = turn_config.policy();
-    let available = threadkeep_sandbox::level() != Level::None;
-    let confinement = Confinement { available, writable: policy.writable_roots(), network: policy.network() };
+    let policy = turn.policy();
+    let permissions = Permissions {
+        level: match threadkeep_sandbox::level() {
+            Level::Namespaces => SandboxLevel::Full,
+            Level::Landlock => SandboxLevel::Landlock,
+            Level::None => SandboxLevel::None,
+        },
+        writable: policy.writable_roots(),
+        network: policy.network(),
+        rules: &config.approved_commands,
+        has_reviewer: turn.has_reviewer(),
+        is_attended: !turn.resources.nobody_can_be_asked(),
+    };
     let project = instructions::load(config, &settings.cwd, &|path| policy.open_read(path));
     let developer = settings.developer_instructions.as_ref().or(config.developer_instructions.as_ref());
-    let program = shell::shell_path(&config.env);
-    let date = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system()).date().to_string();
     let contexts = vec![
-        (ContextKind::Permissions, context::permissions(settings, &confinement)),
+        (ContextKind::Permissions, context::permissions(settings, &permissions)),
         (ContextKind::Developer, developer.cloned().unwrap_or_default()),
         (ContextKind::Project, project.text.unwrap_or_default()),
-        (
-            ContextKind::Environment,
-            context::environment(&settings.cwd, program.rsplit('/').next().unwrap_or_default(), &date),
-        ),
+        (ContextKind::Environment, context::environment(&machine::describe(&turn.turn_config))),
     ];
     Ok((contexts, project.warnings))
 }

@@ -5,7 +5,9 @@ pub mod compact;
 pub mod context;
 mod environment;
 pub mod files;
+pub mod folders;
 pub mod guard;
+mod machine;
 pub mod markers;
 pub mod message;
 pub mod model;
@@ -22,6 +24,7 @@ use threadkeep_agent::machine::Input;
 use threadkeep_agent::{Settings, State};
 use threadkeep_config::Config;
 use threadkeep_model::Endpoint;
+use threadkeep_protocol::{ApprovalsReviewer, SessionSource};
 use threadkeep_sandbox::{Policy, Session};
 use threadkeep_store::Store;
 use threadkeep_tools::shell::Jobs;
@@ -87,6 +90,19 @@ impl ThreadResources {
     }
 }
 
+impl ThreadResources {
+    /// Whether the turn is for a client that waits for its end, while no subscriber would answer a question.
+    pub fn nobody_can_be_asked(&self) -> bool {
+        let Some(client) = self.turn_client.lock().upgrade() else { return false };
+        let can_answer = |other: &Arc<Connection>| {
+            self.subscribers.can_ask(other) && other.source() != SessionSource::Exec
+        };
+        client.is_open()
+            && self.subscribers.has(&client)
+            && !self.subscribers.connections().iter().any(can_answer)
+    }
+}
+
 impl Drop for ThreadResources {
     fn drop(&mut self) {
         self.services.mcp.release(&self.id);
@@ -134,6 +150,11 @@ impl TurnContext {
 
     fn subscribers(&self) -> &Subscribers {
         &self.resources.subscribers
+    }
+
+    /// Whether a person or the automatic reviewer would answer a request for approval.
+    fn has_reviewer(&self) -> bool {
+        self.settings().reviewer == ApprovalsReviewer::AutoReview || !self.resources.nobody_can_be_asked()
     }
 
     fn mcp_scope(&self) -> threadkeep_mcp::Scope<'_> {

@@ -50,7 +50,7 @@ pub fn check(specs: &[DynamicToolSpec]) -> Result<()> {
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
         if !is_legal
             || name.starts_with("mcp__")
-            || tools::is_built_in(name) && name != tools::edit::NAME
+            || tools::RESERVED_NAMES.contains(&name)
             || !taken.insert(name.to_owned())
         {
             return Err(Error::invalid(format!(

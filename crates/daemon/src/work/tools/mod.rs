@@ -9,6 +9,7 @@ pub mod job;
 mod mcp;
 pub mod output_files;
 mod patch;
+mod recall;
 mod shell;
 mod view_image;
 
@@ -47,6 +48,7 @@ async fn prepare(turn: &TurnContext, id: String, action: Action) -> Result<Prepa
         Action::Job(request) => job::prepare(turn, id, request)?,
         Action::Patch(change) => patch::prepare(turn, id, change, turn.settings().cwd.clone()).await?,
         Action::ViewImage(path) => view_image::prepare(turn, id, path)?,
+        Action::Recall(recall) => recall::prepare(id, recall),
         Action::Mcp(call) => mcp::prepare(turn, id, call),
         Action::Client(call) => client::prepare(id, call),
         Action::Plan(_) => return Err(Error::internal("a plan is the machine's own to record")),
@@ -79,6 +81,7 @@ async fn dispatch(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Ou
         PreparedCall::Job(job) => job::run(turn, job.request).await,
         PreparedCall::Patch(patch) => patch::run(turn, patch).await,
         PreparedCall::ViewImage(path) => view_image::run(turn, path).await,
+        PreparedCall::Recall(recall) => recall::run(turn, recall).await,
         PreparedCall::Mcp(call) => mcp::run(turn, call).await,
         PreparedCall::Client(call) => client::run(turn, id, call).await,
     }

@@ -1,0 +1,83 @@
+//! Replies that write a tool call out as text. Such text is never run: the model is asked for the real call.
+
+use serde_json::Value;
+
+use crate::conversation::ToolSpec;
+
+/// How model families open and close a call, where a server failed to recognise it.
+const CLOSING_TAGS: [&str; 5] =
+    ["</tool_call>", "</function>", "</function_calls>", "</invoke>", "</tool_use>"];
+const OPENING_TAGS: [&str; 4] = ["<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>"];
+/// Each `{` is tried as the start of a call, so their number is bounded.
+const MAX_CANDIDATES: usize = 64;
+
+pub(crate) fn request_for_real_call(tool: &str) -> String {
+    format!("That was text, so nothing ran. Make a real call of the {tool} tool now.")
+}
+
+/// The offered tool of which `reply` ends in a written call. An answer that only shows one goes on after it.
+pub(crate) fn written_call<'a>(reply: &str, tools: &'a [ToolSpec]) -> Option<&'a str> {
+    let reply = reply.trim_end().trim_end_matches('`').trim_end();
+    let mut names = tools.iter().filter_map(|tool| match tool {
+        ToolSpec::Function { name, .. } => Some(name.as_str()),
+        ToolSpec::WebSearch { .. } => None,
+    });
+    if let Some(tagged) = tagged_ending(reply) {
+        return names.find(|name| tagged.contains(name));
+    }
+    let call = json_ending(reply.trim_end_matches(']').trim_end())?;
+    let call = call.get("function").unwrap_or(&call);
+    let has_arguments = ["arguments", "parameters", "input"].iter().any(|key| call.get(key).is_some());
+    names.find(|name| has_arguments && call["name"] == *name)
+}
+
+/// The last paragraph if it opens a call, or all that follows the last opening if the reply closes one.
+fn tagged_ending(reply: &str) -> Option<&str> {
+    let opening = OPENING_TAGS.iter().filter_map(|tag| reply.rfind(tag)).max();
+    if CLOSING_TAGS.iter().any(|tag| reply.ends_with(tag)) {
+        return Some(&reply[opening.unwrap_or(0)..]);
+    }
+    let (before, tagged) = reply.split_at(opening?);
+    let starts_a_line = before.is_empty() || before.ends_with('\n');
+    if starts_a_line && !tagged.contains("\n\n") { Some(tagged) } else { None }
+}
+
+fn json_ending(reply: &str) -> Option<Value> {
+    if !reply.ends_with('}') {
+        return None;
+    }
+    let mut starts = reply.rmatch_indices('{').take(MAX_CANDIDATES);
+    starts.find_map(|(start, _)| serde_json::from_str(&reply[start..]).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools;
+
+    #[test]
+    fn a_reply_that_ends_in_a_call_of_an_offered_tool_is_one() {
+        let tools = tools::built_in(|name| name == "shell");
+        let call = r#"{"name": "shell", "arguments": {"command": "echo {a}"}}"#;
+        for reply in [
+            call.to_owned(),
+            format!("I will look.\n```json\n{call}\n```\n"),
+            format!("<tool_call>\n{call}\n</tool_call>"),
+            format!("[TOOL_CALLS][{call}]"),
+            format!(r#"[{{"type": "function", "function": {call}}}]"#),
+            "<tool_call>\n{\"name\": \"shell\", \"arguments\": {\"command\": \"broken".to_owned(),
+            "<function=shell>\n<parameter=command>ls</parameter>\n</function>".to_owned(),
+        ] {
+            assert_eq!(written_call(&reply, &tools), Some("shell"), "{reply}");
+        }
+        for reply in [
+            format!("A call looks like this:\n```json\n{call}\n```\nThat is all."),
+            call.replace("shell", "other"),
+            r#"The manifest is {"name": "shell"}"#.to_owned(),
+            "The shell parser looks for <tool_call> in a shell reply.".to_owned(),
+            String::new(),
+        ] {
+            assert_eq!(written_call(&reply, &tools), None, "{reply}");
+        }
+    }
+}

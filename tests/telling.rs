@@ -1,0 +1,125 @@
+//! What the model is told of its surroundings, and what it can still find after a compaction.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+use threadkeep_scripted::{Step, assert_each_extends_the_last};
+
+use crate::harness::{Ran, World};
+use crate::scene::{Scene, assert_has};
+
+fn prompt(scene: &Scene) -> String {
+    scene.world.model.last_request().all_text()
+}
+
+#[test]
+fn the_environment_names_the_system_the_repository_and_whether_there_is_ripgrep() {
+    let world = World::new();
+    world.write(".git/HEAD", "ref: refs/heads/fix/<cents>\n");
+    let program = world.write("bin/rg", "");
+    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
+    let path = format!("{}:{}", world.work.join("bin").display(), std::env::var("PATH").unwrap());
+    let root = format!("<git_root>{}</git_root>", world.work.display());
+    let mut scene = Scene::with_env(world, json!({"cwd": "bin"}), &[("PATH", &path)]);
+    scene.say("hello");
+    assert_has(
+        prompt(&scene),
+        &[std::env::consts::ARCH, &root, "<branch>fix/&lt;cents&gt;<", "<rg>installed<"],
+    );
+
+    scene.world.write(".git/HEAD", "ref: refs/heads/other\n");
+    scene.say("again");
+    assert_has(prompt(&scene), &["<branch>other<"]);
+    assert_each_extends_the_last(&scene.world.model.requests());
+}
+
+#[test]
+fn the_permissions_give_the_standing_rules_and_say_whether_anybody_answers() {
+    let mut scene = Scene::configured("approved_commands = [['cargo', 'test']]", "");
+    scene.say("hello");
+    assert_has(prompt(&scene), &["`cargo test`", "approval is asked for", "localhost"]);
+
+    assert_eq!(Ran::of(scene.world.command(&["exec", "hello"])).code, Some(0));
+    assert_has(prompt(&scene), &["`cargo test`", "Nobody can approve more", "Nobody will answer a question"]);
+    assert!(!prompt(&scene).contains("approval is asked for"));
+}
+
+#[test]
+fn a_subfolders_instructions_come_once_when_work_first_reaches_it() {
+    let mut scene = Scene::new();
+    for folder in ["", "billing/", "billing/tax/", "web app/", "docs/", "unused/"] {
+        scene.world.write(format!("{folder}AGENTS.md"), format!("RULE OF /{folder}."));
+    }
+    scene.world.write("billing/tax/rates.py", "");
+    scene.play([
+        Step::shell("cat billing/tax/rates.py 2> /dev/null"),
+        Step::shell("cd billing && ls 'web app' .."),
+        Step::patch("*** Add File: docs/new/page.md\n+text"),
+    ]);
+    let told = prompt(&scene);
+    for folder in ["", "billing/", "billing/tax/", "web app/", "docs/"] {
+        assert_eq!(told.matches(&format!("RULE OF /{folder}.")).count(), 1, "{folder}");
+    }
+    assert!(!told.contains("unused/."));
+
+    scene.crash();
+    scene.world.write("docs/AGENTS.md", "A NEW RULE");
+    scene.shell("ls billing docs");
+    assert_eq!(prompt(&scene).matches("RULE OF /billing/.").count(), 1);
+    assert_has(prompt(&scene), &["A NEW RULE"]);
+    assert_each_extends_the_last(&scene.world.model.requests());
+    scene.world.model.last_request().assert_calls_are_answered();
+}
+
+#[test]
+fn instructions_are_not_read_outside_the_project_or_through_a_link_to_a_hidden_file() {
+    let mut scene = Scene::new();
+    scene.world.write("../user/AGENTS.md", "OUTSIDE");
+    let key = scene.world.write("../user/.ssh/key", "HIDDEN");
+    scene.world.write("linked/file", "");
+    std::os::unix::fs::symlink(key, scene.world.work.join("linked/AGENTS.md")).unwrap();
+    std::os::unix::fs::symlink("../user", scene.world.work.join("away")).unwrap();
+    scene.shell("ls ../user linked away/ linked/../../user");
+    assert!(!prompt(&scene).contains("OUTSIDE") && !prompt(&scene).contains("HIDDEN"));
+}
+
+#[test]
+fn a_compaction_keeps_the_users_words_and_recall_finds_the_rest() {
+    let mut scene = Scene::new();
+    scene.say("Never touch the billing folder.");
+    scene.say(&format!("A long log: {}", "12345 ".repeat(20_000)));
+    scene.play([Step::shell("seq 500; echo the-port-is-$((4000 + 321)); seq 500")]);
+    scene.say(&"filler ".repeat(9_000));
+    let offers_recall =
+        |scene: &Scene| scene.world.model.last_request().body()["tools"].to_string().contains("recall");
+    assert!(!offers_recall(&scene));
+    for _ in 0..2 {
+        scene.world.model.script([Step::say("We looked around.")]);
+        assert_eq!(scene.compact()["status"], "completed");
+        scene.say("carry on");
+    }
+    let told = prompt(&scene);
+    assert_eq!(told.matches("Never touch the billing folder.").count(), 1);
+    assert!(offers_recall(&scene) && !told.contains("12345") && !told.contains("4321"));
+
+    scene.crash();
+    let found = scene.result_of(Step::call("recall", json!({"query": "THE-PORT-IS 4321"})));
+    assert_has(&found, &["[result]", "the-port-is-4321"]);
+    let entry: usize = found.split(' ').nth(1).unwrap().parse().unwrap();
+    assert_has(scene.result_of(Step::call("recall", json!({"entry": entry}))), &["499\n500\nthe-port"]);
+}
+
+#[test]
+fn a_call_written_as_text_is_asked_for_and_never_run() {
+    let mut scene = Scene::new();
+    let written = || Step::say(r#"{"name": "shell", "arguments": {"command": "touch written"}}"#);
+    scene.play([written(), Step::shell("touch real")]);
+    assert!(scene.has("real") && !scene.has("written"));
+    assert_has(scene.world.model.requests()[1].all_text(), &["nothing ran"]);
+
+    scene.world.model.otherwise(written());
+    scene.say("go");
+    assert_eq!(scene.world.model.requests().len(), 3 + 3);
+    assert_has(scene.warnings(), &["as text"]);
+    assert!(!scene.has("written"));
+}
