@@ -26,6 +26,7 @@ mod methods;
 mod network;
 mod old_stores;
 mod prompt;
+mod providers;
 mod questions;
 mod retries;
 mod scene;

@@ -92,11 +92,12 @@ fn rejected_reasoning_is_dropped_once_with_a_warning() {
     scene.play([rejection()]);
     assert_has(scene.warnings(), &["encrypted reasoning"]);
     scene.crash();
-    scene.begin([rejection()]);
+    // The second refusal comes when nothing of the server's own is left to drop.
+    scene.begin([rejection(), rejection()]);
     scene.failure();
     let sealed: Vec<_> =
         scene.world.model.requests().iter().map(|request| request.contains("SEALED")).collect();
-    assert_eq!(sealed, [false, true, false, false]);
+    assert_eq!(sealed, [false, true, false, false, false]);
 }
 
 #[test]
@@ -189,7 +190,7 @@ fn a_bad_image_is_refused_and_one_that_the_endpoint_rejects_is_dropped() {
     scene.world.model.script([Step::error(400, "This model takes no image input.")]);
     scene.turn_with(json!({"input": input}));
     assert_eq!(images(&scene), 0);
-    assert_has(scene.warnings(), &["images were dropped"]);
+    assert_has(scene.warnings(), &["An image was left out", "takes no image input"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::scene::{Scene, assert_has, escalated, list, printed, text};
 const PRICES: &str = "[models.scripted]\nprice = { input = 2.0, cached_input = 0.5, output = 10.0 }";
 
 fn costing(step: Step, input: u64, cached: u64, output: u64) -> Step {
-    step.usage(Usage { input, cached, output, reasoning: 0 })
+    step.usage(Usage { input, cached, output, ..Usage::default() })
 }
 
 fn rows(scene: &mut Scene, group: &str) -> Vec<Value> {

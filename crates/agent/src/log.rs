@@ -9,7 +9,7 @@ use threadkeep_protocol::{
 
 use crate::Settings;
 use crate::approval::{Approval, Grant};
-use crate::conversation::{Part, PromptItem, ToolSpec, Usage};
+use crate::conversation::{Encoding, Part, PromptItem, RequestOptions, ToolSpec, Usage};
 use crate::state::QuestionId;
 use crate::tools::Route;
 
@@ -42,6 +42,10 @@ pub enum Entry {
 
     #[serde(rename = "head")]
     Prefix(PromptPrefix),
+    /// How the prompt is written for the endpoint, from here on.
+    Encoding(Encoding),
+    /// The options of requests from here on. The encoding decides whether a change is appended or breaks the prefix.
+    Options(Box<RequestOptions>),
     /// Generated context. `notice` says how `text` relates to an earlier one of its kind.
     Context {
         kind: ContextKind,
@@ -269,9 +273,11 @@ pub struct Plan {
 }
 
 /// A kind of input that the endpoint rejected, and that is left out from here on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Repair {
     Encrypted,
     Images,
+    /// By their positions among the distinct images of the input.
+    SomeImages(Vec<usize>),
 }

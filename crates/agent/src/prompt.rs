@@ -1,9 +1,12 @@
 //! The model's input, as a fold of the log.
 
+mod caching;
+mod images;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::conversation::{OpaqueKind, Part, PromptItem, Usage};
+use crate::conversation::{Encoding, Part, PromptItem, Usage};
 use crate::log::{ContextKind, PromptPrefix, Repair};
 use crate::tokens;
 
@@ -22,7 +25,7 @@ pub struct Prompt {
     /// A compaction has emptied the cache since, so a new prefix costs nothing.
     cache_is_lost: bool,
     pub(crate) input: Vec<Slot>,
-    /// The input as it would be without opaque compactions, for when their provider cannot read them.
+    /// The input as it would be without opaque compactions, for when their model cannot read them.
     readable: Vec<Slot>,
     contexts: BTreeMap<ContextKind, (String, Arc<PromptItem>)>,
     /// The user's messages in the latest turn that had any.
@@ -30,7 +33,11 @@ pub struct Prompt {
     waiting: Vec<Arc<PromptItem>>,
     /// The endpoint's own count for the prefix and this many items.
     measured: Option<(u64, usize)>,
+    /// How many items the endpoint has seen behind this prefix, and so may have cached.
+    answered: usize,
     generation: u64,
+    encoding: Option<Encoding>,
+    options: Option<caching::Options>,
 }
 
 impl Prompt {
@@ -99,11 +106,13 @@ impl Prompt {
     /// Returns why the prefix broke, if it did.
     pub(crate) fn set_prefix(&mut self, prefix: PromptPrefix, at: i64) -> Option<&'static str> {
         let cause = self.prefix.as_deref().and_then(|old| difference(old, &prefix));
-        let foreign = |slot: &Slot| matches!(&*slot.item, PromptItem::Opaque { kind: OpaqueKind::Compaction, provider, .. } if *provider != prefix.provider);
-        if self.input.iter().any(foreign) {
-            self.input = self.readable.clone();
-        }
-        if cause.is_some() {
+        if self
+            .prefix
+            .as_ref()
+            .is_some_and(|old| old.provider != prefix.provider || old.model != prefix.model)
+        {
+            self.forget_the_model();
+        } else if cause.is_some() {
             self.break_prefix();
         }
         self.prefix = Some(Arc::new(prefix));
@@ -141,6 +150,7 @@ impl Prompt {
 
     pub(crate) fn answered(&mut self, usage: Option<Usage>) {
         self.cache_is_lost = false;
+        self.answered = self.input.len();
         if let Some(usage) = usage.filter(|usage| usage.input > 0) {
             self.measured = Some((usage.input.saturating_add(usage.output), self.input.len()));
         }
@@ -159,6 +169,7 @@ impl Prompt {
             PromptItem::Output { call_id, .. } => calls.contains(call_id),
             _ => !slot.is_context,
         });
+        caching::unbind(&mut kept, self.encoding.as_ref());
         let contexts = self.contexts.values().filter(|(text, _)| !text.is_empty());
         let is_placed = |item: &Arc<PromptItem>| {
             kept.iter().map(|slot| &slot.item).chain(&self.waiting).any(|placed| Arc::ptr_eq(placed, item))
@@ -168,44 +179,30 @@ impl Prompt {
         self.input = contexts.map(|(_, item)| Slot { item: item.clone(), is_context: true }).collect();
         self.input.extend(others.map(|item| Slot { item, is_context: false }));
         self.input.extend(kept);
-        if !is_opaque {
+        if is_opaque {
+            caching::unbind(&mut self.readable, self.encoding.as_ref());
+        } else {
             self.readable = self.input.clone();
         }
         self.cache_is_lost = true;
-        self.break_prefix();
+        self.restart();
     }
 
-    pub(crate) fn needs(&self, repair: Repair) -> bool {
-        self.items().any(|item| match repair {
-            Repair::Encrypted => is_opaque(item),
-            Repair::Images => item.parts().iter().any(is_image),
-        })
+    /// Whether the input has anything that only its model can read.
+    pub(crate) fn has_provider_specifics(&self) -> bool {
+        self.items().any(|item| item.is_provider_specific())
     }
 
-    pub(crate) fn repair(&mut self, repair: Repair) {
+    /// Leaves out what the endpoint refused. Returns whether that changes what the endpoint had cached.
+    pub fn repair(&mut self, repair: &Repair) -> bool {
         match repair {
             Repair::Encrypted => {
-                self.readable.retain(|slot| !is_opaque(&slot.item));
-                self.input = self.readable.clone();
+                self.forget_the_model();
+                true
             }
-            Repair::Images => {
-                let slots = self.input.iter_mut().chain(&mut self.readable).map(|slot| &mut slot.item);
-                // One message is in several lists, and must stay one.
-                let mut repaired = BTreeMap::new();
-                for item in slots.chain(&mut self.request).filter(|item| item.parts().iter().any(is_image)) {
-                    let (_, new) = repaired
-                        .entry(Arc::as_ptr(item))
-                        .or_insert_with(|| (item.clone(), without_images(item)));
-                    *item = new.clone();
-                }
-            }
+            Repair::Images => self.leave_out_images(None),
+            Repair::SomeImages(positions) => self.leave_out_images(Some(positions)),
         }
-        self.break_prefix();
-    }
-
-    fn break_prefix(&mut self) {
-        self.generation += 1;
-        self.measured = None;
     }
 }
 
@@ -221,22 +218,4 @@ fn difference(old: &PromptPrefix, new: &PromptPrefix) -> Option<&'static str> {
     } else {
         None
     }
-}
-
-fn is_opaque(item: &PromptItem) -> bool {
-    matches!(item, PromptItem::Opaque { .. })
-}
-
-fn is_image(part: &Part) -> bool {
-    !matches!(part, Part::Text(_))
-}
-
-fn without_images(item: &PromptItem) -> Arc<PromptItem> {
-    let mut item = item.clone();
-    if let PromptItem::Message { parts, .. } | PromptItem::Output { parts, .. } = &mut item {
-        for part in parts.iter_mut().filter(|part| is_image(part)) {
-            *part = Part::text("[image left out]");
-        }
-    }
-    Arc::new(item)
 }

@@ -37,7 +37,10 @@ pub fn of_item(item: &PromptItem) -> u64 {
             PromptItem::Opaque { kind: OpaqueKind::Reasoning | OpaqueKind::Compaction, json, .. } => {
                 json.len() as u64 / 6
             }
-            PromptItem::Opaque { kind: OpaqueKind::WebSearch, json, .. } => estimate(json),
+            PromptItem::Opaque { kind: OpaqueKind::WebSearch | OpaqueKind::Other, json, .. } => {
+                estimate(json)
+            }
+            PromptItem::Update { .. } => 0,
         }
 }
 

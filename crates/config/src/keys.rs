@@ -17,7 +17,8 @@ const TOP: Known = Known {
     ours: "allow_login_shell approval_policy approvals_reviewer approved_commands chatgpt_base_url checkpoints \
         daemon default_permissions developer_instructions features instructions mcp_optional_startup_grace_ms \
         mcp_servers model model_auto_compact_token_limit model_context_window model_instructions_file \
-        model_provider model_providers model_reasoning_effort model_reasoning_summary models network \
+        model_provider model_providers model_reasoning_effort model_reasoning_summary model_verbosity \
+        models network service_tier \
         openai_base_url oss_provider profile profiles project_doc_fallback_filenames project_doc_max_bytes \
         project_root_markers projects repeated_failure_limit sandbox_mode sandbox_paths \
         sandbox_workspace_write shell_environment_policy skills tool_output_token_limit tools \
@@ -32,9 +33,9 @@ const TOP: Known = Known {
         js_repl_node_path log_dir marketplaces mcp_enterprise_managed_auth mcp_oauth_callback_port \
         mcp_oauth_callback_url mcp_oauth_credentials_store memories model_auto_compact_token_limit_scope \
         model_catalog_json model_post_turn_compact_threshold_percent model_supports_reasoning_summaries \
-        model_verbosity notice notify orchestrator otel permissions personality plan_mode_reasoning_effort \
+        notice notify orchestrator otel permissions personality plan_mode_reasoning_effort \
         plugins preferred_auth_method realtime responses responses_api_metadata review_model rollout_trace \
-        service_tier show_raw_agent_reasoning sqlite_home suppress_unstable_features_warning \
+        show_raw_agent_reasoning sqlite_home suppress_unstable_features_warning \
         thread_unload_delay_secs tool_suggest tui windows",
 };
 

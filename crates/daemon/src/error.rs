@@ -106,9 +106,12 @@ impl From<ModelError> for Error {
             ErrorKind::RetriesExhausted => {
                 CodexErrorInfo::ResponseTooManyFailedAttempts { http_status_code: error.status }
             }
-            ErrorKind::BadRequest | ErrorKind::ReasoningRejected | ErrorKind::ImageRejected => {
-                CodexErrorInfo::BadRequest
-            }
+            ErrorKind::BadRequest
+            | ErrorKind::TooLarge
+            | ErrorKind::DialectChanged
+            | ErrorKind::CannotCompact
+            | ErrorKind::ReasoningRejected
+            | ErrorKind::ImageRejected => CodexErrorInfo::BadRequest,
             ErrorKind::Other => CodexErrorInfo::Other,
         };
         Self { kind, ..Self::refused(error.message) }

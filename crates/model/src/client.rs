@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use reqwest::header::LOCATION;
+use reqwest::header::{HeaderValue, LOCATION};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
-use threadkeep_config::{Env, Provider, ProviderKind};
+use threadkeep_config::{Env, Provider, ProviderKind, WireApi};
 use threadkeep_http::root_cause;
 
 use crate::attempt::AttemptError;
@@ -15,6 +15,7 @@ use crate::login::ChatGptSession;
 use crate::pool::ClientPool;
 use crate::rate_limits::{RateLimitBoard, RateLimits};
 use crate::rejection::Rejection;
+use crate::wire::anthropic;
 
 const MAX_ERROR_BODY: usize = 64 << 10;
 const MAX_DOCUMENT: usize = 64 << 20;
@@ -47,10 +48,19 @@ impl ProviderClient {
                 provider.name
             ))
         })?;
+        // Anthropic's SDKs take a base URL without the version, so that is how people write it.
+        let path = base.path().trim_end_matches('/');
+        if provider.wire_api == WireApi::Anthropic && !path.ends_with("/v1") {
+            base.set_path(&format!("{path}/v1"));
+        }
         if !provider.query_params.is_empty() {
             base.query_pairs_mut().extend_pairs(&provider.query_params);
         }
         let mut credentials = Credentials::read(provider, env)?;
+        if provider.wire_api == WireApi::Anthropic {
+            let (name, version) = anthropic::VERSION_HEADER;
+            credentials.headers.entry(name).or_insert(HeaderValue::from_static(version));
+        }
         let in_query = base.query_pairs().filter(|(name, _)| names_a_secret(name));
         let in_query: Vec<_> = in_query.map(|(_, value)| value.into_owned()).collect();
         // The whole query goes first, while it is still in one piece.
@@ -185,6 +195,9 @@ impl ProviderClient {
             }
             (ErrorKind::Quota, AttemptError::Rejected(rejection), _) => {
                 return Some(format!("It resets in {} minutes.", rejection.wait?.as_secs().div_ceil(60)));
+            }
+            (ErrorKind::TooLarge, ..) => {
+                "The request has too many bytes for it, or for a proxy in front of it."
             }
             (_, AttemptError::Unreachable(_), ProviderKind::Ollama) => "Start it with `ollama serve`.",
             (_, AttemptError::Unreachable(_), ProviderKind::LmStudio) => "Start it with `lms server start`.",

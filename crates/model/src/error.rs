@@ -17,6 +17,13 @@ pub enum ErrorKind {
     Overflow {
         window: Option<u64>,
     },
+    /// The request has too many bytes, whatever its tokens.
+    TooLarge,
+    /// The server has taught a rule that changes how prompts are written. An endpoint that is made from now on
+    /// follows it, and needs a new transcript.
+    DialectChanged,
+    /// The server has no compaction of its own for this model.
+    CannotCompact,
     /// The server cannot read an opaque item of the input.
     ReasoningRejected,
     /// The server refuses an image of the input.

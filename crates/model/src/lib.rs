@@ -4,17 +4,18 @@
 //! [`Request`] with a [`Reply`]. A thread keeps its input encoded in a [`Transcript`].
 //!
 //! All that is particular to a format is in `wire/`, and all that is particular to a server is named in
-//! `capabilities.rs`.
+//! `capabilities.rs` and `dialect.rs`.
 
 mod attempt;
 mod capabilities;
 mod choice;
 mod client;
 mod credentials;
+mod dialect;
 mod endpoint;
 mod error;
+mod fields;
 mod listing;
-mod local;
 mod login;
 mod models;
 mod ollama;
@@ -25,6 +26,7 @@ mod reply;
 mod request;
 mod retry;
 mod rope;
+mod served;
 mod server;
 mod stream;
 mod transcript;
@@ -39,4 +41,6 @@ pub use models::Models;
 pub use rate_limits::{RateLimits, RateWindow};
 pub use reply::{Detail, Output, Reply, SearchAction, StreamEvent};
 pub use request::Request;
+pub use served::ServedModel;
 pub use transcript::Transcript;
+pub use wire::envelope::Sampling;

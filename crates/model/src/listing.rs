@@ -6,6 +6,7 @@ use threadkeep_config::ProviderKind;
 use threadkeep_protocol::PROTOCOL_LEVEL;
 
 use crate::attempt::AttemptError;
+use crate::capabilities::runs_locally;
 use crate::client::{ProviderClient, QUICK_TIMEOUT};
 
 /// Words in the names of models that make speech, pictures or vectors, or cannot call our tools. Most servers say
@@ -85,7 +86,7 @@ fn can_do_the_work(name: &str, entry: &Value, kind: ProviderKind) -> bool {
         return false;
     }
     // People name their local models and their files as they like.
-    let is_local = matches!(kind, ProviderKind::Ollama | ProviderKind::LmStudio | ProviderKind::LlamaCpp);
+    let is_local = runs_locally(kind);
     let own_name = name.rsplit('/').next().unwrap_or_default();
     is_local
         || !own_name

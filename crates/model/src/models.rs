@@ -12,10 +12,10 @@ use crate::endpoint::Endpoint;
 use crate::error::ModelError;
 use crate::listing::model_names;
 use crate::login::Logins;
-use crate::ollama;
 use crate::pool::ClientPool;
 use crate::rate_limits::{RateLimitBoard, RateLimits};
 use crate::server::Servers;
+use crate::{ollama, served};
 
 /// The daemon's way to every model. Clones share connections and knowledge; making one does no work.
 #[derive(Clone, Default)]
@@ -103,7 +103,7 @@ impl Models {
             client.provider.kind = kind;
             client.provider.web_search = false;
         }
-        Ok(Endpoint::new(client, server, kind.is_some(), model, info).await)
+        Ok(Box::pin(Endpoint::new(client, server, kind.is_some(), model, info)).await)
     }
 
     /// What the latest reply of this provider said of its limits.
@@ -139,7 +139,10 @@ pub(crate) async fn choose_model(
             ollama::choose_model(client, names).await,
             "It has no local model that can call tools: get one with `ollama pull gpt-oss:20b`.",
         ),
-        ProviderKind::LmStudio => (names.into_iter().next(), "Get one with `lms get openai/gpt-oss-20b`."),
+        ProviderKind::LmStudio => (
+            served::loaded_in_lm_studio(client).await.or(names.into_iter().next()),
+            "Get one with `lms get openai/gpt-oss-20b`.",
+        ),
         // Among several models of a gateway, a guess could be an expensive one.
         _ => {
             let only = if names.len() == 1 { names.pop() } else { None };

@@ -57,9 +57,16 @@ async fn can_call_tools(client: &ProviderClient, name: &str) -> bool {
     shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!("tools")))
 }
 
-/// The window that our requests will get. A model that cannot run now is a failure and not a small window,
+/// A model that Ollama has in memory.
+pub(crate) struct LoadedModel {
+    /// The window that our requests will get.
+    pub window: u64,
+    pub parameters: Option<u64>,
+}
+
+/// Loads a model, unless it runs remotely. A model that cannot run now is a failure and not a small window,
 /// for which a long thread would be compacted.
-pub(crate) async fn window(client: &ProviderClient, model: &str) -> Result<Option<u64>, AttemptError> {
+pub(crate) async fn load(client: &ProviderClient, model: &str) -> Result<Option<LoadedModel>, AttemptError> {
     if runs_remotely(model) {
         return Ok(None);
     }
@@ -73,7 +80,19 @@ pub(crate) async fn window(client: &ProviderClient, model: &str) -> Result<Optio
     }
     let loaded = loaded_models(client).await?;
     let ours = loaded.iter().find(|entry| entry["name"].as_str().is_some_and(|name| same_model(name, model)));
-    Ok(Some(ours.and_then(|entry| entry["context_length"].as_u64()).unwrap_or(DEFAULT_WINDOW)))
+    let ours = ours.unwrap_or(&Value::Null);
+    Ok(Some(LoadedModel {
+        window: ours["context_length"].as_u64().unwrap_or(DEFAULT_WINDOW),
+        parameters: ours["details"]["parameter_size"].as_str().and_then(parameter_count),
+    }))
+}
+
+/// Reads a size such as `3.1B` or `361.82M`.
+fn parameter_count(size: &str) -> Option<u64> {
+    let units = [('M', 1e6), ('B', 1e9), ('T', 1e12)];
+    units
+        .iter()
+        .find_map(|(unit, factor)| Some((size.strip_suffix(*unit)?.parse::<f64>().ok()? * factor) as u64))
 }
 
 /// Any other refusal may come from a proxy that passes on only `/v1`.
@@ -152,10 +171,11 @@ fn trial_message(item: &PromptItem, images: Vec<&str>) -> Option<Value> {
         }
         PromptItem::Opaque { kind: OpaqueKind::Reasoning, json, .. } => {
             let item: Value = serde_json::from_str(json).ok()?;
-            let thinking = item["encrypted_content"].as_str().or(item["reasoning"].as_str())?;
+            let thinking =
+                ["encrypted_content", "reasoning", "thinking"].iter().find_map(|name| item[name].as_str())?;
             json!({ "role": "assistant", "thinking": thinking })
         }
-        PromptItem::Opaque { .. } => return None,
+        PromptItem::Opaque { .. } | PromptItem::Update { .. } => return None,
     })
 }
 

@@ -46,6 +46,8 @@ pub struct Reply {
     pub usage: Option<Usage>,
     /// Why the model was stopped before it had finished.
     pub cut_short: Option<String>,
+    /// The model has more to do, even if it made no call.
+    pub goes_on: bool,
 }
 
 /// One item of a reply, with the slot that its events named.
@@ -53,7 +55,7 @@ pub struct Reply {
 pub struct Output {
     pub slot: usize,
     pub item: PromptItem,
-    /// Set for opaque items.
+    /// Set for the opaque items that a client can show.
     pub detail: Option<Detail>,
 }
 

@@ -5,7 +5,14 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-/// The helpers read either API, and panic if the request lacks what they are asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wire {
+    Responses,
+    Chat,
+    Anthropic,
+}
+
+/// A request as it arrived. The helpers read any of the formats, and panic if the request lacks what they are asked for.
 #[derive(Debug)]
 pub struct Request {
     pub method: String,
@@ -50,7 +57,7 @@ impl Request {
 
     /// The role and the text of each message, without the results of tools.
     pub fn texts(&self) -> Vec<(&str, String)> {
-        let messages = self.input().iter().filter(|item| item["role"] != "tool");
+        let messages = self.input().iter().filter(|item| results_in(item).is_empty());
         messages.filter_map(|item| Some((item["role"].as_str()?, text_of(&item["content"])))).collect()
     }
 
@@ -61,8 +68,8 @@ impl Request {
 
     /// The text of each tool result, oldest first.
     pub fn outputs(&self) -> Vec<String> {
-        let results = self.input().iter().filter(|item| answered_call(item).is_some());
-        results.map(|item| text_of(item.get("output").unwrap_or(&item["content"]))).collect()
+        let results = self.input().iter().flat_map(results_in);
+        results.map(|(_, item)| text_of(item.get("output").unwrap_or(&item["content"]))).collect()
     }
 
     #[track_caller]
@@ -73,28 +80,38 @@ impl Request {
     /// Asserts that each call has one result, after it, and that each result has a call.
     #[track_caller]
     pub fn assert_calls_are_answered(&self) {
+        if let Err(complaint) = self.check_calls_are_answered() {
+            panic!("{complaint}");
+        }
+    }
+
+    pub(crate) fn check_calls_are_answered(&self) -> Result<(), String> {
         let mut open = Vec::new();
         for item in self.input() {
-            if item["type"] == "function_call" {
-                open.push(&item["call_id"]);
-            }
-            open.extend(item["tool_calls"].as_array().into_iter().flatten().map(|call| &call["id"]));
-            if let Some(id) = answered_call(item) {
-                let Some(at) = open.iter().position(|call| *call == id) else {
-                    panic!("the result for {id} answers no open call")
-                };
-                open.remove(at);
+            open.extend(calls_in(item));
+            for (id, _) in results_in(item) {
+                let at = open.iter().position(|call| *call == id);
+                open.remove(at.ok_or_else(|| format!("The result for {id} answers no open call."))?);
             }
         }
-        assert!(open.is_empty(), "these calls have no result: {open:?}");
+        if open.is_empty() { Ok(()) } else { Err(format!("These calls have no result: {open:?}")) }
     }
 
     pub(crate) fn is_for(&self, route: &str) -> bool {
         self.path.split('?').next().is_some_and(|path| path.ends_with(route))
     }
 
-    pub(crate) fn is_for_the_model(&self) -> bool {
-        self.method == "POST" && (self.is_for("/responses") || self.is_for("/chat/completions"))
+    /// The format of a request to the model, or `None` for any other request.
+    pub(crate) fn wire(&self) -> Option<Wire> {
+        let routes = [
+            ("/responses", Wire::Responses),
+            ("/chat/completions", Wire::Chat),
+            ("/messages", Wire::Anthropic),
+        ];
+        routes
+            .into_iter()
+            .find(|(route, _)| self.method == "POST" && self.is_for(route))
+            .map(|(_, wire)| wire)
     }
 
     pub(crate) fn without_body(&self) -> Self {
@@ -110,7 +127,7 @@ pub fn assert_each_extends_the_last(requests: &[Arc<Request>]) {
     for (pair, number) in requests.windows(2).zip(2..) {
         let (old, new) = (&pair[0], &pair[1]);
         // As text, because the order of keys matters to a cache.
-        for key in ["model", "instructions", "tools", "prompt_cache_key"] {
+        for key in ["model", "instructions", "system", "tools", "prompt_cache_key"] {
             assert_eq!(
                 old.body()[key].to_string(),
                 new.body()[key].to_string(),
@@ -124,8 +141,28 @@ pub fn assert_each_extends_the_last(requests: &[Arc<Request>]) {
     }
 }
 
-fn answered_call(item: &Value) -> Option<&Value> {
-    if item["type"] == "function_call_output" { item.get("call_id") } else { item.get("tool_call_id") }
+/// The ids of the calls that an item or a message makes.
+fn calls_in(item: &Value) -> Vec<&Value> {
+    if item["type"] == "function_call" || item["type"] == "custom_tool_call" {
+        return vec![&item["call_id"]];
+    }
+    let calls = item["tool_calls"].as_array().into_iter().flatten().chain(blocks_of(item, "tool_use"));
+    calls.map(|call| &call["id"]).collect()
+}
+
+/// The results that an item or a message holds, each after the id of its call.
+fn results_in(item: &Value) -> Vec<(&Value, &Value)> {
+    if item["type"] == "function_call_output" || item["type"] == "custom_tool_call_output" {
+        vec![(&item["call_id"], item)]
+    } else if item["role"] == "tool" {
+        vec![(&item["tool_call_id"], item)]
+    } else {
+        blocks_of(item, "tool_result").map(|block| (&block["tool_use_id"], block)).collect()
+    }
+}
+
+fn blocks_of<'a>(message: &'a Value, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    message["content"].as_array().into_iter().flatten().filter(move |block| block["type"] == kind)
 }
 
 fn text_of(content: &Value) -> String {

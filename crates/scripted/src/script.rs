@@ -1,12 +1,14 @@
 //! Steps from a JSON file.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::step::{Answer, Part, Step, Usage};
+use crate::strict::Service;
 
 /// The content of a script file.
 #[derive(Default, Deserialize)]
@@ -18,6 +20,10 @@ pub struct Script {
     pub otherwise: Option<Step>,
     /// The answer of `/responses/compact`.
     pub compact: Option<Step>,
+    /// The service whose rules requests have to keep.
+    pub strict: Option<Service>,
+    /// A file to which each request to the model is added, as a line of JSON.
+    pub record: Option<PathBuf>,
 }
 
 impl Script {

@@ -1,25 +1,28 @@
 //! The listener, with a thread for each connection.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, BufReader, BufWriter};
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use serde_json::json;
+use parking_lot::{Condvar, Mutex};
+use serde_json::{Value, json};
 
 use crate::http::{read_request, write_plain};
-use crate::render::Renderer;
+use crate::render::Stream;
 use crate::request::Request;
 use crate::script::Script;
 use crate::step::{Answer, Step};
+use crate::strict::Service;
 
 const COMPACT: &str = "/v1/responses/compact";
 const BACKLOG: i32 = 4096;
 /// How long `wait_for` waits. It only turns a hung test into a failed one.
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A running endpoint. Dropping it closes its port and its connections.
 pub struct Scripted {
@@ -39,6 +42,9 @@ struct State {
     routes: BTreeMap<String, Step>,
     requests: Vec<Arc<Request>>,
     other_requests: Vec<Arc<Request>>,
+    strict: Option<Service>,
+    refusals: Vec<String>,
+    record: Option<File>,
     keep_bodies: bool,
     accepted: usize,
     connections: Vec<Weak<TcpStream>>,
@@ -66,6 +72,12 @@ impl Scripted {
             routes,
             requests: Vec::new(),
             other_requests: Vec::new(),
+            strict: script.strict,
+            refusals: Vec::new(),
+            record: script
+                .record
+                .map(|path| File::options().create(true).append(true).open(path))
+                .transpose()?,
             keep_bodies: true,
             accepted: 0,
             connections: Vec::new(),
@@ -98,12 +110,12 @@ impl Scripted {
 
     /// Queues steps. Each request to the model takes the next.
     pub fn script(&self, steps: impl IntoIterator<Item = Step>) {
-        self.shared.state().steps.extend(steps);
+        self.shared.state.lock().steps.extend(steps);
     }
 
     /// Sets the answer for when no step is queued.
     pub fn otherwise(&self, step: Step) {
-        self.shared.state().otherwise = step;
+        self.shared.state.lock().otherwise = step;
     }
 
     /// Sets the answer of `/responses/compact`, which is otherwise 404.
@@ -113,37 +125,51 @@ impl Scripted {
 
     /// Sets the answer for a path such as `/api/ps`, whatever the method. Paths with none get 404.
     pub fn route(&self, path: &str, step: Step) {
-        self.shared.state().routes.insert(path.to_owned(), step);
+        self.shared.state.lock().routes.insert(path.to_owned(), step);
+    }
+
+    /// From now on refuses what `service` would refuse. A refused request takes no step.
+    pub fn strict(&self, service: Service) {
+        self.shared.state.lock().strict = Some(service);
+    }
+
+    /// Why strict mode has refused requests so far.
+    pub fn refusals(&self) -> Vec<String> {
+        self.shared.state.lock().refusals.clone()
     }
 
     /// From now on records requests without their bodies, for long runs. Steps still see them.
     pub fn forget_bodies(&self) {
-        self.shared.state().keep_bodies = false;
+        self.shared.state.lock().keep_bodies = false;
     }
 
     /// The requests to the model so far, oldest first.
     pub fn requests(&self) -> Vec<Arc<Request>> {
-        self.shared.state().requests.clone()
+        self.shared.state.lock().requests.clone()
     }
 
     #[track_caller]
     pub fn last_request(&self) -> Arc<Request> {
-        self.shared.state().requests.last().cloned().expect("the model has been asked")
+        self.shared.state.lock().requests.last().cloned().expect("the model has been asked")
     }
 
     /// The requests for another path, known by its end, such as `/responses/compact`.
     pub fn requests_to(&self, path: &str) -> Vec<Arc<Request>> {
-        self.shared.state().other_requests.iter().filter(|request| request.is_for(path)).cloned().collect()
+        self.shared
+            .state
+            .lock()
+            .other_requests
+            .iter()
+            .filter(|request| request.is_for(path))
+            .cloned()
+            .collect()
     }
 
     /// Blocks until the model has had `count` requests, and gives the last of them.
     #[track_caller]
     pub fn wait_for(&self, count: usize) -> Arc<Request> {
-        let waited = self
-            .shared
-            .arrival
-            .wait_timeout_while(self.shared.state(), PATIENCE, |state| state.requests.len() < count);
-        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.shared.state.lock();
+        self.shared.arrival.wait_while_for(&mut state, |state| state.requests.len() < count, WAIT_TIMEOUT);
         let request = count.checked_sub(1).and_then(|index| state.requests.get(index)).cloned();
         let Some(request) = request else {
             panic!("waited for request {count}, counting from 1, but there were {}", state.requests.len())
@@ -153,18 +179,18 @@ impl Scripted {
 
     /// How many connections have been made to it.
     pub fn connections(&self) -> usize {
-        self.shared.state().accepted
+        self.shared.state.lock().accepted
     }
 }
 
 impl Drop for Scripted {
     fn drop(&mut self) {
-        self.shared.state().stopped = true;
+        self.shared.state.lock().stopped = true;
         // A connection is the portable way to wake a thread in `accept`.
         if let (Ok(_), Some(acceptor)) = (TcpStream::connect(self.address), self.acceptor.take()) {
             let _ = acceptor.join();
         }
-        let state = self.shared.state();
+        let state = self.shared.state.lock();
         for connection in state.connections.iter().filter_map(Weak::upgrade) {
             let _ = connection.shutdown(Shutdown::Both);
         }
@@ -173,13 +199,9 @@ impl Drop for Scripted {
 }
 
 impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn accept(self: Arc<Self>, listener: &TcpListener) {
         for connection in listener.incoming() {
-            let mut state = self.state();
+            let mut state = self.state.lock();
             if state.stopped {
                 return;
             }
@@ -215,7 +237,7 @@ impl Shared {
                 match step.0 {
                     Answer::Computed(answer) => {
                         step = catch_unwind(AssertUnwindSafe(|| answer(&request))).unwrap_or_else(|_| {
-                            self.state().step_panicked = true;
+                            self.state.lock().step_panicked = true;
                             Step::error(400, "a step of the scripted model panicked")
                         });
                     }
@@ -223,8 +245,9 @@ impl Shared {
                         break write_plain(&mut out, status, &headers, &body)?;
                     }
                     Answer::Stream { parts, usage, framed } => {
-                        let chat = request.is_for("/chat/completions");
-                        break Renderer::new(&mut out, chat, number).stream(&parts, usage, framed)?;
+                        let strict = self.state.lock().strict;
+                        break Stream { out: &mut out, request: &request, number, strict }
+                            .write(&parts, usage, framed)?;
                     }
                 }
             }
@@ -233,12 +256,24 @@ impl Shared {
 
     /// Gives the step that answers `request`, and how many requests the model has had.
     fn record(&self, request: &Arc<Request>) -> (Step, usize) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let kept = if state.keep_bodies { request.clone() } else { Arc::new(request.without_body()) };
-        let step = if request.is_for_the_model() {
+        let step = if request.wire().is_some() {
             state.requests.push(kept);
             self.arrival.notify_all();
-            state.steps.pop_front().unwrap_or_else(|| state.otherwise.clone())
+            let refusal = state.strict.and_then(|service| service.check(request).err());
+            if let Some(file) = &mut state.record {
+                let body: Value = serde_json::from_slice(&request.raw).unwrap_or_default();
+                let line = format!("{}\n", json!({ "path": request.path, "body": body, "refusal": refusal }));
+                if let Err(error) = file.write_all(line.as_bytes()) {
+                    eprintln!("cannot record a request: {error}");
+                }
+            }
+            state.refusals.extend(refusal.clone());
+            match refusal {
+                Some(refusal) => Step::error(400, &refusal),
+                None => state.steps.pop_front().unwrap_or_else(|| state.otherwise.clone()),
+            }
         } else {
             state.other_requests.push(kept);
             let route = request.path.split('?').next().and_then(|path| state.routes.get(path));

@@ -48,7 +48,7 @@ pub enum Part {
         name: String,
         arguments: Value,
     },
-    /// Any output item of the Responses API.
+    /// Any output item of the Responses API, or any block of the Messages API.
     Item(Value),
     /// Ends the reply as incomplete, for this reason.
     CutShort(String),
@@ -68,6 +68,7 @@ pub enum Part {
 pub struct Usage {
     pub input: u64,
     pub cached: u64,
+    pub cache_write: u64,
     pub output: u64,
     pub reasoning: u64,
 }
@@ -191,7 +192,7 @@ impl Part {
 
 impl Default for Usage {
     fn default() -> Self {
-        Self { input: 100, cached: 0, output: 10, reasoning: 0 }
+        Self { input: 100, cached: 0, cache_write: 0, output: 10, reasoning: 0 }
     }
 }
 

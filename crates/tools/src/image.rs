@@ -1,5 +1,7 @@
 //! Images for the model, checked before they enter a thread, where a bad one would fail every request.
 
+mod scale;
+
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -8,9 +10,10 @@ use base64::engine::general_purpose::STANDARD;
 use imagesize::ImageType;
 use threadkeep_sandbox::Policy;
 
-/// OpenAI's documented limit for one image.
+/// The most that is read of one image, before it is scaled.
 const MAX_BYTES: usize = 20_000_000;
 
+/// The bytes of an image in a format that models read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
     /// Judged by the content, whatever the file's name or the URL says.
@@ -18,12 +21,17 @@ pub struct Image {
     pub bytes: Vec<u8>,
 }
 
+/// Why an image cannot be shown to a model.
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
     #[error("cannot read the image {}: {error}", path.display())]
     Read { path: PathBuf, error: io::Error },
     #[error("the image is over {} MB; scale it down or save it as JPEG", MAX_BYTES / 1_000_000)]
     TooLarge,
+    #[error("the image has too many pixels ({width} by {height}); scale it down or crop it")]
+    TooManyPixels { width: u32, height: u32 },
+    #[error("the image is damaged: {0}")]
+    Undecodable(#[from] image::ImageError),
     #[error("the image is not PNG, JPEG, GIF or WebP; convert it to one of those")]
     Format,
     #[error("the image is damaged: its header gives no size")]

@@ -29,7 +29,7 @@ impl Machine {
             total_tokens: number(usage.input.saturating_add(usage.output)),
             input_tokens: number(usage.input),
             cached_input_tokens: number(usage.cached),
-            cache_write_input_tokens: 0,
+            cache_write_input_tokens: number(usage.cache_write),
             output_tokens: number(usage.output),
             reasoning_output_tokens: number(usage.reasoning),
         };

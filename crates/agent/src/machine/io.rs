@@ -9,9 +9,9 @@ use super::{MAX_WAITING_BYTES, MAX_WAITING_MESSAGES};
 use crate::Settings;
 use crate::approval::{AccessRequest, Decision, Rules};
 use crate::compaction::{CompactionRequest, CompactionResult};
-use crate::conversation::Usage;
+use crate::conversation::{Encoding, RequestOptions, Usage};
 use crate::index::IndexUpdate;
-use crate::log::{ContextKind, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record, Repair};
+use crate::log::{ContextKind, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record};
 use crate::state::QuestionId;
 use crate::tools::{Action, PreparedCall};
 
@@ -103,6 +103,9 @@ pub struct EndedJob {
 pub struct PromptContext {
     /// Replaces the stored prefix.
     pub prefix: Option<PromptPrefix>,
+    pub encoding: Encoding,
+    /// The output schema is not among these: it is the turn's.
+    pub options: RequestOptions,
     pub contexts: Vec<(ContextKind, String)>,
     pub limits: Limits,
 }
@@ -126,6 +129,8 @@ pub struct Reply {
     pub outputs: Vec<Output>,
     pub usage: Option<Usage>,
     pub cut_short: Option<String>,
+    /// The model has more to do, even if it made no call.
+    pub goes_on: bool,
 }
 
 /// A request to the model that came to nothing.
@@ -138,8 +143,15 @@ pub struct ModelFailure {
 /// What might let a failed request succeed.
 #[derive(Clone, Copy, Debug)]
 pub enum Remedy {
-    Compact { window: Option<u64> },
-    Repair(Repair),
+    Compact {
+        window: Option<u64>,
+    },
+    /// Send fewer bytes: leave images out, or else compact.
+    Shrink,
+    DropReasoning,
+    DropImages,
+    /// The endpoint has learned to write prompts in another way.
+    PrepareAgain,
 }
 
 /// What a call would do, and how clients show it.

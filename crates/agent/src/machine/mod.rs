@@ -7,6 +7,7 @@ mod consent;
 mod io;
 mod jobs;
 mod model;
+mod remedies;
 
 use std::collections::BTreeMap;
 
@@ -18,8 +19,10 @@ pub use self::announce::warning;
 use self::calls::Stage;
 pub use self::io::*;
 use self::model::CompactionReason;
+use self::remedies::ImageSearch;
 use crate::approval::Access;
 use crate::compaction::CompactionRequest;
+use crate::conversation::RequestOptions;
 use crate::log::{Entry, Notice, Record, TurnKind};
 use crate::{Settings, State, context};
 
@@ -46,6 +49,7 @@ struct TurnProgress {
     /// The stages of the step's calls, by id.
     stages: BTreeMap<String, Stage>,
     limits: Limits,
+    options: RequestOptions,
     /// The model has been told of the world as the present settings have it.
     context_is_current: bool,
     /// The daemon has been asked about the jobs since the last reply or compaction.
@@ -61,6 +65,11 @@ struct TurnProgress {
     fruitless_rounds: u32,
     /// Replies in a row that wrote a call as text.
     written_calls: u32,
+    /// Replies in a row that made no call and said that the model has more to do.
+    unfinished_replies: u32,
+    image_search: Option<ImageSearch>,
+    /// The endpoint's refusal of a request for its bytes, until a request gets through.
+    too_large: Option<TurnError>,
 }
 
 /// The one piece of work, besides running calls, that the machine is waiting for. Work that holds settings is
@@ -255,8 +264,8 @@ impl Machine {
         if self.progress.activity.is_some() || !active.calls.is_empty() {
             return;
         }
-        if self.progress.ending.is_none() && (active.wants_answer || self.progress.wants_compaction.is_some())
-        {
+        let wants_answer = active.wants_answer || self.progress.unfinished_replies > 0;
+        if self.progress.ending.is_none() && (wants_answer || self.progress.wants_compaction.is_some()) {
             self.ask_model();
             return self.advance();
         }

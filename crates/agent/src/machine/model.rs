@@ -2,15 +2,17 @@
 
 use threadkeep_protocol::{CodexErrorInfo, TurnError};
 
-use super::{Activity, Effect, Machine, ModelFailure, PromptContext, Remedy, Reply};
+use super::{Activity, Effect, Machine, ModelFailure, PromptContext, Reply};
 use crate::compaction::{self, CompactionRequest, CompactionResult};
-use crate::conversation::{Part, PromptItem};
+use crate::conversation::{Part, PromptItem, RequestOptions, Role};
 use crate::log::{Entry, Notice, Output};
 use crate::text_calls;
 
 /// The second round keeps no exchanges, so a third could free nothing.
 const MAX_ROUNDS: u32 = 2;
 const MAX_WRITTEN_CALLS: u32 = 2;
+const MAX_UNFINISHED_REPLIES: u32 = 20;
+const CONTINUE: &str = "Continue from where you stopped.";
 
 /// Why the history is to be compacted.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +41,11 @@ impl Machine {
         if self.check_jobs() {
             return;
         }
+        // Several APIs refuse an input that ends with the model's own words, or take them as a start to add to.
+        if self.is_continuing_an_answer() {
+            self.append(Entry::Task(CONTINUE.to_owned()));
+        }
+        self.log_options();
         if self.state.prompt.has_waiting() {
             self.append(Entry::Delivered);
         }
@@ -67,7 +74,27 @@ impl Machine {
             }
             (None, CompactionReason::Asked) => self.warn("There is nothing to compact yet."),
             (None, CompactionReason::PastLimit) => self.begin(Activity::Requesting, Effect::Request),
-            _ => self.fail(self.no_room(tokens)),
+            _ => self.fail(self.progress.too_large.clone().unwrap_or_else(|| self.no_room(tokens))),
+        }
+    }
+
+    fn is_continuing_an_answer(&self) -> bool {
+        let last = self.state.prompt.input.last().map(|slot| &*slot.item);
+        self.state.active.as_ref().is_some_and(|active| active.wants_answer)
+            && !self.state.prompt.has_waiting()
+            && matches!(last, Some(PromptItem::Message { role: Role::Assistant, .. }))
+    }
+
+    fn log_options(&mut self) {
+        let logged = self.state.prompt.options_in_force();
+        // A turn that only compacts asks as the last one did, to be served from its cache.
+        if logged.is_some() && self.progress.wants_compaction == Some(CompactionReason::Asked) {
+            return;
+        }
+        let output_schema = self.state.turns.last().and_then(|turn| turn.output_schema.clone());
+        let options = RequestOptions { output_schema, ..self.progress.options.clone() };
+        if logged != Some(&options) {
+            self.append(Entry::Options(Box::new(options)));
         }
     }
 
@@ -95,6 +122,11 @@ impl Machine {
         let active = self.state.active.as_ref()?;
         let limits = &self.progress.limits;
         let why = match (limits.turn_tokens, active.failing.count) {
+            _ if self.progress.unfinished_replies >= MAX_UNFINISHED_REPLIES => {
+                format!(
+                    "the model said {MAX_UNFINISHED_REPLIES} times in a row that it had more to do, and made no call"
+                )
+            }
             (Some(budget), _) if active.tokens >= budget => {
                 format!("it used {} tokens of its budget of {budget} (turn_token_budget)", active.tokens)
             }
@@ -115,14 +147,18 @@ impl Machine {
         if self.progress.ending.is_some() || *settings != self.state.settings {
             return;
         }
-        let PromptContext { prefix, contexts, limits } = match context {
+        let PromptContext { prefix, encoding, options, contexts, limits } = match context {
             Ok(context) => context,
             Err(error) => return self.fail(error),
         };
         self.progress.limits = limits;
+        self.progress.options = options;
         self.progress.context_is_current = true;
         if let Some(prefix) = prefix {
             self.append(Entry::Prefix(prefix));
+        }
+        if self.state.prompt.encoding() != Some(&encoding) {
+            self.append(Entry::Encoding(encoding));
         }
         for (kind, text) in contexts {
             let told = self.state.prompt.context(kind).unwrap_or_default();
@@ -136,9 +172,16 @@ impl Machine {
     pub(super) fn replied(&mut self, reply: Result<Reply, ModelFailure>) {
         self.progress.activity = None;
         match reply {
-            Ok(Reply { outputs, usage, cut_short }) => {
+            Ok(Reply { outputs, usage, cut_short, goes_on }) => {
                 self.progress.rounds = 0;
                 self.progress.jobs_are_current = false;
+                self.keep_what_helped();
+                let has_calls = outputs.iter().any(|output| matches!(output.item, PromptItem::Call { .. }));
+                if goes_on && !has_calls {
+                    self.progress.unfinished_replies += 1;
+                } else {
+                    self.progress.unfinished_replies = 0;
+                }
                 let is_empty = outputs.iter().all(|output| matches!(output.item, PromptItem::Opaque { .. }));
                 // A notice that waits makes the turn go on after the reply.
                 self.ask_for_real_call(&outputs);
@@ -148,22 +191,13 @@ impl Machine {
                         CodexErrorInfo::Other,
                         format!("The model's answer was cut short: {reason}"),
                     ));
-                } else if is_empty {
+                } else if is_empty && !goes_on {
                     let message = "The model's answer was empty, as happens when its output limit cuts a tool call off.";
                     self.fail(error(CodexErrorInfo::Other, message.to_owned()));
                 }
             }
             Err(_) if self.progress.ending.is_some() => {}
-            Err(ModelFailure { remedy: Some(Remedy::Compact { window }), .. }) => {
-                self.learnt_window = window.or(self.learnt_window);
-                self.progress.wants_compaction = Some(CompactionReason::Overflow);
-            }
-            Err(ModelFailure { remedy: Some(Remedy::Repair(repair)), .. })
-                if self.state.prompt.needs(repair) =>
-            {
-                self.append(Entry::Repaired(repair));
-            }
-            Err(ModelFailure { error, .. }) => self.fail(error),
+            Err(failure) => self.remedy(failure),
         }
     }
 

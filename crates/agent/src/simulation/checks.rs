@@ -8,7 +8,7 @@ use threadkeep_protocol::{ApprovalsReviewer, AskForApproval, ServerNotification,
 use super::access::Commands;
 use super::world::assess;
 use crate::approval::Subject;
-use crate::conversation::PromptItem;
+use crate::conversation::{Encoding, PromptItem, RequestOptions};
 use crate::log::{Entry, PromptPrefix, Record};
 use crate::state::QuestionId;
 use crate::tools::{Action, PreparedCall};
@@ -26,6 +26,10 @@ pub struct Witness {
     /// The calls that got a yes under those rules.
     accepted: BTreeSet<String>,
     last_request: Option<(Arc<PromptPrefix>, Vec<Arc<PromptItem>>)>,
+    /// How the last request was written, and its options.
+    last_frame: Option<(Encoding, RequestOptions)>,
+    /// Those of the last request that was answered, and so cached.
+    cached_frame: Option<(Encoding, RequestOptions)>,
 }
 
 impl Witness {
@@ -54,6 +58,12 @@ impl Witness {
 
     pub fn sees_prefix_break(&mut self) {
         self.last_request = None;
+        self.last_frame = None;
+        self.cached_frame = None;
+    }
+
+    pub fn sees_reply(&mut self) {
+        self.cached_frame = self.last_frame.clone();
     }
 
     /// Reverted items are the only ones that may go.
@@ -136,6 +146,12 @@ impl Witness {
             );
         }
         self.last_request = Some((prefix, input));
+        self.last_frame =
+            Some((state.prompt.encoding().unwrap().clone(), state.prompt.options().unwrap().clone()));
+        assert!(
+            self.cached_frame.is_none() || self.cached_frame == self.last_frame,
+            "the cache was lost in silence"
+        );
     }
 
     pub fn finds_all_in(&self, state: &State) {

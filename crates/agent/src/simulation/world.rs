@@ -11,11 +11,9 @@ use super::access::every_access;
 use super::checks::{Witness, calls_and_results};
 use crate::approval::{AccessRequest, Command, Decision, Permissions, Rules};
 use crate::compaction::CompactionResult;
-use crate::conversation::{OpaqueKind, PromptItem, Role, Usage};
+use crate::conversation::{OpaqueKind, PromptItem, RequestOptions, Role, Usage};
 use crate::index::IndexUpdate;
-use crate::log::{
-    ContextKind, Entry, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record, Repair,
-};
+use crate::log::{ContextKind, Entry, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record};
 use crate::machine::{
     Assessment, Effect, EndedJob, Input, Limits, ModelFailure, PromptContext, Remedy, Reply, TurnRequest,
 };
@@ -238,8 +236,14 @@ impl World {
         let id = self.id();
         let state = self.machine.state();
         let turn = state.turns.last().map(|last| last.turn.id.clone()).unwrap_or_default();
-        let message =
+        let mut message =
             Message { id: format!("{id}-message"), input: vec![UserInput::text(&id)], ..Message::default() };
+        if self.rng.u8(..16) == 0 {
+            message.input.push(UserInput::Image { url: id.clone() });
+        }
+        if self.rng.u8(..8) == 0 {
+            message.output_schema = Some(json!({ "title": id }));
+        }
         let item = format!("{id}-item");
         let start = |request| Input::Start { turn: id.clone(), request };
         let input = match self.rng.u8(..20) {
@@ -300,14 +304,23 @@ impl World {
             Effect::PrepareContext if fails && self.rng.bool() => Input::ContextPrepared(Err(error)),
             Effect::PrepareContext => Input::ContextPrepared(Ok(self.context())),
             Effect::Request if fails => {
-                let remedies =
-                    [None, Some(Remedy::Compact { window: None }), Some(Remedy::Repair(Repair::Encrypted))];
+                let remedies = [
+                    None,
+                    Some(Remedy::Compact { window: None }),
+                    Some(Remedy::DropReasoning),
+                    Some(Remedy::DropImages),
+                    Some(Remedy::Shrink),
+                    Some(Remedy::PrepareAgain),
+                ];
                 self.feed(Input::Shown(vec![ThreadItem::AgentMessage(
                     threadkeep_protocol::AgentMessageItem { id, ..Default::default() },
                 )]));
                 Input::Replied(Err(ModelFailure { error, remedy: self.rng.choice(remedies).unwrap() }))
             }
-            Effect::Request => Input::Replied(Ok(self.reply())),
+            Effect::Request => {
+                self.witness.sees_reply();
+                Input::Replied(Ok(self.reply()))
+            }
             Effect::Compact(_) if fails => Input::Compacted(Err(error)),
             Effect::Compact(_) if self.rng.bool() => {
                 Input::Compacted(Ok((id, CompactionResult::Summary("notes".into()))))
@@ -361,9 +374,19 @@ impl World {
                 self.rng.choice(["", "rules", "rules", "other rules"]).unwrap().to_owned(),
             ),
         ];
+        let mut encoding = state.prompt.encoding().cloned().unwrap_or_default();
+        if self.rng.u8(..8) == 0 {
+            encoding.appends_updates = self.rng.bool();
+            encoding.keeps_reasoning = self.rng.bool();
+        }
+        let effort = (self.rng.u8(..8) == 0).then(|| "high".to_owned());
+        let options =
+            RequestOptions { effort: effort.or(Some("low".to_owned())), ..RequestOptions::default() };
         let limits = Limits { compact_at: 250, repeats: 3, ..Limits::default() };
         PromptContext {
             prefix: state.prompt.prefix().is_none_or(|old| **old != prefix).then_some(prefix),
+            encoding,
+            options,
             contexts,
             limits,
         }
@@ -392,14 +415,20 @@ impl World {
                 ),
                 _ => ("shell", json!({"command": call_id})),
             };
-            items.push(PromptItem::Call { call_id, name: name.into(), arguments: arguments.to_string() });
+            items.push(PromptItem::Call {
+                call_id,
+                name: name.into(),
+                arguments: arguments.to_string(),
+                native: Some("{}".into()),
+            });
         }
         let outputs = items.into_iter().map(|item| Output { id: self.id(), item, shown: None }).collect();
         let usage = self
             .rng
             .bool()
             .then(|| Usage { input: self.machine.state().prompt.tokens(), ..Usage::default() });
-        Reply { outputs, usage, cut_short: (!self.calm && self.rng.u8(..25) == 0).then(String::new) }
+        let goes_on = !self.calm && self.rng.u8(..10) == 0;
+        Reply { outputs, usage, goes_on, cut_short: (!self.calm && self.rng.u8(..25) == 0).then(String::new) }
     }
 }
 

@@ -136,10 +136,15 @@ impl State {
             let Phase::Finished { mut parts, failed } = call.phase else { continue };
             any_failed |= failed;
             match call.call_id {
-                Some(call_id) => self.prompt.push(PromptItem::Output { call_id, parts }),
+                Some(call_id) => self.prompt.push(PromptItem::Output { call_id, parts, failed }),
                 None => {
                     parts.insert(0, Part::text(format!("I ran this myself: {}\n", call.arguments)));
-                    self.prompt.queue(PromptItem::Message { role: Role::User, parts, phase: None });
+                    self.prompt.queue(PromptItem::Message {
+                        role: Role::User,
+                        parts,
+                        phase: None,
+                        native: None,
+                    });
                 }
             }
             step.push((call.name, call.arguments));

@@ -190,6 +190,7 @@ impl State {
                 let total = &mut self.total_usage;
                 total.input = total.input.saturating_add(usage.input);
                 total.cached = total.cached.saturating_add(usage.cached);
+                total.cache_write = total.cache_write.saturating_add(usage.cache_write);
                 total.output = total.output.saturating_add(usage.output);
                 total.reasoning = total.reasoning.saturating_add(usage.reasoning);
             }

@@ -19,6 +19,7 @@ impl State {
             entry,
             Entry::Context { .. }
                 | Entry::JobNews { .. }
+                | Entry::Options(_)
                 | Entry::Delivered
                 | Entry::Reply { .. }
                 | Entry::Compacted { .. }
@@ -36,10 +37,15 @@ impl State {
             Entry::TurnStarted { id, kind } => self.start_turn(id, kind, at, changes),
             Entry::TurnEnded { status, error } => self.end_turn(status, error, at, changes),
             Entry::Prefix(prefix) => {
+                changes.extend(self.prompt.set_prefix(prefix, at).map(prefix_broke));
+            }
+            Entry::Encoding(encoding) => {
+                let warn = self.prompt.may_be_cached();
                 changes.extend(
-                    self.prompt.set_prefix(prefix, at).map(|cause| Change::PrefixBroke { cause, warn: true }),
+                    self.prompt.set_encoding(encoding).map(|cause| Change::PrefixBroke { cause, warn }),
                 );
             }
+            Entry::Options(options) => changes.extend(self.prompt.set_options(*options).map(prefix_broke)),
             Entry::Context { kind, notice, text } => self.prompt.set_context(kind, &notice, text),
             Entry::Message(message) => self.add_message(*message, changes),
             Entry::Task(text) => self.add_request(vec![Part::text(text)]),
@@ -85,12 +91,14 @@ impl State {
                 changes.push(Change::PrefixBroke { cause: "the history was compacted", warn: false });
             }
             Entry::Repaired(repair) => {
-                self.prompt.repair(repair);
+                let warn = self.prompt.repair(&repair);
                 let cause = match repair {
                     Repair::Encrypted => "the endpoint rejected encrypted reasoning, which was dropped",
-                    Repair::Images => "the endpoint rejected an image, so images were dropped",
+                    Repair::Images | Repair::SomeImages(_) => {
+                        "an image that the endpoint rejected was dropped"
+                    }
                 };
-                changes.push(Change::PrefixBroke { cause, warn: true });
+                changes.push(Change::PrefixBroke { cause, warn });
             }
             Entry::Rewound { .. } => changes
                 .push(Change::PrefixBroke { cause: "turns were reverted or brought back", warn: false }),
@@ -154,7 +162,8 @@ impl State {
         active.has_message = true;
         active.wants_answer = true;
         active.failing = Default::default();
-        let message = self.prompt.queue(PromptItem::Message { role: Role::User, parts, phase: None });
+        let message =
+            self.prompt.queue(PromptItem::Message { role: Role::User, parts, phase: None, native: None });
         self.prompt.request.push(message);
     }
 
@@ -165,7 +174,7 @@ impl State {
         let sent_back = outputs.len() - outputs.iter().rev().take_while(is_reasoning).count();
         for (index, Output { id, item, shown }) in outputs.into_iter().enumerate() {
             match (&item, shown) {
-                (PromptItem::Call { call_id, name, arguments }, _) => {
+                (PromptItem::Call { call_id, name, arguments, .. }, _) => {
                     self.open_call(Call::by_model(id, call_id, name, arguments))
                 }
                 (PromptItem::Message { parts, phase, .. }, _) => {
@@ -207,6 +216,10 @@ impl State {
         let index = self.show(item, changes);
         changes.extend(index.map(Change::ItemCompleted));
     }
+}
+
+fn prefix_broke(cause: &'static str) -> Change {
+    Change::PrefixBroke { cause, warn: true }
 }
 
 fn agent_message(id: String, parts: &[Part], phase: Option<&str>) -> ThreadItem {

@@ -50,7 +50,7 @@ impl Thread {
                 });
             }
             Effect::Request => {
-                let step = work::model::Step::of(self.state(), &self.encoded_prompt);
+                let step = work::model::Step::of(&self.machine, &self.encoded_prompt);
                 let turn = self.turn_context();
                 self.spawn("request", async move {
                     let inputs = async { work::model::request(turn?, step).await }.await;

@@ -173,11 +173,12 @@ fn appended(effects: &[Effect]) -> impl Iterator<Item = &Record> {
     effects.iter().filter_map(|effect| if let Effect::Append(record) = effect { Some(record) } else { None })
 }
 
-fn attachments(record: &Record) -> &[Part] {
+fn attachments(record: &Record) -> Vec<&Part> {
     match &record.entry {
-        Entry::Message(message) => &message.attachments,
-        Entry::CallFinished { outcome, .. } => &outcome.images,
-        _ => &[],
+        Entry::Message(message) => message.attachments.iter().collect(),
+        Entry::CallFinished { outcome, .. } => outcome.images.iter().collect(),
+        Entry::Compacted { replacement, .. } => replacement.iter().flat_map(|item| item.parts()).collect(),
+        _ => Vec::new(),
     }
 }
 

@@ -33,7 +33,8 @@ pub async fn review(
         let mut input = Transcript::new(&endpoint);
         input.push(&PromptItem::text(Role::User, text), |_| None);
         let cache_key = format!("review-{}", turn.thread_id());
-        let request = Request { forbid_tools: true, ..turn.request(&prefix, &cache_key, input) };
+        let options = turn.options(&endpoint);
+        let request = Request { forbid_tools: true, ..turn.request(&prefix, &options, &cache_key, input) };
         Ok(endpoint.respond(request, |event| turn.relay(event)).await?)
     };
     let reply = turn.unless_cancelled(ask).await?;

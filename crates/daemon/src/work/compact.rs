@@ -1,17 +1,18 @@
 //! Getting a shorter history: from the endpoint, from one summary, or from a summary in pieces.
 
 use threadkeep_agent::compaction::{self, CompactionRequest, CompactionResult};
-use threadkeep_agent::conversation::{PromptItem, Role, Usage};
+use threadkeep_agent::conversation::{AnswerFormat, Part, PromptItem, RequestOptions, Role, Usage};
 use threadkeep_agent::log::PromptPrefix;
 use threadkeep_agent::machine::Input;
 use threadkeep_agent::{Prompt, State, tokens};
 use threadkeep_model::{Endpoint, ErrorKind, ModelError, Request, Transcript};
 use threadkeep_protocol::{ContextCompactionItem, ThreadItem};
+use threadkeep_tools::image;
 
 use super::TurnContext;
 use super::model::text_of;
 use crate::error::{Error, Result};
-use crate::new_id;
+use crate::{new_id, pools};
 
 /// A piece smaller than this says too little to be worth a request.
 const MIN_PIECE_TOKENS: u64 = 200;
@@ -19,12 +20,16 @@ const MIN_PIECE_TOKENS: u64 = 200;
 /// The prompt as it stood when its compaction was asked for.
 pub struct History {
     prompt: Prompt,
+    /// Those of the last request, so that this one is served from its cache. A summary fits no output schema.
+    options: RequestOptions,
     cache_key: String,
 }
 
 impl History {
     pub fn of(state: &State) -> Self {
-        Self { prompt: state.prompt.clone(), cache_key: state.root.clone() }
+        let options =
+            RequestOptions { output_schema: None, ..state.prompt.options().cloned().unwrap_or_default() };
+        Self { prompt: state.prompt.clone(), options, cache_key: state.root.clone() }
     }
 }
 
@@ -38,7 +43,7 @@ pub async fn compact(turn: TurnContext, history: History, request: CompactionReq
             Compactor { turn: &turn, endpoint: turn.endpoint()?, history: &history, spent: &mut spent };
         compactor.run(&request).await
     };
-    let result = turn.unless_cancelled(run).await;
+    let result = turn.unless_cancelled(Box::pin(run)).await;
     let mut inputs: Vec<_> = spent.into_iter().map(Input::Spent).collect();
     match result {
         Ok(result) => inputs.push(Input::Compacted(Ok((id, result)))),
@@ -64,6 +69,9 @@ impl Compactor<'_> {
         if !request.overflowing {
             // With the same prefix and input as the last request, nearly all of this one is cached.
             let mut input = self.transcript(request.cut).await;
+            if prompt.items().any(|item| matches!(**item, PromptItem::Update { format: Some(_), .. })) {
+                input.push(&PromptItem::Update { effort: None, format: Some(AnswerFormat::Text) }, |_| None);
+            }
             input.push(&PromptItem::text(Role::User, compaction::SUMMARY_REQUEST), |_| None);
             match self.summarize(&prefix, input).await {
                 Ok(summary) if !summary.is_empty() => return Ok(CompactionResult::Summary(summary)),
@@ -83,8 +91,13 @@ impl Compactor<'_> {
 
     /// A summary can serve wherever this fails or frees nothing.
     async fn by_endpoint(&mut self, prefix: &PromptPrefix) -> Option<Vec<PromptItem>> {
-        let request = self.turn.request(prefix, &self.history.cache_key, self.transcript(usize::MAX).await);
-        let (items, usage) = self.endpoint.compact(request).await.ok()??;
+        let request = self.turn.request(
+            prefix,
+            &self.history.options,
+            &self.history.cache_key,
+            self.transcript(usize::MAX).await,
+        );
+        let (mut items, usage) = self.endpoint.compact(request).await.ok()??;
         self.spent.extend(usage);
         let readable = items
             .iter()
@@ -92,12 +105,35 @@ impl Compactor<'_> {
             .map(tokens::of_item)
             .sum::<u64>();
         let before = self.history.prompt.items().map(|item| tokens::of_item(item)).sum::<u64>();
-        if items.is_empty() || readable >= before * 3 / 4 { None } else { Some(items) }
+        if items.is_empty() || readable >= before * 3 / 4 {
+            return None;
+        }
+        for item in &mut items {
+            if let PromptItem::Message { parts, .. } | PromptItem::Output { parts, .. } = item {
+                for part in parts {
+                    self.refer_to_stored_image(part).await;
+                }
+            }
+        }
+        Some(items)
+    }
+
+    /// The endpoint hands images back in full. The store has their bytes already, under their hash.
+    async fn refer_to_stored_image(&self, part: &mut Part) {
+        let Part::ImageUrl(url) = part else { return };
+        let url = url.clone();
+        if let Ok(image) = pools::ENCODING.run(move || image::from_data_url(&url)).await
+            && let Ok(stored) = self.turn.resources.store_image(image).await
+        {
+            *part = stored;
+        }
     }
 
     async fn summarize(&mut self, prefix: &PromptPrefix, input: Transcript) -> Result<String, ModelError> {
-        let request =
-            Request { forbid_tools: true, ..self.turn.request(prefix, &self.history.cache_key, input) };
+        let request = Request {
+            forbid_tools: true,
+            ..self.turn.request(prefix, &self.history.options, &self.history.cache_key, input)
+        };
         let reply = self.endpoint.respond(request, |event| self.turn.relay(event)).await?;
         self.spent.extend(reply.usage);
         Ok(text_of(&reply).trim().to_owned())
@@ -120,7 +156,7 @@ impl Compactor<'_> {
                     notes = summary;
                     rest = after;
                 }
-                Err(ModelError { kind: ErrorKind::Overflow { .. }, .. })
+                Err(ModelError { kind: ErrorKind::Overflow { .. } | ErrorKind::TooLarge, .. })
                     if piece_tokens > MIN_PIECE_TOKENS =>
                 {
                     piece_tokens = piece_tokens.min(tokens::estimate(piece)) / 2;
@@ -134,5 +170,12 @@ impl Compactor<'_> {
 
 /// A plain transcript in pieces gets around each of these.
 fn is_about_the_input(error: &ModelError) -> bool {
-    matches!(error.kind, ErrorKind::Overflow { .. } | ErrorKind::ReasoningRejected | ErrorKind::ImageRejected)
+    matches!(
+        error.kind,
+        ErrorKind::Overflow { .. }
+            | ErrorKind::TooLarge
+            | ErrorKind::DialectChanged
+            | ErrorKind::ReasoningRejected
+            | ErrorKind::ImageRejected
+    )
 }

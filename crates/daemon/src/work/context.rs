@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use threadkeep_agent::State;
 use threadkeep_agent::context::{self, Permissions, SandboxLevel};
-use threadkeep_agent::conversation::ToolSpec;
+use threadkeep_agent::conversation::{Encoding, ToolSpec};
 use threadkeep_agent::log::{ContextKind, PromptPrefix};
 use threadkeep_agent::machine::{Limits, PromptContext};
 use threadkeep_agent::tools::{self, Route, edit, patch, recall, view_image};
-use threadkeep_config::{Config, EditTool, WebSearch, instructions};
+use threadkeep_config::{Config, EditTool, ModelInfo, WebSearch, instructions};
 use threadkeep_model::Endpoint;
 use threadkeep_sandbox::Level;
 
@@ -23,6 +23,7 @@ pub struct StoredPrefix {
     /// `None` if something has outdated it that the settings do not show.
     prefix: Option<Arc<PromptPrefix>>,
     has_compacted_history: bool,
+    encoding: Option<Encoding>,
 }
 
 impl StoredPrefix {
@@ -32,6 +33,7 @@ impl StoredPrefix {
         let is_outdated = prompt.cache_is_lost() || tools_changed_at > prompt.prefix_stored_at();
         Self {
             prefix: if is_outdated { None } else { prompt.prefix().cloned() },
+            encoding: prompt.encoding().cloned(),
             has_compacted_history: !state.compacted_history.is_empty(),
         }
     }
@@ -64,12 +66,23 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
     // A planted skill must not reach the prompt.
     turn.resources.guard.check().await;
     turn.unless_cancelled(async {
-        let endpoint = turn.connect().await?;
-        *turn.resources.endpoint.lock() = Some(endpoint.clone());
+        let mut endpoint = turn.connect().await?;
         let mut warnings = Vec::new();
         let mut prefix = None;
         if !stored.still_holds(turn, &endpoint) {
             prefix = Some(new_prefix(turn, &endpoint, &stored, &mut warnings).await?);
+        } else if let Some(encoding) = &stored.encoding {
+            endpoint.recall(encoding);
+        }
+        *turn.resources.endpoint.lock() = Some(endpoint.clone());
+        let options = turn.options(&endpoint);
+        if let (Some(wanted), None) = (&turn.settings().effort, &options.effort)
+            && wanted.as_str() != ModelInfo::UNSET_EFFORT
+        {
+            let (model, wanted) = (endpoint.model(), wanted.as_str());
+            warnings.push(format!(
+                "{model} runs without the reasoning effort `{wanted}`. It is not a reasoning model."
+            ));
         }
         let shared = turn.clone();
         let (contexts, more_warnings) = pools::TURNS.run(move || contexts(&shared)).await?;
@@ -78,7 +91,13 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
         turn.services().mcp.warm(turn.mcp_scope());
         turn.resources.capture_login_shell(&turn.turn_config);
         files::begin_checkpoint(turn);
-        Ok(PromptContext { prefix, contexts, limits: limits(turn, &endpoint) })
+        Ok(PromptContext {
+            prefix,
+            encoding: endpoint.encoding(),
+            options,
+            contexts,
+            limits: limits(turn, &endpoint),
+        })
     })
     .await
 }

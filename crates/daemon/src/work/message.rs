@@ -26,7 +26,7 @@ const MAX_MENTIONED_BYTES: u64 = 64 << 10;
 pub async fn compose(
     turn_config: &Arc<TurnConfig>,
     resources: &ThreadResources,
-    input: Vec<UserInput>,
+    mut input: Vec<UserInput>,
     context: Option<BTreeMap<String, AdditionalContextEntry>>,
     client_id: Option<String>,
 ) -> Result<Message> {
@@ -44,20 +44,28 @@ pub async fn compose(
     }
     let mut attachments = Vec::new();
     let mut image_bytes = 0;
-    for part in input.iter().filter(|part| part.as_text().is_none()) {
+    let mut count_image = |bytes: usize| {
+        image_bytes += bytes;
+        if image_bytes > MAX_IMAGE_BYTES {
+            let limit = MAX_IMAGE_BYTES >> 20;
+            return Err(Error::invalid(format!(
+                "a message may have {limit} MiB of images; send fewer, or smaller ones"
+            )));
+        }
+        Ok(())
+    };
+    for part in input.iter_mut().filter(|part| part.as_text().is_none()) {
         let turn_config = turn_config.clone();
-        let part = part.clone();
-        match pools::ENCODING.run(move || read(&turn_config, &part)).await? {
+        let given = part.clone();
+        match pools::ENCODING.run(move || read(&turn_config, &given)).await? {
             Some(Attachment::Text(text)) => attachments.push(Part::text(text)),
             Some(Attachment::Image(image)) => {
-                image_bytes += image.bytes.len();
-                if image_bytes > MAX_IMAGE_BYTES {
-                    return Err(Error::invalid(format!(
-                        "a message may have {} MiB of images; send fewer, or smaller ones",
-                        MAX_IMAGE_BYTES >> 20
-                    )));
-                }
+                count_image(image.bytes.len())?;
                 attachments.push(resources.store_image(image).await?);
+            }
+            Some(Attachment::InlineImage(url)) => {
+                count_image(url.len() / 4 * 3)?;
+                *part = UserInput::Image { url };
             }
             None => {}
         }
@@ -77,7 +85,15 @@ pub async fn compose(
 }
 
 impl ThreadResources {
+    /// Like [`Self::store_image`], but an image that cannot be used costs a tool's result only that image.
+    pub(super) async fn store_tool_image(&self, image: Image) -> Part {
+        let stored = self.store_image(image).await;
+        stored.unwrap_or_else(|error| Part::text(format!("[an image was left out: {error}]")))
+    }
+
+    /// Scales `image` to what models take, and stores it. The same bytes are stored only once.
     pub(super) async fn store_image(&self, image: Image) -> Result<Part> {
+        let image = pools::ENCODING.run(move || image.scaled()).await.map_err(Error::invalid)?;
         Ok(Part::Image {
             mime: image.mime.to_owned(),
             blob: self.store.put_blob(&self.id, &image.bytes).await?,
@@ -88,6 +104,8 @@ impl ThreadResources {
 enum Attachment {
     Text(String),
     Image(Image),
+    /// A `data:` URL, scaled. It takes the place of the client's own, so that the image is stored once.
+    InlineImage(String),
 }
 
 /// Paths obey the sandbox: a user may mention a repository's link without knowing where it leads.
@@ -96,9 +114,13 @@ fn read(turn_config: &TurnConfig, part: &UserInput) -> Result<Option<Attachment>
     Ok(match part {
         UserInput::Text { .. } => None,
         UserInput::Image { url } if url.starts_with("https://") || url.starts_with("http://") => None,
-        UserInput::Image { url } => image::from_data_url(url).map(|_| None).map_err(Error::invalid)?,
+        UserInput::Image { url } => {
+            let image = image::from_data_url(url).and_then(Image::scaled).map_err(Error::invalid)?;
+            Some(Attachment::InlineImage(image.data_url()))
+        }
         UserInput::LocalImage { path } => {
-            Some(Attachment::Image(image::load(path, turn_config.policy()).map_err(Error::invalid)?))
+            let image = image::load(path, turn_config.policy()).and_then(Image::scaled);
+            Some(Attachment::Image(image.map_err(Error::invalid)?))
         }
         UserInput::Skill { name, path } => Some(Attachment::Text(
             skills::text(&turn_config.config, name, &turn_config.settings.cwd.join(path), &open)

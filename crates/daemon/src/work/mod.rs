@@ -178,10 +178,12 @@ impl TurnContext {
         self.resources.endpoint.lock().clone().ok_or_else(|| Error::internal("the turn has no endpoint"))
     }
 
-    /// A local server's active window, or what the model table says, whichever is smaller.
+    /// The model's window, by what its server says once that has been asked.
     fn window(&self) -> Option<u64> {
-        let active = self.resources.endpoint.lock().as_ref().and_then(Endpoint::window);
-        active.into_iter().chain(self.config().model_info(&self.settings().model).context_window).min()
+        match &*self.resources.endpoint.lock() {
+            Some(endpoint) => endpoint.window(),
+            None => self.config().model_info(&self.settings().model).context_window,
+        }
     }
 
     /// How much of one tool's output the model gets. Even all digits then fill under half the window.

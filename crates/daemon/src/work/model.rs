@@ -1,13 +1,13 @@
 //! One step's request to the model, streamed to the thread's clients.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::Value;
-use threadkeep_agent::State;
-use threadkeep_agent::conversation::{Part, PromptItem};
-use threadkeep_agent::log::{Output, PromptPrefix, Repair};
+use threadkeep_agent::Machine;
+use threadkeep_agent::conversation::{Part, PromptItem, RequestOptions};
+use threadkeep_agent::log::{Output, PromptPrefix};
 use threadkeep_agent::machine::{Input, ModelFailure, Remedy, Reply};
 use threadkeep_model::{
     self as model, Detail, Endpoint, ErrorKind, ModelError, Request, SearchAction, StreamEvent, Transcript,
@@ -37,18 +37,25 @@ pub struct Step {
     items: Vec<Arc<PromptItem>>,
     encoded: EncodedPrompt,
     cache_key: String,
-    output_schema: Option<Value>,
+    options: RequestOptions,
 }
 
 impl Step {
-    pub fn of(state: &State, encoded: &EncodedPrompt) -> Self {
+    pub fn of(machine: &Machine, encoded: &EncodedPrompt) -> Self {
+        let mut prompt = Cow::Borrowed(&machine.state().prompt);
+        let mut encoded = encoded.clone();
+        if let Some(repair) = machine.trial_repair() {
+            prompt.to_mut().repair(repair);
+            // What is only being tried must not pass for the thread's own prompt.
+            encoded = EncodedPrompt::default();
+        }
         Self {
-            prefix: state.prompt.prefix().cloned().unwrap_or_default(),
-            generation: state.prompt.generation(),
-            items: state.prompt.items().cloned().collect(),
-            encoded: encoded.clone(),
-            cache_key: state.root.clone(),
-            output_schema: state.turns.last().and_then(|turn| turn.output_schema.clone()),
+            prefix: prompt.prefix().cloned().unwrap_or_default(),
+            generation: prompt.generation(),
+            items: prompt.items().cloned().collect(),
+            encoded,
+            cache_key: machine.state().root.clone(),
+            options: prompt.options().cloned().unwrap_or_default(),
         }
     }
 
@@ -82,23 +89,31 @@ impl TurnContext {
         if is_slow { pools::ENCODING.run(encode).await } else { encode() }
     }
 
-    /// A request with the thread's prefix and settings.
+    /// The options that the settings ask of `endpoint`.
+    pub(super) fn options(&self, endpoint: &Endpoint) -> RequestOptions {
+        let wanted = self.settings().effort.as_ref().map(|effort| effort.as_str());
+        RequestOptions {
+            effort: endpoint.effort(wanted).map(str::to_owned),
+            output_schema: None,
+            verbosity: self.config().model_verbosity.clone(),
+            service_tier: self.config().service_tier.clone(),
+        }
+    }
+
     pub(super) fn request<'a>(
         &'a self,
         prefix: &'a PromptPrefix,
+        options: &'a RequestOptions,
         cache_key: &'a str,
         input: Transcript,
     ) -> Request<'a> {
-        let settings = self.settings();
         Request {
-            instructions: &prefix.instructions,
-            tools: &prefix.tools,
-            input,
-            cache_key,
-            effort: settings.effort.as_ref().map(|effort| effort.as_str()),
-            summary: settings.summary.map(|summary| summary.as_str()),
-            output_schema: None,
-            forbid_tools: false,
+            effort: options.effort.as_deref(),
+            summary: self.settings().summary.map(|summary| summary.as_str()),
+            verbosity: options.verbosity.as_deref(),
+            service_tier: options.service_tier.as_deref(),
+            output_schema: options.output_schema.as_ref(),
+            ..Request::new(&prefix.instructions, &prefix.tools, input, cache_key)
         }
     }
 
@@ -134,10 +149,7 @@ pub async fn request(turn: TurnContext, mut step: Step) -> Result<Vec<Input>> {
     let endpoint = turn.endpoint()?;
     let input =
         turn.cancel.run_until_cancelled(step.encode(&turn, &endpoint)).await.ok_or_else(Error::cancelled)?;
-    let request = Request {
-        output_schema: step.output_schema.as_ref(),
-        ..turn.request(&step.prefix, &step.cache_key, input)
-    };
+    let request = turn.request(&step.prefix, &step.options, &step.cache_key, input);
     let mut items = StreamedItems { turn: &turn, ids: BTreeMap::new() };
     let (retries, mut retried) = mpsc::unbounded_channel();
     let mut inputs = Vec::new();
@@ -161,10 +173,11 @@ pub async fn request(turn: TurnContext, mut step: Step) -> Result<Vec<Input>> {
         }
     };
     let reply = match tokio::join!(respond, close_broken).0 {
-        Some(Ok(model::Reply { outputs, usage, cut_short })) => Ok(Reply {
+        Some(Ok(model::Reply { outputs, usage, cut_short, goes_on })) => Ok(Reply {
             outputs: outputs.into_iter().map(|output| items.finish(output)).collect(),
             usage,
             cut_short,
+            goes_on,
         }),
         Some(Err(error)) => Err(ModelFailure { remedy: remedy(&error), error: Error::from(error).into() }),
         None => Err(ModelFailure { error: Error::cancelled().into(), remedy: None }),
@@ -176,8 +189,10 @@ pub async fn request(turn: TurnContext, mut step: Step) -> Result<Vec<Input>> {
 fn remedy(error: &ModelError) -> Option<Remedy> {
     match error.kind {
         ErrorKind::Overflow { window } => Some(Remedy::Compact { window }),
-        ErrorKind::ReasoningRejected => Some(Remedy::Repair(Repair::Encrypted)),
-        ErrorKind::ImageRejected => Some(Remedy::Repair(Repair::Images)),
+        ErrorKind::ReasoningRejected => Some(Remedy::DropReasoning),
+        ErrorKind::ImageRejected => Some(Remedy::DropImages),
+        ErrorKind::TooLarge => Some(Remedy::Shrink),
+        ErrorKind::DialectChanged => Some(Remedy::PrepareAgain),
         _ => None,
     }
 }

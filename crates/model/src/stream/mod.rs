@@ -1,4 +1,4 @@
-//! Turns the body of a reply into events and a [`Reply`].
+//! Turns the body of a reply into events and a reply.
 
 mod sse;
 #[cfg(test)]
@@ -13,12 +13,12 @@ use threadkeep_config::WireApi;
 use threadkeep_http::root_cause;
 
 use crate::attempt::AttemptError;
-use crate::capabilities::Dialect;
 use crate::client::read_json;
+use crate::dialect::Dialect;
 use crate::rejection::Rejection;
-use crate::reply::{Reply, StreamEvent};
+use crate::reply::StreamEvent;
 use crate::wire;
-use crate::wire::draft::{Draft, Progress};
+use crate::wire::draft::{Draft, Progress, Received};
 
 const MAX_STREAM: usize = 1 << 30;
 /// Deltas are handed over at the latest when this much of the stream has been read.
@@ -61,7 +61,7 @@ pub(crate) async fn read(
     dialect: &Dialect,
     idle: Duration,
     on_event: &mut (dyn FnMut(StreamEvent) + Send),
-) -> Result<Reply, AttemptError> {
+) -> Result<Received, AttemptError> {
     let mut parser = Parser::new(dialect.wire);
     let content_type = response.headers().get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
     if content_type.starts_with(b"text/html") {

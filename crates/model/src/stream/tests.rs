@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use threadkeep_agent::conversation::{Part, PromptItem, Usage};
 
 use super::*;
-use crate::reply::Detail;
+use crate::reply::{Detail, Reply};
 
 /// Each captured stream, its outputs, and its input, cached and output tokens.
 const CAPTURES: &[(&str, &[&str], [u64; 3])] = &[
@@ -59,9 +59,33 @@ fn chat_stream() -> String {
     ]) + "data: [DONE]\n\n"
 }
 
+fn anthropic_stream() -> String {
+    let start =
+        |index, block| json!({ "type": "content_block_start", "index": index, "content_block": block });
+    let delta = |index, delta| json!({ "type": "content_block_delta", "index": index, "delta": delta });
+    let usage =
+        json!({ "input_tokens": 10, "cache_read_input_tokens": 900, "cache_creation_input_tokens": 90 });
+    sse(&[
+        json!({ "type": "message_start", "message": { "usage": usage } }),
+        start(0, json!({ "type": "thinking", "thinking": "", "signature": "" })),
+        delta(0, json!({ "type": "thinking_delta", "thinking": "hm" })),
+        delta(0, json!({ "type": "signature_delta", "signature": "S" })),
+        json!({ "type": "ping" }),
+        start(1, json!({ "type": "text", "text": "" })),
+        delta(1, json!({ "type": "text_delta", "text": "né 🦀" })),
+        start(2, json!({ "type": "tool_use", "id": "a", "name": "f", "input": {} })),
+        delta(2, json!({ "type": "input_json_delta", "partial_json": "{\"x\"" })),
+        delta(2, json!({ "type": "input_json_delta", "partial_json": ":1}" })),
+        start(3, json!({ "type": "tool_use", "id": "b", "name": "g", "input": {} })),
+        json!({ "type": "message_delta", "delta": { "stop_reason": "tool_use" }, "usage": { "output_tokens": 3 } }),
+        json!({ "type": "message_stop" }),
+    ])
+}
+
 fn any_stream() -> impl Strategy<Value = (WireApi, String)> {
     let captures = CAPTURES.iter().map(|(name, ..)| (WireApi::Responses, capture(name)));
-    select(captures.chain(std::iter::repeat_n((WireApi::Chat, chat_stream()), 4)).collect::<Vec<_>>())
+    let others = [(WireApi::Chat, chat_stream()), (WireApi::Anthropic, anthropic_stream())];
+    select(captures.chain(others.into_iter().cycle().take(12)).collect::<Vec<_>>())
 }
 
 fn parse_chunks<'a>(
@@ -70,7 +94,7 @@ fn parse_chunks<'a>(
 ) -> Result<(Vec<StreamEvent>, Reply), AttemptError> {
     let mut parser = Parser::new(wire);
     chunks.into_iter().map(Some).chain([None]).try_for_each(|chunk| parser.feed(chunk))?;
-    Ok((std::mem::take(&mut parser.draft.events), wire::finish(wire, parser.draft, "p")?))
+    Ok((std::mem::take(&mut parser.draft.events), wire::finish(wire, parser.draft, "p")?.reply))
 }
 
 fn parse(wire: WireApi, stream: &str) -> Result<Reply, AttemptError> {
@@ -125,7 +149,7 @@ fn every_capture_gives_its_items() {
     for &(name, expected, [input, cached, output]) in CAPTURES {
         let reply = parse(WireApi::Responses, &capture(name)).unwrap();
         assert_eq!(shown(&reply), expected, "{name}");
-        assert_eq!(reply.usage, Some(Usage { input, cached, output, reasoning: 0 }), "{name}");
+        assert_eq!(reply.usage, Some(Usage { input, cached, output, ..Usage::default() }), "{name}");
     }
 }
 
@@ -169,6 +193,21 @@ fn deltas_merge_and_name_the_slot_of_their_output() {
 }
 
 #[test]
+fn anthropics_blocks_and_usage_are_read_and_a_cut_call_is_lost() {
+    let reply = parse(WireApi::Anthropic, &anthropic_stream()).unwrap();
+    assert_eq!(shown(&reply), [r#"["hm"] []"#, "né 🦀", r#"f {"x":1}"#, "g {}"]);
+    assert_eq!(
+        reply.usage,
+        Some(Usage { input: 1000, cached: 900, cache_write: 90, output: 3, reasoning: 0 })
+    );
+
+    let cut = anthropic_stream().replace(r#""stop_reason":"tool_use""#, r#""stop_reason":"max_tokens""#);
+    assert_eq!(shown(&parse(WireApi::Anthropic, &cut).unwrap()).last().unwrap(), r#"f {"x":1}"#);
+    let unfinished = sse(&events_of(&anthropic_stream())[..10]);
+    assert!(matches!(parse(WireApi::Anthropic, &unfinished), Err(AttemptError::Broken(_))));
+}
+
+#[test]
 fn a_call_comes_out_once_however_often_it_is_told() {
     let first = call("1", "a", "{}");
     let opened = json!({ "type": "response.output_item.added", "item": first });
@@ -208,7 +247,10 @@ fn reasoning_that_only_the_last_event_has_keeps_its_place_and_its_seal() {
     let PromptItem::Opaque { json, .. } = &check(&events, &["[] []", "f {}"]).outputs[0].item else {
         panic!()
     };
-    assert_eq!(json, r#"{"type":"reasoning","id":"r","encrypted_content":"E","summary":[]}"#);
+    assert_eq!(
+        json,
+        r#"{"type":"reasoning","id":"r","status":"completed","encrypted_content":"E","summary":[]}"#
+    );
 }
 
 #[test]
@@ -216,8 +258,13 @@ fn refusals_are_text_and_unknown_things_are_skipped() {
     let refusal = json!({ "type": "message", "content": [{ "type": "refusal", "refusal": "No." }] });
     let custom = json!({ "type": "custom_tool_call", "call_id": "c", "name": "f", "input": "x" });
     let unknown = json!({ "type": "response.future.delta", "delta": { "a": 1 } });
-    let events =
-        [unknown, done(json!({ "type": "future" })), done(refusal), done(custom), completed(json!(null))];
+    let events = [
+        unknown,
+        done(json!({ "type": "future_call", "call_id": "x" })),
+        done(refusal),
+        done(custom),
+        completed(json!(null)),
+    ];
     check(&events, &["No.", r#"f {"input":"x"}"#]);
 }
 

@@ -4,11 +4,9 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
 
-use crate::capabilities::{Dialect, Quirk};
+use crate::dialect::{Dialect, Quirk};
 
 const MAX_NAME: usize = 64;
-/// The longest call id that both of OpenAI's APIs take.
-const MAX_SHORT_CALL_ID: usize = 40;
 const IMAGE_FOLLOWS: &str = "[The image is in the next message.]";
 
 /// A part of a message or a result, with a stored image read into a `data:` URL.
@@ -40,11 +38,11 @@ pub(super) fn text_of(content: &[Content]) -> String {
     texts.collect::<Vec<_>>().join("\n")
 }
 
-pub(super) fn legal_call_id<'a>(dialect: &Dialect, id: &'a str) -> Cow<'a, str> {
-    if dialect.has(Quirk::ShortCallIds) && id.len() > MAX_SHORT_CALL_ID {
-        format!("call_{}", &blake3::hash(id.as_bytes()).to_hex()[..32]).into()
-    } else {
-        id.into()
+/// The members that the server had added to an item, if it takes them back.
+pub(super) fn server_fields(dialect: &Dialect, native: Option<&str>) -> Map<String, Value> {
+    match native {
+        Some(json) if !dialect.has(Quirk::NoServerFields) => serde_json::from_str(json).unwrap_or_default(),
+        _ => Map::new(),
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
 
 use crate::attempt::AttemptError;
-use crate::error::ModelError;
+use crate::error::{ErrorKind, ModelError};
 use crate::reply::{Detail, Output, Reply, StreamEvent};
 
 const MAX_REPLY: usize = 32 << 20;
@@ -26,7 +26,20 @@ pub(crate) struct Draft {
     pub cut_short: Option<String>,
     /// Whether an event was unreadable, so that what was put together from deltas may have a hole.
     pub damaged: bool,
+    pub goes_on: bool,
+    /// Why the server kept earlier reasoning from the model, if it did.
+    pub withheld_reasoning: Option<String>,
+    is_unconfirmed: bool,
     bytes: usize,
+}
+
+/// A reply, with what the server said around it.
+#[derive(Debug, Default)]
+pub(crate) struct Received {
+    pub reply: Reply,
+    /// The stream ended in good order and looks whole, but never said that the model had finished.
+    pub is_unconfirmed: bool,
+    pub withheld_reasoning: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -45,6 +58,9 @@ pub(crate) enum ItemKind {
     Call,
     Reasoning,
     Search,
+    Compaction,
+    /// A type that we do not know, which only goes back.
+    Other,
 }
 
 /// Where a delta goes.
@@ -74,7 +90,7 @@ pub(crate) struct DraftItem {
     pub phase: Option<String>,
     pub summary: Vec<String>,
     pub thoughts: Vec<String>,
-    /// The item as the server last sent it. Not kept for messages.
+    /// The item as the server last sent it. In the end it is what goes back, less a text or a call's own members.
     pub raw: Map<String, Value>,
     /// What a client may show of an item that is neither text, a call nor reasoning.
     pub detail: Option<Detail>,
@@ -146,7 +162,45 @@ impl Draft {
         Ok(())
     }
 
-    pub fn finish(self, provider: &str) -> Result<Reply, AttemptError> {
+    /// Takes the `finish_reason` or `stop_reason`. Gateways pass on their upstream's words, so there is one list.
+    pub fn stop(&mut self, reason: &str) -> Result<(), AttemptError> {
+        match reason.to_lowercase().as_str() {
+            "stop" | "end_turn" | "stop_sequence" | "eos" | "eos_token" | "tool_calls" | "tool_use"
+            | "function_call" => {}
+            "pause_turn" => self.goes_on = true,
+            "length" | "max_tokens" | "model_length" | "content_filter" | "refusal" | "safety"
+            | "sensitive" => {
+                self.cut_short = Some(reason.to_owned());
+            }
+            "model_context_window_exceeded" => {
+                let message = "The conversation and the answer do not fit the model's window.";
+                return Err(AttemptError::Final(ModelError::new(
+                    ErrorKind::Overflow { window: None },
+                    message,
+                )));
+            }
+            _ => {
+                self.progress = Progress::Streaming;
+                return Err(AttemptError::Broken(format!("it ended with the reason `{reason}`")));
+            }
+        }
+        self.progress = Progress::Finished;
+        Ok(())
+    }
+
+    /// Takes the marker that ends a stream, which a gateway also sends when its own source has died.
+    pub fn end_of_data(&mut self, looks_whole: bool) -> Result<(), AttemptError> {
+        if self.progress == Progress::Streaming {
+            if !looks_whole {
+                return Err(AttemptError::ended_early());
+            }
+            self.is_unconfirmed = true;
+        }
+        self.progress = Progress::Ended;
+        Ok(())
+    }
+
+    pub fn finish(self, provider: &str) -> Result<Received, AttemptError> {
         if self.progress == Progress::Streaming {
             return Err(AttemptError::ended_early());
         }
@@ -160,7 +214,17 @@ impl Draft {
         }
         let mut call_ids = HashSet::new();
         let outputs = items.into_iter().filter_map(|(slot, item)| item.output(slot, provider, &mut call_ids));
-        Ok(Reply { outputs: outputs.collect(), usage: self.usage, cut_short: self.cut_short })
+        let reply = Reply {
+            outputs: outputs.collect(),
+            usage: self.usage,
+            cut_short: self.cut_short,
+            goes_on: self.goes_on,
+        };
+        Ok(Received {
+            reply,
+            is_unconfirmed: self.is_unconfirmed,
+            withheld_reasoning: self.withheld_reasoning,
+        })
     }
 }
 
@@ -176,22 +240,41 @@ impl DraftItem {
             provider: provider.to_owned(),
             json: json.to_string(),
         };
+        let native = |raw: Map<String, Value>| (!raw.is_empty()).then(|| Value::from(raw).to_string());
         let (item, detail) = match self.kind {
             ItemKind::Message if self.text.is_empty() => return None,
             ItemKind::Message => {
                 let parts = vec![Part::text(self.text)];
-                (PromptItem::Message { role: Role::Assistant, parts, phase: self.phase }, None)
+                (
+                    PromptItem::Message {
+                        role: Role::Assistant,
+                        parts,
+                        phase: self.phase,
+                        native: native(self.raw),
+                    },
+                    None,
+                )
             }
             ItemKind::Call => {
                 let given = self.call_id.or(self.id).filter(|id| call_ids.insert(id.clone()));
                 let call_id = given.unwrap_or_else(|| format!("call_{}", uuid::Uuid::now_v7().simple()));
-                (PromptItem::Call { call_id, name: self.name, arguments: self.text }, None)
+                (
+                    PromptItem::Call {
+                        call_id,
+                        name: self.name,
+                        arguments: self.text,
+                        native: native(self.raw),
+                    },
+                    None,
+                )
             }
             ItemKind::Reasoning => {
                 let detail = Detail::Reasoning { summary: self.summary, content: self.thoughts };
                 (opaque(OpaqueKind::Reasoning, self.raw.into()), Some(detail))
             }
             ItemKind::Search => (opaque(OpaqueKind::WebSearch, self.raw.into()), self.detail),
+            ItemKind::Compaction => (opaque(OpaqueKind::Compaction, self.raw.into()), None),
+            ItemKind::Other => (opaque(OpaqueKind::Other, self.raw.into()), None),
         };
         Some(Output { slot, item, detail })
     }

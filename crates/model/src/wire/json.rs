@@ -35,14 +35,31 @@ pub(super) fn arguments(call: &Value) -> String {
 
 /// Token counts, under the names of either of OpenAI's APIs.
 pub(super) fn usage(usage: &Value) -> Option<Usage> {
-    let count = |pointers: [&str; 2]| pointers.iter().find_map(|pointer| usage.pointer(pointer)?.as_u64());
-    let cached = ["/input_tokens_details/cached_tokens", "/prompt_tokens_details/cached_tokens"];
+    let count =
+        |pointers: &[&str]| pointers.iter().filter_map(|pointer| usage.pointer(pointer)?.as_u64()).max();
+    let input = count(&["/input_tokens", "/prompt_tokens"])?;
+    let output = count(&["/output_tokens", "/completion_tokens"]).unwrap_or(0);
+    // Gemini and xAI count reasoning only in the total.
+    let uncounted = count(&["/total_tokens"]).unwrap_or(0).saturating_sub(input).saturating_sub(output);
+    let cached = count(&[
+        "/input_tokens_details/cached_tokens",
+        "/prompt_tokens_details/cached_tokens",
+        "/cached_tokens",
+        "/prompt_cache_hit_tokens",
+        "/cache_read_input_tokens",
+    ]);
+    let cache_write = count(&[
+        "/input_tokens_details/cache_write_tokens",
+        "/prompt_tokens_details/cache_write_tokens",
+        "/cache_creation_input_tokens",
+    ]);
     let reasoning =
-        ["/output_tokens_details/reasoning_tokens", "/completion_tokens_details/reasoning_tokens"];
+        count(&["/output_tokens_details/reasoning_tokens", "/completion_tokens_details/reasoning_tokens"]);
     Some(Usage {
-        input: count(["/input_tokens", "/prompt_tokens"])?,
-        cached: count(cached).unwrap_or(0),
-        output: count(["/output_tokens", "/completion_tokens"]).unwrap_or(0),
-        reasoning: count(reasoning).unwrap_or(0),
+        input,
+        cached: cached.unwrap_or(0),
+        cache_write: cache_write.unwrap_or(0),
+        output: output + uncounted,
+        reasoning: reasoning.unwrap_or(0).max(uncounted),
     })
 }

@@ -2,6 +2,8 @@
 //!
 //! This file is the only one that chooses among them. The files beside it hold what they share.
 
+pub mod anthropic;
+mod call_ids;
 pub mod chat;
 pub mod content;
 pub mod draft;
@@ -14,25 +16,26 @@ use threadkeep_agent::conversation::PromptItem;
 use threadkeep_config::WireApi;
 
 use self::content::Content;
-use self::draft::Draft;
+use self::draft::{Draft, Received};
 use self::envelope::Envelope;
 use crate::attempt::AttemptError;
-use crate::capabilities::Dialect;
-use crate::reply::Reply;
-use crate::rope::Rope;
+use crate::dialect::Dialect;
+use crate::fields::Outgoing;
 
 /// A thread's input so far, in one format.
 #[derive(Clone)]
 pub(crate) enum Encoder {
     Responses(responses::Encoder),
     Chat(chat::Encoder),
+    Anthropic(anthropic::Encoder),
 }
 
 impl Encoder {
     pub fn new(wire: WireApi) -> Self {
         match wire {
             WireApi::Responses => Self::Responses(Default::default()),
-            WireApi::Chat | WireApi::Anthropic => Self::Chat(Default::default()),
+            WireApi::Chat => Self::Chat(Default::default()),
+            WireApi::Anthropic => Self::Anthropic(Default::default()),
         }
     }
 
@@ -41,14 +44,16 @@ impl Encoder {
         match self {
             Self::Responses(encoder) => encoder.push(dialect, item, content),
             Self::Chat(encoder) => encoder.push(dialect, item, content),
+            Self::Anthropic(encoder) => encoder.push(dialect, item, content),
         }
     }
 
-    /// The route and the body of a request for a streamed reply.
-    pub fn request(&self, envelope: &Envelope) -> (&'static str, Rope) {
+    /// A request for a streamed reply.
+    pub fn request(&self, envelope: &Envelope) -> Outgoing {
         match self {
-            Self::Responses(encoder) => (responses::ROUTE, encoder.body(envelope)),
-            Self::Chat(encoder) => (chat::ROUTE, encoder.body(envelope)),
+            Self::Responses(encoder) => encoder.request(envelope),
+            Self::Chat(encoder) => encoder.request(envelope),
+            Self::Anthropic(encoder) => encoder.request(envelope),
         }
     }
 }
@@ -62,7 +67,8 @@ pub(crate) fn read_event(
 ) -> Result<(), AttemptError> {
     match wire {
         WireApi::Responses => responses::read_event(draft, name, data),
-        WireApi::Chat | WireApi::Anthropic => chat::read_event(draft, data),
+        WireApi::Chat => chat::read_event(draft, data),
+        WireApi::Anthropic => anthropic::read_event(draft, name, data),
     }
 }
 
@@ -70,16 +76,20 @@ pub(crate) fn read_event(
 pub(crate) fn read_whole(wire: WireApi, draft: &mut Draft, json: &Value) -> Result<(), AttemptError> {
     match wire {
         WireApi::Responses => responses::read_response(draft, json, ""),
-        WireApi::Chat | WireApi::Anthropic => chat::read_event(draft, json.to_string().as_bytes()),
+        WireApi::Chat => chat::read_chunk(draft, json),
+        WireApi::Anthropic => anthropic::read_message(draft, json),
     }
 }
 
 /// Turns a draft into a reply, with its items as they are to go back to `provider`.
-pub(crate) fn finish(wire: WireApi, mut draft: Draft, provider: &str) -> Result<Reply, AttemptError> {
-    let complete_item = match wire {
-        WireApi::Responses => responses::complete_item,
-        WireApi::Chat | WireApi::Anthropic => chat::complete_item,
-    };
-    draft.items.iter_mut().for_each(complete_item);
+pub(crate) fn finish(wire: WireApi, mut draft: Draft, provider: &str) -> Result<Received, AttemptError> {
+    let was_cut = draft.cut_short.is_some();
+    for item in &mut draft.items {
+        match wire {
+            WireApi::Responses => responses::complete_item(item, was_cut),
+            WireApi::Anthropic => anthropic::complete_item(item, was_cut),
+            WireApi::Chat => {}
+        }
+    }
     draft.finish(provider)
 }

@@ -7,7 +7,7 @@ use threadkeep_config::{ProviderKind, WireApi};
 use threadkeep_model::{ErrorKind, StreamEvent};
 use threadkeep_scripted::{Gate, Part, Step};
 
-use crate::{Rig, captured, text_of, user};
+use crate::{Rig, captured, text_of, user, warnings};
 
 fn reasons(events: &[StreamEvent]) -> Vec<&str> {
     events
@@ -115,7 +115,7 @@ async fn an_effort_that_the_model_refuses_is_dropped_with_one_warning() {
     rig.server.script([captured(400, "ollama-no-thinking.json")]);
     let (reply, events) = rig.ask_with(&[user("go")], |request| request.effort = Some("low")).await;
     assert_eq!(text_of(&reply.unwrap()), "done");
-    assert!(matches!(&events[0], StreamEvent::Warning(text) if text.contains("does not support thinking")));
+    assert!(matches!(warnings(&events)[..], [only] if only.contains("does not support thinking")));
     let (_, events) = rig.ask_with(&[user("go")], |request| request.effort = Some("low")).await;
     assert!(matches!(events[..], [StreamEvent::Text { .. }]));
     let sent: Vec<_> = rig.server.requests().iter().map(|r| r.body().get("reasoning").is_some()).collect();
@@ -136,4 +136,48 @@ async fn hundreds_of_requests_stream_at_once() {
     for task in asking {
         assert_eq!(text_of(&task.await.unwrap().unwrap()), "hi");
     }
+}
+
+#[tokio::test]
+async fn a_reply_that_ends_for_an_unknown_reason_has_broken_off() {
+    for (wire, reason) in
+        [(WireApi::Chat, "network_error"), (WireApi::Anthropic, "schema_enforcement_failed")]
+    {
+        let rig = Rig::of_model(ProviderKind::Unknown, wire, "m");
+        rig.server
+            .script([Step::reply([Part::shell("rm x"), Part::CutShort(reason.into())]), Step::say("whole")]);
+        let (reply, events) = rig.ask_with(&[user("go")], |_| {}).await;
+        assert_eq!(text_of(&reply.unwrap()), "whole");
+        assert!(reasons(&events)[0].contains(reason), "{events:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_does_not_say_that_it_is_complete_counts_only_from_a_server_that_never_does() {
+    let unconfirmed = || Step::unframed([Part::text("half"), Part::raw("data: [DONE]\n\n")]);
+    let rig = Rig::of_model(ProviderKind::Unknown, WireApi::Chat, "m");
+    rig.server.script([unconfirmed(), Step::say("whole"), unconfirmed(), unconfirmed(), Step::say("whole")]);
+    for _ in 0..2 {
+        assert_eq!(text_of(&rig.ask(&[user("go")]).await.unwrap()), "whole");
+    }
+
+    let rig = Rig::of_model(ProviderKind::Unknown, WireApi::Chat, "m");
+    rig.server.otherwise(unconfirmed());
+    for requests in [2, 3] {
+        assert_eq!(text_of(&rig.ask(&[user("go")]).await.unwrap()), "half");
+        assert_eq!(rig.server.requests().len(), requests);
+    }
+}
+
+#[tokio::test]
+async fn the_limits_in_a_refusals_headers_are_recorded() {
+    let rig = Rig::new(ProviderKind::Unknown);
+    let refusal = Step::error(429, "slow down").header("retry-after", "0");
+    rig.server.script([refusal
+        .header("x-ratelimit-limit-requests", "8")
+        .header("x-ratelimit-remaining-requests", "2")]);
+    let changes = rig.models.watch_rate_limits();
+    rig.ask(&[user("go")]).await.unwrap();
+    assert!(changes.has_changed().unwrap());
+    assert_eq!(rig.models.rate_limits("p").unwrap().windows[0].used_percent, 75.0);
 }

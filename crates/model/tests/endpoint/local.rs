@@ -216,6 +216,25 @@ async fn models_are_listed_and_checked_and_never_guessed_among_many() {
     );
 }
 
+#[tokio::test]
+async fn local_servers_report_the_size_of_their_model() {
+    let rig = Rig::new(ProviderKind::Ollama);
+    let loaded = json!({ "name": "m", "context_length": 8192, "details": { "parameter_size": "3.5B" } });
+    rig.server.route("/api/ps", Step::http(200, json!({ "models": [loaded] })));
+    assert_eq!(rig.endpoint().await.served().parameters, Some(3_500_000_000));
+    assert!(llamacpp().endpoint().await.served().parameters > Some(100_000_000));
+}
+
+#[tokio::test]
+async fn lm_studios_default_is_the_model_that_it_has_loaded() {
+    let rig = Rig::new(ProviderKind::LmStudio);
+    let models =
+        json!({ "data": [{ "id": "on-disk", "state": "not-loaded" }, { "id": "ready", "state": "loaded" }] });
+    rig.server.route("/v1/models", Step::http(200, models.clone()));
+    rig.server.route("/api/v0/models", Step::http(200, models));
+    assert_eq!(rig.models.default_model(&rig.provider, &rig.env).await.unwrap(), "ready");
+}
+
 /// The settings of a user who has written none.
 fn config_with(env: Env) -> Config {
     let home = tempfile::tempdir().unwrap();

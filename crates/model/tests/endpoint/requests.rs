@@ -1,24 +1,12 @@
 //! What is sent, in each dialect.
 
 use serde_json::{Value, json};
-use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
-use threadkeep_config::{ProviderKind, WireApi};
-use threadkeep_model::{Detail, StreamEvent};
+use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role, ToolSpec, Usage};
+use threadkeep_config::{ModelInfo, ProviderKind, WireApi};
+use threadkeep_model::{Detail, ErrorKind, StreamEvent};
 use threadkeep_scripted::{Part as Piece, Step, assert_each_extends_the_last};
 
-use crate::{Rig, captured, text_of, user};
-
-fn call(call_id: &str, name: &str, arguments: &str) -> PromptItem {
-    PromptItem::Call { call_id: call_id.into(), name: name.into(), arguments: arguments.into() }
-}
-
-fn output(call_id: &str, part: Part) -> PromptItem {
-    PromptItem::Output { call_id: call_id.into(), parts: vec![part] }
-}
-
-fn image(blob: &str) -> Part {
-    Part::Image { mime: "image/png".into(), blob: blob.into() }
-}
+use crate::{Rig, call, captured, image, output, text_of, user};
 
 fn reasoning(provider: &str, json: Value) -> PromptItem {
     PromptItem::Opaque { kind: OpaqueKind::Reasoning, provider: provider.into(), json: json.to_string() }
@@ -32,6 +20,8 @@ async fn a_request_is_stateless_and_has_every_option() {
         .ask_with(&[PromptItem::text(Role::Developer, "rules")], |request| {
             (request.effort, request.summary) = (Some("low"), Some("auto"));
             (request.output_schema, request.forbid_tools) = (Some(&schema), true);
+            (request.verbosity, request.service_tier) = (Some("low"), Some("fast"));
+            request.sampling.temperature = Some(0.5);
         })
         .await;
     assert_eq!(reply.unwrap().usage, Some(Usage { input: 100, output: 10, ..Usage::default() }));
@@ -39,7 +29,8 @@ async fn a_request_is_stateless_and_has_every_option() {
         "model": "m", "stream": true, "store": false, "tool_choice": "none", "parallel_tool_calls": true,
         "include": ["reasoning.encrypted_content"],
         "reasoning": { "effort": "low", "summary": "auto" },
-        "text": { "format": { "type": "json_schema", "name": "answer", "strict": true, "schema": schema } },
+        "text": { "format": { "type": "json_schema", "name": "answer", "strict": true, "schema": schema }, "verbosity": "low" },
+        "service_tier": "priority", "temperature": 0.5,
         "prompt_cache_key": "key",
         "instructions": "Be brief.",
         "tools": [
@@ -60,7 +51,7 @@ async fn an_unknown_provider_gets_only_function_tools() {
 
 #[tokio::test]
 async fn a_long_thread_only_grows_on_one_connection_and_is_the_same_when_rebuilt() {
-    for wire in [WireApi::Responses, WireApi::Chat] {
+    for wire in [WireApi::Responses, WireApi::Chat, WireApi::Anthropic] {
         let mut rig = Rig::new(ProviderKind::Unknown);
         rig.provider.wire_api = wire;
         let parts =
@@ -108,8 +99,7 @@ async fn chat_groups_a_reply_and_puts_images_after_the_results() {
     rig.ask(&items).await.unwrap();
     let made = |id| json!({ "id": id, "type": "function", "function": { "name": "f", "arguments": "{}" } });
     let expected = json!([
-        { "role": "system", "content": "Be brief." },
-        { "role": "system", "content": "first" },
+        { "role": "system", "content": "Be brief.\n\nfirst" },
         { "role": "user", "content": "go" },
         { "role": "assistant", "content": "Looking.", "tool_calls": [made("a"), made("b")] },
         { "role": "tool", "tool_call_id": "a", "content": "[The image is in the next message.]" },
@@ -209,6 +199,10 @@ async fn a_server_that_does_not_stream_is_understood() {
     for (wire, body) in [
         (WireApi::Responses, json!({ "output": [message] })),
         (WireApi::Chat, json!({ "choices": [choice] })),
+        (
+            WireApi::Anthropic,
+            json!({ "content": [{ "type": "text", "text": "whole" }], "stop_reason": "end_turn" }),
+        ),
     ] {
         let mut rig = Rig::new(ProviderKind::Unknown);
         rig.provider.wire_api = wire;
@@ -234,9 +228,12 @@ async fn compaction_gives_items_that_go_back_as_they_came() {
 
 #[tokio::test]
 async fn a_missing_compact_route_is_learnt_once() {
-    for missing in
-        [captured(404, "ollama-compact.txt"), captured(404, "llamacpp-compact.json"), Step::error(501, "")]
-    {
+    for missing in [
+        captured(404, "ollama-compact.txt"),
+        captured(404, "llamacpp-compact.json"),
+        Step::error(501, ""),
+        Step::error(500, "COMPACT responses is not supported for anthropic"),
+    ] {
         let rig = Rig::new(ProviderKind::Unknown);
         rig.server.compact(missing);
         for _ in 0..2 {
@@ -245,4 +242,61 @@ async fn a_missing_compact_route_is_learnt_once() {
         }
         assert_eq!(rig.server.requests_to("/compact").len(), 1);
     }
+}
+
+#[tokio::test]
+async fn instructions_go_where_the_model_caches_them() {
+    for (model, leads_the_input) in
+        [("gpt-6.2-sol", true), ("gpt-7", true), ("gpt-6.1-sol", false), ("m", false)]
+    {
+        let rig = Rig::of_model(ProviderKind::OpenAi, WireApi::Responses, model);
+        rig.ask(&[user("go")]).await.unwrap();
+        let request = rig.server.last_request();
+        assert_eq!(request.texts()[0] == ("developer", "Be brief.".to_owned()), leads_the_input, "{model}");
+        assert_eq!(request.body().get("instructions").is_none(), leads_the_input, "{model}");
+    }
+}
+
+#[tokio::test]
+async fn a_tool_with_alternatives_at_its_root_is_offered_as_one_object() {
+    let mut rig = Rig::new(ProviderKind::Unknown);
+    let by = |name: &str, kind: &str| json!({ "properties": { name: { "type": "string" }, "by": { "const": kind } } });
+    let parameters =
+        json!({ "oneOf": [by("id", "a"), { "$ref": "#/$defs/b" }], "$defs": { "b": by("url", "b") } });
+    rig.tools = vec![ToolSpec::Function { name: "find".into(), description: String::new(), parameters }];
+    rig.ask(&[user("go")]).await.unwrap();
+    let properties = json!({
+        "id": { "type": "string" }, "url": { "type": "string" }, "by": { "anyOf": [{ "const": "a" }, { "const": "b" }] },
+    });
+    let expected = json!({ "type": "object", "properties": properties, "$defs": { "b": by("url", "b") } });
+    assert_eq!(rig.server.last_request().body()["tools"][0]["parameters"], expected);
+}
+
+#[tokio::test]
+async fn a_listed_window_comes_after_the_users_and_before_the_catalogs() {
+    let mut rig = Rig::of_model(ProviderKind::OpenRouter, WireApi::Chat, "openai/gpt-4o");
+    let listed = json!({ "data": [{ "id": "openai/gpt-4o", "context_length": 64_000 }] });
+    rig.server.route("/v1/models", Step::http(200, listed));
+    assert_eq!(rig.endpoint().await.window(), Some(64_000));
+    (rig.info.context_window, rig.info.window_is_configured) = (Some(90_000), true);
+    assert_eq!(rig.endpoint().await.window(), Some(90_000));
+    (rig.model, rig.info) = ("gpt-4o-mini", ModelInfo::built_in("gpt-4o-mini"));
+    assert_eq!(rig.endpoint().await.window(), Some(128_000));
+    assert_eq!(rig.server.requests_to("/models").len(), 1);
+}
+
+#[tokio::test]
+async fn images_past_the_limit_of_a_conversation_are_neither_read_nor_sent() {
+    let rig = Rig::new(ProviderKind::Unknown);
+    let endpoint = rig.endpoint().await;
+    let mut request = rig.request(&endpoint, &[]);
+    let mut reads = 0;
+    for _ in 0..100 {
+        request.input.push(&output("a", image("large")), |_| {
+            reads += 1;
+            Some(vec![0; 3 << 20])
+        });
+    }
+    assert_eq!(endpoint.respond(request, |_| {}).await.unwrap_err().kind, ErrorKind::TooLarge);
+    assert_eq!((reads, rig.server.requests().len()), (16, 0));
 }

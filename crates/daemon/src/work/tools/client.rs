@@ -99,7 +99,7 @@ pub(super) async fn run(
             DynamicToolCallOutputContentItem::InputText { text } => texts.push(text),
             DynamicToolCallOutputContentItem::InputImage { image_url } => {
                 match pools::ENCODING.run(move || image::from_data_url(&image_url)).await {
-                    Ok(image) => images.push(turn.resources.store_image(image).await?),
+                    Ok(image) => images.push(turn.resources.store_tool_image(image).await),
                     Err(error) => texts.push(format!("[an image was left out: {error}]")),
                 }
             }

@@ -30,7 +30,7 @@ pub async fn run(turn: &TurnContext, McpCall { server, tool, arguments, .. }: Mc
     };
     let mut images = Vec::new();
     for image in output.images {
-        images.push(turn.resources.store_image(image).await?);
+        images.push(turn.resources.store_tool_image(image).await);
     }
     let is_plain = |result: &McpToolCallResult| {
         result.structured_content.is_none()

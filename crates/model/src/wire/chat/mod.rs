@@ -3,7 +3,5 @@
 mod reply;
 mod request;
 
-pub(super) use self::reply::{complete_item, read_event};
+pub(super) use self::reply::{read_chunk, read_event};
 pub(crate) use self::request::{Encoder, tools};
-
-pub(super) const ROUTE: &str = "chat/completions";

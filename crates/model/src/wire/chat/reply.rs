@@ -1,109 +1,93 @@
-//! The chunks of the Chat Completions API.
+//! Reads the chunks of the Chat Completions API.
+//!
+//! Servers put reasoning and signatures in members of their own. All members of a message that are not its text
+//! or calls are gathered in one opaque item, and those of a call stay with that call.
 
-use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use crate::attempt::AttemptError;
 use crate::rejection::Rejection;
-use crate::wire::draft::{Draft, DraftItem, Field, ItemKind, Progress};
-use crate::wire::json::{Text, arguments, string, usage};
+use crate::wire::draft::{Draft, DraftItem, Field, ItemKind};
+use crate::wire::json::{arguments, string, texts, usage};
 
-#[derive(Deserialize)]
-struct Chunk<'a> {
-    #[serde(borrow)]
-    choices: Option<Vec<Choice<'a>>>,
-    usage: Option<Value>,
-    error: Option<Value>,
-}
-
-#[derive(Deserialize)]
-struct Choice<'a> {
-    #[serde(borrow)]
-    delta: Option<Delta<'a>>,
-    /// In place of `delta`, from a server that does not stream.
-    #[serde(borrow)]
-    message: Option<Delta<'a>>,
-    finish_reason: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Delta<'a> {
-    #[serde(borrow)]
-    content: Option<Text<'a>>,
-    #[serde(borrow)]
-    refusal: Option<Text<'a>>,
-    #[serde(borrow)]
-    reasoning_content: Option<Text<'a>>,
-    #[serde(borrow)]
-    reasoning: Option<Text<'a>>,
-    tool_calls: Option<Vec<Value>>,
-}
+/// The members that hold reasoning as text. A server that fills several puts the same text in each.
+const THOUGHT_MEMBERS: [&str; 3] = ["reasoning_content", "reasoning", "reasoning_text"];
+/// The members of a reasoning block that arrive in pieces.
+const STREAMED_MEMBERS: [&str; 3] = ["text", "summary", "thinking"];
 
 pub(crate) fn read_event(draft: &mut Draft, data: &[u8]) -> Result<(), AttemptError> {
-    let Ok(chunk) = serde_json::from_slice::<Chunk>(data) else {
-        if data == b"[DONE]" {
-            // Some servers give no `finish_reason`, but a gateway also ends so when its own source has died.
-            let is_partial = draft.items.iter().any(DraftItem::is_cut_call)
-                || draft.items.iter().all(|item| item.kind == ItemKind::Reasoning);
-            if draft.progress == Progress::Streaming && is_partial {
-                return Err(AttemptError::ended_early());
-            }
-            draft.progress = Progress::Ended;
-        }
-        draft.damaged |= data.starts_with(b"{");
-        return Ok(());
-    };
-    if let Some(error) = &chunk.error {
-        return Err(Rejection::from_json(error).into());
+    if let Ok(chunk) = serde_json::from_slice(data) {
+        return read_chunk(draft, &chunk);
     }
-    draft.usage = chunk.usage.as_ref().and_then(usage).or(draft.usage);
-    let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
-    if let Some(delta) = choice.delta.or(choice.message) {
-        absorb(draft, delta)?;
+    if data == b"[DONE]" {
+        let looks_whole = !draft.items.iter().any(DraftItem::is_cut_call)
+            && draft.items.iter().any(|item| item.kind != ItemKind::Reasoning);
+        return draft.end_of_data(looks_whole);
     }
-    match choice.finish_reason.as_deref() {
-        None | Some("") => return Ok(()),
-        Some("error") => return Err(AttemptError::unexplained()),
-        Some("length" | "content_filter") => draft.cut_short = choice.finish_reason,
-        Some(_) => {}
-    }
-    draft.progress = Progress::Finished;
+    draft.damaged |= data.starts_with(b"{");
     Ok(())
 }
 
-/// Reasoning goes back in the field that it came in, which is the item's name.
-pub(crate) fn complete_item(item: &mut DraftItem) {
-    if item.kind == ItemKind::Reasoning {
-        item.raw.insert(item.name.clone(), item.thoughts.concat().into());
+/// Reads a chunk, or the whole answer of a server that does not stream.
+pub(crate) fn read_chunk(draft: &mut Draft, chunk: &Value) -> Result<(), AttemptError> {
+    let choice = &chunk["choices"][0];
+    if let Some(failed) = [chunk, &chunk[0], choice].into_iter().find(|json| !json["error"].is_null()) {
+        return Err(Rejection::from_json(failed).into());
+    }
+    draft.usage = usage(&chunk["usage"]).or_else(|| usage(&choice["usage"])).or(draft.usage);
+    if let Some(delta) = choice["delta"].as_object().or(choice["message"].as_object()) {
+        absorb_thoughts(draft, delta)?;
+        absorb_content(draft, delta)?;
+        for fragment in delta.get("tool_calls").and_then(Value::as_array).into_iter().flatten() {
+            absorb_call(draft, fragment)?;
+        }
+    }
+    match string(&choice["finish_reason"]) {
+        Some(reason) => draft.stop(&reason),
+        None => Ok(()),
     }
 }
 
-fn absorb(draft: &mut Draft, delta: Delta) -> Result<(), AttemptError> {
-    // A server that fills both fields puts the same text in each.
-    let thoughts = [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)];
-    if let Some((name, text)) = thoughts.into_iter().find_map(|(name, text)| Some((name, filled(text)?))) {
+fn absorb_thoughts(draft: &mut Draft, delta: &Map<String, Value>) -> Result<(), AttemptError> {
+    for (name, value) in delta {
+        // LiteLLM repeats the other members in `provider_specific_fields`.
+        let is_repeat = name == "provider_specific_fields"
+            && value.as_object().is_some_and(|inner| inner.keys().all(|name| delta.contains_key(name)));
+        let is_standard = ["role", "content", "refusal", "tool_calls", "index"].contains(&name.as_str());
+        if is_standard || is_repeat || is_empty(value) {
+            continue;
+        }
         let slot = slot_of(draft, ItemKind::Reasoning)?;
-        draft.items[slot].name = name.to_owned();
-        draft.append(slot, Field::Thought(0), &text.0)?;
+        draft.charge(name.len() + value.to_string().len())?;
+        merge_member(&mut draft.items[slot].raw, name, value);
     }
-    for text in [delta.content, delta.refusal].into_iter().filter_map(filled) {
-        let slot = slot_of(draft, ItemKind::Message)?;
-        draft.append(slot, Field::Text, &text.0)?;
+    if let Some(text) = THOUGHT_MEMBERS.iter().find_map(|name| string(delta.get(*name)?)) {
+        let slot = slot_of(draft, ItemKind::Reasoning)?;
+        draft.append(slot, Field::Thought(0), &text)?;
     }
-    delta.tool_calls.iter().flatten().try_for_each(|fragment| call(draft, fragment))
+    Ok(())
 }
 
-fn filled(text: Option<Text>) -> Option<Text> {
-    text.filter(|text| !text.0.is_empty())
-}
-
-fn slot_of(draft: &mut Draft, kind: ItemKind) -> Result<usize, AttemptError> {
-    let slot = draft.items.iter().position(|item| item.kind == kind);
-    slot.map_or_else(|| draft.open(DraftItem { kind, ..DraftItem::default() }), Ok)
+fn absorb_content(draft: &mut Draft, delta: &Map<String, Value>) -> Result<(), AttemptError> {
+    // Mistral sends a list of chunks in place of a string.
+    let members = ["content", "refusal"].into_iter().filter_map(|name| delta.get(name));
+    for chunk in members.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+    {
+        if chunk["type"] == "thinking" {
+            let slot = slot_of(draft, ItemKind::Reasoning)?;
+            draft.charge(chunk.to_string().len())?;
+            merge_member(&mut draft.items[slot].raw, "content", &json!([chunk]));
+            draft.append(slot, Field::Thought(0), &texts(&chunk["thinking"]).concat())?;
+        } else if let Some(text) = texts(chunk).pop() {
+            let slot = slot_of(draft, ItemKind::Message)?;
+            draft.append(slot, Field::Text, &text)?;
+        }
+    }
+    Ok(())
 }
 
 /// `index` should tell calls apart, but some servers omit it or always send 0. A new id and name do too.
-fn call(draft: &mut Draft, fragment: &Value) -> Result<(), AttemptError> {
+fn absorb_call(draft: &mut Draft, fragment: &Value) -> Result<(), AttemptError> {
     let (index, id) = (fragment["index"].as_u64(), string(&fragment["id"]));
     let name = string(&fragment["function"]["name"]);
     let at_index = |item: &DraftItem| item.kind == ItemKind::Call && (index.is_none() || item.index == index);
@@ -121,5 +105,60 @@ fn call(draft: &mut Draft, fragment: &Value) -> Result<(), AttemptError> {
         draft.charge(name.len())?;
         draft.items[slot].name = name;
     }
+    for (name, value) in fragment.as_object().into_iter().flatten() {
+        if !["index", "id", "type", "function"].contains(&name.as_str()) && !is_empty(value) {
+            draft.charge(name.len() + value.to_string().len())?;
+            merge_member(&mut draft.items[slot].raw, name, value);
+        }
+    }
     draft.append(slot, Field::Arguments, &arguments(&fragment["function"]))
+}
+
+/// A reply has at most one item of text and one of reasoning, which comes first however late it arrives.
+fn slot_of(draft: &mut Draft, kind: ItemKind) -> Result<usize, AttemptError> {
+    if let Some(slot) = draft.items.iter().position(|item| item.kind == kind) {
+        return Ok(slot);
+    }
+    let slot = draft.open(DraftItem { kind, ..DraftItem::default() })?;
+    if kind == ItemKind::Reasoning {
+        draft.items.iter_mut().for_each(|item| item.rank += 1);
+        draft.items[slot].rank = 0;
+    }
+    Ok(slot)
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty)
+}
+
+/// Adds a piece of the member `name` to what came of it before.
+fn merge_member(members: &mut Map<String, Value>, name: &str, piece: &Value) {
+    let is_streamed = THOUGHT_MEMBERS.contains(&name) || STREAMED_MEMBERS.contains(&name);
+    match (members.get_mut(name), piece) {
+        (Some(_), _) if is_empty(piece) => {}
+        (Some(Value::String(text)), Value::String(more)) if is_streamed => text.push_str(more),
+        (Some(Value::Object(inner)), Value::Object(more)) => {
+            more.iter().for_each(|(name, piece)| merge_member(inner, name, piece));
+        }
+        (Some(Value::Array(blocks)), Value::Array(more)) => {
+            more.iter().for_each(|block| merge_block(blocks, block))
+        }
+        _ => drop(members.insert(name.to_owned(), piece.clone())),
+    }
+}
+
+/// Text arrives in pieces and its signature last. A block with neither, such as an encrypted one, arrives whole.
+fn merge_block(blocks: &mut Vec<Value>, piece: &Value) {
+    let has_text = STREAMED_MEMBERS.iter().any(|name| !is_empty(&piece[name]));
+    let continues = |last: &Value| {
+        let is_same = last["type"] == piece["type"] && last["index"] == piece["index"];
+        let is_closed = !is_empty(&last["signature"]) && piece["index"].is_null();
+        is_same && !is_closed && (has_text || piece.get("signature").is_some())
+    };
+    match (blocks.last_mut().filter(|last| continues(last)), piece) {
+        (Some(Value::Object(last)), Value::Object(more)) => {
+            more.iter().for_each(|(name, piece)| merge_member(last, name, piece));
+        }
+        _ => blocks.push(piece.clone()),
+    }
 }

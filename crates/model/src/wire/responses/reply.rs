@@ -4,9 +4,8 @@
 //! events. So an event goes to the open item that it fits best, and the last event only fills gaps.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::items::search_detail;
 use crate::attempt::AttemptError;
 use crate::rejection::Rejection;
 use crate::wire::draft::{Draft, DraftItem, Field, ItemKind, MAX_OUTPUTS, Progress};
@@ -52,11 +51,9 @@ pub(crate) fn read_event(draft: &mut Draft, name: &[u8], data: &[u8]) -> Result<
     }
     let Ok(event) = serde_json::from_slice::<Value>(data) else {
         if data == b"[DONE]" {
-            // In place of the last event. A gateway also sends it when its own source has died.
-            if draft.items.is_empty() || draft.items.iter().any(|item| !item.done) {
-                return Err(AttemptError::ended_early());
-            }
-            draft.progress = Progress::Ended;
+            // In place of the last event.
+            let looks_whole = !draft.items.is_empty() && draft.items.iter().all(|item| item.done);
+            return draft.end_of_data(looks_whole);
         }
         draft.damaged |= data.starts_with(b"{");
         return Ok(());
@@ -88,33 +85,20 @@ pub(crate) fn read_response(draft: &mut Draft, response: &Value, implied: &str) 
     } else if is("incomplete") {
         let reason = string(&response["incomplete_details"]["reason"]);
         draft.cut_short = Some(reason.unwrap_or_else(|| "the server gave no reason".into()));
+    } else if let Some(status) = string(&response["status"]).filter(|status| status != "completed") {
+        return Err(AttemptError::Broken(format!("it ended with the status `{status}`")));
+    }
+    draft.goes_on = response["end_turn"] == false;
+    // Some models are not shown the reasoning of earlier turns, by design.
+    let withheld = response["input_transformations"].as_array().into_iter().flatten();
+    if let Some(last) = withheld.rev().find(|change| change["reason"] != "turn_boundary") {
+        draft.withheld_reasoning =
+            Some(format!("{} at {}", string(&last["reason"]).unwrap_or_default(), last["id"]));
     }
     reconcile(draft, response["output"].as_array().map_or(&[], Vec::as_slice))?;
     draft.usage = usage(&response["usage"]);
     draft.progress = Progress::Ended;
     Ok(())
-}
-
-/// Gives an item the form in which it goes back.
-pub(crate) fn complete_item(item: &mut DraftItem) {
-    match item.kind {
-        // Only the opening event may have had the arguments.
-        ItemKind::Call if item.text.is_empty() => item.text = arguments(&item.raw.clone().into()),
-        ItemKind::Reasoning => {
-            let parts = |kind: &str, texts: &[String]| {
-                texts.iter().map(|text| json!({ "type": kind, "text": text })).collect()
-            };
-            // As input, OpenAI refuses a `status`, and requires a `summary` even if it is empty.
-            item.raw.retain(|key, value| key != "status" && key != "content" && !value.is_null());
-            item.raw.insert("type".into(), "reasoning".into());
-            item.raw.insert("summary".into(), parts("summary_text", &item.summary));
-            if !item.thoughts.is_empty() {
-                item.raw.insert("content".into(), parts("reasoning_text", &item.thoughts));
-            }
-        }
-        ItemKind::Search => item.detail = Some(search_detail(&item.raw.clone().into())),
-        ItemKind::Call | ItemKind::Message => {}
-    }
 }
 
 fn field(kind: &[u8], header: &DeltaHeader) -> Option<Field> {
@@ -203,7 +187,7 @@ fn says_the_same(item: &DraftItem, json: &Value) -> bool {
     match item.kind {
         ItemKind::Call => json["name"] == item.name && parsed(&arguments(json)) == parsed(&item.text),
         ItemKind::Message => texts(&json["content"]).concat() == item.text,
-        ItemKind::Reasoning | ItemKind::Search => json.as_object() == Some(&item.raw),
+        _ => json.as_object() == Some(&item.raw),
     }
 }
 
@@ -217,9 +201,7 @@ fn absorb(draft: &mut Draft, slot: usize, json: &Value, done: bool) -> Result<()
     if let Some(name) = string(&json["name"]) {
         item.name = name;
     }
-    if item.kind != ItemKind::Message {
-        item.raw = json.as_object().cloned().unwrap_or_default();
-    }
+    item.raw = json.as_object().cloned().unwrap_or_default();
     if !done {
         return Ok(());
     }
@@ -230,7 +212,7 @@ fn absorb(draft: &mut Draft, slot: usize, json: &Value, done: bool) -> Result<()
             replace_unless_empty(&mut item.summary, texts(&json["summary"]));
             replace_unless_empty(&mut item.thoughts, texts(&json["content"]));
         }
-        ItemKind::Search => {}
+        ItemKind::Search | ItemKind::Compaction | ItemKind::Other => {}
     }
     Ok(())
 }
@@ -262,13 +244,15 @@ fn differ<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
 }
 
 impl<'a> Key<'a> {
-    /// `None` for an item of an unknown type.
+    /// `None` for a call of an unknown type, which could not go back without a result.
     fn of(item: &'a Value, index: Option<u64>) -> Option<Self> {
         let kind = match item["type"].as_str()? {
             "message" => ItemKind::Message,
             "function_call" | "custom_tool_call" => ItemKind::Call,
             "reasoning" => ItemKind::Reasoning,
             "web_search_call" => ItemKind::Search,
+            "compaction" | "compaction_summary" => ItemKind::Compaction,
+            _ if item["call_id"].is_null() => ItemKind::Other,
             _ => return None,
         };
         let text = |name| item[name].as_str().filter(|text| !text.is_empty());
