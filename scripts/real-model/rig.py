@@ -106,7 +106,7 @@ def read_events(printed: str) -> Attempt:
 
 
 @contextmanager
-def scratch_rig(binary: Path, folder: Path, base_url: str, timeout: float) -> Iterator[Rig]:
+def scratch_rig(binary: Path, folder: Path, base_url: str, wire: str, timeout: float) -> Iterator[Rig]:
     """A fresh home whose provider is a real server. The user's own settings and threads are not touched."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         home = Path(scratch, "home")
@@ -114,7 +114,7 @@ def scratch_rig(binary: Path, folder: Path, base_url: str, timeout: float) -> It
         # The provider is not told its kind, so this also shows that the server is recognised.
         (home / "config.toml").write_text(
             f'model = "{MODEL}"\nmodel_provider = "real"\n[model_providers.real]\nname = "real"\n'
-            f'base_url = "{base_url}"\nstream_idle_timeout_ms = {int(timeout * 1000)}\n'
+            f'base_url = "{base_url}"\nwire_api = "{wire}"\nstream_idle_timeout_ms = {int(timeout * 1000)}\n'
         )
         Path(scratch, ".gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
         environment = {"PATH": os.environ["PATH"], "HOME": scratch, "THREADKEEP_HOME": str(home)}

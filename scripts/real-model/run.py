@@ -86,6 +86,7 @@ def main() -> bool:
     parser.add_argument("--results", type=Path, help="the file that results are appended to (FOLDER/results.jsonl)")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one task, on either side")
     parser.add_argument("--provider", choices=["ollama", "llamacpp"], default="ollama")
+    parser.add_argument("--wire", choices=["responses", "chat", "anthropic"], default="responses")
     parser.add_argument("--binary", type=Path, default=Path("target/release/threadkeep"))
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
@@ -101,7 +102,10 @@ def main() -> bool:
     if not binary.is_file():
         parser.error(f"there is no {binary}: run `cargo build --release`, or pass --binary")
 
-    with serve(folder, arguments.provider) as url, scratch_rig(binary, folder, url, arguments.timeout) as rig:
+    with (
+        serve(folder, arguments.provider) as url,
+        scratch_rig(binary, folder, url, arguments.wire, arguments.timeout) as rig,
+    ):
         if rig.confined("true")[0] != 0:
             raise SystemExit("These runs need a sandbox. `threadkeep doctor` says why there is none.")
         if arguments.what == "restart":
