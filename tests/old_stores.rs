@@ -42,6 +42,10 @@ fn format_1_keeps_its_threads_indexes_prefixes_and_pending_approval() {
         assert_holds(&read["thread"], thread, "thread");
     }
     assert_holds(&editor.call("usage/read", json!({"groupBy": "thread"})), &expected["usage"], "usage");
+    // Those requests were stored without their provider, which decides what they cost.
+    world.configure("", "kind = 'llamacpp'");
+    assert_eq!(editor.call("usage/read", json!({"groupBy": "model"}))["rows"][0]["cost"], 0.0);
+    world.configure("", "");
     let mut count = |method, params| editor.call(method, params)["data"].as_array().unwrap().len();
     assert_eq!(count("thread/list", json!({})), 3);
     assert_eq!(count("thread/list", json!({"archived": true})), 1);

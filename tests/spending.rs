@@ -47,6 +47,51 @@ fn a_cost_that_is_partly_unknown_is_not_given_as_the_whole() {
 }
 
 #[test]
+fn list_prices_need_no_set_up_and_follow_the_cache_and_each_prompts_length() {
+    let mut scene = Scene::new();
+    let step = |input, cached, cache_write| {
+        Step::say("done").usage(Usage { input, cached, cache_write, output: 1000, reasoning: 0 })
+    };
+    scene.world.model.script([
+        step(90_000, 0, 80_000),
+        step(90_000, 80_000, 0),
+        step(200_000, 90_000, 100_000),
+    ]);
+    for _ in 0..3 {
+        scene.turn_with(json!({"model": "claude-haiku-5-5"}));
+    }
+    let list = threadkeep_config::ModelInfo::built_in("claude-haiku-5-5").list_price.unwrap();
+    let (short, long) = (list.standard, list.long_prompt.unwrap().1);
+    let thousands = |price: threadkeep_config::Price, plain: f64, cached: f64, written: f64| {
+        plain * price.input
+            + cached * price.cached_input.unwrap()
+            + written * price.cache_write.unwrap()
+            + price.output
+    };
+    let cost = (thousands(short, 10.0, 0.0, 80.0)
+        + thousands(short, 10.0, 80.0, 0.0)
+        + thousands(long, 10.0, 90.0, 100.0))
+        / 1e3;
+    scene.crash();
+    for group in ["day", "thread", "model"] {
+        let row = rows(&mut scene, group).remove(0);
+        assert!((row["cost"].as_f64().unwrap() - cost).abs() < 1e-9, "{row} is not {cost}");
+        assert_eq!((&row["cacheWriteInputTokens"], &row["usesListPrices"]), (&json!(180_000), &json!(true)));
+    }
+    assert_has(
+        printed(&scene.world, &["usage"]),
+        &[&format!("~${cost:.4}"), "CACHE WRITES", "at list prices"],
+    );
+
+    // The same requests cost nothing on a local server, and the user's own price comes before the list.
+    scene.world.configure("", "kind = 'llamacpp'");
+    assert_eq!(rows(&mut scene, "model")[0]["cost"], 0.0);
+    scene.world.configure("", "[models.claude]\nprice = { input = 0, cache_write = 100, output = 0 }");
+    let row = rows(&mut scene, "model").remove(0);
+    assert_eq!((&row["cost"], &row["usesListPrices"]), (&json!(18.0), &json!(false)));
+}
+
+#[test]
 fn summaries_and_automatic_reviews_are_counted() {
     let mut scene = Scene::configured("approvals_reviewer = 'auto_review'", "");
     scene.play([escalated("true")]);

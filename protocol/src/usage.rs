@@ -62,12 +62,15 @@ objects! {
         /// The day, thread, model, turn or step.
         pub key: String,
         pub requests: i64,
-        /// Includes the cached tokens.
+        /// Includes the tokens read from the cache and those written to it.
         pub input_tokens: i64,
         pub cached_input_tokens: i64,
+        pub cache_write_input_tokens: i64,
         pub output_tokens: i64,
-        /// In the currency of the configured prices, if there are any.
+        /// Null if any of the requests has no price.
         pub cost: Option<f64>,
+        /// Whether any of the cost is at list prices, which are in US dollars, and not at configured ones.
+        pub uses_list_prices: bool,
     }
 
     /// A request that could not extend the one before, and so missed the cache.

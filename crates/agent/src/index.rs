@@ -14,6 +14,7 @@ pub enum IndexUpdate {
     Text(String),
     Spent {
         turn: String,
+        provider: String,
         model: String,
         usage: Usage,
     },
@@ -40,8 +41,11 @@ pub(crate) fn of_change(state: &State, change: &Change) -> Option<IndexUpdate> {
         Change::PrefixBroke { cause, .. } => Some(IndexUpdate::PrefixBroke(cause)),
         Change::Touched(ref paths) => Some(IndexUpdate::Text(paths.clone())),
         Change::Spent(usage) => {
-            let model = state.prompt.prefix().map_or(&state.settings.model, |prefix| &prefix.model).clone();
-            Some(IndexUpdate::Spent { turn: state.turns.last()?.turn.id.clone(), model, usage })
+            let (provider, model) = match state.prompt.prefix() {
+                Some(prefix) => (prefix.provider.clone(), prefix.model.clone()),
+                None => (state.settings.provider.clone(), state.settings.model.clone()),
+            };
+            Some(IndexUpdate::Spent { turn: state.turns.last()?.turn.id.clone(), provider, model, usage })
         }
         Change::ItemCompleted(index) => {
             searchable(state.turns.last()?.turn.items.get(index)?).map(IndexUpdate::Text)

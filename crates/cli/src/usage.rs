@@ -16,6 +16,8 @@ use crate::settings::Settings;
 
 /// How many threads the overview names.
 const OVERVIEW_THREADS: usize = 10;
+const LIST_PRICE_NOTE: &str =
+    "~ marks US dollars at list prices. A plan, a tier or a contract is billed differently.";
 
 /// The arguments of `threadkeep usage`.
 #[derive(clap::Args)]
@@ -70,10 +72,12 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     };
 
     let (mut report, mut sections, mut breaks) = (json!({}), Vec::new(), Vec::new());
+    let mut has_list_prices = false;
     for group in args.by.map_or(vec![Group::Day, Group::Thread, Group::Model], |group| vec![group]) {
         let (name, group_by) = group.name_and_key();
         let mut usage = client.call(UsageReadParams { group_by, ..filter.clone() }).await?;
         breaks = usage.prefix_breaks;
+        has_list_prices |= usage.rows.iter().any(|row| row.uses_list_prices && row.cost.is_some());
         if args.json {
             report[name] = json!(usage.rows);
         } else if !usage.rows.is_empty() {
@@ -89,6 +93,9 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     } else if sections.is_empty() {
         output::say("No model requests.")?;
     } else {
+        if has_list_prices {
+            sections.push(LIST_PRICE_NOTE.to_owned());
+        }
         sections.push(describe_breaks(&breaks));
         output::say(sections.join("\n\n"))?;
     }
@@ -119,19 +126,28 @@ fn sum(key: String, rows: &[UsageRow]) -> UsageRow {
         requests: total(|row| row.requests),
         input_tokens: total(|row| row.input_tokens),
         cached_input_tokens: total(|row| row.cached_input_tokens),
+        cache_write_input_tokens: total(|row| row.cache_write_input_tokens),
         output_tokens: total(|row| row.output_tokens),
         // A sum that left out what has no price would look like the whole cost.
         cost: rows.iter().map(|row| row.cost).sum(),
+        uses_list_prices: rows.iter().any(|row| row.uses_list_prices),
     }
 }
 
+/// The columns for cache writes and for money are left out where they would say nothing.
 fn table(name: &str, rows: &[UsageRow]) -> String {
     let total = sum("total".to_owned(), rows);
+    let has_writes = total.cache_write_input_tokens > 0;
+    let has_cost = rows.iter().any(|row| row.cost.is_some_and(|cost| cost > 0.0));
     let mut header = vec![name, "requests", "uncached", "cached", "hit rate", "output"];
-    let priced = rows.iter().find_map(|row| row.cost);
-    header.extend(priced.map(|_| "cost"));
+    if has_writes {
+        header.push("cache writes");
+    }
+    if has_cost {
+        header.push("cost");
+    }
     let mut lines = vec![header.into_iter().map(str::to_uppercase).collect()];
-    lines.extend(rows.iter().chain((rows.len() > 1).then_some(&total)).map(|row| {
+    for row in rows.iter().chain((rows.len() > 1).then_some(&total)) {
         let hit_rate = (100 * row.cached_input_tokens).checked_div(row.input_tokens);
         let mut cells = vec![
             row.key.clone(),
@@ -141,9 +157,18 @@ fn table(name: &str, rows: &[UsageRow]) -> String {
             hit_rate.map_or("-".to_owned(), |rate| format!("{rate}%")),
             row.output_tokens.to_string(),
         ];
-        cells.extend(priced.map(|_| row.cost.map_or("no price".to_owned(), |cost| format!("{cost:.4}"))));
-        cells
-    }));
+        if has_writes {
+            cells.push(row.cache_write_input_tokens.to_string());
+        }
+        if has_cost {
+            cells.push(match row.cost {
+                Some(cost) if row.uses_list_prices => format!("~${cost:.4}"),
+                Some(cost) => format!("{cost:.4}"),
+                None => "no price".to_owned(),
+            });
+        }
+        lines.push(cells);
+    }
     output::table(&lines, Some(1))
 }
 
@@ -170,6 +195,7 @@ mod tests {
             cached_input_tokens,
             output_tokens: 5,
             cost,
+            ..UsageRow::default()
         };
         assert_eq!(
             table("model", &[row("paid", 1000, 900, Some(0.25)), row("local", 0, 0, None)]),

@@ -5,7 +5,7 @@ use rusqlite::Connection;
 use crate::Result;
 
 /// Migration `n` takes a store from format `n` to `n + 1`. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 /// The format that this version writes, kept in SQLite's `user_version`.
 pub const FORMAT_VERSION: i64 = MIGRATIONS.len() as i64;

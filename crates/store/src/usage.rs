@@ -11,19 +11,23 @@ use crate::{Result, Store};
 pub struct UsageRecord {
     pub turn: String,
     pub at_ms: i64,
+    pub provider: String,
     pub model: String,
-    /// All input tokens, the cached ones included.
+    /// All input tokens, those read from the cache and those written to it included.
     pub input: u64,
     pub cached: u64,
+    pub cache_write: u64,
     pub output: u64,
 }
 
+/// A request that could not extend the one before it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PrefixBreak {
     pub at_ms: i64,
     pub cause: String,
 }
 
+/// Which requests to count.
 #[derive(Clone, Debug, Default)]
 pub struct UsageFilter {
     pub thread: Option<String>,
@@ -32,6 +36,7 @@ pub struct UsageFilter {
     pub until_ms: Option<i64>,
 }
 
+/// What requests are summed by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UsageGroup {
     Day { utc_offset_seconds: i32 },
@@ -41,41 +46,48 @@ pub enum UsageGroup {
     Step,
 }
 
-/// One group's use of one model. `day`, `thread` and `turn` are set where the grouping fixes them.
+/// One group's requests of about the same length to one model. `day`, `thread` and `turn` are set
+/// where the grouping fixes them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UsageRow {
     /// As `2026-01-31`.
     pub day: Option<String>,
     pub thread: Option<String>,
     pub turn: Option<String>,
+    pub provider: String,
     pub model: String,
     /// The time of the group's first step.
     pub at_ms: i64,
     pub steps: u64,
     pub input: u64,
     pub cached: u64,
+    pub cache_write: u64,
     pub output: u64,
 }
 
+/// What decides a request's price. A prompt costs more above some whole number of thousands of tokens, so the
+/// requests in one thousand all have the same rate.
+const PRICE_KEYS: &str = "provider, model, (input - 1) / 1000";
 const FILTER: &str = "rows.id >= ? AND rows.id < ? AND at >= ? AND at < ?";
 const THREAD: &str = "(SELECT thread FROM logs WHERE logs.id = rows.id >> 32)";
 
 impl Store {
-    /// Sums the steps of each group and model, oldest first. A fork counts only its own steps.
+    /// Sums the steps of each group that share a price, oldest first. A fork counts only its own steps.
     pub fn usage(&self, filter: &UsageFilter, group: UsageGroup) -> Result<Vec<UsageRow>> {
         let (labels, keys) = match group {
             UsageGroup::Day { utc_offset_seconds: offset } => (
                 format!("date(at / 1000 + {offset}, 'unixepoch'), NULL, NULL"),
-                format!("(at / 1000 + {offset}) / 86400, model"),
+                format!("(at / 1000 + {offset}) / 86400, {PRICE_KEYS}"),
             ),
-            UsageGroup::Thread => (format!("NULL, {THREAD}, NULL"), "id >> 32, model".into()),
-            UsageGroup::Model => ("NULL, NULL, NULL".into(), "model".into()),
-            UsageGroup::Turn => (format!("NULL, {THREAD}, turn"), "id >> 32, turn, model".into()),
+            UsageGroup::Thread => (format!("NULL, {THREAD}, NULL"), format!("id >> 32, {PRICE_KEYS}")),
+            UsageGroup::Model => ("NULL, NULL, NULL".into(), PRICE_KEYS.into()),
+            UsageGroup::Turn => (format!("NULL, {THREAD}, turn"), format!("id >> 32, turn, {PRICE_KEYS}")),
             UsageGroup::Step => (format!("NULL, {THREAD}, turn"), "id".into()),
         };
         // Unlike `sum`, `total` cannot overflow on the figures of a faulty endpoint.
         let sql = format!(
-            "SELECT {labels}, model, min(at), count(*), total(input), total(cached), total(output)
+            "SELECT {labels}, model, min(at), count(*), total(input), total(cached), total(output),
+                 provider, total(cache_write)
              FROM usage AS rows WHERE {FILTER} GROUP BY {keys} ORDER BY min(at), min(id)"
         );
         self.db.read(|db| {
@@ -92,6 +104,8 @@ impl Store {
                     input: count(6)?,
                     cached: count(7)?,
                     output: count(8)?,
+                    provider: row.get(9)?,
+                    cache_write: count(10)?,
                 })
             })?;
             Ok(rows.collect::<Result<_, _>>()?)
@@ -124,10 +138,21 @@ impl UsageFilter {
 
 pub(crate) fn add(db: &Connection, log: i64, step: &UsageRecord) -> Result<()> {
     let id = next_key(db, "usage", log)?;
-    let [input, cached, output] =
-        [step.input, step.cached, step.output].map(|n| n.try_into().unwrap_or(i64::MAX));
-    db.prepare_cached("INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![id, step.turn, step.at_ms, step.model, input, cached, output])?;
+    let [input, cached, cache_write, output] =
+        [step.input, step.cached, step.cache_write, step.output].map(|n| n.try_into().unwrap_or(i64::MAX));
+    let sql = "INSERT INTO usage (id, turn, at, provider, model, input, cached, cache_write, output)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    db.prepare_cached(sql)?.execute(params![
+        id,
+        step.turn,
+        step.at_ms,
+        step.provider,
+        step.model,
+        input,
+        cached,
+        cache_write,
+        output
+    ])?;
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use threadkeep_config::Price;
+use threadkeep_config::{Config, ModelInfo, ProviderKind, Tokens};
 use threadkeep_protocol::{PrefixBreak, UsageGroupBy, UsageReadParams, UsageReadResponse, UsageRow};
 use threadkeep_store::{self as store, StoreError, UsageFilter, UsageGroup};
 
@@ -37,6 +37,7 @@ pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) 
     let mut rows = Vec::<UsageRow>::new();
     let mut places = HashMap::new();
     let mut steps = HashMap::new();
+    let mut models = HashMap::new();
     for part in parts {
         let key = match params.group_by {
             UsageGroupBy::Day => part.day.clone(),
@@ -56,10 +57,13 @@ pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) 
         row.requests += part.steps as i64;
         row.input_tokens += part.input as i64;
         row.cached_input_tokens += part.cached as i64;
+        row.cache_write_input_tokens += part.cache_write as i64;
         row.output_tokens += part.output as i64;
+        let info = models.entry(part.model.clone()).or_insert_with(|| config.model_info(&part.model));
+        let cost = cost(&part, info, &config);
         // A sum that leaves out a model with no price would look like the whole cost.
-        row.cost =
-            row.cost.zip(config.model_info(&part.model).price).map(|(sum, price)| sum + cost(&part, price));
+        row.cost = row.cost.zip(cost).map(|(sum, cost)| sum + cost.amount);
+        row.uses_list_prices |= cost.is_some_and(|cost| cost.is_list_price);
     }
     let prefix_breaks = breaks.into_iter().map(|(thread_id, found)| PrefixBreak {
         thread_id,
@@ -69,10 +73,24 @@ pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) 
     Ok(UsageReadResponse { rows, prefix_breaks: prefix_breaks.collect() })
 }
 
-fn cost(part: &store::UsageRow, price: Price) -> f64 {
-    let uncached = part.input.saturating_sub(part.cached) as f64 * price.input;
-    (uncached
-        + part.cached as f64 * price.cached_input.unwrap_or(price.input)
-        + part.output as f64 * price.output)
-        / 1e6
+#[derive(Clone, Copy)]
+struct Cost {
+    amount: f64,
+    is_list_price: bool,
+}
+
+fn cost(part: &store::UsageRow, info: &ModelInfo, config: &Config) -> Option<Cost> {
+    let tokens =
+        Tokens { input: part.input, cached: part.cached, cache_write: part.cache_write, output: part.output };
+    if let Some(price) = info.price {
+        return Some(Cost { amount: price.cost(tokens), is_list_price: false });
+    }
+    let kind = config.providers.get(&part.provider).map(|provider| provider.kind);
+    if matches!(kind, Some(ProviderKind::Ollama | ProviderKind::LmStudio | ProviderKind::LlamaCpp)) {
+        // Ollama passes a model with such a name on to its own paid service.
+        let is_free = !part.model.ends_with("cloud");
+        return is_free.then_some(Cost { amount: 0.0, is_list_price: false });
+    }
+    let price = info.list_price?.for_prompt(part.input / part.steps.max(1));
+    Some(Cost { amount: price.cost(tokens), is_list_price: true })
 }

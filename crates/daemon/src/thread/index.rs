@@ -115,7 +115,7 @@ impl<Place> Rows<Place> {
     pub fn add(&mut self, place: Place, at_ms: i64, update: IndexUpdate) {
         match update {
             IndexUpdate::Text(text) => self.search.push((place, text)),
-            IndexUpdate::Spent { turn, model, usage } => {
+            IndexUpdate::Spent { turn, provider, model, usage } => {
                 self.usage.push((
                     place,
                     UsageRecord {
@@ -123,7 +123,9 @@ impl<Place> Rows<Place> {
                         at_ms,
                         model,
                         input: usage.input,
+                        provider,
                         cached: usage.cached,
+                        cache_write: usage.cache_write,
                         output: usage.output,
                     },
                 ));

@@ -14,6 +14,7 @@ async fn usage_is_grouped_and_always_split_by_model() {
         input,
         cached: input / 2,
         output: 1,
+        ..UsageRecord::default()
     };
     let cause = PrefixBreak { at_ms: 25 * HOUR, cause: "model".into() };
     let store = home.open();
