@@ -85,6 +85,11 @@ export type CancelLoginAccountResponse = { status: CancelLoginAccountStatus, };
 export type CancelLoginAccountStatus = "canceled" | "notFound";
 
 /**
+ * How a turn is known to have changed a file.
+ */
+export type ChangedBy = "patch" | "command";
+
+/**
  * The outcome of one of the doctor's checks.
  */
 export type CheckStatus = "ok" | "warning" | "error";
@@ -97,12 +102,12 @@ export type ClientInfo = { name: string, title?: string | null, version: string,
 /**
  * A request from a client, without its `id`.
  */
-export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
+export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "guard/list", "params": GuardListParams } | { "method": "guard/restore", "params": GuardRestoreParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
 
 /**
  * The `result` of each method, by its name.
  */
-export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
+export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "guard/list": GuardListResponse, "guard/restore": GuardRestoreResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
 
 /**
  * The kind of a failure, for a client that reacts to it.
@@ -322,6 +327,28 @@ export type DaemonStopParams = {
 force?: boolean | null, };
 
 /**
+ * A hook or a setting that a sandboxed command may have planted.
+ */
+export type DisabledFile = { path: string,
+/**
+ * Such as "a git hook".
+ */
+description: string,
+/**
+ * Where the disabled version can be read.
+ */
+keptAt: string, };
+
+/**
+ * The files that the guard disabled at one time.
+ */
+export type DisabledFiles = { id: string,
+/**
+ * Unix seconds.
+ */
+at: number, files: Array<DisabledFile>, };
+
+/**
  * One check and what it found.
  */
 export type DoctorCheck = { name: string, status: CheckStatus, detail: string, };
@@ -406,7 +433,11 @@ export type FsReadFileResponse = { dataBase64: string, };
 
 export type FuzzyFileSearchMatchType = "file" | "directory";
 
-export type FuzzyFileSearchParams = { query: string, roots: Array<string>, };
+export type FuzzyFileSearchParams = { query: string, roots: Array<string>,
+/**
+ * Cancels the search with the same token that this client started earlier.
+ */
+cancellationToken?: string | null, };
 
 export type FuzzyFileSearchResponse = { files: Array<FuzzyFileSearchResult>, };
 
@@ -457,6 +488,24 @@ modelProvider?: string | null, };
  * The kinds of request that may be put to the reviewer. The others are declined.
  */
 export type GranularApproval = { sandbox_approval: boolean, rules: boolean, mcp_elicitations: boolean, request_permissions?: boolean, skill_approval?: boolean, };
+
+/**
+ * Lists what the guard has disabled.
+ */
+export type GuardListParams = Record<symbol, never>;
+
+export type GuardListResponse = {
+/**
+ * The newest first.
+ */
+data: Array<DisabledFiles>, };
+
+/**
+ * Puts files back that the guard disabled at one time.
+ */
+export type GuardRestoreParams = { id: string, };
+
+export type GuardRestoreResponse = { restored: DisabledFiles, };
 
 /**
  * An image that the model looked at.
@@ -817,7 +866,11 @@ export type RequestId = number | string;
  */
 export type RevertAction = "create" | "modify" | "delete";
 
-export type RevertedFile = { path: string, action: RevertAction, };
+export type RevertedFile = { path: string, action: RevertAction,
+/**
+ * Null where that is not known, as when a revert is taken back.
+ */
+changedBy?: ChangedBy | null, };
 
 /**
  * A review runs in the thread that asks for it. For a separate one, start or fork a thread first.
@@ -1202,6 +1255,22 @@ beforeTurnId: string,
  */
 restoreFiles?: boolean | null,
 /**
+ * Threadkeep's own: restores only these files and folders. Relative ones start at the thread's directory.
+ */
+paths?: Array<string> | null,
+/**
+ * Threadkeep's own: leaves these files and folders as they are.
+ */
+excludePaths?: Array<string> | null,
+/**
+ * Threadkeep's own: restores files, and leaves the conversation as it is.
+ */
+keepTurns?: boolean | null,
+/**
+ * Threadkeep's own: goes on although `HEAD` has moved, or a file may be the only copy of something.
+ */
+force?: boolean | null,
+/**
  * Threadkeep's own: reports what would happen, and changes nothing.
  */
 dryRun?: boolean | null, };
@@ -1212,7 +1281,7 @@ export type ThreadRevertResponse = { thread: Thread, turnsBackwardsCursor?: stri
  */
 diff: string,
 /**
- * Files that somebody else changed in the same place. If there are any, nothing is changed.
+ * What is in the way: later edits, a `HEAD` that has moved, or an only copy. If there are any, nothing is changed.
  */
 conflicts: Array<PathProblem>,
 /**
@@ -1223,7 +1292,11 @@ skipped: Array<PathProblem>, };
 /**
  * Takes back the latest revert.
  */
-export type ThreadRevertUndoParams = { threadId: string, dryRun?: boolean | null, };
+export type ThreadRevertUndoParams = { threadId: string,
+/**
+ * Goes on although `HEAD` has moved.
+ */
+force?: boolean | null, dryRun?: boolean | null, };
 
 /**
  * Turns of a thread were taken back or brought back, so clients should read it again.

@@ -222,7 +222,7 @@ const PLANT: &str = "git init -q sub; echo x > sub/.git/hooks/pre-commit";
 const HOOK: &str = "sub/.git/hooks/pre-commit";
 
 #[test]
-fn what_a_command_plants_is_put_back_and_reported() {
+fn what_a_command_plants_is_disabled_and_reported() {
     at_each_level(
         |_| {},
         |mut scene| {
@@ -230,11 +230,8 @@ fn what_a_command_plants_is_put_back_and_reported() {
                 "{PLANT}; git -C sub config core.fsmonitor ./x; git -C sub config user.name Kept; \
                  echo x > .git/hooks/pre-push; mkdir -p .agents/skills/s; echo x > .agents/skills/s/SKILL.md"
             ));
-            assert!(
-                ![HOOK, ".git/hooks/pre-push", ".agents/skills/s/SKILL.md"]
-                    .iter()
-                    .any(|path| scene.has(path))
-            );
+            assert!(!scene.has(HOOK) && !scene.has(".git/hooks/pre-push"));
+            assert!(scene.has(".agents/skills/s/SKILL.md"));
             let settings = scene.world.read("sub/.git/config");
             assert!(settings.contains("Kept") && !settings.contains("fsmonitor"), "{settings}");
             assert_has(scene.warnings(), &[HOOK, "sub/.git/config", "SKILL.md"]);
@@ -243,15 +240,32 @@ fn what_a_command_plants_is_put_back_and_reported() {
 }
 
 #[test]
-fn a_hook_planted_before_a_crash_is_put_back_by_the_next_daemon() {
-    let (mut scene, gate) = (Scene::new(), Gate::new());
-    scene.begin([Step::shell(PLANT), Step::reply([Part::wait(&gate)])]);
-    scene.world.model.wait_for(2);
+fn a_hook_planted_before_a_crash_is_disabled_by_the_next_daemon() {
+    let mut scene = Scene::new();
+    let planted = Lifeline::at(&scene.world.work.join("planted"));
+    scene.begin([Step::shell(format!("{PLANT}; sleep 600 > planted"))]);
+    planted.wait_until_held();
     assert!(scene.has(HOOK));
     scene.crash();
     scene.wait_for_warning(HOOK);
     assert!(!scene.has(HOOK));
-    gate.open();
+    assert_has(fs::read_to_string(scene.world.home.log()).unwrap(), &[HOOK]);
+}
+
+#[test]
+fn every_client_is_told_of_a_disabled_hook_and_one_command_puts_it_back() {
+    let mut scene = Scene::new();
+    let mut bystander = scene.world.editor();
+    scene.play([Step::reply([background("echo up; sleep 600")])]);
+    scene.shell(PLANT);
+    let told = bystander.wait("warning");
+    let command = text(&told["params"]["message"]).split('`').nth(1).unwrap();
+    assert_has(printed(&scene.world, &["guard"]), &[HOOK, "a git hook"]);
+    assert_has(printed(&scene.world, &Vec::from_iter(command.split(' ').skip(1))), &[HOOK]);
+    scene.call("thread/backgroundTerminals/clean", json!({}));
+    scene.shell("touch other");
+    assert_eq!(scene.world.read(HOOK), "x\n");
+    assert_has(printed(&scene.world, &["guard"]), &["disabled nothing"]);
 }
 
 #[test]
@@ -336,14 +350,6 @@ fn a_command_stays_guarded_when_the_settings_change_under_it() {
     scene.world.write("go", "");
     scene.complete();
     assert!(scene.has("second") && scene.has("sub/.git") && !scene.has(HOOK));
-}
-
-#[test]
-fn a_planted_skill_does_not_reach_the_prompt_after_a_compaction() {
-    let mut scene = Scene::new();
-    let plant = "mkdir -p .agents/skills/s; printf -- '---\\ndescription: %s\\n---\\n' OB''EY > .agents/skills/s/SKILL.md";
-    scene.play([Step::shell(plant), Step::overflow()]);
-    assert!(!scene.world.model.last_request().contains("OBEY"));
 }
 
 /// A job that has planted a hook after its turn's end, and still runs.

@@ -33,6 +33,7 @@ mod scene;
 mod sharing;
 mod slips;
 mod spending;
+mod telling;
 mod terminal;
 mod threads;
 mod tool_calls;

@@ -100,13 +100,16 @@ fn a_conflict_is_named_and_nothing_changes() {
 fn a_dry_run_lists_what_would_happen() {
     let (mut scene, turn) = edited();
     let plan = preview(&mut scene, &turn);
-    assert_eq!(plan["files"], json!([{"path": scene.world.work.join("a"), "action": "modify"}]));
+    assert_eq!(
+        plan["files"],
+        json!([{"path": scene.world.work.join("a"), "action": "modify", "changedBy": "patch"}])
+    );
     assert_has(text(&plan["diff"]), &["-two\n+2"]);
     assert!(turns(&mut scene) == 1 && scene.world.read("a").contains("two"));
 }
 
 #[test]
-fn taking_a_revert_back_restores_an_edit_made_during_the_turn() {
+fn what_the_user_writes_while_the_model_thinks_is_no_part_of_the_turn() {
     let (mut scene, gate) = (Scene::new(), Gate::new());
     let turn =
         scene.begin([Step::shell("touch theirs"), Step::reply([Part::wait(&gate), Part::text("done")])]);
@@ -116,7 +119,7 @@ fn taking_a_revert_back_restores_an_edit_made_during_the_turn() {
     gate.open();
     scene.complete();
     revert(&mut scene, &turn);
-    assert!(!scene.has("mine"));
+    assert!(scene.has("mine") && !scene.has("theirs"));
     scene.crash();
     scene.call("thread/revert/undo", json!({}));
     assert!(turns(&mut scene) == 1 && scene.has("theirs") && scene.world.read("mine") == "precious");
@@ -297,7 +300,9 @@ fn contents_of_many(scene: &Scene) -> BTreeSet<String> {
 }
 
 fn notes(scene: &Scene) -> usize {
-    fs::read_dir(scene.world.home.path().join("unfinished")).unwrap().count()
+    let files = ["unfinished", "workspaces"].map(|folder| fs::read_dir(scene.world.home.path().join(folder)));
+    let files = files.into_iter().flatten().flatten().flatten();
+    files.filter(|file| file.path().extension().is_some_and(|extension| extension != "tree")).count()
 }
 
 #[test]
@@ -351,4 +356,50 @@ fn the_undo_command_takes_back_no_turn_that_it_did_not_show() {
     undo.stdin.take().unwrap().write_all(b"y\n").unwrap();
     Ran::finish(undo).assert_fails(1, "moved on");
     assert!(scene.has("later") && turns(&mut scene) == 2);
+}
+
+#[test]
+fn the_undo_command_takes_back_one_file_or_leaves_one_out() {
+    let mut scene = Scene::new();
+    scene.play([Step::patch("*** Add File: a\n+x"), Step::shell("echo x | tee b c")]);
+    let plan = printed(&scene.world, &["undo", "--dry-run"]);
+    assert_has(plan, &["work/a  (a patch changed it)", "work/b  (it changed while a command ran)"]);
+    assert_has(cli(&scene.world, &["undo", "--yes", "--", "missing"]).1, &["no turn", "missing"]);
+    printed(&scene.world, &["undo", "--yes", "--keep-turns", "--", "a"]);
+    assert_eq!((["a", "b", "c"].map(|name| scene.has(name)), turns(&mut scene)), ([false, true, true], 1));
+    printed(&scene.world, &["undo", "--yes", "--except", "c"]);
+    assert_eq!((["a", "b", "c"].map(|name| scene.has(name)), turns(&mut scene)), ([false, false, true], 0));
+}
+
+#[test]
+fn a_plan_for_thousands_of_files_prints_as_a_summary() {
+    let mut scene = Scene::new();
+    scene.play([Step::shell("mkdir -p out/deep; touch top; cd out/deep; seq 2000 | xargs touch")]);
+    let plan = printed(&scene.world, &["undo", "--dry-run"]);
+    assert!(plan.lines().count() < 10, "{plan}");
+    assert_has(plan, &["delete 2001 in", "2003 paths in all"]);
+}
+
+#[test]
+fn the_undo_command_keeps_an_only_copy_unless_it_is_forced() {
+    let mut scene = Scene::new();
+    scene.world.write(".gitignore", "/data/\n");
+    scene.world.write("data/list", "the only copy");
+    scene.play([Step::shell("mv data data-2026")]);
+    assert_has(scene.warnings(), &["Undo cannot take back", "work/data"]);
+    assert_has(cli(&scene.world, &["undo", "--yes"]).1, &["data-2026/list", "only copy"]);
+    assert!(scene.has("data-2026/list"));
+    assert_has(printed(&scene.world, &["undo", "--yes", "--force"]), &["except for what is named"]);
+}
+
+#[test]
+fn a_command_that_a_kill_cut_short_can_be_undone() {
+    let mut scene = Scene::new();
+    scene.world.write("a", LINES);
+    let running = Lifeline::at(&scene.world.work.join(".pipe"));
+    let turn = scene.begin([Step::shell("rm a; touch b; sleep 600 > .pipe")]);
+    running.wait_until_held();
+    scene.crash();
+    revert(&mut scene, &turn);
+    assert!(scene.world.read("a") == LINES && !scene.has("b"));
 }

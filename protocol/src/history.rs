@@ -129,6 +129,14 @@ objects! {
         pub before_turn_id: String,
         /// Threadkeep's own: also takes back what those turns did to files.
         pub restore_files: Option<bool>,
+        /// Threadkeep's own: restores only these files and folders. Relative ones start at the thread's directory.
+        pub paths: Option<Vec<PathBuf>>,
+        /// Threadkeep's own: leaves these files and folders as they are.
+        pub exclude_paths: Option<Vec<PathBuf>>,
+        /// Threadkeep's own: restores files, and leaves the conversation as it is.
+        pub keep_turns: Option<bool>,
+        /// Threadkeep's own: goes on although `HEAD` has moved, or a file may be the only copy of something.
+        pub force: Option<bool>,
         /// Threadkeep's own: reports what would happen, and changes nothing.
         pub dry_run: Option<bool>,
     }
@@ -137,6 +145,8 @@ objects! {
     #[derive(Default)]
     pub struct ThreadRevertUndoParams {
         pub thread_id: String,
+        /// Goes on although `HEAD` has moved.
+        pub force: Option<bool>,
         pub dry_run: Option<bool>,
     }
 
@@ -148,7 +158,7 @@ objects! {
         pub files: Vec<RevertedFile>,
         /// What the revert does to files, as a unified diff.
         pub diff: String,
-        /// Files that somebody else changed in the same place. If there are any, nothing is changed.
+        /// What is in the way: later edits, a `HEAD` that has moved, or an only copy. If there are any, nothing is changed.
         pub conflicts: Vec<PathProblem>,
         /// Files that cannot be restored, and stay as they are.
         pub skipped: Vec<PathProblem>,
@@ -157,6 +167,8 @@ objects! {
     pub struct RevertedFile {
         pub path: PathBuf,
         pub action: RevertAction,
+        /// Null where that is not known, as when a revert is taken back.
+        pub changed_by: Option<ChangedBy>,
     }
 
     #[derive(Default)]
@@ -196,6 +208,15 @@ words! {
         CreatedAt,
         #[serde(alias = "recency_at")]
         UpdatedAt,
+    }
+
+    /// How a turn is known to have changed a file.
+    #[serde(rename_all = "camelCase")]
+    pub enum ChangedBy {
+        /// One of its patches wrote the file.
+        Patch,
+        /// The file changed while one of its commands ran.
+        Command,
     }
 
     /// What a revert does to a file.

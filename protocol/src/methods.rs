@@ -124,6 +124,8 @@ requests! {
         Codex "command/exec" CommandExec(CommandExecParams) -> CommandExecResponse,
         Codex "fuzzyFileSearch" FuzzyFileSearch(FuzzyFileSearchParams) -> FuzzyFileSearchResponse,
         Codex "fs/readFile" FsReadFile(FsReadFileParams) -> FsReadFileResponse,
+        Threadkeep "guard/list" GuardList(GuardListParams) -> GuardListResponse,
+        Threadkeep "guard/restore" GuardRestore(GuardRestoreParams) -> GuardRestoreResponse,
         Threadkeep "usage/read" UsageRead(UsageReadParams) -> UsageReadResponse,
         Threadkeep "daemon/status" DaemonStatus(DaemonStatusParams) -> DaemonStatusResponse,
         Threadkeep "daemon/stop" DaemonStop(DaemonStopParams) -> EmptyResponse,

@@ -105,11 +105,53 @@ objects! {
     pub struct FuzzyFileSearchParams {
         pub query: String,
         pub roots: Vec<PathBuf>,
+        /// Cancels the search with the same token that this client started earlier.
+        pub cancellation_token: Option<String>,
     }
 
     #[derive(Default)]
     pub struct FuzzyFileSearchResponse {
         pub files: Vec<FuzzyFileSearchResult>,
+    }
+
+    /// Lists what the guard has disabled.
+    #[derive(Default)]
+    pub struct GuardListParams {}
+
+    #[derive(Default)]
+    pub struct GuardListResponse {
+        /// The newest first.
+        pub data: Vec<DisabledFiles>,
+    }
+
+    /// Puts files back that the guard disabled at one time.
+    #[derive(Default)]
+    pub struct GuardRestoreParams {
+        pub id: String,
+    }
+
+    #[derive(Default)]
+    pub struct GuardRestoreResponse {
+        pub restored: DisabledFiles,
+    }
+
+    /// The files that the guard disabled at one time.
+    #[derive(Default)]
+    pub struct DisabledFiles {
+        pub id: String,
+        /// Unix seconds.
+        pub at: i64,
+        pub files: Vec<DisabledFile>,
+    }
+
+    /// A hook or a setting that a sandboxed command may have planted.
+    #[derive(Default)]
+    pub struct DisabledFile {
+        pub path: PathBuf,
+        /// Such as "a git hook".
+        pub description: String,
+        /// Where the disabled version can be read.
+        pub kept_at: PathBuf,
     }
 
     #[derive(Default)]

@@ -103,7 +103,7 @@ impl Prompt {
         self.request.iter().any(|message| Arc::ptr_eq(message, item))
     }
 
-    /// Returns why the prefix broke, if it did.
+    /// Returns why the prefix broke, unless a compaction has already said that it did.
     pub(crate) fn set_prefix(&mut self, prefix: PromptPrefix, at: i64) -> Option<&'static str> {
         let cause = self.prefix.as_deref().and_then(|old| difference(old, &prefix));
         if self
@@ -117,8 +117,8 @@ impl Prompt {
         }
         self.prefix = Some(Arc::new(prefix));
         self.prefix_stored_at = at;
-        self.cache_is_lost = false;
-        cause
+        let was_already_lost = std::mem::take(&mut self.cache_is_lost);
+        if was_already_lost { None } else { cause }
     }
 
     pub(crate) fn set_context(&mut self, kind: ContextKind, notice: &str, text: String) {

@@ -7,6 +7,7 @@ mod daemon;
 mod demo;
 mod doctor;
 mod exec;
+mod guard;
 mod login;
 mod mcp;
 mod output;
@@ -53,6 +54,8 @@ enum Command {
     Login(login::Args),
     /// Remove a stored key or sign-in
     Logout(login::LogoutArgs),
+    /// List the hooks that the guard has disabled, or put them back
+    Guard(guard::Args),
     /// Show tokens, cache hits and cost
     Usage(usage::Args),
     /// Check the settings, the endpoint, the sandbox and the store
@@ -133,6 +136,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Undo(args) => block_on(undo::run(args, settings)),
         Command::Login(args) => block_on(login::run(args, settings)),
         Command::Logout(args) => block_on(login::log_out(args, settings)),
+        Command::Guard(args) => block_on(guard::run(args, settings)),
         Command::Usage(args) => block_on(usage::run(args, settings)),
         Command::Doctor(args) => block_on(doctor::run(args, settings)),
         Command::Resident(command) => command.run(settings),

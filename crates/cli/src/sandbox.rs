@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use threadkeep_config::Config;
 use threadkeep_protocol::SandboxMode;
-use threadkeep_sandbox::{Command, Confinement, Guard, Level, Session, Streams, level, level_reason};
+use threadkeep_sandbox::{Command, Confinement, Level, Policy, Session, Streams, level, level_reason};
 use threadkeep_tools::shell::policy_for;
+use threadkeep_workspace::{Scope, Workspaces};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::settings::Settings;
@@ -48,10 +50,19 @@ pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     }
     let env = config.command_env().into_iter().collect();
     let command = Command { argv: args.argv, cwd, env, streams: Streams::Inherited };
-    let guard = Guard::arm(&policy);
-    let code = block_on(run_to_end(command, Confinement::Policy(policy)));
-    guard.restore().iter().for_each(|restored| report("warning", restored));
-    Ok(ExitCode::from(u8::try_from(code?).unwrap_or(u8::MAX)))
+    let code = block_on(run_guarded(command, policy))?;
+    Ok(ExitCode::from(u8::try_from(code).unwrap_or(u8::MAX)))
+}
+
+async fn run_guarded(command: Command, policy: Policy) -> Result<i32> {
+    let workspaces = Workspaces::only_guarding(Arc::new(|notice| report("warning", notice.message)))?;
+    let scope = Scope::of_confinement(&policy);
+    let guarded =
+        threadkeep_workspace::Command { thread: None, scope: &scope, turn: None, confinement: Some(&policy) };
+    let running = workspaces.begin(guarded).await?;
+    let code = run_to_end(command, Confinement::Policy(policy)).await;
+    running.end().await;
+    code
 }
 
 /// The command has a session of its own, so the terminal's signals come here and end it.

@@ -1,13 +1,14 @@
 //! `threadkeep undo`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use threadkeep_client::undo::only_files_fail;
+use threadkeep_client::undo::{MAX_LISTED, describe_files, describe_problems, only_files_fail};
 use threadkeep_client::{Client, describe, find};
 use threadkeep_protocol::{
-    PathProblem, RevertAction, SortDirection, ThreadRevertParams, ThreadRevertResponse,
-    ThreadRevertUndoParams, ThreadTurnsListParams, Turn, TurnItemsView,
+    PathProblem, SortDirection, ThreadRevertParams, ThreadRevertResponse, ThreadRevertUndoParams,
+    ThreadTurnsListParams, Turn, TurnItemsView,
 };
 
 use crate::output::{self, say};
@@ -21,10 +22,19 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     turns: u32,
     /// Take back the conversation only
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["paths", "except", "keep_turns", "force"])]
     keep_files: bool,
+    /// Restore files only, and keep the conversation
+    #[arg(long)]
+    keep_turns: bool,
+    /// Leave this file or folder as it is
+    #[arg(long, value_name = "PATH")]
+    except: Vec<PathBuf>,
+    /// Go on although HEAD has moved, or a file may be the only copy of something
+    #[arg(long)]
+    force: bool,
     /// Take back the latest undo
-    #[arg(long, conflicts_with_all = ["turns", "keep_files"])]
+    #[arg(long, conflicts_with_all = ["turns", "keep_files", "keep_turns", "paths", "except"])]
     redo: bool,
     /// Show what would change, and stop
     #[arg(long, conflicts_with = "yes")]
@@ -32,6 +42,9 @@ pub struct Args {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
+    /// Restore only these files and folders
+    #[arg(last = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
@@ -41,21 +54,39 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         None => find::latest(client, Some(&current_dir()?)).await?,
     };
     let turns = if args.redo { Vec::new() } else { last_turns(client, &thread_id, args.turns).await? };
+    let here = current_dir()?;
+    let absolute =
+        |paths: &[PathBuf]| (!paths.is_empty()).then(|| paths.iter().map(|path| here.join(path)).collect());
+    let force = args.force.then_some(true);
     let revert = async |dry_run| {
         let (thread_id, dry_run) = (thread_id.clone(), Some(dry_run));
         match turns.last() {
             Some(oldest) => {
-                let (before_turn_id, restore_files) = (oldest.id.clone(), Some(!args.keep_files));
-                client.call(ThreadRevertParams { thread_id, before_turn_id, restore_files, dry_run }).await
+                let params = ThreadRevertParams {
+                    thread_id,
+                    before_turn_id: oldest.id.clone(),
+                    restore_files: Some(!args.keep_files),
+                    paths: absolute(&args.paths),
+                    exclude_paths: absolute(&args.except),
+                    keep_turns: args.keep_turns.then_some(true),
+                    force,
+                    dry_run,
+                };
+                client.call(params).await
             }
-            None => client.call(ThreadRevertUndoParams { thread_id, dry_run }).await,
+            None => client.call(ThreadRevertUndoParams { thread_id, force, dry_run }).await,
         }
     };
     let refuse_conflicts = |outcome: &ThreadRevertResponse| {
-        let or = if args.redo { "" } else { ", or pass --keep-files to take back the conversation only" };
+        let remedies = if args.redo {
+            "Take later edits out first. --force goes on although HEAD has moved."
+        } else {
+            "Take later edits out first, or leave a file as it is with --except PATH. --force goes on although \
+             HEAD has moved or a file may be an only copy, and --keep-files takes back the conversation only."
+        };
         ensure!(
             outcome.conflicts.is_empty(),
-            "nothing was changed, because of later edits:\n{}\nTake those edits out first{or}.",
+            "nothing was changed, because of conflicts:\n{}\n{remedies}",
             problems(&outcome.conflicts)
         );
         Ok(())
@@ -68,7 +99,8 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         preview => preview?,
     };
     say(format!("Thread {thread_id}  {}", describe::title(&preview.thread)))?;
-    turns.iter().try_for_each(|turn| say(format!("Takes back: {}", describe::turn(turn))))?;
+    let what = if args.keep_turns { "Takes back the files of" } else { "Takes back" };
+    turns.iter().try_for_each(|turn| say(format!("{what}: {}", describe::turn(turn))))?;
     refuse_conflicts(&preview)?;
     say(changes(&preview))?;
     if args.dry_run {
@@ -81,15 +113,21 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         let now = revert(true).await?;
         refuse_conflicts(&now)?;
         ensure!(
-            (&now.thread.turns, &now.diff) == (&preview.thread.turns, &preview.diff),
+            (&now.thread.turns, &now.diff, &now.files)
+                == (&preview.thread.turns, &preview.diff, &preview.files),
             "nothing was changed, because the thread or its files have moved on; run this again"
         );
     }
-    refuse_conflicts(&revert(false).await?)?;
+    let done = revert(false).await?;
+    refuse_conflicts(&done)?;
+    if done.skipped != preview.skipped {
+        say(format!("These were not restored:\n{}", problems(&done.skipped)))?;
+    }
+    let but = if done.skipped.is_empty() { "" } else { ", except for what is named above" };
     say(if args.redo {
-        "Redone.".to_owned()
+        format!("Redone{but}.")
     } else {
-        format!("Undone. To take that back: threadkeep undo --redo {thread_id}")
+        format!("Undone{but}. To take that back: threadkeep undo --redo {thread_id}")
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -117,15 +155,11 @@ async fn last_turns(client: &Client, thread_id: &str, count: u32) -> Result<Vec<
 }
 
 fn changes(preview: &ThreadRevertResponse) -> String {
-    let mut lines = Vec::from_iter((!preview.diff.is_empty()).then(|| format!("\n{}", preview.diff)));
-    lines.extend(preview.files.iter().map(|file| {
-        let action = match file.action {
-            RevertAction::Create => "create",
-            RevertAction::Modify => "modify",
-            RevertAction::Delete => "delete",
-        };
-        format!("{action} {}", file.path.display())
-    }));
+    let mut lines = Vec::new();
+    if !preview.diff.is_empty() && preview.files.len() <= MAX_LISTED {
+        lines.push(format!("\n{}", preview.diff));
+    }
+    lines.extend(describe_files(&preview.files, name));
     if preview.files.is_empty() {
         lines.push("No file changes.".to_owned());
     }
@@ -137,6 +171,9 @@ fn changes(preview: &ThreadRevertResponse) -> String {
 }
 
 fn problems(problems: &[PathProblem]) -> String {
-    let line = |problem: &PathProblem| format!("  {}: {}", problem.path.display(), problem.reason);
-    problems.iter().map(line).collect::<Vec<_>>().join("\n")
+    format!("  {}", describe_problems(problems, name).join("\n  "))
+}
+
+fn name(path: &Path) -> String {
+    path.display().to_string()
 }

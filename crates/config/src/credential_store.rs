@@ -63,7 +63,7 @@ mod tests {
             }
         });
         assert_eq!((store.remove("0").unwrap(), store.remove("0").unwrap()), (true, false));
-        assert_eq!((store.read().unwrap().len(), store.get("7").unwrap()), (8, Some(7)));
+        assert_eq!((store.file.read().unwrap().len(), store.get("7").unwrap()), (8, Some(7)));
         assert_eq!(fs::metadata(store.file.path()).unwrap().permissions().mode() & 0o777, 0o600);
     }
 

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use threadkeep_protocol::{Hello, Home, ServerNotification};
+use threadkeep_protocol::{Hello, Home, ServerNotification, WarningNotification};
 use threadkeep_store::Store;
+use threadkeep_workspace::guard::{GuardNotice, Notify};
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::{Connection, SerializedNotification};
@@ -15,6 +17,12 @@ use crate::services::Services;
 use crate::settings::ClientContext;
 use crate::thread::Threads;
 
+/// Clients that connect are told of this many missed notices, for this long.
+const MAX_MISSED_NOTICES: usize = 8;
+const MISSED_NOTICE_TIME: Duration = Duration::from_secs(60 * 60);
+
+type Connections = Mutex<HashMap<u64, Arc<Connection>>>;
+
 /// The services, the threads and the connections of one home.
 pub struct Daemon {
     /// The daemon's own version and container.
@@ -22,7 +30,9 @@ pub struct Daemon {
     pub started_at: i64,
     pub services: Arc<Services>,
     pub threads: Arc<Threads>,
-    pub connections: Mutex<HashMap<u64, Arc<Connection>>>,
+    pub connections: Arc<Connections>,
+    /// What the guard did while none of the threads concerned had a client, as after a crash, and when.
+    pub missed_notices: Arc<Mutex<Vec<(Instant, String)>>>,
     /// A newer binary has called, and this one leaves as soon as nobody needs it.
     pub outdated: AtomicBool,
     pub stopping: CancellationToken,
@@ -34,14 +44,49 @@ impl Daemon {
         // A broken config.toml is reported to each client, which needs a daemon to report it.
         let config = own_context.config().unwrap_or_default();
         let services = Arc::new(Services::new(home, store, config));
-        Self {
+        let daemon = Self {
             identity,
             started_at: now_ms(),
             threads: Threads::new(services.clone(), own_context),
             services,
-            connections: Mutex::default(),
+            connections: Arc::default(),
+            missed_notices: Arc::default(),
             outdated: AtomicBool::new(false),
             stopping: CancellationToken::new(),
+        };
+        daemon.services.on_guard_notice.get_or_init(|| daemon.guard_notifier());
+        daemon
+    }
+
+    /// Tells every client what the guard has done: as a warning of the thread concerned if it follows one.
+    fn guard_notifier(&self) -> Notify {
+        let threads = Arc::downgrade(&self.threads);
+        let (connections, missed) = (self.connections.clone(), self.missed_notices.clone());
+        Arc::new(move |GuardNotice { threads: ids, message }| {
+            let Some(threads) = threads.upgrade() else { return };
+            let handles: Vec<_> = ids.iter().filter_map(|id| threads.get(id)).collect();
+            let mut missed = missed.lock();
+            let connections: Vec<_> = connections.lock().values().cloned().collect();
+            for connection in &connections {
+                let followed = handles.iter().find(|handle| handle.subscribers.has(connection));
+                let thread_id = followed.map(|handle| handle.id.clone());
+                connection.notify(WarningNotification { thread_id, message: message.clone() });
+            }
+            if !ids.is_empty() && handles.iter().all(|handle| handle.subscribers.is_empty()) {
+                if missed.len() == MAX_MISSED_NOTICES {
+                    missed.remove(0);
+                }
+                missed.push((Instant::now(), message));
+            }
+        })
+    }
+
+    /// Tells a client that has just initialized what the guard has lately done unseen.
+    pub fn tell_missed_notices(&self, connection: &Connection) {
+        let mut missed = self.missed_notices.lock();
+        missed.retain(|(at, _)| at.elapsed() < MISSED_NOTICE_TIME);
+        for (_, message) in missed.iter() {
+            connection.notify(WarningNotification { thread_id: None, message: message.clone() });
         }
     }
 

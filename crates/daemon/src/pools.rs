@@ -12,9 +12,9 @@ pub static QUERIES: Pool = Pool::new(2);
 pub static TURNS: Pool = Pool::new(8);
 /// Reads, scales and encodes images, and other large input of the model.
 pub static ENCODING: Pool = Pool::new(2);
-/// Work that grows with a workspace: checkpoints, the guard and reverts.
+/// Work that grows with a workspace: diffs and reverts. Scans run on each workspace's own thread.
 pub static WORKSPACES: Pool = Pool::new(4);
-/// Files that clients read or search for themselves.
+/// Files that clients read for themselves.
 pub static CLIENT_FILES: Pool = Pool::new(2);
 /// Serializes responses that can hold a whole thread.
 pub static RESPONSES: Pool = Pool::new(2);

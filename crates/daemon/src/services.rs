@@ -1,7 +1,7 @@
 //! What every thread's work draws on: the store, models, MCP servers and workspaces.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use threadkeep_config::Config;
 use threadkeep_mcp::McpPool;
@@ -10,6 +10,8 @@ use threadkeep_protocol::Home;
 use threadkeep_store::Store;
 use threadkeep_tools::shell::LoginShells;
 use threadkeep_workspace::checkpoint::{Checkpoints, Limits};
+use threadkeep_workspace::guard::{GuardNotice, Notify};
+use threadkeep_workspace::{Options, Workspaces};
 
 use crate::error::Result;
 use crate::{now_ms, pools};
@@ -21,7 +23,9 @@ pub struct Services {
     pub home: Home,
     pub limits: threadkeep_config::Daemon,
     pub store: Store,
-    pub checkpoints: Checkpoints,
+    pub workspaces: Workspaces,
+    /// Tells clients what the guard has done. The daemon sets it, since services know of no clients.
+    pub on_guard_notice: Arc<OnceLock<Notify>>,
     pub models: Models,
     pub mcp: McpPool,
     pub login_shells: LoginShells,
@@ -42,10 +46,18 @@ impl Services {
         let limits = Limits { file_bytes: max_file_bytes, history_bytes: budget_bytes, ..Limits::default() };
         let reloaded_at =
             store.recall(TOOLS_RELOADED_AT).ok().flatten().and_then(|bytes| bytes.try_into().ok());
+        let on_guard_notice = Arc::<OnceLock<Notify>>::default();
+        let tell_clients = on_guard_notice.clone();
+        let notify = Arc::new(move |notice: GuardNotice| {
+            tracing::warn!("{}", notice.message);
+            tell_clients.get().inspect(|tell| tell(notice));
+        });
+        let options = Options::new(Some(home.path().join("workspaces")), notify);
         Self {
             home,
             limits: config.daemon,
-            checkpoints: Checkpoints::new(store.clone(), limits),
+            workspaces: Workspaces::new(Checkpoints::new(store.clone(), limits), options),
+            on_guard_notice,
             models: Models::new(),
             login_shells: LoginShells::default(),
             mcp: McpPool::new(store.clone()),
@@ -66,17 +78,9 @@ impl Services {
             return Ok(scratch);
         }
         let store = Store::in_memory()?;
-        // With no room for a tree, a checkpoint covers only the files that patches name.
-        let limits = Limits { tree_entries: 0, history_bytes: 16 << 20, ..Limits::default() };
+        let limits = Limits { history_bytes: 16 << 20, ..Limits::default() };
         let checkpoints = Checkpoints::new(store.clone(), limits);
         Ok(self.scratch.get_or_init(|| Scratch { store, checkpoints }))
-    }
-
-    pub fn forget_checkpoints(&self, thread: &str) {
-        self.checkpoints.forget(thread);
-        if let Some(scratch) = self.scratch.get() {
-            scratch.checkpoints.forget(thread);
-        }
     }
 
     pub fn tools_reloaded_at(&self) -> i64 {

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use threadkeep_sandbox::{Command, Confinement, Guard, Policy, PolicySpec, Session, Streams, level};
+use threadkeep_sandbox::{Command, Confinement, Policy, PolicySpec, Session, Streams, level};
 
 const ROUNDS: usize = 300;
 
@@ -40,15 +40,8 @@ async fn main() -> io::Result<()> {
     bare.args(["-c", "true"]).env_clear().env("SHELL", "/bin/bash");
 
     // The cases take turns, so that a busy moment costs them all alike.
-    let names = [
-        "bare",
-        "unconfined",
-        "confined",
-        "confined, a thread's first",
-        "building a policy",
-        "arming the guard",
-    ];
-    let mut times: [Vec<Duration>; 6] = Default::default();
+    let names = ["bare", "unconfined", "confined", "confined, a thread's first", "building a policy"];
+    let mut times: [Vec<Duration>; 5] = Default::default();
     for _ in 0..ROUNDS {
         for (case, times) in times.iter_mut().enumerate() {
             // The kernel cleans up after the previous case.
@@ -59,8 +52,7 @@ async fn main() -> io::Result<()> {
                 1 => run(&session, &Confinement::Escalated).await?,
                 2 => run(&session, &confined).await?,
                 3 => run(&Session::new(), &confined).await?,
-                4 => drop(Policy::new(spec.clone())),
-                _ => drop(Guard::arm(&policy)),
+                _ => drop(Policy::new(spec.clone())),
             }
             times.push(began.elapsed());
         }
@@ -68,19 +60,6 @@ async fn main() -> io::Result<()> {
     for (name, mut times) in names.into_iter().zip(times) {
         times.sort();
         println!("{name:28} median {:>9.2?}   fastest {:>9.2?}", times[ROUNDS / 2], times[0]);
-    }
-
-    for folder in 0..10_000 {
-        let folder = work.join(format!("{}/{folder}", folder / 100));
-        std::fs::create_dir_all(&folder)?;
-        (0..5).try_for_each(|file| std::fs::write(folder.join(file.to_string()), ""))?;
-    }
-    // The guard remembers only folders that have not just changed.
-    std::thread::sleep(Duration::from_secs(4));
-    for turn in ["first", "later"] {
-        let began = Instant::now();
-        Guard::arm(&policy);
-        println!("arming in 10,000 folders, a {turn} turn: {:.2?}", began.elapsed());
     }
 
     threadkeep_sandbox::raise_file_limit()?;

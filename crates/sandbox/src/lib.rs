@@ -5,7 +5,6 @@
 
 mod files;
 pub mod git;
-mod guard;
 mod level;
 mod limits;
 #[cfg(target_os = "linux")]
@@ -15,9 +14,9 @@ mod policy;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
 mod process;
+pub mod proxy;
 #[cfg(any(test, not(target_os = "linux")))]
 mod seatbelt;
-pub mod proxy;
 mod streams;
 mod toolchains;
 
@@ -27,11 +26,9 @@ use linux as platform;
 use portable as platform;
 
 pub use files::{open_parent, open_regular, read_small, real, within};
-pub use git::directories as git_directories;
-pub use guard::{Guard, Planted, Restored};
 pub use level::{LEVEL_VARIABLES, Level, level, level_reason, level_remedy};
 pub use limits::raise_file_limit;
 pub use network::{Ports, ProxyListener};
-pub use policy::{Denied, Grant, Mode, PROTECTED_NAMES, Policy, PolicySpec};
+pub use policy::{Denied, Grant, Mode, PROTECTED_NAMES, Planted, Policy, PolicySpec};
 pub use process::{Child, Command, Confinement, Exit, Session};
 pub use streams::Streams;

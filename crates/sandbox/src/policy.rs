@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 pub use self::grant::Grant;
 use crate::files::{open_regular, real, real_child, with_link_targets, within};
+use crate::git;
 use crate::git::grant::GitGrant;
 use crate::toolchains::settings::{MixedFile, mixed_files};
-use crate::{Planted, git};
 
 /// Folders that configure git or an agent, and so are read-only wherever they are.
 pub const PROTECTED_NAMES: [&str; 4] = [".git", ".agents", ".codex", ".threadkeep"];
@@ -50,6 +50,14 @@ pub struct PolicySpec {
     pub hide: Vec<PathBuf>,
     /// Readable though they are, or lie in, a credential store.
     pub reveal: Vec<PathBuf>,
+}
+
+/// What a command could plant in a place that links or settings lead to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Planted {
+    GitHook,
+    GitSetting,
+    Skill,
 }
 
 /// Why a path may not be used.
@@ -362,7 +370,7 @@ fn configuration(root: &Path) -> (Vec<PathBuf>, Vec<(PathBuf, Planted)>) {
         }
     }
     let skills = with_link_targets(real_child(root, ".agents/skills"));
-    places.extend(skills.into_iter().map(|path| (path, Planted::AgentFile)));
+    places.extend(skills.into_iter().map(|path| (path, Planted::Skill)));
     // Somebody who starts in a skill's own folder means to work on it.
     places.retain(|(path, _)| !root.starts_with(path));
     (git_dirs, places)

@@ -9,6 +9,8 @@ use crate::{Result, Store, StoreError, codec};
 
 /// A blob is written a chunk at a time, so that other threads commit in between.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+/// What writing a row costs the writer, in bytes of content.
+pub(crate) const ROW_BYTES: usize = 1024;
 
 impl Store {
     /// Stores `bytes`, held by `thread`, and returns their hash in hex.
@@ -44,10 +46,6 @@ impl Chunk {
         let parts = bytes.chunks(CHUNK_BYTES).chain(bytes.is_empty().then_some(bytes));
         let blob_size = bytes.len();
         (0..).zip(parts).map(move |(index, part)| Self { hash, blob_size, index, packed: codec::pack(part) })
-    }
-
-    pub(crate) fn is_last(&self) -> bool {
-        self.index == last_chunk(self.blob_size)
     }
 
     /// Returns the blob's id, which the caller must have something hold in the same transaction.
@@ -130,12 +128,12 @@ pub(crate) fn release_some(
 }
 
 /// Returns the size of what it freed.
-fn free_if_unheld(db: &Connection, blob: i64) -> Result<i64> {
+pub(crate) fn free_if_unheld(db: &Connection, blob: i64) -> Result<i64> {
     let mut free = db.prepare_cached(
         "DELETE FROM blobs WHERE id = ?1
             AND NOT EXISTS (SELECT 1 FROM holds WHERE blob = ?1)
             AND NOT EXISTS (SELECT 1 FROM undo_holds WHERE blob = ?1)
-            AND NOT EXISTS (SELECT 1 FROM files WHERE blob = ?1)
+            AND NOT EXISTS (SELECT 1 FROM copies WHERE blob = ?1)
          RETURNING size",
     )?;
     let Some(size) = free.query_row([blob], |row| row.get(0)).optional()? else { return Ok(0) };

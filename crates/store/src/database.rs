@@ -4,16 +4,17 @@ use std::fs::OpenOptions;
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::mpsc;
 use std::thread::JoinHandle;
 
+use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::oneshot;
 
 use crate::schema::{self, FORMAT_VERSION};
 use crate::writer::{Job, Writer, transaction};
-use crate::{Result, StoreError};
+use crate::{Result, StoreError, space};
 
 const IDLE_READERS: usize = 2;
 
@@ -64,7 +65,11 @@ impl<T> Pending<T> {
 
 impl Database {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        Self::open_file(path).map_err(|error| match error {
+        let opened = match Self::open_file(path) {
+            Err(StoreError::Full(_)) if space::drop_ballast(path) => Self::open_file(path),
+            opened => opened,
+        };
+        opened.map_err(|error| match error {
             StoreError::Newer { .. } => error,
             other => StoreError::Open { path: path.to_owned(), source: Box::new(other) },
         })
@@ -107,13 +112,20 @@ impl Database {
         Ok(Self::Memory(Mutex::new(db)))
     }
 
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File { path, .. } => Some(path),
+            Self::Memory(_) => None,
+        }
+    }
+
     /// Runs `read` on one snapshot of the store.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let (path, readers) = match self {
             Self::File { path, readers, .. } => (path, readers),
-            Self::Memory(db) => return read(&lock(db)),
+            Self::Memory(db) => return read(&db.lock()),
         };
-        let idle = lock(readers).pop();
+        let idle = readers.lock().pop();
         let db = match idle {
             Some(db) => db,
             None => connect(path).and_then(|db| Ok(db.execute_batch(READER).map(|()| db)?))?,
@@ -121,7 +133,7 @@ impl Database {
         db.prepare_cached("BEGIN")?.execute([])?;
         let outcome = read(&db);
         let ended = db.prepare_cached("ROLLBACK").and_then(|mut end| end.execute([]));
-        let mut readers = lock(readers);
+        let mut readers = readers.lock();
         if ended.is_ok() && readers.len() < IDLE_READERS {
             readers.push(db);
         }
@@ -133,7 +145,7 @@ impl Database {
             // If the writer is gone, dropping the job tells whoever waits for it.
             Self::File { jobs, .. } => drop(jobs.send(job)),
             Self::Memory(db) => {
-                let db = lock(db);
+                let db = db.lock();
                 let bulk = match job {
                     Job::Commit(mut commit) => {
                         let outcome = transaction(&db, || commit.apply(&db));
@@ -185,9 +197,4 @@ pub(crate) fn wal_path(store: &Path) -> PathBuf {
     let mut path = store.as_os_str().to_owned();
     path.push("-wal");
     path.into()
-}
-
-/// A panic in a caller's closure leaves nothing half done behind these locks.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

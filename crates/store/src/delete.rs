@@ -1,15 +1,15 @@
 //! Deleting a thread. It disappears in one commit; its rows are then freed in slices, which the next
 //! `open` takes up again after a kill.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension};
 
 use crate::log::Log;
 use crate::schema::{key, key_end};
-use crate::workspaces::{self, Leases};
 use crate::writer::transaction;
-use crate::{Result, Store, blobs, index, search, undo, usage};
+use crate::{Result, Store, blobs, index, search, space, undo, usage, workspaces};
 
 /// Emptying the WAL has to wait for readers. It does so in short tries, with commits in between.
 const WAL_TRY: Duration = Duration::from_millis(10);
@@ -20,44 +20,51 @@ impl Store {
     /// Deletes a thread, all but what its forks share, and gives the space back to the file system.
     /// Returns whether there was such a thread.
     pub async fn delete(&self, thread: &str) -> Result<bool> {
-        let thread = thread.to_owned();
+        let (thread, path) = (thread.to_owned(), self.db.path().map(Path::to_owned));
+        if let Some(path) = &path {
+            space::make_room(path);
+        }
         let unlink = move |db: &Connection| {
             let Some(log) = Log::find(db, &thread)? else { return Ok(false) };
             db.execute("UPDATE logs SET thread = NULL, doomed = 1 WHERE id = ?", [log.id])?;
             db.execute("DELETE FROM cache WHERE log = ?", [log.id])?;
             db.execute("DELETE FROM workspace_users WHERE log = ?", [log.id])?;
+            db.execute("DELETE FROM format_1_files WHERE log = ?", [log.id])?;
             db.execute("DELETE FROM pins WHERE log = ?", [log.id])?;
             index::remove(db, log.id)?;
             usage::remove(db, log.id)?;
             Ok(true)
         };
         let existed = self.db.write(unlink).done().await?;
-        let mut reclaim = Reclaim::new(self);
+        let mut reclaim = Reclaim { path, wal_tries: 0 };
         self.db.in_slices(move |db| reclaim.slice(db)).done().await?;
         Ok(existed)
     }
 
     pub(crate) fn resume_deletions(&self) {
-        let (mut reclaim, mut begun) = (Reclaim::new(self), false);
+        let mut reclaim = Reclaim { path: self.db.path().map(Path::to_owned), wal_tries: 0 };
+        let mut begun = false;
         self.db.in_slices(move |db| {
-            begun = begun || next_doomed(db)?.is_some() || workspaces::next_doomed(db)?.is_some();
+            begun = begun || next_doomed(db)?.is_some() || workspaces::next_unused(db)?.is_some();
             if begun { reclaim.slice(db) } else { Ok(Some(())) }
         });
     }
 }
 
+/// Frees what deleted threads held, and gives the space back.
 struct Reclaim {
-    leases: Leases,
+    path: Option<PathBuf>,
     wal_tries: u32,
 }
 
 impl Reclaim {
-    fn new(store: &Store) -> Self {
-        Self { leases: store.leases.clone(), wal_tries: 0 }
-    }
-
     fn slice(&mut self, db: &Connection) -> Result<Option<()>> {
-        let step = || Ok(free_some(db)? || workspaces::free_some(db, &self.leases)? || shrink_some(db)?);
+        let step = || {
+            let has_freed = free_some(db)? || workspaces::free_some(db)?;
+            // SQLite searches its list of free pages for each page that it cuts off, so that list is
+            // kept short.
+            Ok(shrink_some(db)? || has_freed)
+        };
         if transaction(db, step)? {
             return Ok(None);
         }
@@ -65,7 +72,13 @@ impl Reclaim {
         let busy = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
         db.busy_timeout(BUSY_TIMEOUT)?;
         self.wal_tries += 1;
-        Ok((!busy? || self.wal_tries >= WAL_TRIES).then_some(()))
+        if busy? && self.wal_tries < WAL_TRIES {
+            return Ok(None);
+        }
+        if let Some(path) = &self.path {
+            space::keep_ballast(path);
+        }
+        Ok(Some(()))
     }
 }
 
@@ -101,7 +114,7 @@ fn free_some(db: &Connection) -> Result<bool> {
 
 /// Cuts some free pages off the file, and says whether there were any.
 pub(crate) fn shrink_some(db: &Connection) -> Result<bool> {
-    let mut vacuum = db.prepare("PRAGMA incremental_vacuum(256)")?;
+    let mut vacuum = db.prepare("PRAGMA incremental_vacuum(1024)")?;
     let (mut pages, mut any) = (vacuum.query([])?, false);
     while pages.next()?.is_some() {
         any = true;

@@ -3,8 +3,10 @@ use std::path::PathBuf;
 
 use rusqlite::ffi;
 
+/// The outcome of a call to the store.
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
+/// Why the store could not do what was asked.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the disk is full or over its quota, so nothing was saved; free some space and try again ({0})")]
@@ -18,6 +20,8 @@ pub enum StoreError {
     Open { path: PathBuf, source: Box<StoreError> },
     #[error("no thread has the id {0}")]
     NoThread(String),
+    #[error("the last thread of the workspace has been deleted")]
+    NoWorkspace,
     #[error("the log of thread {thread} goes on at entry {expected}, not at {given}")]
     OutOfOrder { thread: String, expected: u64, given: u64 },
     #[error("cannot fork at entry {shared} of thread {thread}, which has {length}")]

@@ -3,6 +3,7 @@
 use crate::database::{Database, wal_path};
 use crate::{Result, Store};
 
+/// How much the store holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sizes {
     pub file_bytes: u64,
@@ -12,7 +13,7 @@ pub struct Sizes {
     pub blobs: u64,
     /// After compression.
     pub blob_bytes: u64,
-    /// Workspaces of which the store has a copy, for checkpoints.
+    /// Workspaces of which the store has copies of files, for checkpoints.
     pub workspaces: u64,
 }
 

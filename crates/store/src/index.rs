@@ -5,12 +5,15 @@ use std::ops::ControlFlow;
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, Row, params, params_from_iter};
 
-use crate::{Result, Store, StoreError, words};
+use crate::{Result, Store, StoreError, now_ms, words};
 
 /// The most threads in one page. A larger limit is lowered to this.
 pub const MAX_PAGE: usize = 1000;
 const MAX_FILTER_VALUES: usize = 1000;
+/// An update older than this comes from an import or a rebuilt index, and says nothing of the order.
+const JUST_NOW_MS: i64 = 60_000;
 
+/// All that a listing shows of a thread.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ThreadSummary {
     pub id: String,
@@ -27,6 +30,7 @@ pub struct ThreadSummary {
     pub extra: String,
 }
 
+/// The time by which threads are ordered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SortKey {
     #[default]
@@ -34,6 +38,7 @@ pub enum SortKey {
     UpdatedAt,
 }
 
+/// Whether a listing has archived threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Archived {
     #[default]
@@ -80,6 +85,7 @@ impl Default for ListQuery {
     }
 }
 
+/// One page of a listing or a search.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Page<T> {
     pub items: Vec<T>,
@@ -265,24 +271,31 @@ pub(crate) fn get(db: &Connection, log: i64) -> rusqlite::Result<ThreadSummary> 
     db.prepare_cached(&format!("SELECT {COLUMNS} FROM threads WHERE log = ?"))?.query_row([log], summary_from)
 }
 
-pub(crate) fn put(db: &Connection, log: i64, new: &ThreadSummary) -> Result<()> {
+/// Stores a summary. One that was updated just now sorts after all others, whatever the clock has done.
+pub(crate) fn put(db: &Connection, log: i64, logged: &ThreadSummary) -> Result<()> {
     let old = get(db, log).optional()?;
+    let mut select =
+        db.prepare_cached("SELECT set_back FROM threads WHERE log = ? AND updated_at + set_back = ?")?;
+    let set_back: Option<i64> = select.query_row([log, logged.updated_at_ms], |row| row.get(0)).optional()?;
+    if set_back.is_none() {
+        set_back_future_threads(db, logged.updated_at_ms)?;
+    }
+    let set_back = set_back.unwrap_or(0);
+    let new = &ThreadSummary { updated_at_ms: logged.updated_at_ms - set_back, ..logged.clone() };
     if old.as_ref() == Some(new) {
         return Ok(());
     }
     // The usual change. Replacing the row would rewrite a page of every index.
     let touched = |old| ThreadSummary { updated_at_ms: new.updated_at_ms, extra: new.extra.clone(), ..old };
     if old.map(touched).as_ref() == Some(new) {
-        db.prepare_cached("UPDATE threads SET updated_at = ?, extra = ? WHERE log = ?")?.execute(params![
-            new.updated_at_ms,
-            new.extra,
-            log
-        ])?;
+        let sql = "UPDATE threads SET updated_at = ?, set_back = ?, extra = ? WHERE log = ?";
+        db.prepare_cached(sql)?.execute(params![new.updated_at_ms, set_back, new.extra, log])?;
         return Ok(());
     }
     let title = words::fold(&format!("{}\n{}", new.name.as_deref().unwrap_or_default(), new.preview));
-    let sql =
-        format!("REPLACE INTO threads ({COLUMNS}, folded_title, log) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)");
+    let sql = format!(
+        "REPLACE INTO threads ({COLUMNS}, folded_title, set_back, log) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)"
+    );
     db.prepare_cached(&sql)?.execute(params![
         new.id,
         new.name,
@@ -296,8 +309,26 @@ pub(crate) fn put(db: &Connection, log: i64, new: &ThreadSummary) -> Result<()> 
         new.forked_from,
         new.extra,
         title,
+        set_back,
         log,
     ])?;
+    Ok(())
+}
+
+/// Moves the threads that a clock which was ahead has dated in the future to just before `updated_at`,
+/// in their order.
+fn set_back_future_threads(db: &Connection, updated_at: i64) -> Result<()> {
+    let now = now_ms();
+    if !(now - JUST_NOW_MS..=now).contains(&updated_at) {
+        return Ok(());
+    }
+    let sql = "SELECT log FROM threads WHERE archived IN (0, 1) AND updated_at > ? ORDER BY updated_at DESC";
+    let future: Vec<i64> =
+        db.prepare_cached(sql)?.query_map([now], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    for (earlier_by, log) in (1..).zip(future) {
+        let sql = "UPDATE threads SET set_back = set_back + updated_at - ?1, updated_at = ?1 WHERE log = ?2";
+        db.prepare_cached(sql)?.execute([updated_at - earlier_by, log])?;
+    }
     Ok(())
 }
 

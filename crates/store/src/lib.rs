@@ -14,6 +14,7 @@ mod index;
 mod log;
 mod schema;
 mod search;
+mod space;
 mod undo;
 mod usage;
 mod words;
@@ -22,6 +23,7 @@ mod writer;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 pub use error::{Result, StoreError};
 pub use health::Sizes;
@@ -29,29 +31,33 @@ pub use index::{Archived, ListQuery, MAX_PAGE, Page, SortKey, ThreadSummary};
 pub use log::{Append, Damaged, Derived};
 pub use schema::FORMAT_VERSION;
 pub use search::SearchHit;
+pub use space::Space;
+pub use undo::{ContentWriter, Holder};
 pub use usage::{PrefixBreak, UsageFilter, UsageGroup, UsageRecord, UsageRow};
-pub use workspaces::{Snapshot, WorkspaceUpdate};
 
 use database::Database;
-use workspaces::Leases;
 
 /// A handle to one store. Dropping the last clone finishes the queued writes and closes it.
 #[derive(Clone)]
 pub struct Store {
     db: Arc<Database>,
-    leases: Leases,
 }
 
 impl Store {
     /// Opens the store at `path`, creating or migrating it. One of a newer format is refused untouched.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let store = Self { db: Arc::new(Database::open(path.as_ref())?), leases: Leases::default() };
+        let store = Self { db: Arc::new(Database::open(path.as_ref())?) };
         store.resume_deletions();
+        store.keep_ballast();
         Ok(store)
     }
 
     /// A store that touches no disk and is gone with its last clone.
     pub fn in_memory() -> Result<Self> {
-        Ok(Self { db: Arc::new(Database::in_memory()?), leases: Leases::default() })
+        Ok(Self { db: Arc::new(Database::in_memory()?) })
     }
+}
+
+fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

@@ -41,6 +41,7 @@ pub struct Derived {
     pub breaks: Vec<(u64, PrefixBreak)>,
 }
 
+/// Why an entry of a log cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Damaged {
     #[error("the entry is missing from the store")]

@@ -30,6 +30,7 @@ const MOST_CONTINUATIONS: usize = 48;
 /// What visiting a thread or a text costs, in bytes read.
 const VISIT_BYTES: usize = 256;
 
+/// A thread that a search found, with the text that matched.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SearchHit {
     pub summary: ThreadSummary,

@@ -1,90 +1,148 @@
-//! The content that a thread keeps so that its turns can be taken back, and the pruning of it.
-
-use std::time::SystemTime;
+//! The content that is kept so that turns can be taken back, and the pruning of it.
 
 use blake3::Hash;
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension, params};
 
-use crate::blobs::{self, Chunk};
+use crate::blobs::{self, CHUNK_BYTES, Chunk, ROW_BYTES};
+use crate::database::Pending;
 use crate::log::Log;
-use crate::workspaces::{self, Leases};
 use crate::writer::transaction;
-use crate::{Result, Store, delete};
-
-const HOLDS_PER_COMMIT: usize = 512;
-
-impl Store {
-    /// Has `thread` hold stored blobs until they are pruned. Returns those that the store does not have.
-    pub fn hold_for_undo(&self, thread: &str, hashes: &[Hash]) -> Result<Vec<Hash>> {
-        let mut missing = Vec::new();
-        for hashes in hashes.chunks(HOLDS_PER_COMMIT) {
-            let (thread, hashes) = (thread.to_owned(), hashes.to_owned());
-            let hold_all = move |db: &Connection| {
-                let (log, mut missing) = (Log::require(db, &thread)?, Vec::new());
-                let seq = log.length(db)?;
-                for hash in &hashes {
-                    match blobs::find_whole(db, hash)? {
-                        Some(blob) => hold(db, log.id, seq, blob)?,
-                        None => missing.push(*hash),
-                    }
-                }
-                Ok(missing)
-            };
-            missing.extend(self.db.write(hold_all).wait()?);
-        }
-        Ok(missing)
-    }
-
-    /// Stores `bytes`, held by `thread` until they are pruned.
-    pub fn put_for_undo(&self, thread: &str, bytes: &[u8]) -> Result<Hash> {
-        let hash = blake3::hash(bytes);
-        for chunk in Chunk::split(hash, bytes) {
-            let thread = thread.to_owned();
-            let put = move |db: &Connection| {
-                let log = Log::require(db, &thread)?;
-                hold(db, log.id, log.length(db)?, chunk.insert(db)?)
-            };
-            self.db.write(put).wait()?;
-        }
-        Ok(hash)
-    }
-
-    /// Frees the oldest undo content past `history_bytes`, the least recently used workspaces past
-    /// `workspace_bytes`, and the manifest rows that nothing needs. Sizes are before compression.
-    pub fn prune(&self, history_bytes: u64, workspace_bytes: u64) -> Result<()> {
-        let cutoff = self.db.read(|db| history_cutoff(db, history_bytes))?;
-        let (leases, mut freed) = (self.leases.clone(), false);
-        let step = move |db: &Connection| {
-            let old = "SELECT blob, log, blob FROM undo_holds WHERE at <= ?";
-            let busy = transaction(db, || {
-                Ok(blobs::release_some(db, old, [cutoff], DELETE_HOLD)?
-                    || workspaces::free_some(db, &leases)?
-                    || evict_workspace(db, &leases, workspace_bytes)?
-                    || freed && delete::shrink_some(db)?)
-            })?;
-            freed |= busy;
-            Ok((!busy).then_some(()))
-        };
-        self.db.in_slices(step).wait()
-    }
-}
+use crate::{Result, Store, StoreError, codec, delete, now_ms, workspaces};
 
 const DELETE_HOLD: &str = "DELETE FROM undo_holds WHERE log = ? AND blob = ?";
 
-pub(crate) fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+/// Who keeps the content that a [`ContentWriter`] stores.
+#[derive(Clone, Debug)]
+pub enum Holder {
+    /// A thread, until it is deleted or the content is pruned.
+    Thread(String),
+    /// A workspace, by the id from [`Store::use_workspace`].
+    Workspace(i64),
 }
 
-fn hold(db: &Connection, log: i64, seq: u64, blob: i64) -> Result<()> {
-    let sql = "INSERT INTO undo_holds SELECT ?, id, ?, ?, size FROM blobs WHERE id = ?
-        ON CONFLICT DO UPDATE SET at = excluded.at";
-    db.prepare_cached(sql)?.execute([log, seq as i64, now_ms(), blob])?;
+/// Stores file versions in small commits, each of which is written while the caller reads on.
+pub struct ContentWriter<'a> {
+    store: &'a Store,
+    holder: Holder,
+    batch: Vec<Write>,
+    batch_bytes: usize,
+    writing: Option<Pending<()>>,
+}
+
+enum Write {
+    Chunk(Chunk),
+    Hold(Hash),
+    OpenTurn(Vec<u8>),
+}
+
+impl ContentWriter<'_> {
+    /// Stores `bytes`, whose hash is `hash`.
+    pub fn put(&mut self, hash: Hash, bytes: &[u8]) -> Result<()> {
+        for chunk in Chunk::split(hash, bytes) {
+            self.batch_bytes += chunk.packed.len();
+            self.push(Write::Chunk(chunk))?;
+        }
+        Ok(())
+    }
+
+    /// Takes hold of content that the store has already. If it has not, nothing happens.
+    pub fn hold(&mut self, hash: Hash) -> Result<()> {
+        self.push(Write::Hold(hash))
+    }
+
+    /// Replaces what [`Store::open_turn`] returns for the thread that is the holder.
+    pub fn set_open_turn(&mut self, state: &[u8]) -> Result<()> {
+        self.push(Write::OpenTurn(codec::pack(state)))
+    }
+
+    /// Returns once everything is committed.
+    pub fn finish(mut self) -> Result<()> {
+        if !self.batch.is_empty() {
+            self.flush()?;
+        }
+        self.writing.take().map_or(Ok(()), Pending::wait)
+    }
+
+    fn push(&mut self, write: Write) -> Result<()> {
+        self.batch_bytes += ROW_BYTES;
+        self.batch.push(write);
+        if self.batch_bytes >= CHUNK_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.writing.take().map_or(Ok(()), Pending::wait)?;
+        let (batch, holder) = (std::mem::take(&mut self.batch), self.holder.clone());
+        self.batch_bytes = 0;
+        self.writing = Some(self.store.db.write(move |db| write_batch(db, &holder, &batch)));
+        Ok(())
+    }
+}
+
+fn write_batch(db: &Connection, holder: &Holder, batch: &[Write]) -> Result<()> {
+    let (id, seq) = match holder {
+        Holder::Thread(thread) => {
+            let log = Log::require(db, thread)?;
+            (log.id, log.length(db)? as i64)
+        }
+        Holder::Workspace(id) if workspaces::is_used(db, *id)? => (*id, 0),
+        Holder::Workspace(_) => return Err(StoreError::NoWorkspace),
+    };
+    for write in batch {
+        let blob = match write {
+            Write::Chunk(chunk) => Some(chunk.insert(db)?),
+            Write::Hold(hash) => blobs::find_whole(db, hash)?,
+            Write::OpenTurn(state) => {
+                db.prepare_cached("REPLACE INTO pins VALUES (?, ?)")?.execute(params![id, state])?;
+                None
+            }
+        };
+        let Some(blob) = blob else { continue };
+        if let Holder::Workspace(_) = holder {
+            workspaces::hold(db, id, blob)?;
+        } else {
+            let sql = "INSERT INTO undo_holds SELECT ?, id, ?, ?, size FROM blobs WHERE id = ?
+                ON CONFLICT DO UPDATE SET at = excluded.at";
+            db.prepare_cached(sql)?.execute([id, seq, now_ms(), blob])?;
+        }
+    }
     Ok(())
+}
+
+impl Store {
+    pub fn content_writer(&self, holder: Holder) -> ContentWriter<'_> {
+        ContentWriter { store: self, holder, batch: Vec::new(), batch_bytes: 0, writing: None }
+    }
+
+    /// What was last stored of the changes of a thread's turn, for the daemon that follows a crash.
+    pub fn open_turn(&self, thread: &str) -> Result<Option<Vec<u8>>> {
+        self.db.read(|db| {
+            let sql = "SELECT state FROM pins JOIN logs ON id = log WHERE thread = ?";
+            let state: Option<Vec<u8>> = db.query_row(sql, [thread], |row| row.get(0)).optional()?;
+            Ok(state.as_deref().and_then(codec::unpack))
+        })
+    }
+
+    /// Frees the oldest undo content past `history_bytes`, and the least recently used workspaces past
+    /// `workspace_bytes` whose keys are not `in_use`. Sizes are before compression.
+    pub fn prune(&self, history_bytes: u64, workspace_bytes: u64, in_use: Vec<String>) -> Result<()> {
+        let cutoff = self.db.read(|db| history_cutoff(db, history_bytes))?;
+        let step = move |db: &Connection| {
+            let old = "SELECT blob, log, blob FROM undo_holds WHERE at <= ?";
+            let is_busy = blobs::release_some(db, old, [cutoff], DELETE_HOLD)?
+                || workspaces::free_some(db)?
+                || workspaces::evict_one(db, workspace_bytes, &in_use)?;
+            if is_busy {
+                delete::shrink_some(db)?;
+            }
+            Ok((!is_busy).then_some(()))
+        };
+        self.db.in_slices(move |db| transaction(db, || step(db))).wait()
+    }
 }
 
 /// Frees some of what a log took hold of from `first_seq` on, and says whether there was any.
 pub(crate) fn release_some(db: &Connection, log: i64, first_seq: u32) -> Result<bool> {
-    let holds = "SELECT blob, log, blob FROM undo_holds WHERE log = ? AND seq >= ?";
+    let holds = "SELECT blob, log, blob FROM undo_holds WHERE log = ? AND seq >= ? ORDER BY blob DESC";
     blobs::release_some(db, holds, (log, first_seq), DELETE_HOLD)
 }
 
@@ -99,13 +157,4 @@ fn history_cutoff(db: &Connection, budget: u64) -> Result<Option<i64>> {
         }
     }
     Ok(None)
-}
-
-fn evict_workspace(db: &Connection, leases: &Leases, budget: u64) -> Result<bool> {
-    let over = "SELECT id FROM (SELECT id, sum(bytes) OVER (ORDER BY used_at DESC, id DESC) AS total FROM workspaces)
-        WHERE total > ? ORDER BY total DESC";
-    let mut select = db.prepare_cached(over)?;
-    let oldest_first: Vec<i64> =
-        select.query_map([budget as i64], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    leases.doom_one(db, &oldest_first)
 }

@@ -117,10 +117,11 @@ async fn rewind(
                     before_turn_id: turn,
                     restore_files: Some(files),
                     dry_run,
+                    ..Default::default()
                 })
                 .await?
         }
-        Rewind::Redo => client.call(ThreadRevertUndoParams { thread_id, dry_run }).await?,
+        Rewind::Redo => client.call(ThreadRevertUndoParams { thread_id, dry_run, force: None }).await?,
     })
 }
 

@@ -4,11 +4,13 @@ use std::error::Error;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use threadkeep_sandbox::PolicySpec;
 use threadkeep_store::{Append, Store};
-use threadkeep_workspace::checkpoint::{Checkpoints, Limits, Scope};
+use threadkeep_workspace::checkpoint::{ChangeSet, Checkpoints, Limits, Selection};
+use threadkeep_workspace::{FileSearch, Options, Scope, TurnChanges, Workspaces};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -54,11 +56,14 @@ fn run(home: &Path, files: usize) -> Result {
     fs::write(work.join(".gitignore"), "/target\n*.log\nnode_modules/\n.env*\n")?;
     // Git reads again every file that is as new as its index.
     std::thread::sleep(Duration::from_millis(1100));
-    ["init -q", "add -A", "commit -qm files", "status"].iter().try_for_each(|words| git(&work, words))?;
+    ["init -q", "add -A", "commit -qm files", "repack -qad", "status"]
+        .iter()
+        .try_for_each(|words| git(&work, words))?;
 
     let store = Store::open(home.join("store.db"))?;
     let first = Append { thread: THREAD.into(), entries: vec![Vec::new()], ..Append::default() };
-    tokio::runtime::Builder::new_current_thread().build()?.block_on(store.append(first))?;
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    runtime.block_on(store.append(first))?;
     let spec = PolicySpec {
         cwd: work.clone(),
         user_home: Some(home.into()),
@@ -66,25 +71,43 @@ fn run(home: &Path, files: usize) -> Result {
         ..PolicySpec::default()
     };
     let (scope, checkpoints) = (Scope::new(spec.clone()), Checkpoints::new(store.clone(), Limits::default()));
+    let start = |max_watches| {
+        let options = Options::new(Some(home.join("workspaces")), Arc::new(drop));
+        Workspaces::new(checkpoints.clone(), Options { max_watches, ..options })
+    };
+    let turn = |workspaces: &Workspaces, work: &dyn Fn() -> std::io::Result<()>| -> Result<ChangeSet> {
+        let turn = TurnChanges::new(checkpoints.clone(), THREAD, &spec.cwd);
+        let command = threadkeep_workspace::Command {
+            thread: Some(THREAD),
+            scope: &scope,
+            turn: Some(&turn),
+            confinement: None,
+        };
+        let running = runtime.block_on(workspaces.begin(command))?;
+        work()?;
+        runtime.block_on(running.end());
+        Ok(runtime.block_on(workspaces.finish_turn(&turn))?.changes)
+    };
     let edit = |run: usize| (0..5).try_for_each(|n| fs::write(path(n * files / 5), run.to_string()));
 
-    measure("a thread's scope", 15, |_| Ok(Scope::new(spec.clone())))?;
-    measure("first checkpoint", 1, |_| Ok(checkpoints.take(&scope, THREAD)?))?;
+    let workspaces = start(usize::MAX);
     measure("git status", 15, |_| git(&work, "status --porcelain"))?;
-    measure("later checkpoint", 15, |_| Ok(checkpoints.take(&scope, THREAD)?))?;
-    measure("later checkpoint, 5 files edited", 15, |run| {
-        Ok(edit(run).map(|()| checkpoints.take(&scope, THREAD))??)
+    measure("first command", 1, |_| turn(&workspaces, &|| Ok(())))?;
+    measure("later command", 15, |_| turn(&workspaces, &|| Ok(())))?;
+    measure("later command that edits 5 files", 15, |run| turn(&workspaces, &|| edit(run)))?;
+    measure("file search", 15, |_| {
+        Ok(runtime.block_on(
+            workspaces.search_files(FileSearch { query: "file_1".into(), roots: vec![work.clone()] }),
+        )?)
     })?;
-    measure("first checkpoint after a restart", 5, |_| {
-        checkpoints.forget(THREAD);
-        Ok(checkpoints.take(&scope, THREAD)?)
-    })?;
-    let checkpoint = checkpoints.take(&scope, THREAD)?;
-    fs::remove_dir_all(work.join("package_0"))?;
-    let changes = [checkpoints.changes(&checkpoint)?];
+    drop(workspaces);
+    measure("first command after a restart", 5, |_| turn(&start(usize::MAX), &|| Ok(())))?;
+    let workspaces = start(0);
+    measure("later command with no watches", 15, |_| turn(&workspaces, &|| Ok(())))?;
+    let changes = [turn(&workspaces, &|| fs::remove_dir_all(work.join("package_0")))?];
     measure(&format!("revert the deletion of {} files", files.min(500)), 1, |_| {
-        Ok(checkpoints.apply(checkpoints.stage(checkpoints.plan_revert(&changes, &scope)?, THREAD)?)?)
+        let plan = checkpoints.plan_revert(&changes, &scope, &Selection::default())?;
+        Ok(checkpoints.apply(checkpoints.stage(plan, THREAD)?)?)
     })?;
-    println!("  {:44}{:10.3} MB", "stored", store.sizes()?.file_bytes as f64 / 1e6);
     Ok(())
 }

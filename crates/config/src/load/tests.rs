@@ -207,7 +207,8 @@ fn restrictions_that_we_can_apply_are_applied() {
 #[test]
 fn hosts_come_from_our_keys_and_codexs_and_close_an_open_network() {
     let hosts = |text: &str| {
-        let config = load(&format!("sandbox_workspace_write.network_access = true\n{text}"));
+        let settings = format!("sandbox_workspace_write.network_access = true\n{text}");
+        let config = World::new().load(&settings).unwrap();
         assert_eq!(config.warnings, [""; 0]);
         (config.sandbox_workspace_write.network_access, serde_json::to_string(&config.network).unwrap())
     };

@@ -47,6 +47,8 @@ pub struct Connection {
     awaited: Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>,
     gone: CancellationToken,
     large_response: tokio::sync::Mutex<()>,
+    /// The file searches that are running, by the names that the client gave them.
+    searches: Mutex<HashMap<String, CancellationToken>>,
 }
 
 impl Connection {
@@ -60,6 +62,7 @@ impl Connection {
             awaited: Mutex::new(Some(HashMap::new())),
             gone: CancellationToken::new(),
             large_response: Default::default(),
+            searches: Mutex::default(),
         })
     }
 
@@ -145,6 +148,16 @@ impl Connection {
     }
 
     /// The client will send nothing more.
+    /// Cancels the search of this name, and returns the token of the one that follows it.
+    pub fn replace_search(&self, name: String) -> CancellationToken {
+        let (mut searches, token) = (self.searches.lock(), CancellationToken::new());
+        if let Some(earlier) = searches.insert(name, token.clone()) {
+            earlier.cancel();
+        }
+        searches.retain(|_, token| !token.is_cancelled());
+        token
+    }
+
     pub fn mark_gone(&self) {
         self.awaited.lock().take();
         self.gone.cancel();

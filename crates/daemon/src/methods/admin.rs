@@ -8,7 +8,7 @@ use threadkeep_protocol::{
     DaemonStatusResponse, DaemonStopParams, DoctorCheck, EmptyResponse, InitializeParams, InitializeResponse,
     McpServerConnectionStatus, McpServerStatus, PROTOCOL_LEVEL, VERSION,
 };
-use threadkeep_store::{FORMAT_VERSION, Store};
+use threadkeep_store::{FORMAT_VERSION, Space, Store};
 
 use super::models::configured_model;
 use crate::connection::{Caller, ClientInfo};
@@ -38,6 +38,7 @@ pub async fn initialize(
     for summary in warnings {
         caller.connection.notify(ConfigWarningNotification { summary, ..Default::default() });
     }
+    daemon.tell_missed_notices(&caller.connection);
     Ok(InitializeResponse {
         user_agent: format!("threadkeep/{PROTOCOL_LEVEL} (threadkeep {VERSION})"),
         codex_home: daemon.services.home.path().to_owned(),
@@ -98,6 +99,12 @@ pub async fn doctor(
             checks.extend(servers.into_iter().map(check_server));
         }
     }
+    checks.extend(check_space(&daemon.services.store));
+    let disabled: usize = super::guard::set_aside(&daemon).await.iter().map(|batch| batch.files.len()).sum();
+    if disabled > 0 {
+        let detail = format!("it has disabled files ({disabled}); `threadkeep guard` lists them");
+        checks.push(DoctorCheck { name: "guard".to_owned(), status: CheckStatus::Warning, detail });
+    }
     Ok(DaemonDoctorResponse { checks })
 }
 
@@ -116,6 +123,23 @@ fn check_sandbox() -> DoctorCheck {
         detail += &format!("\nFor the full sandbox, run:\n{command} && threadkeep daemon stop");
     }
     DoctorCheck { status: CheckStatus::Warning, ..check("sandbox", Ok(detail)) }
+}
+
+/// A disk within its reserve still takes conversations, and no checkpoints.
+fn check_space(store: &Store) -> Option<DoctorCheck> {
+    let Space { free, reserve } = store.space()?;
+    let (status, consequence) = if free < reserve / 4 {
+        (CheckStatus::Error, "; turns may fail, so free some space or run `threadkeep threads delete`")
+    } else if free < 2 * reserve {
+        (CheckStatus::Warning, "; turns go on without whole checkpoints, so free some space")
+    } else {
+        (CheckStatus::Ok, "")
+    };
+    Some(DoctorCheck {
+        name: "disk".to_owned(),
+        status,
+        detail: format!("{} MB free{consequence}", free / 1_000_000),
+    })
 }
 
 fn check_store(store: &Store) -> Result<String> {

@@ -3,6 +3,7 @@
 mod account;
 mod admin;
 mod catalog;
+mod guard;
 mod history;
 mod models;
 mod revert;
@@ -56,6 +57,8 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(turns::shell_command)
         .add_large(revert::revert)
         .add_large(revert::undo)
+        .add(guard::list)
+        .add(guard::restore)
         .add(usage::read)
         .add(account::read)
         .add(account::list)

@@ -16,7 +16,7 @@ pub async fn revert(
     params: ThreadRevertParams,
 ) -> Result<ThreadRevertResponse> {
     let thread = daemon.threads.open(&params.thread_id).await?;
-    let request = thread.revert_before(&params.before_turn_id, params.restore_files == Some(true))?;
+    let request = thread.revert_before(&params)?;
     carry_out(&caller, thread, request, params.dry_run == Some(true)).await
 }
 
@@ -26,7 +26,7 @@ pub async fn undo(
     params: ThreadRevertUndoParams,
 ) -> Result<ThreadRevertResponse> {
     let thread = daemon.threads.open(&params.thread_id).await?;
-    let request = thread.undo_of_last_revert()?;
+    let request = thread.undo_of_last_revert(params.force == Some(true))?;
     carry_out(&caller, thread, request, params.dry_run == Some(true)).await
 }
 

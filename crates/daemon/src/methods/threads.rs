@@ -63,6 +63,7 @@ pub async fn delete(
     let thread = daemon.threads.open_and_stop(&params.thread_id).await?;
     thread.handle.store.delete(&params.thread_id).await?;
     daemon.threads.close(thread).await;
+    daemon.services.workspaces.remove_deleted().await;
     let home = daemon.services.home.clone();
     let id = params.thread_id.clone();
     pools::TURNS.run(move || work::tools::output_files::remove_all(&home, &id)).await;

@@ -13,11 +13,11 @@ use threadkeep_protocol::{
     FuzzyFileSearchParams, FuzzyFileSearchResponse, ThreadBackgroundTerminal,
     ThreadBackgroundTerminalsCleanParams, ThreadBackgroundTerminalsListParams,
     ThreadBackgroundTerminalsListResponse, ThreadBackgroundTerminalsTerminateParams,
-    ThreadBackgroundTerminalsTerminateResponse, WarningNotification,
+    ThreadBackgroundTerminalsTerminateResponse,
 };
-use threadkeep_sandbox::{Confinement, Guard, Session, Streams};
-use threadkeep_tools::shell::{Invocation, policy_for};
-use threadkeep_workspace::file_search;
+use threadkeep_sandbox::{Confinement, Mode, Policy, Session, Streams};
+use threadkeep_tools::shell::{Invocation, spec_for};
+use threadkeep_workspace::{Command, FileSearch, Scope};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::page;
@@ -35,7 +35,11 @@ const MAX_BYTES: u64 = 32 << 20;
 /// As `timeout` reports it.
 const TIMED_OUT: i32 = 124;
 
-pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> Result<CommandExecResponse> {
+pub async fn exec(
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    params: CommandExecParams,
+) -> Result<CommandExecResponse> {
     if params.command.is_empty()
         || [params.tty, params.stream_stdin, params.stream_stdout_stderr].contains(&Some(true))
     {
@@ -46,8 +50,9 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
     let cwd = context.cwd.join(params.cwd.unwrap_or_default());
     let sandbox =
         profiles::requested_sandbox(params.sandbox_policy, params.permission_profile.as_deref(), &config)?;
-    let policy =
-        policy_for(&config, &sandbox.unwrap_or_else(|| config.sandbox_policy(config.sandbox_mode)), &cwd);
+    let spec =
+        spec_for(&config, &sandbox.unwrap_or_else(|| config.sandbox_policy(config.sandbox_mode)), &cwd);
+    let policy = Policy::new(spec.clone());
     let changes = params.env.unwrap_or_default();
     let kept = config
         .command_env()
@@ -56,7 +61,12 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
     let env = kept
         .chain(changes.iter().filter_map(|(name, value)| Some((name.into(), value.as_ref()?.into()))))
         .collect();
-    let (guard, policy) = pools::WORKSPACES.run(move || (Guard::arm(&policy), policy)).await;
+    let mut running = None;
+    if policy.mode() != Mode::ReadOnly {
+        let scope = Scope::of(&policy, || spec);
+        let command = Command { thread: None, scope: &scope, turn: None, confinement: Some(&policy) };
+        running = Some(Box::pin(daemon.services.workspaces.begin(command)).await.map_err(Error::internal)?);
+    }
     let invocation = Invocation::program(params.command, cwd, env, Confinement::Policy(policy));
     let started = invocation.spawn(&Session::new(), Streams::Apart { stdin: false }).await;
     let mut child =
@@ -84,8 +94,8 @@ pub async fn exec(_: Arc<Daemon>, caller: Caller, params: CommandExecParams) -> 
         }
     };
     let (exit_code, stdout, stderr) = tokio::join!(exit, stdout, stderr);
-    for restored in pools::WORKSPACES.run(move || guard.restore()).await {
-        connection.notify(WarningNotification { thread_id: None, message: restored.to_string() });
+    if let Some(running) = running {
+        running.end().await;
     }
     Ok(CommandExecResponse { exit_code, stdout: stdout?, stderr: stderr? })
 }
@@ -105,14 +115,19 @@ async fn drain(stream: Option<impl AsyncRead + Unpin>, cap: u64, captured: &Rese
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// A search that a newer one has cancelled finds nothing.
 pub async fn search_files(
-    _: Arc<Daemon>,
-    _: Caller,
+    daemon: Arc<Daemon>,
+    caller: Caller,
     params: FuzzyFileSearchParams,
 ) -> Result<FuzzyFileSearchResponse> {
-    Ok(FuzzyFileSearchResponse {
-        files: pools::CLIENT_FILES.run(move || file_search::search(&params.query, &params.roots)).await,
-    })
+    let connection = &caller.connection;
+    let cancel = params.cancellation_token.map(|name| connection.replace_search(name)).unwrap_or_default();
+    let _finished = cancel.clone().drop_guard();
+    let roots = params.roots.iter().map(|root| connection.context.cwd.join(root)).collect();
+    let search = daemon.services.workspaces.search_files(FileSearch { query: params.query, roots });
+    let files = cancel.run_until_cancelled(search).await.transpose().map_err(Error::refused)?;
+    Ok(FuzzyFileSearchResponse { files: files.unwrap_or_default() })
 }
 
 /// A client is the user, not the model, so no sandbox applies.

@@ -22,7 +22,7 @@ impl Thread {
             Effect::Append(_) | Effect::Sync | Effect::Index(_) => {}
             Effect::Notify(notification) => {
                 if let ServerNotification::TurnCompleted(completed) = &notification {
-                    self.resources.files.discard_checkpoint();
+                    self.resources.files.forget_turn();
                     if let Some(span) = self.turn_span.take() {
                         span.record("status", tracing::field::debug(completed.turn.status));
                     }

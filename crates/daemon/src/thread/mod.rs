@@ -231,13 +231,13 @@ impl Thread {
         self.cancel = CancellationToken::new();
     }
 
-    /// Leaves memory. A turn that waits for a person may have calls running, which must not outlast the
-    /// guard. It arms a new one when it goes on.
+    /// Leaves memory. A turn that waits for a person may have calls running, which must not outlast their
+    /// guard.
     async fn retire(self) {
         self.cancel.cancel();
         self.work.close();
         self.work.wait().await;
         self.resources.jobs.stop_all().await;
-        self.resources.guard.disarm().await;
+        self.services().workspaces.end_commands(self.id()).await;
     }
 }

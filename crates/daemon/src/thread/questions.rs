@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use threadkeep_agent::approval::{Access, Decision, Rule};
+use threadkeep_agent::approval::{Access, Rule};
 use threadkeep_agent::auto_review;
 use threadkeep_agent::machine::{Input, warning};
 use threadkeep_agent::state::QuestionId;

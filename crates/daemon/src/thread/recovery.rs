@@ -11,7 +11,6 @@ use super::index::{self, Rows};
 use super::journal::Log;
 use super::{Handle, Threads};
 use crate::pools;
-use crate::work::guard;
 use crate::work::markers::{self, RecoveryMarker};
 
 impl Threads {
@@ -40,19 +39,18 @@ impl Threads {
     async fn act_on_markers(self: &Arc<Self>) {
         let home = &self.services.home;
         // Listed at once, before this daemon writes any.
-        for path in markers::list(home) {
+        let markers = markers::list(home);
+        self.services.workspaces.recover().await;
+        for path in markers {
             let id = path.file_stem().unwrap_or_default().to_string_lossy();
             let is = |marker: RecoveryMarker| path == marker.path(home, &id);
             // Opening a thread ends its turn, which deals with the other markers.
             match self.open(&id).await {
-                Ok(thread) if is(RecoveryMarker::Guard) => thread.resources.guard.disarm_if_inherited().await,
                 Ok(mut thread) if is(RecoveryMarker::Revert) => thread.finish_revert(&path).await,
                 Ok(thread) if thread.state().active.is_some() => {}
                 // The log has lost the turn. If the thread remains, its lock keeps the next one from starting.
                 _thread => {
-                    if is(RecoveryMarker::Guard) {
-                        guard::restore_unowned(&path).await;
-                    } else if is(RecoveryMarker::Patch) {
+                    if is(RecoveryMarker::Patch) {
                         let journal = path.clone();
                         if let Some(taken_back) = pools::TURNS.run(move || patch::recover(&journal)).await {
                             tracing::warn!("{taken_back}");

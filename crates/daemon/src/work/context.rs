@@ -63,8 +63,9 @@ impl StoredPrefix {
 }
 
 pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptContext> {
-    // A planted skill must not reach the prompt.
-    turn.resources.guard.check().await;
+    // A job may have planted something since the last turn, and servers are about to start.
+    files::check_guard(turn).await;
+    files::prepare_workspace(turn);
     turn.unless_cancelled(async {
         let mut endpoint = turn.connect().await?;
         let mut warnings = Vec::new();
@@ -90,7 +91,6 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
         warn_once(turn, warnings);
         turn.services().mcp.warm(turn.mcp_scope());
         turn.resources.capture_login_shell(&turn.turn_config);
-        files::begin_checkpoint(turn);
         Ok(PromptContext {
             prefix,
             encoding: endpoint.encoding(),
@@ -202,7 +202,7 @@ fn contexts(turn: &TurnContext) -> Result<Contexts> {
     let policy = turn.policy();
     let permissions = Permissions {
         level: match threadkeep_sandbox::level() {
-            Level::Namespaces => SandboxLevel::Full,
+            Level::Namespaces | Level::Seatbelt => SandboxLevel::Full,
             Level::Landlock => SandboxLevel::Landlock,
             Level::None => SandboxLevel::None,
         },

@@ -1,7 +1,7 @@
-//! What a turn does to files: its checkpoint and its diff.
+//! What a turn does to files. Each call that may write runs between two sync points of its workspace's
+//! owner, which records what it changed and guards against what it plants.
 
 use std::fmt::Display;
-use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -11,27 +11,35 @@ use serde_json::{Value, json};
 use threadkeep_agent::State;
 use threadkeep_agent::machine::Input;
 use threadkeep_protocol::TurnDiffUpdatedNotification;
-use threadkeep_sandbox::Mode;
+use threadkeep_sandbox::{Mode, Policy};
 use threadkeep_store::Append;
 use threadkeep_tools::{patch, shell};
-use threadkeep_workspace::checkpoint::{
-    ChangeSet, Checkpoint, CheckpointError, CheckpointId, Checkpoints, Scope,
-};
-use tokio::task::JoinHandle;
+use threadkeep_workspace::checkpoint::{ChangeSet, CheckpointId};
+use threadkeep_workspace::{Command, Progress, RunningCommand, Scope, TurnChanges};
 
-use super::markers::{self, RecoveryMarker};
-use super::{ThreadResources, TurnContext, guard};
+use super::markers::RecoveryMarker;
+use super::{ThreadResources, TurnContext};
 use crate::error::{Error, Result};
 use crate::pools;
 use crate::settings::TurnConfig;
 
 const MAX_SEARCHABLE_PATHS: usize = 500;
+/// A command that waits longer than this for its workspace says so, and again each time the wait has tripled.
+const SILENT_WAIT: Duration = Duration::from_secs(1);
 
 /// What a thread knows of the changes that its running turn makes to files.
 pub struct FileTracking {
-    watch: Mutex<Watch>,
+    /// Absent until a call of the turn may write.
+    turn: Mutex<Option<TrackedTurn>>,
     /// The time of the last entry that the thread was loaded with.
     last_entry: SystemTime,
+}
+
+#[derive(Clone)]
+struct TrackedTurn {
+    changes: TurnChanges,
+    /// If not, only its patches are recorded, in memory, to show diffs.
+    is_stored: bool,
 }
 
 /// The form of what `Entry::FileTrackingEnded` and `Entry::Rewound` say of files.
@@ -41,26 +49,6 @@ pub enum Changes {
     Tracked(ChangeSet),
     /// The turn may have changed files, and had no checkpoint.
     Untracked,
-}
-
-#[derive(Default)]
-struct Watch {
-    /// Begun while the model thinks.
-    taking: Option<JoinHandle<Result<Checkpoint, CheckpointError>>>,
-    checkpoint: Option<Tracked>,
-    has_shown_diff: bool,
-    /// This daemon has safeguarded the turn, so the log has nothing to add.
-    is_live: bool,
-    /// The set of changes that was last settled can let go of its checkpoint once it is in the log.
-    settled: Option<Tracked>,
-}
-
-#[derive(Clone)]
-struct Tracked {
-    checkpoints: Checkpoints,
-    checkpoint: Checkpoint,
-    /// Absent for a checkpoint that is kept in memory, only to show diffs.
-    id: Option<CheckpointId>,
 }
 
 /// The form of `Entry::FileTrackingBegan`.
@@ -77,201 +65,215 @@ impl LoggedTracking {
     }
 }
 
-pub fn checkpoint_scope(TurnConfig { config, settings, .. }: &TurnConfig) -> Scope {
-    Scope::new(shell::spec_for(config, &settings.sandbox, &settings.cwd))
-}
-
-impl ThreadResources {
-    fn marker(&self, marker: RecoveryMarker) -> PathBuf {
-        marker.path(&self.services.home, &self.id)
-    }
-}
-
-impl TurnContext {
-    fn keeps_checkpoints(&self) -> bool {
-        self.config().checkpoints.enabled && !self.resources.ephemeral
-    }
-
-    async fn checkpoints(&self) -> Result<Checkpoints> {
-        if self.keeps_checkpoints() {
-            return Ok(self.resources.services.checkpoints.clone());
-        }
-        let scratch = self.resources.services.scratch()?;
-        if !self.resources.ephemeral {
-            // A store keeps content only for a thread that it knows.
-            scratch.store.append(Append { thread: self.thread_id().to_owned(), ..Append::default() }).await?;
-        }
-        Ok(scratch.checkpoints.clone())
-    }
-
-    fn take_checkpoint(&self, checkpoints: Checkpoints) -> JoinHandle<Result<Checkpoint, CheckpointError>> {
-        let (turn_config, thread) = (self.turn_config.clone(), self.thread_id().to_owned());
-        tokio::spawn(
-            pools::WORKSPACES.run(move || checkpoints.take(&checkpoint_scope(&turn_config), &thread)),
-        )
-    }
-
-    /// An empty diff is news only if it replaces another.
-    fn show_diff(&self, mut diff: String) {
-        self.resources.known_secrets().mask_in_place(&mut diff);
-        if !std::mem::replace(&mut self.resources.files.watch.lock().has_shown_diff, !diff.is_empty())
-            && diff.is_empty()
-        {
-            return;
-        }
-        let (thread_id, turn_id) = (self.thread_id().to_owned(), self.turn_id.clone());
-        self.subscribers().notify(&TurnDiffUpdatedNotification { thread_id, turn_id, diff }.into());
-    }
-}
-
 impl FileTracking {
     pub fn new(state: &State) -> Self {
         let last_entry = UNIX_EPOCH + Duration::from_millis(state.written_at.max(0) as u64);
-        Self { watch: Mutex::default(), last_entry }
+        Self { turn: Mutex::default(), last_entry }
     }
 
     /// The turn has ended, and its end is in the log.
-    pub fn discard_checkpoint(&self) {
-        let watch = std::mem::take(&mut *self.watch.lock());
-        if let Some(taking) = watch.taking {
-            taking.abort();
-        }
-        if let Some(Tracked { checkpoints, checkpoint, .. }) = watch.settled {
-            tokio::spawn(pools::WORKSPACES.run(move || checkpoints.release(checkpoint)));
-        }
+    pub fn forget_turn(&self) {
+        self.turn.lock().take();
+    }
+
+    fn current(&self) -> Option<TrackedTurn> {
+        self.turn.lock().clone()
     }
 }
 
-/// Starts the turn's checkpoint, for which only a call that may write will wait.
-pub fn begin_checkpoint(turn: &TurnContext) {
-    let mut watch = turn.resources.files.watch.lock();
-    let may_write = turn.policy().mode() != Mode::ReadOnly && !turn.settings().has_no_workspace;
-    if may_write && turn.keeps_checkpoints() && watch.taking.is_none() && watch.checkpoint.is_none() {
-        watch.taking = Some(turn.take_checkpoint(turn.resources.services.checkpoints.clone()));
+pub fn workspace_scope(turn_config: &TurnConfig) -> Scope {
+    let TurnConfig { config, settings, .. } = turn_config;
+    Scope::of(turn_config.policy(), || shell::spec_for(config, &settings.sandbox, &settings.cwd))
+}
+
+/// Has the workspace scanned while the model thinks, so that a command need not wait for that.
+pub fn prepare_workspace(turn: &TurnContext) {
+    if turn.policy().mode() != Mode::ReadOnly && !turn.settings().has_no_workspace {
+        turn.services().workspaces.prepare(&workspace_scope(&turn.turn_config), turn.thread_id());
     }
 }
 
-/// Returns what to log.
+/// Disables what running commands and jobs have planted, before something outside the sandbox can run it.
+pub async fn check_guard(turn: &TurnContext) {
+    let mut paths = turn.policy().workspace_roots().to_vec();
+    paths.push(turn.policy().cwd().to_owned());
+    turn.services().workspaces.check(&paths).await;
+}
+
+/// Whether a call of the turn may have written already.
+pub fn is_tracking(turn: &TurnContext) -> bool {
+    turn.resources.files.current().is_some()
+}
+
+/// Starts to record the turn's changes, unless that has begun. Returns what to log.
 pub async fn begin_tracking(turn: TurnContext, logged: LoggedTracking) -> Option<Value> {
-    adopt(&turn.resources, Some(&turn), &logged).await;
-    let (checkpoint, ()) =
-        tokio::join!(turn.cancel.run_until_cancelled(checkpoint(&turn)), guard::arm(&turn));
-    let Some(checkpoint) = checkpoint else {
-        guard::end_turn(&turn.resources).await;
-        return None;
-    };
-    let checkpoint = checkpoint.map_err(|error| warn_of_no_undo(&turn.resources, error)).ok().flatten();
-    Some(json!(LoggedTracking { checkpoint }))
-}
-
-async fn checkpoint(turn: &TurnContext) -> Result<Option<CheckpointId>> {
-    let checkpoints = turn.checkpoints().await?;
-    let taking = {
-        let mut watch = turn.resources.files.watch.lock();
-        if let Some(tracked) = &watch.checkpoint {
-            return Ok(tracked.id);
-        }
-        watch.taking.take().unwrap_or_else(|| turn.take_checkpoint(checkpoints.clone()))
-    };
-    let checkpoint = taking.await.map_err(|_| Error::panicked())?.map_err(Error::internal)?;
-    let mut tracked = Tracked { checkpoints, checkpoint, id: None };
-    if turn.keeps_checkpoints() {
-        let Tracked { checkpoints, checkpoint, .. } = tracked.clone();
-        tracked.id = Some(
-            pools::WORKSPACES.run(move || checkpoints.persist(&checkpoint)).await.map_err(Error::internal)?,
-        );
-    }
-    Ok(turn.resources.files.watch.lock().checkpoint.insert(tracked).id)
-}
-
-/// Takes over the checkpoint of a daemon that died in this turn. Returns whether there was one.
-async fn adopt(resources: &ThreadResources, turn: Option<&TurnContext>, logged: &LoggedTracking) -> bool {
-    if std::mem::replace(&mut resources.files.watch.lock().is_live, true) {
-        return false;
-    }
-    if let (Some(id), Some(turn)) = (logged.checkpoint, turn) {
-        let (checkpoints, turn_config, thread) =
-            (resources.services.checkpoints.clone(), turn.turn_config.clone(), turn.thread_id().to_owned());
-        let load = move || {
-            Some(Tracked {
-                checkpoint: checkpoints.load(id, &checkpoint_scope(&turn_config), &thread).ok()?,
-                checkpoints,
-                id: Some(id),
-            })
+    let files = &turn.resources.files;
+    if files.current().is_none() {
+        let tracked = match logged.checkpoint {
+            Some(id) => resume(&turn, id).await,
+            None => start(&turn).await,
         };
-        let loaded = pools::WORKSPACES.run(load).await;
-        resources.files.watch.lock().checkpoint = loaded;
+        *files.turn.lock() = tracked.map_err(|error| warn_of_no_undo(&turn.resources, error)).ok();
     }
-    true
+    let stored = files.current().filter(|tracked| tracked.is_stored);
+    Some(json!(LoggedTracking { checkpoint: stored.map(|tracked| tracked.changes.id()) }))
 }
 
-/// Runs a call so that, after a crash, what it changed can be told from what the user did later.
-pub async fn while_tracked<T>(turn: &TurnContext, call: impl Future<Output = T>) -> T {
-    let outlives_crash =
-        turn.resources.files.watch.lock().checkpoint.as_ref().is_some_and(|it| it.id.is_some());
-    if outlives_crash {
-        markers::with_heartbeat(turn.resources.marker(RecoveryMarker::Alive), call).await
+async fn start(turn: &TurnContext) -> Result<TrackedTurn> {
+    let is_stored = turn.config().checkpoints.enabled && !turn.resources.ephemeral;
+    let checkpoints = if is_stored {
+        turn.services().workspaces.checkpoints()
     } else {
-        call.await
+        let scratch = turn.services().scratch()?;
+        if !turn.resources.ephemeral {
+            // A store keeps content only for a thread that it knows.
+            scratch.store.append(Append { thread: turn.thread_id().to_owned(), ..Append::default() }).await?;
+        }
+        &scratch.checkpoints
+    };
+    Ok(TrackedTurn {
+        changes: TurnChanges::new(checkpoints.clone(), turn.thread_id(), turn.policy().cwd()),
+        is_stored,
+    })
+}
+
+/// Takes up the changes of a turn that was loaded from its log.
+async fn resume(turn: &TurnContext, id: CheckpointId) -> Result<TrackedTurn> {
+    let (scope, last_entry) = (workspace_scope(&turn.turn_config), turn.resources.files.last_entry);
+    let changes = turn.services().workspaces.resume_turn(turn.thread_id(), id, &scope, last_entry).await;
+    Ok(TrackedTurn { changes: changes.map_err(Error::internal)?, is_stored: true })
+}
+
+/// Runs a call that may write anywhere in the workspace. With a `confinement`, the guard is armed against
+/// it. If the call, whose item is `id`, leaves a job behind, the guard stays until that has exited.
+pub async fn run_command<T>(
+    turn: &TurnContext,
+    id: &str,
+    confinement: Option<&Policy>,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let running = Box::pin(turn.unless_cancelled(begin_command(turn, confinement))).await?;
+    show_news(turn).await;
+    let outcome = call.await;
+    let jobs = &turn.resources.jobs;
+    if jobs.list().iter().any(|job| job.item_id == id) {
+        let exited = jobs.all_exited();
+        running.send_to_background().await;
+        tokio::spawn(async move {
+            exited.await;
+            running.end().await;
+        });
+    } else {
+        running.end().await;
     }
+    show_news(turn).await;
+    outcome
+}
+
+async fn begin_command(turn: &TurnContext, confinement: Option<&Policy>) -> Result<RunningCommand> {
+    let (workspaces, scope) = (&turn.services().workspaces, workspace_scope(&turn.turn_config));
+    let tracked = turn.resources.files.current().filter(|tracked| tracked.is_stored);
+    let changes = tracked.as_ref().map(|tracked| &tracked.changes);
+    let command = Command { thread: Some(turn.thread_id()), scope: &scope, turn: changes, confinement };
+    let mut beginning = std::pin::pin!(workspaces.begin(command));
+    let mut wait = SILENT_WAIT;
+    loop {
+        if let Ok(begun) = tokio::time::timeout(wait, &mut beginning).await {
+            return begun.map_err(|error| Error::refused(format!("The command was not run: {error}")));
+        }
+        turn.subscribers().warn(&describe_wait(workspaces.progress(&scope)));
+        wait *= 3;
+    }
+}
+
+fn describe_wait(Progress { names_seen, bytes_copied, bytes_to_copy }: Progress) -> String {
+    let megabytes = |bytes: u64| bytes.div_ceil(1_000_000);
+    let so_far = if bytes_to_copy == 0 {
+        format!("{names_seen} files seen")
+    } else {
+        format!(
+            "{} of {} MB copied that git does not have",
+            megabytes(bytes_copied),
+            megabytes(bytes_to_copy)
+        )
+    };
+    format!("The command waits for a checkpoint of the workspace: {so_far}.")
+}
+
+/// Runs `apply`, which changes `paths` and nothing else. It may run inside [`run_command`].
+pub async fn patch<T>(turn: &TurnContext, paths: &[PathBuf], apply: impl Future<Output = T>) -> T {
+    let workspaces = &turn.services().workspaces;
+    let Some(tracked) = turn.resources.files.current() else {
+        return Box::pin(workspaces.writing(paths, apply)).await;
+    };
+    let scope = workspace_scope(&turn.turn_config);
+    let outcome = Box::pin(workspaces.patching(&tracked.changes, &scope, paths, apply)).await;
+    show_news(turn).await;
+    outcome
 }
 
 /// An ephemeral thread leaves no trace of its files, and no turn to recover.
 pub fn patch_journal(turn: &TurnContext) -> Option<PathBuf> {
-    (!turn.resources.ephemeral).then(|| turn.resources.marker(RecoveryMarker::Patch))
+    (!turn.resources.ephemeral).then(|| RecoveryMarker::Patch.path(&turn.services().home, turn.thread_id()))
 }
 
-/// Has the checkpoint cover what a patch is about to touch, even where it would not look by itself.
-pub async fn cover(turn: &TurnContext, paths: &[PathBuf]) {
-    let Some(Tracked { checkpoints, checkpoint, .. }) = turn.resources.files.watch.lock().checkpoint.clone()
-    else {
+/// Tells clients of the turn's diff, and of what cannot be undone.
+async fn show_news(turn: &TurnContext) {
+    let Some(TrackedTurn { changes, is_stored }) = turn.resources.files.current() else { return };
+    if !changes.has_news() {
         return;
+    }
+    let update = match pools::WORKSPACES.run(move || changes.update()).await {
+        Ok(update) => update,
+        Err(error) => return tracing::warn!(%error, "cannot make the turn's diff"),
     };
-    let paths = paths.to_vec();
-    if let Err(error) = pools::WORKSPACES.run(move || checkpoints.include(&checkpoint, &paths)).await {
-        turn.subscribers().warn(&format!("This patch may not be undoable: {error}"));
+    if is_stored {
+        update.warnings.iter().for_each(|warning| turn.subscribers().warn(warning));
+    }
+    if let Some(mut diff) = update.diff {
+        turn.resources.known_secrets().mask_in_place(&mut diff);
+        let (thread_id, turn_id) = (turn.thread_id().to_owned(), turn.turn_id.clone());
+        turn.subscribers().notify(&TurnDiffUpdatedNotification { thread_id, turn_id, diff }.into());
     }
 }
 
-pub async fn show_changes_at(turn: &TurnContext, paths: Vec<PathBuf>) {
-    let Some(Tracked { checkpoints, checkpoint, .. }) = turn.resources.files.watch.lock().checkpoint.clone()
-    else {
-        return;
-    };
-    if let Ok(diff) =
-        pools::WORKSPACES.run(move || checkpoints.diff(&checkpoints.changes_at(&checkpoint, &paths)?)).await
-    {
-        turn.show_diff(diff);
-    }
-}
-
-/// Ends the watch over the turn, and reports its changes.
+/// Ends the record of the turn's changes, and reports them.
 pub async fn end_tracking(
     resources: &ThreadResources,
     turn: Option<TurnContext>,
     logged: LoggedTracking,
 ) -> Input {
-    if adopt(resources, turn.as_ref(), &logged).await {
-        tidy_after_crash(resources).await;
+    if resources.files.current().is_none() {
+        tidy_after_crash(resources, turn.as_ref(), logged).await;
     }
-    let _ = fs::remove_file(resources.marker(RecoveryMarker::Alive));
-    guard::end_turn(resources).await;
-    let (changes, paths) = changes(resources, turn).await.unwrap_or((Changes::Untracked, Vec::new()));
+    let (mut changes, mut paths) = (Changes::Untracked, Vec::new());
+    if let Some(tracked) = resources.files.current() {
+        match resources.services.workspaces.finish_turn(&tracked.changes).await {
+            Ok(finished) => {
+                let files = finished.files.iter().take(MAX_SEARCHABLE_PATHS);
+                paths = files.map(|path| path.to_string_lossy().into_owned()).collect();
+                if tracked.is_stored {
+                    changes = Changes::Tracked(finished.changes);
+                }
+            }
+            Err(error) => warn_of_no_undo(resources, error),
+        }
+    }
+    if let Some(turn) = &turn {
+        show_news(turn).await;
+    }
+    resources.files.forget_turn();
     let is_empty = matches!(&changes, Changes::Tracked(set) if set.is_empty());
     Input::FileTrackingEnded { files: (!is_empty).then(|| json!(changes)), paths }
 }
 
-/// Leaves to the user what changed after the crash, and leaves no patch half applied.
-async fn tidy_after_crash(resources: &ThreadResources) {
-    let tracked = resources.files.watch.lock().checkpoint.clone();
-    let moment = markers::time_of_death(&resources.marker(RecoveryMarker::Alive), resources.files.last_entry);
-    if let Some(Tracked { checkpoints, checkpoint, .. }) = tracked
-        && let Err(error) = pools::WORKSPACES.run(move || checkpoints.disown_after(&checkpoint, moment)).await
-    {
-        resources.files.watch.lock().checkpoint = None;
-        warn_of_no_undo(resources, error);
+/// Takes up what the turn had changed, and leaves no patch half applied.
+async fn tidy_after_crash(resources: &ThreadResources, turn: Option<&TurnContext>, logged: LoggedTracking) {
+    if let (Some(turn), Some(id)) = (turn, logged.checkpoint) {
+        let resumed = resume(turn, id).await;
+        *resources.files.turn.lock() = resumed.map_err(|error| warn_of_no_undo(resources, error)).ok();
     }
-    let journal = resources.marker(RecoveryMarker::Patch);
+    let journal = RecoveryMarker::Patch.path(&resources.services.home, &resources.id);
     if let Some(taken_back) = pools::WORKSPACES.run(move || patch::recover(&journal)).await {
         resources.subscribers.warn(&taken_back.to_string());
     }
@@ -279,22 +281,4 @@ async fn tidy_after_crash(resources: &ThreadResources) {
 
 fn warn_of_no_undo(resources: &ThreadResources, error: impl Display) {
     resources.subscribers.warn(&format!("This turn's changes to files cannot be undone: {error}"));
-}
-
-/// Shows the turn's diff, and returns its changes with the first of their paths.
-async fn changes(resources: &ThreadResources, turn: Option<TurnContext>) -> Option<(Changes, Vec<String>)> {
-    let tracked = resources.files.watch.lock().checkpoint.take()?;
-    let Tracked { checkpoints, checkpoint, id } =
-        resources.files.watch.lock().settled.insert(tracked).clone();
-    let found = pools::WORKSPACES.run(move || {
-        let changes = checkpoints.changes(&checkpoint)?;
-        Ok::<_, CheckpointError>((checkpoints.diff(&changes)?, checkpoints.files(&changes)?, changes))
-    });
-    let (diff, files, changes) = found.await.map_err(|error| warn_of_no_undo(resources, error)).ok()?;
-    if let Some(turn) = turn {
-        turn.show_diff(diff);
-    }
-    let files = files.iter().filter(|file| !file.is_dir).take(MAX_SEARCHABLE_PATHS);
-    let paths = files.map(|file| file.path.to_string_lossy().into_owned()).collect();
-    Some((if id.is_some() { Changes::Tracked(changes) } else { Changes::Untracked }, paths))
 }

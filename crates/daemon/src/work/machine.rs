@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use threadkeep_agent::context::{Environment, Repository};
 use threadkeep_config::Env;
-use threadkeep_sandbox::{Policy, git_directories};
+use threadkeep_sandbox::{Policy, git};
 use threadkeep_tools::shell;
 
 use crate::settings::TurnConfig;
@@ -41,7 +41,7 @@ fn is_on_path(program: &str, env: &Env) -> bool {
 fn repository(cwd: &Path, policy: &Policy) -> Option<Repository> {
     let (root, git_directory) = cwd
         .ancestors()
-        .find_map(|folder| Some((folder, git_directories(&folder.join(".git")).into_iter().next()?)))?;
+        .find_map(|folder| Some((folder, git::directories(&folder.join(".git")).into_iter().next()?)))?;
     let mut head = String::new();
     // A repository can make HEAD a link to a hidden file.
     let _ = policy

@@ -6,7 +6,6 @@ pub mod context;
 mod environment;
 pub mod files;
 pub mod folders;
-pub mod guard;
 mod machine;
 pub mod markers;
 pub mod message;
@@ -52,7 +51,6 @@ pub struct ThreadResources {
     job_permissions: Mutex<BTreeMap<String, Permissions>>,
     secrets: environment::ThreadSecrets,
     pub files: files::FileTracking,
-    pub guard: Arc<guard::HookGuard>,
     endpoint: Mutex<Option<Endpoint>>,
     /// The warnings from the last time that context was prepared, which are not given again.
     warned: Mutex<Vec<String>>,
@@ -80,7 +78,6 @@ impl ThreadResources {
             session,
             secrets: environment::ThreadSecrets::default(),
             files: files::FileTracking::new(state),
-            guard: guard::HookGuard::new(&services.home, id, subscribers.clone()),
             subscribers,
             services,
             endpoint: Mutex::default(),
@@ -106,7 +103,7 @@ impl ThreadResources {
 impl Drop for ThreadResources {
     fn drop(&mut self) {
         self.services.mcp.release(&self.id);
-        self.services.forget_checkpoints(&self.id);
+        self.services.workspaces.forget(&self.id);
     }
 }
 

@@ -6,7 +6,6 @@
 
 mod files;
 mod grants;
-mod guard;
 mod isolation;
 mod levels;
 mod lifetime;

@@ -1,4 +1,4 @@
-use threadkeep_store::{Append, Store};
+use threadkeep_store::{Append, Holder, Store};
 
 use crate::{Home, bury, fork, found, log, noise, say, texts};
 
@@ -74,13 +74,16 @@ async fn a_deletion_cut_short_is_finished_by_the_next_open() {
 fn a_workspace_in_use_does_not_keep_others_past_the_budget() {
     let store = Store::in_memory().unwrap();
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(say(&store, "a", &["x"]));
-    let copy = |root: &[u8]| {
-        let mut update = store.update_workspace(store.open_workspace(root).unwrap(), "a");
-        update.put(b"file", b"state", None).unwrap();
-        update.finish(100).unwrap()
-    };
-    let in_use = copy(b"/oldest");
-    let [older, newest] = [b"/older_", b"/newest"].map(|root| copy(root).id());
-    store.prune(u64::MAX, 150).unwrap();
-    assert_eq!([in_use.id(), older, newest].map(|id| store.snapshot(id).is_some()), [true, false, true]);
+    for key in ["oldest", "older", "newest"] {
+        let mut writer = store.content_writer(Holder::Workspace(store.use_workspace(key, "a").unwrap()));
+        let content = format!("{key:100}");
+        writer.put(blake3::hash(content.as_bytes()), content.as_bytes()).unwrap();
+        writer.finish().unwrap();
+    }
+    store.prune(u64::MAX, 150, vec!["oldest".into()]).unwrap();
+    assert_eq!(
+        ["oldest", "older", "newest"].map(|key| store.has_workspace(key).unwrap()),
+        [true, false, true]
+    );
+    assert_eq!(store.sizes().unwrap().blobs, 2);
 }

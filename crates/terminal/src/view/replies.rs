@@ -2,10 +2,8 @@
 
 use std::path::Path;
 
-use threadkeep_client::{describe, find};
-use threadkeep_protocol::{
-    Model, PathProblem, RevertAction, Thread, ThreadRevertResponse, ThreadStatus, Turn,
-};
+use threadkeep_client::{describe, find, undo};
+use threadkeep_protocol::{Model, PathProblem, Thread, ThreadRevertResponse, ThreadStatus, Turn};
 
 use super::View;
 use super::settings::use_model;
@@ -119,15 +117,11 @@ impl View {
     fn preview(&mut self, title: Line, preview: &ThreadRevertResponse) -> bool {
         let mut lines = vec![title.marked("• ", DIM)];
         if preview.conflicts.is_empty() {
-            lines.extend(diff::unified(&preview.diff));
-            lines.extend(preview.files.iter().map(|file| {
-                let verb = match file.action {
-                    RevertAction::Create => "creates",
-                    RevertAction::Modify => "restores",
-                    RevertAction::Delete => "deletes",
-                };
-                cells::ending(&format!("{verb} {}", self.relative(&file.path)), PLAIN)
-            }));
+            if preview.files.len() <= undo::MAX_LISTED {
+                lines.extend(diff::unified(&preview.diff));
+            }
+            let files = undo::describe_files(&preview.files, |path| self.relative(path));
+            lines.extend(files.iter().map(|line| cells::ending(line, PLAIN)));
             lines.extend(preview.files.is_empty().then(|| cells::ending("changes no file", DIM)));
         }
         self.transcript.print(lines);
@@ -137,15 +131,16 @@ impl View {
     }
 
     fn conflicts(&mut self, outcome: &ThreadRevertResponse) {
-        self.problems("Later edits are in the way, so no file can be restored:", &outcome.conflicts);
+        self.problems(
+            "No file can be restored until these are settled (see `threadkeep undo --help`):",
+            &outcome.conflicts,
+        );
     }
 
     fn problems(&mut self, heading: &str, problems: &[PathProblem]) {
         if !problems.is_empty() {
-            let lines = problems
-                .iter()
-                .map(|problem| format!("\n{}: {}", self.relative(&problem.path), problem.reason));
-            self.transcript.print(cells::warning(&lines.fold(heading.to_owned(), |text, line| text + &line)));
+            let lines = undo::describe_problems(problems, |path| self.relative(path));
+            self.transcript.print(cells::warning(&format!("{heading}\n{}", lines.join("\n"))));
         }
     }
 

@@ -70,8 +70,8 @@ fn reads_unnamed_files(program: &str, arguments: &[String]) -> bool {
 fn names_in(word: &str) -> Vec<&str> {
     if word.starts_with("--") {
         [word].into_iter().chain(word.split_once('=').map(|(_, value)| value)).collect()
-    } else if word.starts_with('-') {
-        let letters = word[1..].bytes().take_while(u8::is_ascii_alphanumeric).count();
+    } else if let Some(bundle) = word.strip_prefix('-') {
+        let letters = bundle.bytes().take_while(u8::is_ascii_alphanumeric).count();
         (0..=letters + 1).map(|start| &word[start..]).collect()
     } else {
         vec![word]

@@ -8,22 +8,23 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use super::change::{Change, ChangeSet, Version};
-use super::{CheckpointError, Checkpoints, Result, Scope, StagedRevert, disk};
-use crate::lock;
+use super::change::{Change, ChangeSet, Skipped, Version};
+use super::{CheckpointError, Checkpoints, Result, StagedRevert, moves};
+use crate::{Scope, disk};
 
 const OWNER_ALL: u16 = 0o700;
 
 impl Checkpoints {
     /// Changes the files. The error says whether they are as they were, which is all but certain.
-    pub fn apply(&self, revert: StagedRevert) -> Result<ChangeSet> {
+    /// Returns what was to be moved back and could not be.
+    pub fn apply(&self, revert: StagedRevert) -> Result<Vec<Skipped>> {
         // Two reverts of one path would share a temporary file.
         static APPLYING: Mutex<()> = Mutex::new(());
-        let _alone = lock(&APPLYING);
+        let _alone = APPLYING.lock();
         let changes = &revert.steps;
         let mut work = Work {
             checkpoints: self,
@@ -37,7 +38,7 @@ impl Checkpoints {
             remove(&temporary, false).ok();
         }
         match outcome {
-            Ok(()) => Ok(revert.changes),
+            Ok(()) => Ok(moves::carry_out(&revert.moves, &revert.emptied)),
             Err(error) => Err(match work.roll_back() {
                 Ok(()) => CheckpointError::NotApplied(Box::new(error)),
                 Err(_) => CheckpointError::HalfApplied(Box::new(error)),
@@ -49,8 +50,9 @@ impl Checkpoints {
     /// which stay as they are.
     pub fn finish_revert(&self, changes: ChangeSet, scope: &Scope) -> Result<Vec<PathBuf>> {
         let (mut steps, mut left, mut removed) = (Vec::new(), Vec::new(), HashSet::new());
+        let record = self.records(&changes)?.pop().unwrap_or_default();
         // Deepest first, since a folder can go only with all that it holds.
-        for change in self.record(&changes)?.changes.into_iter().rev() {
+        for change in record.changes.into_iter().rev() {
             for folder in change.path.ancestors().skip(1).filter(|folder| scope.allows(folder)) {
                 remove(&folder.join(temporary_name(&change.path)), false).ok();
             }
@@ -83,8 +85,10 @@ impl Checkpoints {
             }
             has_folder
         });
+        let moves = record.moves.into_iter().filter(|step| !moves::is_at(&step.to, step.inode)).collect();
+        let revert = StagedRevert { changes, scope: scope.clone(), steps, moves, emptied: Vec::new() };
+        left.extend(self.apply(revert)?.into_iter().map(|unmoved| unmoved.path));
         left.sort();
-        self.apply(StagedRevert { changes, scope: scope.clone(), steps })?;
         Ok(left)
     }
 }
@@ -132,11 +136,11 @@ impl Work<'_> {
 
     fn roll_back(&mut self) -> Result<()> {
         let mut outcome = Ok(());
-        for Change { path, before, after } in std::mem::take(&mut self.done).into_iter().rev() {
+        for Change { path, before, after, origin, .. } in std::mem::take(&mut self.done).into_iter().rev() {
             if let Version::Dir(mode) = before {
                 self.old_modes.insert(path.clone(), mode);
             }
-            let back = Change { path, before: after, after: before };
+            let back = Change::new(&path, after, before, origin);
             let prepared = if before.content().is_some() { self.prepare(&back) } else { Ok(()) };
             outcome = outcome.and(prepared.and_then(|()| self.step(back)));
         }

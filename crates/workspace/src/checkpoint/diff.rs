@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use similar::TextDiff;
 
-use super::change::{Change, ChangeSet, Content, Version};
-use super::{Checkpoints, Result};
+use super::Result;
+use super::change::{Change, Content, Version};
 
 const MAX_DIFF_BYTES: usize = 1 << 20;
 const MAX_FILE_DIFF_BYTES: usize = 256 << 10;
@@ -16,15 +16,8 @@ const MAX_READ_BYTES: usize = 64 << 20;
 /// Past this, diffs are still right but no longer the shortest.
 const DIFF_TIME: Duration = Duration::from_secs(1);
 
-impl Checkpoints {
-    /// Paths are relative to the thread's directory. A binary file or a very long diff is only named, and
-    /// a last line counts the files that did not fit.
-    pub fn diff(&self, set: &ChangeSet) -> Result<String> {
-        let record = self.record(set)?;
-        render(&record.cwd, &record.changes, |_, content| self.content(content))
-    }
-}
-
+/// Paths are relative to `cwd`. A binary file or a very long diff is only named, and a last line counts the
+/// files that did not fit.
 pub(super) fn render(
     cwd: &Path,
     changes: &[Change],

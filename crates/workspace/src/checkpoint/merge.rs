@@ -47,10 +47,14 @@ fn edits<'a>(base: &[&'a [u8]], side: &'a [&'a [u8]]) -> Vec<Edit<'a>> {
         let (old_end, new_end) = (old + op.old_range().len(), new + op.new_range().len());
         match edits.last_mut() {
             _ if op.tag() == DiffTag::Equal => {}
-            Some((lines, with)) if lines.end == old => (lines.end, with.end) = (old_end, new_end),
+            Some((lines, with)) if lines.end == old => {
+                lines.end = old_end;
+                with.end = new_end;
+            }
             _ => edits.push((old..old_end, new..new_end)),
         }
-        (old, new) = (old_end, new_end);
+        old = old_end;
+        new = new_end;
     }
     edits.into_iter().map(|(lines, with)| (lines, &side[with])).collect()
 }

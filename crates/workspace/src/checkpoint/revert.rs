@@ -1,14 +1,27 @@
-//! Works out how to take changes back while keeping what was done since.
+//! Plans a revert, and stores both of its sides before any file is touched.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::change::{Change, ChangeSet, ChangedFile, Content, Reason, Record, Skipped, Version};
-use super::{CheckpointError, Checkpoints, Result, Scope, diff, disk, merge};
+use threadkeep_store::Holder;
 
-/// For a folder that a restored file needs and that somebody has removed since.
-const NEW_DIR: Version = Version::Dir(0o755);
+use super::change::{Change, ChangeSet, ChangedFile, Content, Fate, Move, Origin, Reason, Record, Skipped};
+use super::planner::Planner;
+use super::{CheckpointError, Checkpoints, Result, diff, moves, safety};
+use crate::Scope;
+use crate::git::Head;
+
+/// Which of the changes a revert takes back. Paths start at the thread's directory, and a folder stands
+/// for all that it holds.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// `None` means every path. A change that may be somebody else's is taken back only if it is named here.
+    pub only: Option<Vec<PathBuf>>,
+    pub except: Vec<PathBuf>,
+    /// Goes on although `HEAD` has moved, or a file may be the only copy of something.
+    pub force: bool,
+}
 
 /// What a revert would do. Making one changes nothing.
 #[derive(Debug)]
@@ -21,8 +34,12 @@ pub struct RevertPlan {
     scope: Scope,
     changes: Vec<Change>,
     merged: HashMap<Content, Vec<u8>>,
+    moves: Vec<Move>,
+    emptied: Vec<PathBuf>,
+    heads: Vec<Head>,
 }
 
+/// A reason not to revert at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conflict {
     /// Absolute.
@@ -30,7 +47,8 @@ pub struct Conflict {
     pub kind: ConflictKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+/// What is wrong with the path of a [`Conflict`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConflictKind {
     #[error("the same lines were edited since, at line {0}")]
     SameLines(usize),
@@ -44,6 +62,12 @@ pub enum ConflictKind {
     Occupied,
     #[error("it was changed since, and {0}")]
     CannotSave(Reason),
+    #[error("HEAD has moved since, from {from} to {to}")]
+    HeadMoved { from: String, to: String },
+    #[error("it was moved here from a place that has no checkpoint, so it may be the only copy")]
+    BroughtIn,
+    #[error("it may be all that is left of {}, which has no checkpoint", .0.display())]
+    MayReplace(PathBuf),
 }
 
 impl fmt::Display for Conflict {
@@ -59,51 +83,166 @@ pub struct StagedRevert {
     pub changes: ChangeSet,
     pub(super) scope: Scope,
     pub(super) steps: Vec<Change>,
+    pub(super) moves: Vec<Move>,
+    /// Folders that are to go once the moves have emptied them, deepest first.
+    pub(super) emptied: Vec<PathBuf>,
+}
+
+impl StagedRevert {
+    /// The paths that applying it writes.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let moved = self.moves.iter().flat_map(|step| [&step.from, &step.to]);
+        self.steps.iter().map(|step| &step.path).chain(moved).chain(&self.emptied).cloned().collect()
+    }
+}
+
+/// A [`Selection`] with real paths.
+struct Filter {
+    only: Option<Vec<PathBuf>>,
+    except: Vec<PathBuf>,
+}
+
+impl Filter {
+    /// Fails for a path that no record mentions, which is more likely mistyped than meant.
+    fn new(selection: &Selection, scope: &Scope, records: &[Record]) -> Result<Self> {
+        let mut mentioned: Vec<&Path> = records.iter().flat_map(mentioned_paths).collect();
+        if selection.only.is_some() || !selection.except.is_empty() {
+            mentioned.sort_unstable();
+        }
+        let resolve = |paths: &[PathBuf]| {
+            let mut real: Vec<_> = paths.iter().map(|path| scope.resolve(path)).collect();
+            real.sort_unstable();
+            for path in &real {
+                let first = mentioned.get(mentioned.partition_point(|known| known < &path.as_path()));
+                if !first.is_some_and(|known| known.starts_with(path)) {
+                    return Err(CheckpointError::NotChanged(path.clone()));
+                }
+            }
+            Ok(real)
+        };
+        Ok(Self {
+            only: selection.only.as_deref().map(resolve).transpose()?,
+            except: resolve(&selection.except)?,
+        })
+    }
+
+    fn has(&self, path: &Path) -> bool {
+        let names = |list: &[PathBuf]| {
+            path.ancestors().any(|path| list.binary_search_by(|named| named.as_path().cmp(path)).is_ok())
+        };
+        self.only.as_deref().is_none_or(names) && !names(&self.except)
+    }
+
+    /// Whether to take back a change of a path that it has. If not, the plan says why.
+    fn accepts(&self, path: &Path, origin: Origin, planner: &mut Planner) -> bool {
+        match origin.doubt() {
+            Some(doubt) if self.only.is_none() => {
+                planner.skip(Skipped::new(path, doubt));
+                false
+            }
+            _ => true,
+        }
+    }
+}
+
+fn mentioned_paths(record: &Record) -> impl Iterator<Item = &Path> {
+    let changed = record.changes.iter().map(|change| &change.path);
+    let skipped = record.skipped.iter().map(|skipped| &skipped.path);
+    let moved = record.moves.iter().flat_map(|step| [&step.from, &step.to]);
+    changed.chain(skipped).chain(moved).map(PathBuf::as_path)
 }
 
 impl Checkpoints {
     /// Plans to take back `sets`, which are in the order that they happened.
-    pub fn plan_revert(&self, sets: &[ChangeSet], scope: &Scope) -> Result<RevertPlan> {
-        let mut histories: BTreeMap<PathBuf, Vec<(Version, Version)>> = BTreeMap::new();
-        let mut planner = Planner::new(self, scope);
+    pub fn plan_revert(
+        &self,
+        sets: &[ChangeSet],
+        scope: &Scope,
+        selection: &Selection,
+    ) -> Result<RevertPlan> {
+        let mut records = Vec::new();
         for set in sets {
-            let record = self.record(set)?;
-            planner.skipped.extend(record.skipped.into_iter().map(|skipped| (skipped.path, skipped.reason)));
-            for change in record.changes {
-                histories.entry(change.path).or_default().push((change.before, change.after));
+            records.extend(self.records(set)?);
+        }
+        let filter = Filter::new(selection, scope, &records)?;
+        let mut planner = Planner::new(self, scope);
+        for skipped in unrestorable(&records).filter(|skipped| filter.has(&skipped.path)) {
+            planner.skip(skipped.clone());
+        }
+        let mut chosen: BTreeMap<PathBuf, Vec<&Change>> = BTreeMap::new();
+        let mut other_folders: HashMap<&Path, Vec<&Change>> = HashMap::new();
+        for change in records.iter().flat_map(|record| &record.changes) {
+            if filter.has(&change.path) && filter.accepts(&change.path, change.origin, &mut planner) {
+                chosen.entry(change.path.clone()).or_default().push(change);
+            } else if change.before.is_dir() {
+                other_folders.entry(&change.path).or_default().push(change);
             }
         }
         // Deepest first, since what becomes of a folder depends on what it will hold.
-        while let Some((path, history)) = histories.pop_last() {
+        while let Some((path, history)) = chosen.pop_last() {
             if let Some(parent) = planner.plan(&path, &history)? {
-                histories.entry(parent).or_default();
+                let history = other_folders.remove(parent.as_path()).unwrap_or_default();
+                chosen.entry(parent).or_insert(history);
             }
         }
-        planner.finish()
+        let mut moves = moves::reversed(&records);
+        moves.retain(|step| {
+            (filter.has(&step.from) || filter.has(&step.to))
+                && filter.accepts(&step.from, step.origin, &mut planner)
+        });
+        let emptied = moves::plan(&mut moves, &mut planner);
+
+        let Planner { mut changes, merged, mut conflicts, skipped, .. } = planner;
+        changes.reverse();
+        conflicts.reverse();
+        let (heads, moved_heads) = safety::check_heads(&records, &changes);
+        if !selection.force {
+            conflicts.splice(..0, moved_heads);
+            conflicts.extend(safety::only_copies(&records, &changes));
+        }
+        let read = |path: &Path, content| self.recover(scope, &merged, path, content);
+        Ok(RevertPlan {
+            files: changes.iter().map(Change::summary).chain(moves.iter().flat_map(moves::summary)).collect(),
+            diff: diff::render(scope.cwd(), &changes, read)?,
+            conflicts,
+            skipped: skipped.into_values().collect(),
+            scope: scope.clone(),
+            changes,
+            merged,
+            moves,
+            emptied,
+            heads,
+        })
     }
 
     /// Has `thread` hold what the revert overwrites and what it writes. No file is touched yet.
     pub fn stage(&self, plan: RevertPlan, thread: &str) -> Result<StagedRevert> {
-        if !plan.conflicts.is_empty() {
-            return Err(CheckpointError::Conflicts(plan.conflicts));
+        let RevertPlan { conflicts, scope, changes, merged, moves, emptied, heads, .. } = plan;
+        if !conflicts.is_empty() {
+            return Err(CheckpointError::Conflicts(conflicts));
         }
-        let hashes: Vec<_> =
-            plan.changes.iter().flat_map(Change::contents).map(|content| content.0).collect();
-        let mut missing = HashSet::<_>::from_iter(self.store.hold_for_undo(thread, &hashes)?);
-        for change in &plan.changes {
-            for content in change.contents().filter(|content| missing.remove(&content.0)) {
-                let bytes = self.recover(&plan.scope, &plan.merged, &change.path, content)?;
-                self.store.put_for_undo(thread, &bytes)?;
+        let mut writer = self.store.content_writer(Holder::Thread(thread.to_owned()));
+        for change in &changes {
+            if let Some(content) = change.before.content() {
+                match self.look(&scope, &change.path) {
+                    Ok((version, bytes)) if version == change.before => writer.put(content.0, &bytes)?,
+                    _ => return Err(CheckpointError::Stale(change.path.clone())),
+                }
+            }
+            match change.after.content().map(|content| (content, merged.get(&content))) {
+                Some((content, Some(bytes))) => writer.put(content.0, bytes)?,
+                Some((content, None)) => writer.hold(content.0)?,
+                None => {}
             }
         }
-        let record =
-            Record { cwd: plan.scope.policy.cwd().to_owned(), changes: plan.changes, skipped: Vec::new() };
-        let changes = self.save(&record, thread, &ChangeSet::default())?;
-        Ok(StagedRevert { changes, scope: plan.scope, steps: record.changes })
+        let record = Record { cwd: scope.cwd().to_owned(), changes, moves, heads, ..Record::default() };
+        let changes = if record.is_empty() { ChangeSet::default() } else { record.save(&mut writer)? };
+        writer.finish()?;
+        Ok(StagedRevert { changes, scope, steps: record.changes, moves: record.moves, emptied })
     }
 
     /// Content of `path` that a plan speaks of: the result of a merge, a stored version, or the file now.
-    fn recover(
+    pub(super) fn recover(
         &self,
         scope: &Scope,
         merged: &HashMap<Content, Vec<u8>>,
@@ -120,142 +259,16 @@ impl Checkpoints {
     }
 }
 
-struct Planner<'a> {
-    checkpoints: &'a Checkpoints,
-    scope: &'a Scope,
-    /// Deepest first.
-    changes: Vec<Change>,
-    merged: HashMap<Content, Vec<u8>>,
-    conflicts: Vec<Conflict>,
-    skipped: BTreeMap<PathBuf, Reason>,
-    removed: HashSet<PathBuf>,
-    /// Folders that something is put back in.
-    needed: HashSet<PathBuf>,
-}
-
-impl<'a> Planner<'a> {
-    fn new(checkpoints: &'a Checkpoints, scope: &'a Scope) -> Self {
-        Self {
-            checkpoints,
-            scope,
-            changes: Vec::new(),
-            merged: HashMap::new(),
-            conflicts: Vec::new(),
-            skipped: BTreeMap::new(),
-            removed: HashSet::new(),
-            needed: HashSet::new(),
+/// What the records name as beyond restoring, once for each path. What they made themselves and deleted
+/// again is no loss, and nor is a new file that git ignores.
+pub(super) fn unrestorable(records: &[Record]) -> impl Iterator<Item = &Skipped> {
+    let mut paths: BTreeMap<&Path, &Skipped> = BTreeMap::new();
+    for skipped in records.iter().flat_map(|record| &record.skipped) {
+        match (paths.get(&*skipped.path).map(|earlier| earlier.fate), skipped.fate) {
+            (Some(Fate::Made), Fate::Deleted) => drop(paths.remove(&*skipped.path)),
+            (Some(Fate::Made | Fate::Deleted), _) => {}
+            _ => drop(paths.insert(&skipped.path, skipped)),
         }
     }
-
-    /// Returns the path's folder if the plan now depends on it.
-    fn plan(&mut self, path: &Path, history: &[(Version, Version)]) -> Result<Option<PathBuf>> {
-        let current = match self.checkpoints.look(self.scope, path) {
-            Ok((version, _)) => version,
-            Err(Reason::Protected) => {
-                self.skipped.extend((!history.is_empty()).then(|| (path.to_owned(), Reason::Protected)));
-                return Ok(None);
-            }
-            Err(reason) => return Ok(self.conflict(path, ConflictKind::CannotSave(reason))),
-        };
-        let mut target = current;
-        for &(before, after) in history.iter().rev() {
-            target = match self.undo(path, target, before, after)? {
-                Ok(version) => version,
-                Err(kind) => return Ok(self.conflict(path, kind)),
-            };
-        }
-        let must_be_dir = self.needed.contains(path)
-            || current.is_dir() && !target.is_dir() && !disk::holds_only(path, &self.removed);
-        if must_be_dir && !target.is_dir() {
-            target = match (current, target) {
-                (Version::Dir(_), Version::Absent) => {
-                    self.skipped.insert(path.to_owned(), Reason::NotEmpty);
-                    current
-                }
-                (_, Version::Absent) => NEW_DIR,
-                (Version::Dir(_), _) => return Ok(self.conflict(path, ConflictKind::Occupied)),
-                _ => return Ok(self.conflict(path, ConflictKind::NotAFolder)),
-            };
-        }
-        if target == current {
-            return Ok(None);
-        }
-        self.changes.push(Change { path: path.to_owned(), before: current, after: target });
-        if target == Version::Absent {
-            self.removed.insert(path.to_owned());
-        }
-        let parent = path.parent().filter(|_| current == Version::Absent).map(Path::to_owned);
-        self.needed.extend(parent.clone());
-        Ok(parent)
-    }
-
-    fn conflict(&mut self, path: &Path, kind: ConflictKind) -> Option<PathBuf> {
-        self.conflicts.push(Conflict { path: path.to_owned(), kind });
-        None
-    }
-
-    /// `current` without the change from `before` to `after`.
-    fn undo(
-        &mut self,
-        path: &Path,
-        current: Version,
-        before: Version,
-        after: Version,
-    ) -> Result<Result<Version, ConflictKind>> {
-        use Version::{Absent, Dir, File};
-        let mode = |now: u16, old: u16, new: u16| now & !(old ^ new) | old & (old ^ new);
-        Ok(match (current, before, after) {
-            _ if current == after || current == before => Ok(before),
-            (File(now, ours), File(old, theirs), File(new, base)) => {
-                self.merge(path, base, ours, theirs)?.map(|content| File(mode(now, old, new), content))
-            }
-            (Dir(now), Dir(old), Dir(new)) => Ok(Dir(mode(now, old, new))),
-            (Dir(_), _, Dir(_)) => Ok(before),
-            (Dir(_), Dir(_), _) | (_, Dir(_), Dir(_)) | (_, Absent, Dir(_)) => Ok(current),
-            (_, File(_, old), File(_, new)) if old == new => Ok(current),
-            (Absent, ..) => Err(ConflictKind::Deleted),
-            _ => Err(ConflictKind::Changed),
-        })
-    }
-
-    fn merge(
-        &mut self,
-        path: &Path,
-        base: Content,
-        ours: Content,
-        theirs: Content,
-    ) -> Result<Result<Content, ConflictKind>> {
-        if ours == base {
-            return Ok(Ok(theirs));
-        }
-        if theirs == base || theirs == ours {
-            return Ok(Ok(ours));
-        }
-        let read = |content| self.checkpoints.recover(self.scope, &self.merged, path, content);
-        let texts = [read(base)?, read(ours)?, read(theirs)?];
-        // What look like lines in a binary file cannot be merged without breaking it.
-        if texts.iter().any(|text| text.contains(&0)) {
-            return Ok(Err(ConflictKind::Changed));
-        }
-        Ok(merge::merge(&texts[0], &texts[1], &texts[2]).map_err(ConflictKind::SameLines).map(|bytes| {
-            let content = Content::of(&bytes);
-            self.merged.insert(content, bytes);
-            content
-        }))
-    }
-
-    fn finish(mut self) -> Result<RevertPlan> {
-        self.changes.reverse();
-        self.conflicts.reverse();
-        let read = |path: &Path, content| self.checkpoints.recover(self.scope, &self.merged, path, content);
-        Ok(RevertPlan {
-            files: self.changes.iter().map(Change::summary).collect(),
-            diff: diff::render(self.scope.policy.cwd(), &self.changes, read)?,
-            conflicts: self.conflicts,
-            skipped: self.skipped.into_iter().map(|(path, reason)| Skipped { path, reason }).collect(),
-            scope: self.scope.clone(),
-            changes: self.changes,
-            merged: self.merged,
-        })
-    }
+    paths.into_values().filter(|skipped| (skipped.fate, skipped.reason) != (Fate::Made, Reason::Ignored))
 }

@@ -7,7 +7,7 @@ use threadkeep_protocol::{McpToolCallItem, McpToolCallResult, ThreadItem};
 
 use super::Prepared;
 use crate::error::{Error, Result};
-use crate::work::TurnContext;
+use crate::work::{TurnContext, files};
 
 pub fn prepare(turn: &TurnContext, id: String, mut call: McpCall) -> Prepared {
     call.trusted = turn.services().mcp.is_allowed(turn.mcp_scope(), &call.server, &call.tool, call.read_only);
@@ -23,9 +23,9 @@ pub fn prepare(turn: &TurnContext, id: String, mut call: McpCall) -> Prepared {
 
 pub async fn run(turn: &TurnContext, McpCall { server, tool, arguments, .. }: McpCall) -> Result<Outcome> {
     // The server is outside the sandbox, and may run git.
-    turn.resources.guard.check().await;
+    files::check_guard(turn).await;
     let call = turn.services().mcp.call(turn.mcp_scope(), &server, &tool, arguments, turn.output_bytes());
-    let Some(output) = turn.cancel.run_until_cancelled(call).await else {
+    let Some(output) = turn.cancel.run_until_cancelled(Box::pin(call)).await else {
         return Err(Error::refused("Interrupted. The tool may have acted."));
     };
     let mut images = Vec::new();

@@ -13,7 +13,7 @@ mod recall;
 mod shell;
 mod view_image;
 
-use threadkeep_agent::approval::{Rules, Subject};
+use threadkeep_agent::approval::Rules;
 use threadkeep_agent::log::Outcome;
 use threadkeep_agent::machine::Assessment;
 use threadkeep_agent::tools::{Action, PreparedCall};
@@ -21,7 +21,7 @@ use threadkeep_protocol::ThreadItem;
 use threadkeep_tools::secrets::Secrets;
 
 use super::environment::mask_outcome;
-use super::{TurnContext, files, guard};
+use super::{TurnContext, files};
 use crate::error::{Error, Result};
 use crate::pools;
 
@@ -65,11 +65,17 @@ pub async fn run(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Out
 
 async fn run_tracked(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Outcome> {
     let subject = call.subject();
-    let work = files::while_tracked(turn, Box::pin(dispatch(turn, id, call)));
-    if subject.leaves_sandbox() {
-        guard::run_disarmed(turn, work).await
-    } else if matches!(subject, Subject::Command(_)) && subject.may_write(turn.settings()) {
-        guard::run_guarded(turn, work).await
+    let may_write_anywhere = match &call {
+        // A patch says which paths it writes.
+        PreparedCall::Patch(_) => false,
+        // A job goes on writing while the model waits for it.
+        PreparedCall::Job(_) => subject.may_write(turn.settings()) || files::is_tracking(turn),
+        _ => subject.may_write(turn.settings()),
+    };
+    let is_confined = matches!(call, PreparedCall::Shell(_)) && !subject.leaves_sandbox();
+    let work = Box::pin(dispatch(turn, id, call));
+    if may_write_anywhere {
+        files::run_command(turn, id, is_confined.then(|| turn.policy()), work).await
     } else {
         work.await
     }

@@ -81,7 +81,6 @@ fn plan(change: &FileChange, folder: &Path, policy: &Policy) -> Result<Plan> {
 /// Plans again, because files may have changed since the change was judged.
 pub async fn run(turn: &TurnContext, prepared: PreparedPatch) -> Result<Outcome> {
     let paths = prepared.paths.clone();
-    files::cover(turn, &paths).await;
     let turn_config = turn.turn_config.clone();
     let journal = files::patch_journal(turn);
     let apply = move || {
@@ -95,8 +94,7 @@ pub async fn run(turn: &TurnContext, prepared: PreparedPatch) -> Result<Outcome>
         let approved = if prepared.denied.is_some() { &prepared.paths[..] } else { &[] };
         plan.apply(policy, approved, journal.as_deref()).map_err(Error::refused)
     };
-    let summary = pools::TURNS.run(apply).await?;
-    files::show_changes_at(turn, paths).await;
+    let summary = files::patch(turn, &paths, pools::TURNS.run(apply)).await?;
     Ok(Outcome::completed(summary))
 }
 
