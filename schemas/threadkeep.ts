@@ -143,7 +143,7 @@ export type CommandExecResponse = { exitCode: number, stdout: string, stderr: st
 /**
  * The answers that a question about a command can have.
  */
-export type CommandExecutionApprovalDecision = "accept" | "acceptForSession" | { "acceptWithExecpolicyAmendment": { execpolicy_amendment: Array<string>, } } | "decline" | "cancel";
+export type CommandExecutionApprovalDecision = "accept" | "acceptForSession" | { "acceptWithExecpolicyAmendment": { execpolicy_amendment: Array<string>, } } | { "applyNetworkPolicyAmendment": { network_policy_amendment: NetworkPolicyAmendment, } } | "decline" | "cancel";
 
 /**
  * A command and, once it has ended, its outcome.
@@ -170,7 +170,19 @@ export type CommandExecutionRequestApprovalParams = { threadId: string, turnId: 
 /**
  * A prefix of words that the user could allow from now on.
  */
-proposedExecpolicyAmendment?: Array<string> | null, availableDecisions?: Array<CommandExecutionApprovalDecision> | null, };
+proposedExecpolicyAmendment?: Array<string> | null,
+/**
+ * Set when a running command wants to connect to a host. There is then no `command`, and no item.
+ */
+networkApprovalContext?: NetworkApprovalContext | null, proposedNetworkPolicyAmendments?: Array<NetworkPolicyAmendment> | null, availableDecisions?: Array<CommandExecutionApprovalDecision> | null,
+/**
+ * Ours alone: the rules that `proposedExecpolicyAmendment` stands for, each as it follows "always".
+ */
+proposedRules?: Array<string> | null,
+/**
+ * Ours alone: set when a job listens on this port, which could be opened on the user's machine.
+ */
+port?: number | null, };
 
 /**
  * A client's decision on a command.
@@ -723,6 +735,26 @@ export type ModelListResponse = { data: Array<Model>, nextCursor?: string | null
  * Whether an external sandbox lets commands use the network.
  */
 export type NetworkAccess = "restricted" | "enabled";
+
+/**
+ * The connection that waits for an answer.
+ */
+export type NetworkApprovalContext = { host: string, protocol: NetworkApprovalProtocol, };
+
+/**
+ * How a command asked the proxy for a connection. `https` is any tunnel made with CONNECT.
+ */
+export type NetworkApprovalProtocol = "http" | "https" | "socks5Tcp";
+
+/**
+ * A rule for a host, which lasts for the project.
+ */
+export type NetworkPolicyAmendment = { host: string, action: NetworkPolicyRuleAction, };
+
+/**
+ * What a rule says of its host.
+ */
+export type NetworkPolicyRuleAction = "allow" | "deny";
 
 /**
  * What a patch does to a file.
@@ -1611,13 +1643,17 @@ export type UsageRow = {
  */
 key: string, requests: number,
 /**
- * Includes the cached tokens.
+ * Includes the tokens read from the cache and those written to it.
  */
-inputTokens: number, cachedInputTokens: number, outputTokens: number,
+inputTokens: number, cachedInputTokens: number, cacheWriteInputTokens: number, outputTokens: number,
 /**
- * In the currency of the configured prices, if there are any.
+ * Null if any of the requests has no price.
  */
-cost?: number | null, };
+cost?: number | null,
+/**
+ * Whether any of the cost is at list prices, which are in US dollars, and not at configured ones.
+ */
+usesListPrices: boolean, };
 
 /**
  * One part of a user's message.

@@ -110,7 +110,7 @@ fn a_remembered_prefix_must_match_every_command_of_a_script() {
     let mut scene = Scene::new();
     scene.world.write("x", "");
     let question = scene.decide(escalated("git status --short"), remember(&["git", "status"]));
-    assert_eq!(question["proposedExecpolicyAmendment"], json!(["git", "status"]));
+    assert_eq!(question["proposedExecpolicyAmendment"], json!(["git", "status", "--short"]));
     assert_has(scene.result_of(escalated("git status -b && git status")), &["Exit code: 0"]);
     for script in [
         "git status && rm x",

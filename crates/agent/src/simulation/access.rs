@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use threadkeep_protocol::AskForApproval;
 
-use crate::approval::{Access, Decision, Listing};
+use crate::approval::{Access, Decision, Grant, Listing};
 use crate::machine::AccessVerdict;
 use crate::state::QuestionId;
 use crate::{Machine, Settings};
@@ -48,6 +48,12 @@ impl Commands {
             self.asked.clear();
             self.for_one_command.clear();
         }
+    }
+
+    /// For a witness that comes late, and has not seen the answers that these came from.
+    pub fn remembers(&mut self, grants: &[Grant]) {
+        let is_granted = |access: &Access| grants.contains(&Grant::Access(access.clone()));
+        self.for_the_thread.extend(every_access().into_iter().filter(is_granted));
     }
 
     pub fn sees_crash(&mut self) {

@@ -61,6 +61,7 @@ impl World {
             Entry::CallStarted { id, .. } => Some(id.clone()),
             _ => None,
         }));
+        witness.commands.remembers(&State::replay((0..).zip(log.clone()).collect(), length as u64).grants);
         Self {
             rng: self.rng.clone(),
             machine: Machine::default(),
@@ -383,13 +384,9 @@ impl World {
         let options =
             RequestOptions { effort: effort.or(Some("low".to_owned())), ..RequestOptions::default() };
         let limits = Limits { compact_at: 250, repeats: 3, ..Limits::default() };
-        PromptContext {
-            prefix: state.prompt.prefix().is_none_or(|old| **old != prefix).then_some(prefix),
-            encoding,
-            options,
-            contexts,
-            limits,
-        }
+        // As the daemon does, it renews the prefix when that costs nothing.
+        let is_new = state.prompt.cache_is_lost() || state.prompt.prefix().is_none_or(|old| **old != prefix);
+        PromptContext { prefix: is_new.then_some(prefix), encoding, options, contexts, limits }
     }
 
     fn opaque(&self, kind: OpaqueKind) -> PromptItem {
