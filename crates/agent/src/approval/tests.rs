@@ -56,11 +56,12 @@ fn every_part_that_does_more_than_read_needs_a_rule() {
 
 #[test]
 fn a_proposed_rule_covers_what_was_approved_and_nothing_that_does_more() {
-    let cases: [(&str, &[&str], &[&str]); 6] = [
+    let cases: [(&str, &[&str], &[&str]); 7] = [
         ("git push --force-with-lease", &[], &["git push", "git push --force-with-lease --force"]),
         ("git push origin main", &[], &["git push origin main -f", "git push origin main :other"]),
         ("rm -r build", &[], &["rm -r build src"]),
         ("git commit -m one", &["git commit -m two"], &["git commit -m two --amend", "git commit -F key"]),
+        ("go build ./cmd", &[], &["go build -toolexec ./x ./cmd", "go build -o /x ./cmd"]),
         ("cargo test -p a", &["cargo test --doc"], &["cargo publish"]),
         ("git add a && ls && git push", &["git add b c", "git push"], &["git add -f .env", "git push -f"]),
     ];

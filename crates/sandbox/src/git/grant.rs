@@ -77,20 +77,16 @@ impl GitGrant {
             && self.directories().any(|dir| to.parent() == Some(dir))
     }
 
-    /// Does that rename if only harmless settings change. What takes the place of the old file is a copy,
+    /// Does that rename if the change is one that git's ordinary work makes. What takes the place of the old file is a copy,
     /// which the command cannot have open.
     pub fn update_settings(&self, lock: &Path, settings: &Path) -> rustix::io::Result<()> {
         use rustix::fs::{AtFlags, Mode, OFlags};
         use rustix::io::Errno;
 
-        let risky = |text: &[u8]| {
-            let mut settings = config::parse(text)?;
-            settings.retain(|setting| !setting.is_harmless());
-            Some(settings)
-        };
         let new = read_small(lock, MAX_FILE_BYTES).ok_or(Errno::ACCESS)?;
         let old = read_small(settings, MAX_FILE_BYTES).ok_or(Errno::ACCESS)?;
-        if risky(&new).ok_or(Errno::ACCESS)? != risky(&old).ok_or(Errno::ACCESS)? {
+        if !config::parse(&old).zip(config::parse(&new)).is_some_and(|(old, new)| is_safe_change(&old, &new))
+        {
             return Err(Errno::ACCESS);
         }
         let (dir, name) = crate::files::open_parent(settings)?;
@@ -104,6 +100,24 @@ impl GitGrant {
         rustix::fs::renameat(&dir, CHECKED, &dir, name)?;
         rustix::fs::unlinkat(&dir, lock.file_name().unwrap_or_default(), AtFlags::empty())
     }
+}
+
+/// A later push runs outside the sandbox. So it must not be made forced, nor be sent to another address,
+/// least of all to a folder whose hooks a command has written.
+#[cfg(target_os = "linux")]
+fn is_safe_change(old: &[config::Setting], new: &[config::Setting]) -> bool {
+    let is_fixed = |setting: &&config::Setting| match setting.section_and_key() {
+        (b"push", _) | (b"remote" | b"submodule", b"mirror" | b"push" | b"pushurl" | b"url") => true,
+        _ => !setting.is_harmless(),
+    };
+    // Git takes a name that no remote has for an address.
+    let names_an_address = |setting: &config::Setting| {
+        let name = setting.value.as_deref().unwrap_or_default();
+        let is_known = name == b"." || old.iter().any(|it| it.name == [b"remote.", name, b".url"].concat());
+        matches!(setting.section_and_key(), (b"branch", b"remote" | b"pushremote")) && !is_known
+    };
+    old.iter().filter(is_fixed).eq(new.iter().filter(is_fixed))
+        && new.iter().all(|setting| old.contains(setting) || !names_an_address(setting))
 }
 
 fn allows(rules: &[(PathBuf, bool)], path: &Path) -> bool {

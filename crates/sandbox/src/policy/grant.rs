@@ -56,6 +56,8 @@ impl Policy {
             let is_for_git = policy.0.git.covers(&path) || path.ends_with(".git") && !path.exists();
             let denied = match self.access(&path) {
                 Access::Hidden => Denied::Hidden,
+                // The broker would open the daemon's memory as its own.
+                _ if path.starts_with("/proc") => Denied::Hidden,
                 _ if is_for_git => continue,
                 Access::Protected => Denied::Protected,
                 _ if has_protected_name(&path) => Denied::Protected,

@@ -36,6 +36,7 @@ fn some_grants_can_never_be_given() {
     }
     check("home/.ssh/authorized_keys", Denied::Hidden);
     check("home/.threadkeep", Denied::Hidden);
+    check("/proc", Denied::Hidden);
     check("home", Denied::TooWide);
     check("/", Denied::TooWide);
     let store = w.path("home/.threadkeep/store");
@@ -66,6 +67,8 @@ async fn git_works_and_runs_nothing(w: &mut World, cwd: &str, git_dir: &str) {
         w.host("git log -2 --format=%s; git config branch.renamed.remote; git fsck --no-dangling"),
         "b\na\n.\n"
     );
+    w.host(&format!("git -C $ROOT/{cwd} remote add known $ROOT/upstream"));
+    w.allows("git fetch -q known && git config branch.renamed.remote known").await;
     for script in [
         "echo > $G/hooks/pre-commit",
         "mv $G/hooks $G/old",
@@ -73,6 +76,11 @@ async fn git_works_and_runs_nothing(w: &mut World, cwd: &str, git_dir: &str) {
         "rm $G/config",
         "git config core.fsmonitor program",
         "git config include.path ../file",
+        "git remote add other $TMPDIR/planted",
+        "git config remote.known.pushurl $TMPDIR/planted",
+        "git config remote.known.mirror true",
+        "git config --unset remote.known.url",
+        "git config branch.renamed.pushRemote planted",
         "echo > $G/config.worktree",
         "echo > $(git rev-parse --git-dir)/commondir",
         "mkdir -p $G/modules/new",

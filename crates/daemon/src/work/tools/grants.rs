@@ -18,7 +18,8 @@ pub(super) fn resolve(asked: &Permissions, cwd: &Path, turn_config: &TurnConfig)
         paths.iter().map(|path| real_path(path, cwd, turn_config.config.user_home.as_deref())).collect()
     };
     let mut read = resolve_all(&asked.read)?;
-    read.retain(|path| policy.check_read(path).is_err());
+    // Only the file tools are kept from /proc.
+    read.retain(|path| policy.check_read(path).is_err() && !path.starts_with("/proc"));
     let mut write = resolve_all(&asked.write)?;
     write.retain(|path| policy.check_write(path).is_err());
     let has_network = asked.network || policy.network();
