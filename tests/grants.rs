@@ -87,6 +87,7 @@ fn a_rule_for_git_holds_for_the_project_and_hooks_stay_protected() {
     scene.play([with(&write(".git"), &format!("{COMMIT} \"$(echo second)\"; echo x > .git/hooks/pre-push"))]);
     assert_has(scene.shell("git log --format=%s"), &["second\nfirst"]);
     assert!(!scene.has(".git/hooks/pre-push"));
+    assert_has(scene.world.model.last_request().all_text(), &["rules always: let any command write"]);
 
     scene.thread = scene.editor.thread(json!({"sandbox": "read-only"}));
     scene.decide(with(&write(".git"), &format!("{COMMIT} third")), "decline");

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use threadkeep_protocol::{AdditionalContextEntry, AdditionalContextKind, AskForApproval, ReviewTarget};
 
 use crate::Settings;
+use crate::approval::{Rule, Rules};
 use crate::conversation::Role;
 use crate::log::ContextKind;
 
 pub const BASE_INSTRUCTIONS: &str = include_str!("prompts/base.md");
-const MAX_LISTED_RULES: usize = 40;
+/// For each list of standing rules.
+const MAX_RULE_BYTES: usize = 600;
 
 impl ContextKind {
     pub(crate) fn role(self) -> Role {
@@ -38,8 +40,7 @@ pub struct Permissions<'a> {
     pub level: SandboxLevel,
     pub writable: &'a [PathBuf],
     pub network: bool,
-    /// The commands that may leave the sandbox with no question, by their first words.
-    pub rules: &'a [Vec<String>],
+    pub rules: &'a Rules,
     /// Whether a person or the automatic reviewer would answer a request for approval.
     pub has_reviewer: bool,
     /// Whether anybody reads the last answer and can reply to it.
@@ -51,19 +52,18 @@ pub struct Permissions<'a> {
 pub enum SandboxLevel {
     None,
     Landlock,
+    Seatbelt,
     Full,
 }
 
 pub fn permissions(settings: &Settings, permissions: &Permissions) -> String {
-    let mut lines =
-        vec![describe_sandbox(settings, permissions), describe_asking(settings, permissions).to_owned()];
-    if !settings.has_full_access() && !settings.planning && !permissions.rules.is_empty() {
-        let rules = permissions.rules.iter().take(MAX_LISTED_RULES);
-        let rules: Vec<_> = rules.map(|words| format!("`{}`", escape(&words.join(" ")))).collect();
-        lines.push(format!(
-            "Commands that start with these may use sandbox_permissions \"require_escalated\" with no question: {}.",
-            rules.join(", ")
-        ));
+    let can_ask = permissions.has_reviewer && may_escalate(settings);
+    let mut lines = vec![
+        describe_sandbox(settings, permissions, can_ask),
+        describe_asking(settings, permissions.level, can_ask).to_owned(),
+    ];
+    if !settings.has_full_access() && !settings.planning {
+        lines.extend(describe_rules(settings, permissions.rules));
     }
     if !permissions.is_attended {
         lines.push("Nobody will answer a question, so decide, go on, and say what you assumed.".to_owned());
@@ -71,35 +71,40 @@ pub fn permissions(settings: &Settings, permissions: &Permissions) -> String {
     format!("<permissions instructions>\n{}\n</permissions instructions>", lines.join("\n"))
 }
 
-fn describe_sandbox(settings: &Settings, permissions: &Permissions) -> String {
+fn describe_sandbox(settings: &Settings, permissions: &Permissions, can_ask: bool) -> String {
     if settings.has_full_access() {
         return "Commands and edits run with the user's full access.".to_owned();
     }
-    if permissions.level == SandboxLevel::None {
-        return "This machine has no sandbox, so every command needs approval.".to_owned();
-    }
+    let localhost = match permissions.level {
+        SandboxLevel::None => {
+            return "This machine has no sandbox, so every command needs approval.".to_owned();
+        }
+        SandboxLevel::Landlock => "On localhost your commands reach only each other.",
+        SandboxLevel::Seatbelt => "Your commands can listen on localhost, but not connect there.",
+        SandboxLevel::Full if can_ask => "Your localhost is private; the user is offered a job's ports.",
+        SandboxLevel::Full => "Your localhost is private, apart from the user's.",
+    };
     let folders: Vec<_> = permissions.writable.iter().map(|path| escape(&path.to_string_lossy())).collect();
     let writes = if folders.is_empty() {
-        "can write nowhere".to_owned()
-    } else if permissions.level == SandboxLevel::Full {
-        format!("can write only in {}, and not to .git or agent settings there", folders.join(", "))
+        "can write nowhere but in a command's $TMPDIR".to_owned()
     } else {
-        format!("can write only in {}; leave git hooks and agent settings there alone", folders.join(", "))
+        format!("can write only in {}, and not to .git or agent settings there", folders.join(", "))
     };
     let network = if permissions.network {
-        "The network is open."
-    } else if permissions.level == SandboxLevel::Full {
-        "There is no network. Your commands share a private localhost, apart from the user's."
+        "The network is open.".to_owned()
+    } else if settings.planning {
+        format!("There is no network. {localhost}")
+    } else if can_ask {
+        format!("Downloads just work, through a proxy that asks the user about each new host. {localhost}")
     } else {
-        "There is no network, not even localhost."
+        format!("A proxy lets through only hosts that the user has listed. {localhost}")
     };
     format!(
         "Commands and edits run in a sandbox. They can read all but credentials, and {writes}. {network} MCP tools are not sandboxed."
     )
 }
 
-fn describe_asking(settings: &Settings, permissions: &Permissions) -> &'static str {
-    let can_ask = permissions.has_reviewer && may_escalate(settings);
+fn describe_asking(settings: &Settings, level: SandboxLevel, can_ask: bool) -> &'static str {
     if settings.planning {
         "This is plan mode: investigate and propose, but change nothing."
     } else if settings.approvals_in_force() == AskForApproval::Untrusted && !can_ask {
@@ -108,11 +113,41 @@ fn describe_asking(settings: &Settings, permissions: &Permissions) -> &'static s
         "The user approves each command that may write."
     } else if settings.has_full_access() {
         "Take care with what cannot be undone."
+    } else if can_ask && level == SandboxLevel::None {
+        "Just run it, and approval is asked for."
     } else if can_ask {
-        "When a needed command is blocked, run it again with sandbox_permissions \"require_escalated\" and a one-line justification, and approval is asked for. Do not work around the sandbox."
+        "If a command needs more, give a one-line justification and the least that will do, and approval is asked for: sandbox_permissions \"with_additional_permissions\" for paths or localhost ports (writing \".git\" lets git commit, branch, stash, rebase and fetch), else \"require_escalated\", as for a push. Do not work around the sandbox."
     } else {
         "Nobody can approve more. Do not ask or work around the sandbox; report what it blocks."
     }
+}
+
+fn describe_rules(settings: &Settings, rules: &Rules) -> Vec<String> {
+    let prefixes = shortlist(rules.prefixes.iter().map(|words| format!("`{}`", words.join(" "))));
+    let project = shortlist(rules.that_widen(settings).map(Rule::to_string));
+    let mut lines = Vec::new();
+    if !prefixes.is_empty() {
+        lines.push(format!(
+            "Commands that start with these may use sandbox_permissions \"require_escalated\" with no question: {}.",
+            prefixes.join(", ")
+        ));
+    }
+    if !project.is_empty() {
+        lines.push(format!("When you ask, the user's rules always: {}.", project.join("; ")));
+    }
+    lines
+}
+
+/// The shortest rules are the ones that cover most, so they are kept when not all fit.
+fn shortlist(rules: impl Iterator<Item = String>) -> Vec<String> {
+    let mut rules: Vec<_> = rules.map(|rule| escape(&rule)).collect();
+    rules.sort_by_key(String::len);
+    let mut bytes = 0;
+    rules.retain(|rule| {
+        bytes += rule.len();
+        bytes <= MAX_RULE_BYTES
+    });
+    rules
 }
 
 pub fn may_escalate(settings: &Settings) -> bool {

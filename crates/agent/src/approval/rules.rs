@@ -14,7 +14,7 @@ const MAX_PROPOSED_RULES: usize = 8;
 /// These run whatever code the project holds, so no further argument lets them do more.
 const BUILDS: [(&str, &[&str]); 5] = [
     ("cargo", &["build", "check", "clippy", "test"]),
-    ("go", &["build", "test", "vet"]),
+    ("go", &["test"]),
     ("npm", &["test"]),
     ("pnpm", &["test"]),
     ("yarn", &["test"]),
@@ -103,25 +103,31 @@ impl Rules {
         if self.prefixes.iter().any(|prefix| !prefix.is_empty() && words.starts_with(prefix)) {
             return true;
         }
-        self.project_rules_for(command).iter().any(|rule| {
+        self.project_rules_for(command, settings).any(|rule| {
             let Rule::Command(rule) = rule else { return false };
-            // A thread that nobody watches stays in its sandbox, unless the configuration says otherwise.
-            let holds = (rule.in_read_only || !is_read_only(settings))
-                && (!rule.unconfined || crate::context::may_escalate(settings));
-            holds && rule.matches(words) && command.is_within(rule.unconfined, &rule.permissions)
+            rule.matches(words) && command.is_within(rule.unconfined, &rule.permissions)
         })
     }
 
     /// Whether a rule gives any command the permissions that this one asks for.
     pub(super) fn cover_permissions(&self, command: &Command, settings: &Settings) -> bool {
-        self.project_rules_for(command).iter().any(|rule| {
-            let Rule::Grant { permissions, in_read_only } = rule else { return false };
-            (*in_read_only || !is_read_only(settings)) && command.is_within(false, permissions)
+        self.project_rules_for(command, settings).any(|rule| {
+            let Rule::Grant { permissions, .. } = rule else { return false };
+            command.is_within(false, permissions)
         })
     }
 
-    fn project_rules_for(&self, command: &Command) -> &[Rule] {
-        if command.is_elsewhere { &[] } else { &self.project }
+    fn project_rules_for(&self, command: &Command, settings: &Settings) -> impl Iterator<Item = &Rule> {
+        self.project.iter().filter(|rule| !command.is_elsewhere && rule.holds_under(settings))
+    }
+
+    /// The project's rules that let a command do more under these settings.
+    pub(crate) fn that_widen(&self, settings: &Settings) -> impl Iterator<Item = &Rule> {
+        self.project.iter().filter(|rule| match rule {
+            Rule::Command(command) if !command.unconfined && command.permissions.is_empty() => false,
+            Rule::Command(_) | Rule::Grant { .. } | Rule::AllowHost(_) => rule.holds_under(settings),
+            Rule::DenyHost(_) | Rule::Port(_) => false,
+        })
     }
 }
 
@@ -193,6 +199,17 @@ fn generalize(words: &[String]) -> (usize, Rest) {
 }
 
 impl Rule {
+    fn holds_under(&self, settings: &Settings) -> bool {
+        match self {
+            // A thread that nobody watches stays in its sandbox, unless the configuration says otherwise.
+            Self::Command(rule) if rule.unconfined && !crate::context::may_escalate(settings) => false,
+            Self::Command(CommandRule { in_read_only, .. }) | Self::Grant { in_read_only, .. } => {
+                *in_read_only || !is_read_only(settings)
+            }
+            Self::AllowHost(_) | Self::DenyHost(_) | Self::Port(_) => true,
+        }
+    }
+
     /// Several rules as the protocol's one list of words, which other people's clients show as it is.
     pub fn as_words(rules: &[Self]) -> Vec<String> {
         let words = rules.iter().map(|rule| match rule {

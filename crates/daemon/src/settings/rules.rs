@@ -119,6 +119,9 @@ impl TurnConfig {
         if !self.has_emptied(&["approved_commands"]) {
             rules.project = self.project_rules().read().unwrap_or_default();
         }
+        if self.has_emptied(&["network", "allow"]) {
+            rules.project.retain(|rule| !matches!(rule, Rule::AllowHost(_)));
+        }
         rules
     }
 

@@ -202,13 +202,14 @@ fn contexts(turn: &TurnContext) -> Result<Contexts> {
     let policy = turn.policy();
     let permissions = Permissions {
         level: match threadkeep_sandbox::level() {
-            Level::Namespaces | Level::Seatbelt => SandboxLevel::Full,
+            Level::Namespaces => SandboxLevel::Full,
+            Level::Seatbelt => SandboxLevel::Seatbelt,
             Level::Landlock => SandboxLevel::Landlock,
             Level::None => SandboxLevel::None,
         },
         writable: policy.writable_roots(),
         network: policy.network(),
-        rules: &config.approved_commands,
+        rules: &turn.turn_config.command_rules(),
         has_reviewer: turn.has_reviewer(),
         is_attended: !turn.resources.nobody_can_be_asked(),
     };
