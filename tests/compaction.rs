@@ -201,7 +201,7 @@ fn ollama() -> Scene {
         (digits + (request.raw.len() - digits) / 4) as u64
     }
     let world = World::new();
-    world.configure("", "kind = 'ollama'");
+    world.configure("models.scripted.lean = false", "kind = 'ollama'");
     let loaded = json!({"models": [{"name": "scripted:latest", "context_length": 4096}]});
     world.model.route("/api/ps", Step::http(200, loaded));
     let render = |request: &Request| {

@@ -55,7 +55,7 @@ fn files_are_read_at_the_pace_of_the_client_that_asked() {
 #[test]
 fn a_message_of_too_many_large_images_is_refused_and_the_thread_goes_on() {
     let mut scene = Scene::new();
-    let path = scene.world.write("large.png", [PNG, &vec![0; 4 << 20]].concat());
+    let path = scene.world.write("large.png", [PNG, &vec![0; 3 << 20]].concat());
     let input = vec![json!({"type": "localImage", "path": path}); 50];
     scene.editor.assert_refused(
         "turn/start",

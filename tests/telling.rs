@@ -123,3 +123,57 @@ fn a_call_written_as_text_is_asked_for_and_never_run() {
     assert_has(scene.warnings(), &["as text"]);
     assert!(!scene.has("written"));
 }
+
+#[test]
+fn an_empty_reply_is_asked_for_again_and_only_so_often() {
+    let mut scene = Scene::new();
+    scene.play([Step::reply([]), Step::shell("touch real")]);
+    assert!(scene.has("real"));
+    assert_has(scene.world.model.requests()[1].all_text(), &["was empty"]);
+
+    scene.world.model.otherwise(Step::reply([]));
+    scene.begin([]);
+    assert_has(scene.failure().to_string(), &["are empty"]);
+    assert_eq!(scene.world.model.requests().len(), 3 + 3);
+}
+
+fn on_ollama(settings: &str, size: &str, window: u64) -> Scene {
+    let world = World::new();
+    world.configure(settings, "kind = 'ollama'");
+    let model = json!({"name": "scripted", "context_length": window, "details": {"parameter_size": size}});
+    world.model.route("/api/ps", Step::http(200, json!({"models": [model]})));
+    world.model.route("/api/show", Step::http(200, json!({"parameters": "top_k  20\ntemperature    0.25"})));
+    Scene::start(world, json!({}))
+}
+
+#[test]
+fn a_small_model_or_window_gets_a_lean_prompt_and_any_on_ollama_its_own_sampling() {
+    for (settings, size, window, is_lean) in [
+        ("", "3.1B", 32_768, true),
+        ("", "30.5B", 4096, true),
+        ("", "30.5B", 32_768, false),
+        ("models.scripted.lean = false", "3.1B", 8192, false),
+        ("models.scripted.lean = true", "30.5B", 32_768, true),
+    ] {
+        let mut scene = on_ollama(settings, size, window);
+        scene.say("hello");
+        let request = scene.world.model.last_request();
+        assert_eq!(request.raw.len() < 1800, is_lean, "{settings} {size} {window}: {}", request.raw.len());
+        assert!(request.raw.len() < 8500, "{}", request.raw.len());
+        assert_eq!((&request.body()["temperature"], request.body().get("top_p")), (&json!(0.25), None));
+    }
+}
+
+#[test]
+fn a_small_model_that_only_shows_a_command_is_asked_once_to_run_it() {
+    let mut scene = on_ollama("", "3.1B", 8192);
+    let advice = || Step::say("Run this:\n```sh\ntouch shown\n```\nThat will do it.");
+    scene.world.model.script([advice(), advice()]);
+    scene.say("make the file");
+    assert_eq!(scene.world.model.requests().len(), 2);
+    assert!(!scene.has("shown"));
+
+    scene.crash();
+    scene.say("again");
+    assert_each_extends_the_last(&scene.world.model.requests());
+}

@@ -240,7 +240,7 @@ pub fn review(target: &ReviewTarget) -> (String, String) {
     (subject, task)
 }
 
-fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     text.replace('<', "&lt;").replace('>', "&gt;").replace('\n', "&#10;")
 }
 

@@ -9,6 +9,7 @@ pub mod compaction;
 pub mod context;
 pub mod conversation;
 pub mod index;
+pub mod lean;
 pub mod log;
 pub mod machine;
 mod prompt;

@@ -168,6 +168,9 @@ pub struct PromptPrefix {
     pub tools: Vec<ToolSpec>,
     /// Where calls of the tools that are not built in go.
     pub routes: Vec<Route>,
+    /// It is the prefix for a small model, whose context is then kept short too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lean: bool,
 }
 
 /// The texts that are generated for the model. A newer one of a kind replaces the older.

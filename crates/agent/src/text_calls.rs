@@ -1,8 +1,10 @@
-//! Replies that write a tool call out as text. Such text is never run: the model is asked for the real call.
+//! Replies that were meant as a tool call and are none. Their text is never run: the model is asked for the real
+//! call.
 
 use serde_json::Value;
 
 use crate::conversation::ToolSpec;
+use crate::tools::shell;
 
 /// How model families open and close a call, where a server failed to recognise it.
 const CLOSING_TAGS: [&str; 5] =
@@ -15,13 +17,32 @@ pub(crate) fn request_for_real_call(tool: &str) -> String {
     format!("That was text, so nothing ran. Make a real call of the {tool} tool now.")
 }
 
+/// Ollama drops a call that it cannot read or that names no tool, and leaves an empty reply.
+pub(crate) fn request_after_empty_reply(tools: &[ToolSpec]) -> String {
+    let mut text = "Your reply was empty or held a call that is not valid, so nothing ran.".to_owned();
+    if names(tools).any(|name| name == shell::NAME) {
+        text.push_str(" To run a program, call the tool named shell, with the whole line as its command.");
+    }
+    text
+}
+
+/// A small model that has done nothing yet and shows code has told the user what to run, in place of running it.
+pub(crate) fn shown_command<'a>(reply: &str, tools: &'a [ToolSpec]) -> Option<&'a str> {
+    let shows_code = reply.contains("```") || OPENING_TAGS.iter().any(|tag| reply.contains(tag));
+    names(tools).find(|name| shows_code && *name == shell::NAME)
+}
+
+fn names(tools: &[ToolSpec]) -> impl Iterator<Item = &str> {
+    tools.iter().filter_map(|tool| match tool {
+        ToolSpec::Function { name, .. } => Some(name.as_str()),
+        ToolSpec::WebSearch { .. } => None,
+    })
+}
+
 /// The offered tool of which `reply` ends in a written call. An answer that only shows one goes on after it.
 pub(crate) fn written_call<'a>(reply: &str, tools: &'a [ToolSpec]) -> Option<&'a str> {
     let reply = reply.trim_end().trim_end_matches('`').trim_end();
-    let mut names = tools.iter().filter_map(|tool| match tool {
-        ToolSpec::Function { name, .. } => Some(name.as_str()),
-        ToolSpec::WebSearch { .. } => None,
-    });
+    let mut names = names(tools);
     if let Some(tagged) = tagged_ending(reply) {
         return names.find(|name| tagged.contains(name));
     }

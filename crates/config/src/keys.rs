@@ -76,8 +76,8 @@ fn known(path: &[&str]) -> Option<Known> {
              websocket_connect_timeout_ms",
         ),
         ["models", _] => (
-            "adaptive_thinking context_window default_effort edit_tool efforts images instructions max_output price \
-             reasoning",
+            "adaptive_thinking context_window default_effort edit_tool efforts images instructions lean max_output \
+             price reasoning",
             "",
         ),
         ["network"] => ("allow deny", ""),

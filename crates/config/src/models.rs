@@ -33,6 +33,8 @@ pub struct ModelInfo {
     /// False only for a model known to refuse images.
     pub images: bool,
     pub edit_tool: EditTool,
+    /// Whether it gets the prompt for small models; `None` leaves that to what its server reports.
+    pub lean: Option<bool>,
     /// Lines that its family adds to the built-in instructions.
     pub instructions: Option<String>,
     /// The user's own price, which comes before the list price.
@@ -66,6 +68,7 @@ struct ModelSettings {
     adaptive_thinking: Option<bool>,
     images: Option<bool>,
     edit_tool: Option<EditTool>,
+    lean: Option<bool>,
     instructions: Option<String>,
     price: Option<Price>,
 }
@@ -102,6 +105,7 @@ impl ModelSettings {
         info.adaptive_thinking = self.adaptive_thinking.unwrap_or(info.adaptive_thinking);
         info.images = self.images.unwrap_or(info.images);
         info.edit_tool = self.edit_tool.unwrap_or(info.edit_tool);
+        info.lean = self.lean.or(info.lean);
         info.instructions = self.instructions.or(info.instructions.take());
         info.price = self.price.or(info.price);
     }

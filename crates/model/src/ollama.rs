@@ -9,9 +9,10 @@ use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role};
 use crate::attempt::AttemptError;
 use crate::client::{ProviderClient, QUICK_TIMEOUT};
 use crate::rope::Rope;
+use crate::served::ServedModel;
 use crate::wire::chat;
 use crate::wire::content::{Content, legal_arguments, legal_name};
-use crate::wire::envelope::Envelope;
+use crate::wire::envelope::{Envelope, Sampling};
 
 /// Ollama's smallest default, assumed when it will not tell.
 const DEFAULT_WINDOW: u64 = 4096;
@@ -52,23 +53,26 @@ pub(crate) async fn with_tools(client: &ProviderClient, mut names: Vec<String>) 
 }
 
 async fn can_call_tools(client: &ProviderClient, name: &str) -> bool {
-    let show = post(client, "api/show", object(&json!({ "model": name })));
-    let shown = client.fetch(show, QUICK_TIMEOUT).await.unwrap_or_default();
-    shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!("tools")))
+    show(client, name).await["capabilities"].as_array().is_none_or(|all| all.contains(&json!("tools")))
 }
 
-/// A model that Ollama has in memory.
-pub(crate) struct LoadedModel {
-    /// The window that our requests will get.
-    pub window: u64,
-    pub parameters: Option<u64>,
+async fn show(client: &ProviderClient, model: &str) -> Value {
+    let request = post(client, "api/show", object(&json!({ "model": model })));
+    client.fetch(request, QUICK_TIMEOUT).await.unwrap_or_default()
+}
+
+/// What the model's Modelfile sets. Ollama's OpenAI-style API replaces both by 1 unless a request names them.
+fn own_sampling(shown: &Value) -> Sampling {
+    let lines = shown["parameters"].as_str().unwrap_or_default();
+    let value = |name: &str| lines.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
+    Sampling { temperature: value("temperature "), top_p: value("top_p ") }
 }
 
 /// Loads a model, unless it runs remotely. A model that cannot run now is a failure and not a small window,
 /// for which a long thread would be compacted.
-pub(crate) async fn load(client: &ProviderClient, model: &str) -> Result<Option<LoadedModel>, AttemptError> {
+pub(crate) async fn load(client: &ProviderClient, model: &str) -> Result<ServedModel, AttemptError> {
     if runs_remotely(model) {
-        return Ok(None);
+        return Ok(ServedModel::default());
     }
     // A request with no prompt loads the model. It is sent even if the model is loaded, because another
     // client may have loaded it with a window that ours would replace.
@@ -78,13 +82,16 @@ pub(crate) async fn load(client: &ProviderClient, model: &str) -> Result<Option<
     {
         return Err(failure);
     }
-    let loaded = loaded_models(client).await?;
+    let (loaded, shown) = tokio::join!(loaded_models(client), show(client, model));
+    let loaded = loaded?;
     let ours = loaded.iter().find(|entry| entry["name"].as_str().is_some_and(|name| same_model(name, model)));
     let ours = ours.unwrap_or(&Value::Null);
-    Ok(Some(LoadedModel {
-        window: ours["context_length"].as_u64().unwrap_or(DEFAULT_WINDOW),
+    Ok(ServedModel {
+        window: Some(ours["context_length"].as_u64().unwrap_or(DEFAULT_WINDOW)),
+        max_output: None,
         parameters: ours["details"]["parameter_size"].as_str().and_then(parameter_count),
-    }))
+        sampling: own_sampling(&shown),
+    })
 }
 
 /// Reads a size such as `3.1B` or `361.82M`.

@@ -4,7 +4,6 @@ use serde_json::Value;
 use threadkeep_agent::conversation::ToolSpec;
 
 use crate::transcript::Transcript;
-use crate::wire::envelope::Sampling;
 
 /// One request to a model, in no provider's words. Its input is already encoded.
 #[derive(Clone)]
@@ -21,7 +20,6 @@ pub struct Request<'a> {
     /// How long an answer should be: `low`, `medium` or `high`.
     pub verbosity: Option<&'a str>,
     pub service_tier: Option<&'a str>,
-    pub sampling: Sampling,
     /// A JSON Schema for the final answer.
     pub output_schema: Option<&'a Value>,
     /// Asks for an answer in words. The tools stay in the prompt where they can, to keep the cache.
@@ -40,7 +38,6 @@ impl<'a> Request<'a> {
             summary: None,
             verbosity: None,
             service_tier: None,
-            sampling: Sampling::default(),
             output_schema: None,
             forbid_tools: false,
         }

@@ -9,6 +9,7 @@ use threadkeep_config::ProviderKind;
 use crate::attempt::AttemptError;
 use crate::client::{ProviderClient, QUICK_TIMEOUT};
 use crate::ollama;
+use crate::wire::envelope::Sampling;
 
 /// Where llama.cpp, LM Studio, vLLM, Anthropic and LiteLLM, OpenRouter, Groq and Copilot list a model's window.
 const WINDOW_FIELDS: [&str; 7] = [
@@ -21,6 +22,8 @@ const WINDOW_FIELDS: [&str; 7] = [
     "/capabilities/limits/max_prompt_tokens",
 ];
 const OUTPUT_FIELDS: [&str; 3] = ["/max_output_tokens", "/max_tokens", "/top_provider/max_completion_tokens"];
+const MIN_FULL_PARAMETERS: u64 = 7_000_000_000;
+const MIN_FULL_WINDOW: u64 = 12_000;
 
 /// A model as its server reports it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -31,9 +34,17 @@ pub struct ServedModel {
     pub max_output: Option<u64>,
     /// The model's size, which Ollama and llama.cpp report.
     pub parameters: Option<u64>,
+    /// The model's own settings, where the server would not apply them by itself.
+    pub sampling: Sampling,
 }
 
 impl ServedModel {
+    /// Whether the full prompt would confuse the model, or take too much of its window.
+    pub fn is_small(&self) -> bool {
+        self.parameters.is_some_and(|count| count < MIN_FULL_PARAMETERS)
+            || self.window.is_some_and(|tokens| tokens < MIN_FULL_WINDOW)
+    }
+
     fn from_entry(entry: &Value) -> Self {
         let first = |pointers: &[&str]| {
             pointers.iter().filter_map(|pointer| entry.pointer(pointer)?.as_u64()).find(|number| *number > 0)
@@ -42,6 +53,7 @@ impl ServedModel {
             window: first(&WINDOW_FIELDS),
             max_output: first(&OUTPUT_FIELDS),
             parameters: first(&["/meta/n_params"]),
+            sampling: Sampling::default(),
         }
     }
 }
@@ -60,14 +72,7 @@ pub(crate) async fn by_local_server(
     model: &str,
 ) -> Result<ServedModel, AttemptError> {
     let request = match client.provider.kind {
-        ProviderKind::Ollama => {
-            let Some(loaded) = ollama::load(client, model).await? else { return Ok(ServedModel::default()) };
-            return Ok(ServedModel {
-                window: Some(loaded.window),
-                max_output: None,
-                parameters: loaded.parameters,
-            });
-        }
+        ProviderKind::Ollama => return ollama::load(client, model).await,
         ProviderKind::LmStudio => client.native(Method::GET, "api/v0/models"),
         _ => client.request(Method::GET, "models"),
     };

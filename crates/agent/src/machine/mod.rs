@@ -63,8 +63,9 @@ struct TurnProgress {
     rounds: u32,
     /// Compactions in a row that left the prompt past its limit.
     fruitless_rounds: u32,
-    /// Replies in a row that wrote a call as text.
-    written_calls: u32,
+    /// Replies since the last call that were empty, or wrote a call as text.
+    failed_replies: u32,
+    has_called: bool,
     /// Replies in a row that made no call and said that the model has more to do.
     unfinished_replies: u32,
     image_search: Option<ImageSearch>,

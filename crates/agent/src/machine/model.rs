@@ -10,7 +10,7 @@ use crate::text_calls;
 
 /// The second round keeps no exchanges, so a third could free nothing.
 const MAX_ROUNDS: u32 = 2;
-const MAX_WRITTEN_CALLS: u32 = 2;
+const MAX_FAILED_REPLIES: u32 = 2;
 const MAX_UNFINISHED_REPLIES: u32 = 20;
 const CONTINUE: &str = "Continue from where you stopped.";
 
@@ -182,18 +182,17 @@ impl Machine {
                 } else {
                     self.progress.unfinished_replies = 0;
                 }
-                let is_empty = outputs.iter().all(|output| matches!(output.item, PromptItem::Opaque { .. }));
+                self.progress.has_called |= has_calls;
+                let is_answer = !has_calls && !goes_on && cut_short.is_none();
                 // A notice that waits makes the turn go on after the reply.
-                self.ask_for_real_call(&outputs);
+                let failure = if is_answer { self.check_answer(&outputs).err() } else { None };
+                if has_calls {
+                    self.progress.failed_replies = 0;
+                }
                 self.append(Entry::Reply { outputs, usage });
-                if let Some(reason) = cut_short {
-                    self.fail(error(
-                        CodexErrorInfo::Other,
-                        format!("The model's answer was cut short: {reason}"),
-                    ));
-                } else if is_empty && !goes_on {
-                    let message = "The model's answer was empty, as happens when its output limit cuts a tool call off.";
-                    self.fail(error(CodexErrorInfo::Other, message.to_owned()));
+                let cut_short = cut_short.map(|reason| format!("The model's answer was cut short: {reason}"));
+                if let Some(message) = cut_short.or(failure) {
+                    self.fail(error(CodexErrorInfo::Other, message));
                 }
             }
             Err(_) if self.progress.ending.is_some() => {}
@@ -201,23 +200,33 @@ impl Machine {
         }
     }
 
-    fn ask_for_real_call(&mut self, outputs: &[Output]) {
-        let has_call = outputs.iter().any(|output| matches!(output.item, PromptItem::Call { .. }));
-        // An answer that has to fit a schema may well look like a call.
-        let has_schema = self.state.turns.last().is_some_and(|turn| turn.output_schema.is_some());
+    /// Asks again after a reply that was meant as a call. The error ends the turn.
+    fn check_answer(&mut self, outputs: &[Output]) -> Result<(), String> {
+        let prefix = self.state.prompt.prefix().cloned().unwrap_or_default();
         let text: String =
             outputs.iter().flat_map(|output| output.item.parts()).filter_map(Part::as_text).collect();
-        let prefix = self.state.prompt.prefix().cloned().unwrap_or_default();
-        match text_calls::written_call(&text, &prefix.tools) {
-            Some(tool) if !has_call && !has_schema => {
-                self.progress.written_calls += 1;
-                if self.progress.written_calls > MAX_WRITTEN_CALLS {
-                    return self.warn("The model keeps writing its tool call as text, which is never run. Check that the server's chat template supports tools, or use another model.");
-                }
-                self.give_notice(Notice { key: None, text: text_calls::request_for_real_call(tool) });
-            }
-            _ => self.progress.written_calls = 0,
+        let is_empty = text.trim().is_empty();
+        // An answer that has to fit a schema may well look like a call.
+        let has_schema = self.state.turns.last().is_some_and(|turn| turn.output_schema.is_some());
+        let has_done_nothing = !self.progress.has_called && self.progress.failed_replies == 0;
+        let mut tool = text_calls::written_call(&text, &prefix.tools);
+        if tool.is_none() && prefix.is_lean && has_done_nothing && !self.state.settings.planning {
+            tool = text_calls::shown_command(&text, &prefix.tools);
         }
+        let request = match tool {
+            _ if is_empty => text_calls::request_after_empty_reply(&prefix.tools),
+            Some(tool) if !has_schema => text_calls::request_for_real_call(tool),
+            _ => return Ok(()),
+        };
+        self.progress.failed_replies += 1;
+        if self.progress.failed_replies <= MAX_FAILED_REPLIES {
+            self.give_notice(Notice { key: None, text: request });
+        } else if is_empty {
+            return Err("The model's answers are empty, as happens when the server cannot read a tool call or its output limit cuts one off. Raise that limit, or use another model.".to_owned());
+        } else {
+            self.warn("The model keeps writing its tool call as text, which is never run. Check that the server's chat template supports tools, or use another model.");
+        }
+        Ok(())
     }
 
     /// How many tokens of the user's earlier messages a compaction keeps. When room is short, work comes first.

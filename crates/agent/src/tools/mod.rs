@@ -43,7 +43,7 @@ pub fn built_in(is_offered: impl Fn(&str) -> bool) -> Vec<ToolSpec> {
 /// a new one breaks no client.
 pub const RESERVED_NAMES: [&str; 5] = [shell::NAME, job::NAME, patch::NAME, plan::NAME, view_image::NAME];
 
-fn function(name: &str, description: &str, required: &[&str], properties: Value) -> ToolSpec {
+pub(crate) fn function(name: &str, description: &str, required: &[&str], properties: Value) -> ToolSpec {
     ToolSpec::Function {
         name: name.to_owned(),
         description: description.to_owned(),

@@ -17,6 +17,7 @@ pub(super) fn assumptions(name: &str) -> ModelInfo {
         adaptive_thinking: false,
         images: true,
         edit_tool: EditTool::Replace,
+        lean: None,
         instructions: None,
         price: None,
         list_price: None,

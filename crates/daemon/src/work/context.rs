@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use threadkeep_agent::State;
 use threadkeep_agent::context::{self, Permissions, SandboxLevel};
 use threadkeep_agent::conversation::{Encoding, ToolSpec};
 use threadkeep_agent::log::{ContextKind, PromptPrefix};
 use threadkeep_agent::machine::{Limits, PromptContext};
 use threadkeep_agent::tools::{self, Route, edit, patch, recall, view_image};
+use threadkeep_agent::{State, lean};
 use threadkeep_config::{Config, EditTool, ModelInfo, WebSearch, instructions};
 use threadkeep_model::Endpoint;
 use threadkeep_sandbox::Level;
@@ -85,8 +85,9 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
                 "{model} runs without the reasoning effort `{wanted}`. It is not a reasoning model."
             ));
         }
+        let is_lean = prefix.as_ref().or(stored.prefix.as_deref()).is_some_and(|prefix| prefix.is_lean);
         let shared = turn.clone();
-        let (contexts, more_warnings) = pools::TURNS.run(move || contexts(&shared)).await?;
+        let (contexts, more_warnings) = pools::TURNS.run(move || contexts(&shared, is_lean)).await?;
         warnings.extend(more_warnings);
         warn_once(turn, warnings);
         turn.services().mcp.warm(turn.mcp_scope());
@@ -137,12 +138,12 @@ async fn new_prefix(
 ) -> Result<PromptPrefix> {
     let TurnConfig { config, settings, .. } = &*turn.turn_config;
     let info = config.model_info(&settings.model);
+    let is_lean = info.lean.unwrap_or(endpoint.served().is_small());
+    let base = if is_lean { lean::INSTRUCTIONS } else { context::BASE_INSTRUCTIONS };
     let instructions = match (&settings.base_instructions, config.model_instructions()?) {
         (Some(text), _) => text.clone(),
         (None, Some(text)) => text,
-        (None, None) => {
-            [context::BASE_INSTRUCTIONS, info.instructions.as_deref().unwrap_or_default()].concat()
-        }
+        (None, None) => [base, info.instructions.as_deref().unwrap_or_default()].concat(),
     };
     let client_tools = client::offered(&settings.client_tools);
     let is_the_clients = |name: &str| client_tools.iter().any(|(route, _)| route.name() == name);
@@ -157,6 +158,9 @@ async fn new_prefix(
         };
         is_useful && !is_the_clients(name) && turn.turn_config.allows_tool(name)
     });
+    if is_lean {
+        tools = tools.into_iter().filter_map(lean::tool).collect();
+    }
     tools.extend(web_search(config, endpoint));
 
     let mut routes = Vec::new();
@@ -185,13 +189,14 @@ async fn new_prefix(
         instructions,
         tools,
         routes,
+        is_lean,
     })
 }
 
 /// The contexts in the order of a first prompt, and what the user should know about them.
 type Contexts = (Vec<(ContextKind, String)>, Vec<String>);
 
-fn contexts(turn: &TurnContext) -> Result<Contexts> {
+fn contexts(turn: &TurnContext, is_lean: bool) -> Result<Contexts> {
     let TurnConfig { config, settings, .. } = &*turn.turn_config;
     if !settings.cwd.is_dir() {
         let cwd = settings.cwd.display();
@@ -215,11 +220,17 @@ fn contexts(turn: &TurnContext) -> Result<Contexts> {
     };
     let project = instructions::load(config, &settings.cwd, &|path| policy.open_read(path));
     let developer = settings.developer_instructions.as_ref().or(config.developer_instructions.as_ref());
+    let environment = machine::describe(&turn.turn_config);
+    let (permissions, environment) = if is_lean {
+        (lean::permissions(settings, &permissions), lean::environment(&environment))
+    } else {
+        (context::permissions(settings, &permissions), context::environment(&environment))
+    };
     let contexts = vec![
-        (ContextKind::Permissions, context::permissions(settings, &permissions)),
+        (ContextKind::Permissions, permissions),
         (ContextKind::Developer, developer.cloned().unwrap_or_default()),
         (ContextKind::Project, project.text.unwrap_or_default()),
-        (ContextKind::Environment, context::environment(&machine::describe(&turn.turn_config))),
+        (ContextKind::Environment, environment),
     ];
     Ok((contexts, project.warnings))
 }

@@ -39,10 +39,6 @@ impl Endpoint {
             }
             let advice = self.window_advice().unwrap_or_default();
             reply.cut_short = Some(format!("it filled the window of {window} tokens. {advice}"));
-        } else if reply.outputs.is_empty() && usage.output > 1 {
-            let lost =
-                format!("the server discarded its {} tokens, probably an unfinished tool call", usage.output);
-            reply.cut_short.get_or_insert(lost);
         }
         Ok(())
     }

@@ -159,7 +159,7 @@ impl Endpoint {
             summary: request.summary,
             verbosity: request.verbosity,
             service_tier: request.service_tier,
-            sampling: request.sampling,
+            sampling: self.served.sampling,
             max_output: self.served.max_output.into_iter().chain(self.info.max_output).min(),
             output_schema: request.output_schema,
             forbid_tools: request.forbid_tools,

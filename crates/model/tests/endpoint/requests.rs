@@ -21,7 +21,6 @@ async fn a_request_is_stateless_and_has_every_option() {
             (request.effort, request.summary) = (Some("low"), Some("auto"));
             (request.output_schema, request.forbid_tools) = (Some(&schema), true);
             (request.verbosity, request.service_tier) = (Some("low"), Some("fast"));
-            request.sampling.temperature = Some(0.5);
         })
         .await;
     assert_eq!(reply.unwrap().usage, Some(Usage { input: 100, output: 10, ..Usage::default() }));
@@ -30,7 +29,7 @@ async fn a_request_is_stateless_and_has_every_option() {
         "include": ["reasoning.encrypted_content"],
         "reasoning": { "effort": "low", "summary": "auto" },
         "text": { "format": { "type": "json_schema", "name": "answer", "strict": true, "schema": schema }, "verbosity": "low" },
-        "service_tier": "priority", "temperature": 0.5,
+        "service_tier": "priority",
         "prompt_cache_key": "key",
         "instructions": "Be brief.",
         "tools": [
