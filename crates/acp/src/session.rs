@@ -113,6 +113,7 @@ impl Session {
             answers: JoinSet::new(),
             output_due: None,
         };
+        session.transcript.cwd = opened.cwd;
         session.replay(opened.thread.turns);
         session
     }

@@ -4,83 +4,51 @@ use agent_client_protocol::v1::schema::{
     ContentBlock, Diff, ToolCall, ToolCallContent, ToolCallLocation, ToolCallStatus, ToolKind,
 };
 use serde_json::json;
-use threadkeep_client::describe;
+use threadkeep_client::item::{Activity, Kind, State};
 use threadkeep_client::text::{fenced, printable};
-use threadkeep_protocol::{
-    CommandAction, CommandExecutionItem, CommandExecutionStatus, FileChangeItem, FileUpdateChange,
-    McpToolCallItem, McpToolCallStatus, PatchChangeKind, ThreadItem,
-};
+use threadkeep_protocol::{FileUpdateChange, PatchChangeKind};
 
-/// `None` for an item that is conversation. `finished` serves items with no status of their own.
-pub fn describe(item: ThreadItem, finished: bool) -> Option<ToolCall> {
-    let status = if finished { ToolCallStatus::Completed } else { ToolCallStatus::InProgress };
-    let call = |id: String, title: String, kind| ToolCall::new(id, title).kind(kind).status(status);
-    let mut call = match item {
-        ThreadItem::CommandExecution(item) => command(item),
-        ThreadItem::FileChange(item) => file_change(item),
-        ThreadItem::McpToolCall(item) => mcp_call(item),
-        ThreadItem::DynamicToolCall(item) => call(item.id, item.tool, ToolKind::Other)
-            .status(call_status(item.status))
-            .raw_input(item.arguments),
-        ThreadItem::WebSearch(item) => {
-            call(item.id, format!("Search the web: {}", item.query), ToolKind::Fetch)
-        }
-        ThreadItem::ImageView(item) => call(item.id, format!("View {}", item.path.display()), ToolKind::Read)
-            .locations(vec![ToolCallLocation::new(item.path)]),
-        ThreadItem::ContextCompaction(item) => {
-            let call = call(item.id, "Compact the conversation".into(), ToolKind::Think);
-            if item.failed { call.status(ToolCallStatus::Failed) } else { call }
-        }
-        ThreadItem::EnteredReviewMode(item) => {
-            call(item.id, format!("Review {}", item.review), ToolKind::Think)
-        }
-        ThreadItem::UserMessage(_)
-        | ThreadItem::AgentMessage(_)
-        | ThreadItem::Reasoning(_)
-        | ThreadItem::ExitedReviewMode(_) => return None,
+/// `finished` serves activities with no status of their own.
+pub fn tool_call(id: &str, activity: &Activity, finished: bool) -> ToolCall {
+    let status = match activity.state {
+        Some(State::InProgress) => ToolCallStatus::InProgress,
+        Some(State::Failed | State::Declined) => ToolCallStatus::Failed,
+        None if !finished => ToolCallStatus::InProgress,
+        Some(State::Completed) | None => ToolCallStatus::Completed,
     };
-    call.title = printable(&call.title);
-    Some(call)
+    let kind = match activity.kind {
+        Kind::Execute => ToolKind::Execute,
+        Kind::Read => ToolKind::Read,
+        Kind::Search => ToolKind::Search,
+        Kind::Edit => ToolKind::Edit,
+        Kind::Fetch => ToolKind::Fetch,
+        Kind::Think => ToolKind::Think,
+        Kind::Other => ToolKind::Other,
+    };
+    let mut call = ToolCall::new(id.to_owned(), printable(&activity.title())).kind(kind).status(status);
+    call.locations.extend(activity.paths.iter().map(ToolCallLocation::new));
+    call.raw_input = activity.arguments.cloned();
+    if let Some(command) = activity.command {
+        call.raw_input = Some(json!({ "command": command.command, "cwd": command.cwd }));
+        call.raw_output = command.exit_code.map(|code| json!({ "exitCode": code }));
+    }
+    for (line, diff) in activity.changes.iter().cloned().flat_map(diffs) {
+        call.locations.push(ToolCallLocation::new(&diff.path).line(line));
+        call.content.push(diff.into());
+    }
+    if !activity.output.is_empty() {
+        call.content.push(verbatim(&activity.output));
+    }
+    // ACP's content blocks are MCP's.
+    let blocks =
+        activity.attachments.iter().map(|&block| serde_json::from_value::<ContentBlock>(block.clone()));
+    call.content.extend(blocks.flatten().map(ToolCallContent::from));
+    call
 }
 
 /// Text from a command or a tool, shown as it is and not as Markdown.
 pub fn verbatim(text: &str) -> ToolCallContent {
     fenced("", &printable(text)).into()
-}
-
-fn command(item: CommandExecutionItem) -> ToolCall {
-    let (kind, locations) = match item.command_actions.as_slice() {
-        [CommandAction::Read { path, .. }] => {
-            (ToolKind::Read, vec![ToolCallLocation::new(item.cwd.join(path))])
-        }
-        [CommandAction::Search { .. } | CommandAction::ListFiles { .. }] => (ToolKind::Search, vec![]),
-        _ => (ToolKind::Execute, vec![]),
-    };
-    let output = item.aggregated_output.as_deref().filter(|output| !output.is_empty());
-    ToolCall::new(item.id, &item.command)
-        .kind(kind)
-        .status(action_status(item.status))
-        .locations(locations)
-        .content(output.map(verbatim).into_iter().collect())
-        .raw_input(json!({ "command": item.command, "cwd": item.cwd }))
-        .raw_output(item.exit_code.map(|code| json!({ "exitCode": code })))
-}
-
-fn file_change(item: FileChangeItem) -> ToolCall {
-    let title = |change: &FileUpdateChange| {
-        let mut title = describe::change(change);
-        // It starts with an English verb.
-        title[..1].make_ascii_uppercase();
-        title
-    };
-    let titles: Vec<_> = item.changes.iter().map(title).collect();
-    let title = if titles.is_empty() { "Edit files".to_owned() } else { titles.join(", ") };
-    let mut call = ToolCall::new(item.id, title).kind(ToolKind::Edit).status(action_status(item.status));
-    for (line, diff) in item.changes.into_iter().flat_map(diffs) {
-        call.locations.push(ToolCallLocation::new(&diff.path).line(line));
-        call.content.push(diff.into());
-    }
-    call
 }
 
 /// The old and new text of each hunk, and the line where it starts. The file itself is not read: by
@@ -104,35 +72,6 @@ fn diffs(change: FileUpdateChange) -> Vec<(Option<u32>, Diff)> {
     };
     let start = |header: &str| header.split_once('+')?.1.split([',', ' ']).next()?.parse().ok();
     hunks.map(|hunk| (start(hunk[0]), Diff::new(&path, side(hunk, '+')).old_text(side(hunk, '-')))).collect()
-}
-
-fn mcp_call(item: McpToolCallItem) -> ToolCall {
-    // ACP's content blocks are MCP's.
-    let blocks = item.result.into_iter().flat_map(|result| result.content);
-    let content = blocks.filter_map(|block| match serde_json::from_value(block).ok()? {
-        ContentBlock::Text(text) => Some(verbatim(&text.text)),
-        block => Some(block.into()),
-    });
-    ToolCall::new(item.id, format!("{}: {}", item.server, item.tool))
-        .status(call_status(item.status))
-        .content(content.chain(item.error.map(|error| verbatim(&error.message))).collect())
-        .raw_input(item.arguments)
-}
-
-fn action_status(status: CommandExecutionStatus) -> ToolCallStatus {
-    match status {
-        CommandExecutionStatus::InProgress => ToolCallStatus::InProgress,
-        CommandExecutionStatus::Completed => ToolCallStatus::Completed,
-        CommandExecutionStatus::Failed | CommandExecutionStatus::Declined => ToolCallStatus::Failed,
-    }
-}
-
-fn call_status(status: McpToolCallStatus) -> ToolCallStatus {
-    match status {
-        McpToolCallStatus::InProgress => ToolCallStatus::InProgress,
-        McpToolCallStatus::Completed => ToolCallStatus::Completed,
-        McpToolCallStatus::Failed => ToolCallStatus::Failed,
-    }
 }
 
 #[cfg(test)]

@@ -2,15 +2,17 @@
 //! editor has, and a snapshot of the thread yields just what is new to it.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
 use agent_client_protocol::v1::schema::{
     self as acp, ContentChunk, SessionUpdate, ToolCall, ToolCallUpdate, ToolCallUpdateFields,
 };
+use threadkeep_client::item::{Description, describe};
 use threadkeep_client::text::{printable, printable_piece};
 use threadkeep_protocol::{ThreadItem, Turn, TurnPlanStep, TurnPlanStepStatus, TurnStatus};
 
 use crate::content::to_block;
-use crate::tool_call::{describe, verbatim};
+use crate::tool_call::{tool_call, verbatim};
 
 /// An update replaces a call's whole content, so a running command shows only this much of its end.
 const LIVE_OUTPUT_BYTES: usize = 8 << 10;
@@ -36,6 +38,8 @@ struct OpenItem {
 pub struct Transcript {
     /// The updates that are ready to be sent to the editor.
     pub updates: Vec<SessionUpdate>,
+    /// Titles name files relative to this.
+    pub cwd: PathBuf,
     open: HashMap<String, OpenItem>,
     /// The ids of items that the editor has in full, and the client ids of its own messages.
     known: HashSet<String>,
@@ -53,7 +57,8 @@ impl Transcript {
     pub fn replay(&mut self, turn: Turn) {
         for item in turn.items {
             // Text has no status, so any in a running turn may still grow.
-            let is_text = matches!(item, ThreadItem::AgentMessage(_) | ThreadItem::Reasoning(_));
+            let is_text =
+                matches!(describe(&item, &self.cwd), Description::Answer(_) | Description::Thought(_));
             self.item(item, !(is_text && turn.status == TurnStatus::InProgress));
         }
     }
@@ -63,17 +68,17 @@ impl Transcript {
         if self.known.contains(&id) {
             return;
         }
-        match item {
-            ThreadItem::UserMessage(message) => {
+        match describe(&item, &self.cwd) {
+            Description::User(message) => {
                 finished = true;
-                if !message.client_id.is_some_and(|client_id| self.known.contains(&client_id)) {
-                    for block in message.content.into_iter().map(to_block) {
+                if !message.client_id.as_ref().is_some_and(|client_id| self.known.contains(client_id)) {
+                    for block in message.content.iter().cloned().map(to_block) {
                         self.push(SessionUpdate::UserMessageChunk(ContentChunk::new(block).message_id(&*id)));
                     }
                 }
             }
-            ThreadItem::AgentMessage(message) => self.catch_up(&id, Part::Answer, &message.text),
-            ThreadItem::Reasoning(reasoning) => {
+            Description::Answer(text) => self.catch_up(&id, Part::Answer, text),
+            Description::Thought(reasoning) => {
                 (0..)
                     .zip(&reasoning.summary)
                     .for_each(|(at, text)| self.catch_up(&id, Part::Summary(at), text));
@@ -81,17 +86,12 @@ impl Transcript {
                     .zip(&reasoning.content)
                     .for_each(|(at, text)| self.catch_up(&id, Part::Reasoning(at), text));
             }
-            item => {
-                let output = match &item {
-                    ThreadItem::CommandExecution(command) => {
-                        command.aggregated_output.as_deref().map(str::to_owned)
-                    }
-                    _ => None,
-                };
-                let Some(call) = describe(item, finished) else { return };
+            Description::Nothing => {}
+            Description::Activity(activity) => {
+                let call = tool_call(&id, &activity, finished);
                 finished = call.status != acp::ToolCallStatus::InProgress;
                 let open = self.open.entry(id.clone()).or_default();
-                open.output = output.unwrap_or_default();
+                open.output = activity.output.into_owned();
                 let is_new = open.call.replace(call.clone()).is_none();
                 self.push(if is_new {
                     SessionUpdate::ToolCall(call)

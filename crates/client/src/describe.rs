@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use threadkeep_protocol::{
-    CommandExecutionStatus, ConfigWarningNotification, FileUpdateChange, PatchChangeKind, Thread,
-    ThreadActiveFlag, ThreadItem, ThreadStatus, Turn, TurnError, UserInput,
+    ConfigWarningNotification, FileUpdateChange, PatchChangeKind, Thread, ThreadActiveFlag, ThreadItem,
+    ThreadStatus, Turn, TurnError, UserInput,
 };
 
 use crate::text::one_line;
@@ -50,23 +50,22 @@ pub fn input(input: &UserInput) -> String {
     }
 }
 
-pub fn change(change: &FileUpdateChange) -> String {
-    let path = change.path.display();
-    match &change.kind {
-        PatchChangeKind::Add => format!("add {path}"),
-        PatchChangeKind::Delete => format!("delete {path}"),
-        PatchChangeKind::Update { move_path: None } => format!("edit {path}"),
-        PatchChangeKind::Update { move_path: Some(to) } => format!("move {path} to {}", to.display()),
-    }
+/// A path as short as it can be for somebody in `cwd`.
+pub fn relative(path: &Path, cwd: &Path) -> String {
+    let inside = path.strip_prefix(cwd).ok().filter(|inside| !inside.as_os_str().is_empty());
+    inside.unwrap_or(path).display().to_string()
 }
 
-/// A suffix for an action that did not simply succeed.
-pub fn outcome(status: CommandExecutionStatus) -> &'static str {
-    match status {
-        CommandExecutionStatus::Completed => "",
-        CommandExecutionStatus::InProgress => " (in progress)",
-        CommandExecutionStatus::Failed => " (failed)",
-        CommandExecutionStatus::Declined => " (declined)",
+/// What a patch does to a file, as a verb and the rest.
+pub fn change(change: &FileUpdateChange, cwd: &Path) -> (&'static str, String) {
+    let path = relative(&change.path, cwd);
+    match &change.kind {
+        PatchChangeKind::Add => ("Add", path),
+        PatchChangeKind::Delete => ("Delete", path),
+        PatchChangeKind::Update { move_path: None } => ("Edit", path),
+        PatchChangeKind::Update { move_path: Some(to) } => {
+            ("Move", format!("{path} to {}", relative(to, cwd)))
+        }
     }
 }
 

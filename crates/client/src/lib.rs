@@ -9,6 +9,7 @@ mod client;
 mod connect;
 pub mod describe;
 pub mod find;
+pub mod item;
 mod launch;
 pub mod presets;
 mod pump;

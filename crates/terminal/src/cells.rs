@@ -2,12 +2,10 @@
 
 use std::path::Path;
 
-use serde_json::Value;
 use threadkeep_client::describe;
+use threadkeep_client::item::{self, Activity, Description, State};
 use threadkeep_protocol::{
-    CommandExecutionItem, CommandExecutionSource, CommandExecutionStatus, DynamicToolCallOutputContentItem,
-    FileChangeItem, McpToolCallItem, McpToolCallStatus, ReasoningItem, ThreadItem, TurnPlanStep,
-    TurnPlanStepStatus,
+    CommandExecutionSource, FileUpdateChange, ReasoningItem, ThreadItem, TurnPlanStep, TurnPlanStepStatus,
 };
 
 use crate::line::{
@@ -40,103 +38,96 @@ pub struct Cell {
 }
 
 pub fn finished(item: &ThreadItem, place: Place) -> Cell {
-    let subject = match item {
-        ThreadItem::UserMessage(item) => {
+    let subject = match item::describe(item, place.cwd) {
+        Description::User(item) => {
             elide(block("› ", BOLD | CYAN, &describe::message(&item.content), BOLD), MESSAGE_LINES)
         }
-        ThreadItem::AgentMessage(item) => markdown::render(&item.text, place.columns),
-        ThreadItem::Reasoning(item) => thought(&item.summary.join("\n\n"), place),
-        ThreadItem::CommandExecution(item) => return finished_command(item, place),
-        ThreadItem::FileChange(item) => {
-            let outcome = match item.status {
-                CommandExecutionStatus::Completed => Vec::new(),
-                CommandExecutionStatus::Declined => vec![ending("declined", YELLOW)],
-                _ => vec![ending("not applied", RED)],
-            };
-            return Cell {
-                subject: changes(item, place, if outcome.is_empty() { DIFF_LINES } else { 0 }),
-                outcome,
-            };
-        }
-        ThreadItem::McpToolCall(item) => {
-            let blocks = item.result.iter().flat_map(|result| &result.content);
-            let texts = blocks.filter_map(|block| block["text"].as_str().or(block["type"].as_str()));
-            let texts = texts.chain(item.error.iter().map(|error| error.message.as_str()));
-            return tool(&mcp_name(item), &item.arguments, texts, item.status, place);
-        }
-        ThreadItem::DynamicToolCall(item) => {
-            let texts = item.content_items.iter().flatten().map(|part| match part {
-                DynamicToolCallOutputContentItem::InputText { text } => text.as_str(),
-                DynamicToolCallOutputContentItem::InputImage { .. } => "image",
-            });
-            return tool(&item.tool, &item.arguments, texts, item.status, place);
-        }
-        ThreadItem::WebSearch(item) => titled("Search the web ", &item.query),
-        ThreadItem::ImageView(item) => titled("View ", &item.path.display().to_string()),
-        ThreadItem::ContextCompaction(item) if item.failed => titled("Could not compact ", "the history"),
-        ThreadItem::ContextCompaction(_) => titled("Compacted ", "the history"),
-        ThreadItem::EnteredReviewMode(item) => titled("Review ", &item.review),
-        // The findings repeat the last answer.
-        ThreadItem::ExitedReviewMode(_) => Vec::new(),
+        Description::Answer(text) => markdown::render(text, place.columns),
+        Description::Thought(item) => thought(&item.summary.join("\n\n"), place),
+        Description::Activity(activity) => return finished_activity(&activity, place),
+        Description::Nothing => Vec::new(),
     };
     Cell { subject, outcome: Vec::new() }
 }
 
 pub fn under_way(item: &ThreadItem, place: Place) -> Cell {
-    let subject = match item {
-        ThreadItem::Reasoning(ReasoningItem { summary, content, .. }) => {
+    let subject = match item::describe(item, place.cwd) {
+        Description::Thought(ReasoningItem { summary, content, .. }) => {
             let text = summary.last().or(content.last()).map_or("", String::as_str);
             let recent = &text[text.floor_char_boundary(text.len().saturating_sub(LIVE_THOUGHT_BYTES))..];
             last_rows(&thought(recent, place), place.columns, LIVE_ROWS)
         }
-        ThreadItem::CommandExecution(item) => {
-            let outcome = output(item.aggregated_output.as_deref().unwrap_or_default(), 0, LIVE_ROWS, place);
-            return Cell { subject: elide(command(&item.command, YELLOW), LIVE_ROWS), outcome };
+        Description::Activity(activity) => {
+            let text = if activity.is_brief() { "" } else { &activity.output };
+            let outcome = output(text, 0, LIVE_ROWS, place);
+            return Cell { subject: subject(&activity, YELLOW, LIVE_ROWS, 0, place), outcome };
         }
-        ThreadItem::FileChange(item) => changes(item, place, 0),
-        ThreadItem::ContextCompaction(_) => titled("Compacting ", "the history"),
-        _ => finished(item, place).subject,
+        Description::User(_) | Description::Answer(_) | Description::Nothing => finished(item, place).subject,
     };
     Cell { subject, outcome: Vec::new() }
 }
 
-fn titled(verb: &str, what: &str) -> Vec<Line> {
-    vec![Line::new(verb, BOLD).and(what, PLAIN).marked("• ", DIM)]
+/// All of what an approval is for, however long.
+pub fn proposed(item: &ThreadItem, place: Place) -> Vec<Line> {
+    let Description::Activity(activity) = item::describe(item, place.cwd) else { return Vec::new() };
+    match activity.command {
+        Some(item) => command(&item.command, YELLOW),
+        None if activity.changes.is_empty() => vec![title(&activity)],
+        None => changes(activity.changes, place, usize::MAX),
+    }
 }
 
 fn thought(text: &str, place: Place) -> Vec<Line> {
     markdown::render(text, place.columns).into_iter().map(|line| line.styled(DIM | ITALIC)).collect()
 }
 
-pub fn command(script: &str, mark: Style) -> Vec<Line> {
+fn command(script: &str, mark: Style) -> Vec<Line> {
     block("$ ", BOLD | mark, script, PLAIN)
 }
 
-fn finished_command(item: &CommandExecutionItem, place: Place) -> Cell {
-    let max_rows =
-        if item.source == CommandExecutionSource::UserShell { USERS_OUTPUT_LINES } else { OUTPUT_LINES };
-    let mut outcome = output(
-        item.aggregated_output.as_deref().unwrap_or_default(),
-        max_rows / 3,
-        max_rows - max_rows / 3,
-        place,
-    );
-    let took = item.duration_ms.filter(|ms| *ms >= 1000).map(duration);
-    let (style, verdict) = match (item.status, item.exit_code) {
-        (CommandExecutionStatus::Declined, _) => (YELLOW, Some("declined".to_owned())),
-        (_, Some(code)) if code != 0 => (RED, Some(format!("exit {code}"))),
-        (CommandExecutionStatus::Completed, None) if item.process_id.is_some() => {
-            (DIM, Some("in the background".to_owned()))
-        }
-        (CommandExecutionStatus::Completed, _) => (DIM, None),
-        _ => (RED, Some("did not finish".to_owned())),
-    };
-    let words: Vec<_> = verdict.into_iter().chain(took).collect();
-    if !words.is_empty() {
-        outcome.push(ending(&words.join(" · "), style));
+fn title(activity: &Activity) -> Line {
+    let arguments = activity.arguments.map(ToString::to_string);
+    let rest = arguments.as_ref().unwrap_or(&activity.object);
+    Line::new(&activity.verb, BOLD)
+        .and(&format!(" {rest}"), PLAIN)
+        .breaking(Breaks::Anywhere)
+        .marked("• ", DIM)
+}
+
+fn subject(
+    activity: &Activity,
+    mark: Style,
+    script_rows: usize,
+    diff_rows: usize,
+    place: Place,
+) -> Vec<Line> {
+    match activity.script() {
+        Some(script) => elide(command(script, mark), script_rows),
+        None if activity.changes.is_empty() => vec![title(activity).clip(place.columns)],
+        None => changes(activity.changes, place, diff_rows),
     }
-    let mark = if style == DIM { GREEN } else { style };
-    Cell { subject: elide(command(&item.command, mark), COMMAND_LINES), outcome }
+}
+
+fn finished_activity(activity: &Activity, place: Place) -> Cell {
+    let is_users = activity.command.is_some_and(|item| item.source == CommandExecutionSource::UserShell);
+    let max_rows = if is_users { USERS_OUTPUT_LINES } else { OUTPUT_LINES };
+    let (style, verdict) = match activity.state {
+        None | Some(State::Completed) => (DIM, activity.ending.as_deref()),
+        Some(State::Declined) => (YELLOW, activity.ending.as_deref()),
+        Some(State::Failed) => (RED, activity.ending.as_deref()),
+        Some(State::InProgress) => (RED, Some("did not finish")),
+    };
+    let mut outcome = Vec::new();
+    if !activity.is_brief() {
+        outcome = output(&activity.output, max_rows / 3, max_rows - max_rows / 3, place);
+        let took = activity.duration_ms.filter(|ms| *ms >= 1000).map(duration);
+        let words: Vec<_> = verdict.map(str::to_owned).into_iter().chain(took).collect();
+        if !words.is_empty() {
+            outcome.push(ending(&words.join(" · "), style));
+        }
+    }
+    let (mark, diff_rows) = if style == DIM { (GREEN, DIFF_LINES) } else { (style, 0) };
+    Cell { subject: subject(activity, mark, COMMAND_LINES, diff_rows, place), outcome }
 }
 
 pub fn ending(text: &str, style: Style) -> Line {
@@ -162,7 +153,7 @@ fn output(text: &str, head: usize, tail: usize, place: Place) -> Vec<Line> {
 }
 
 /// Each file's name, and at most `max_rows` lines of its diff.
-pub fn changes(item: &FileChangeItem, place: Place, max_rows: usize) -> Vec<Line> {
+pub fn changes(changes: &[FileUpdateChange], place: Place, max_rows: usize) -> Vec<Line> {
     let file = |change| {
         let (title, lines) = diff::change(change, place.cwd);
         std::iter::once(title.marked("• ", DIM)).chain(if max_rows == 0 {
@@ -171,35 +162,7 @@ pub fn changes(item: &FileChangeItem, place: Place, max_rows: usize) -> Vec<Line
             elide(lines, max_rows)
         })
     };
-    item.changes.iter().flat_map(file).collect()
-}
-
-fn mcp_name(item: &McpToolCallItem) -> String {
-    format!("{}.{}", item.server, item.tool)
-}
-
-fn call(name: &str, arguments: &Value) -> Line {
-    Line::new(name, BOLD).and(&format!(" {arguments}"), PLAIN).breaking(Breaks::Anywhere).marked("• ", DIM)
-}
-
-/// With all of its arguments.
-pub fn mcp_call(item: &McpToolCallItem) -> Line {
-    call(&mcp_name(item), &item.arguments)
-}
-
-fn tool<'a>(
-    name: &str,
-    arguments: &Value,
-    texts: impl Iterator<Item = &'a str>,
-    status: McpToolCallStatus,
-    place: Place,
-) -> Cell {
-    let mut outcome =
-        output(&texts.collect::<Vec<_>>().join("\n"), OUTPUT_LINES / 2, OUTPUT_LINES / 2, place);
-    if status == McpToolCallStatus::Failed {
-        outcome.push(ending("failed", RED));
-    }
-    Cell { subject: vec![call(name, arguments).clip(place.columns)], outcome }
+    changes.iter().flat_map(file).collect()
 }
 
 pub fn plan(steps: &[TurnPlanStep]) -> Vec<Line> {
@@ -246,6 +209,8 @@ pub fn duration(ms: i64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use threadkeep_protocol::{CommandExecutionItem, CommandExecutionStatus};
+
     use super::*;
     use crate::line::plain;
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use threadkeep_client::describe;
 use threadkeep_protocol::{FileUpdateChange, PatchChangeKind};
 
 use crate::line::{BOLD, Breaks, CYAN, DIM, GREEN, Line, PLAIN, RED, Style};
@@ -41,17 +42,14 @@ pub fn unified(diff: &str) -> Vec<Line> {
 
 /// One file of a patch: its name and counts, and its lines.
 pub fn change(change: &FileUpdateChange, cwd: &Path) -> (Line, Vec<Line>) {
-    let name = |path: &Path| path.strip_prefix(cwd).unwrap_or(path).display().to_string();
-    let (verb, sign, moved) = match &change.kind {
-        PatchChangeKind::Add => ("Add ", "+", None),
-        PatchChangeKind::Delete => ("Delete ", "-", None),
-        PatchChangeKind::Update { move_path } => ("Edit ", "", move_path.as_deref()),
+    let sign = match &change.kind {
+        PatchChangeKind::Add => "+",
+        PatchChangeKind::Delete => "-",
+        PatchChangeKind::Update { .. } => "",
     };
     let lines: Vec<_> = change.diff.lines().map(|line| format!("{sign}{line}")).collect();
-    let mut title = Line::new(verb, BOLD).and(&name(&change.path), PLAIN);
-    if let Some(path) = moved {
-        title.push(&format!(" → {}", name(path)), PLAIN);
-    }
+    let (verb, path) = describe::change(change, cwd);
+    let mut title = Line::new(verb, BOLD).and(&format!(" {path}"), PLAIN);
     for (sign, style) in [('+', GREEN), ('-', RED)] {
         let count = lines.iter().filter(|line| line.starts_with(sign)).count();
         if count > 0 {

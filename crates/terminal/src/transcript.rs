@@ -1,16 +1,16 @@
 //! A thread's events as lines: those that are finished, each given out once, and those still changing.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use threadkeep_client::item::{self, Description, Kind, State};
 use threadkeep_client::{approval, describe};
 use threadkeep_protocol::{
-    CommandExecutionStatus, McpToolCallStatus, ServerNotification, ServerRequest, ThreadItem, Turn,
-    TurnPlanStep, TurnPlanStepStatus, TurnStatus,
+    ServerNotification, ServerRequest, ThreadItem, Turn, TurnPlanStep, TurnPlanStepStatus, TurnStatus,
 };
 
 use crate::cells::{self, Cell, Place};
-use crate::line::{DIM, Line, YELLOW};
+use crate::line::{DIM, Line};
 use crate::markdown::Stream;
 
 /// Joining a thread prints this many of its turns.
@@ -83,7 +83,7 @@ impl Transcript {
 
     /// Ends what is open, and forgets what was printed.
     pub fn leave_thread(&mut self) {
-        self.open.retain(|open| open.is_complete || matches!(open.item, ThreadItem::AgentMessage(_)));
+        self.open.retain(|open| open.is_complete || is_message(open));
         self.close_all();
         self.printed.clear();
         self.plan.clear();
@@ -189,7 +189,7 @@ impl Transcript {
             for open in &mut self.open {
                 open.is_complete |= match open.item {
                     ThreadItem::Reasoning(_) => is_the_models,
-                    ThreadItem::AgentMessage(_) => is_the_models && is_under_way(&item).is_some(),
+                    _ if is_message(open) => is_the_models && is_under_way(&item).is_some(),
                     _ => false,
                 };
             }
@@ -203,8 +203,8 @@ impl Transcript {
             self.open.len() - 1
         });
         let open = &mut self.open[index];
-        if let ThreadItem::AgentMessage(message) = &item {
-            open.stream.replace(&message.text);
+        if let Description::Answer(text) = item::describe(&item, &self.cwd) {
+            open.stream.replace(text);
         }
         open.item = item;
         open.is_complete = is_complete;
@@ -240,7 +240,7 @@ impl Transcript {
         match &open.item {
             item if self.just_introduced.as_deref() == Some(item.id()) => self.finished.extend(outcome),
             ThreadItem::FileChange(item) if open.is_introduced => {
-                self.print([cells::changes(item, self.place(), 0), outcome].concat());
+                self.print([cells::changes(&item.changes, self.place(), 0), outcome].concat());
             }
             _ => self.print([subject, outcome].concat()),
         }
@@ -282,12 +282,7 @@ impl Transcript {
         if std::mem::replace(&mut self.open[index].is_introduced, true) {
             return;
         }
-        self.print(match &self.open[index].item {
-            ThreadItem::CommandExecution(item) => cells::command(&item.command, YELLOW),
-            ThreadItem::FileChange(item) => cells::changes(item, self.place(), usize::MAX),
-            ThreadItem::McpToolCall(item) => vec![cells::mcp_call(item)],
-            _ => Vec::new(),
-        });
+        self.print(cells::proposed(&self.open[index].item, self.place()));
         self.just_introduced = Some(self.open[index].item.id().to_owned());
     }
 
@@ -303,7 +298,7 @@ impl Transcript {
         let mut lines = Vec::new();
         for open in &self.open {
             let (continues, part) = match &open.item {
-                ThreadItem::AgentMessage(_) => (open.stream.has_begun(), open.stream.rest(self.columns)),
+                _ if is_message(open) => (open.stream.has_begun(), open.stream.rest(self.columns)),
                 item if self.just_introduced.as_deref() == Some(item.id()) => {
                     (true, cells::under_way(item, self.place()).outcome)
                 }
@@ -325,18 +320,17 @@ impl Transcript {
 }
 
 fn is_message(open: &OpenItem) -> bool {
-    matches!(open.item, ThreadItem::AgentMessage(_))
+    matches!(item::describe(&open.item, Path::new("")), Description::Answer(_))
 }
 
 /// `None` for the model's own text, which has no status.
 fn is_under_way(item: &ThreadItem) -> Option<bool> {
-    match item {
-        ThreadItem::AgentMessage(_) | ThreadItem::Reasoning(_) | ThreadItem::WebSearch(_) => None,
-        ThreadItem::CommandExecution(item) => Some(item.status == CommandExecutionStatus::InProgress),
-        ThreadItem::FileChange(item) => Some(item.status == CommandExecutionStatus::InProgress),
-        ThreadItem::McpToolCall(item) => Some(item.status == McpToolCallStatus::InProgress),
-        ThreadItem::DynamicToolCall(item) => Some(item.status == McpToolCallStatus::InProgress),
-        _ => Some(false),
+    match item::describe(item, Path::new("")) {
+        Description::Answer(_) | Description::Thought(_) => None,
+        // The endpoint searches while the model's reply streams.
+        Description::Activity(activity) if activity.kind == Kind::Fetch && activity.state.is_none() => None,
+        Description::Activity(activity) => Some(activity.state == Some(State::InProgress)),
+        Description::User(_) | Description::Nothing => Some(false),
     }
 }
 

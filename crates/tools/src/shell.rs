@@ -1,5 +1,6 @@
 //! Running the model's commands, to their end or as background jobs.
 
+mod actions;
 mod denial;
 mod excerpt;
 mod job;
@@ -28,6 +29,7 @@ use threadkeep_config::Env;
 use threadkeep_sandbox::{Child, Command, Confinement, Ports, ProxyListener, Session, Streams};
 use tokio::sync::oneshot;
 
+pub use self::actions::actions;
 pub use self::job::{JobEnd, JobId, JobInfo, JobOutput, Until};
 pub use self::jobs::{JobError, Jobs};
 pub use self::login::{LoginCapture, LoginShell, LoginShells};

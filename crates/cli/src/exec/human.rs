@@ -1,13 +1,13 @@
 //! A turn for a person: progress on standard error, and only the answer on standard output.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use threadkeep_client::describe;
+use threadkeep_client::item::{self, Activity, Description};
 use threadkeep_client::text::{one_line, printable, printable_piece};
 use threadkeep_protocol::{
-    CommandExecutionItem, CommandExecutionStatus, SandboxPolicy, ServerNotification, ThreadItem,
-    ThreadStartResponse, TurnPlanStepStatus,
+    SandboxPolicy, ServerNotification, ThreadItem, ThreadStartResponse, TurnPlanStepStatus,
 };
 
 use super::{Outcome, View};
@@ -24,18 +24,25 @@ pub struct Human {
     mid_message: bool,
     /// A message that is the answer unless something follows it.
     held: Option<String>,
-    /// The command whose line came last, so that its output needs no heading.
-    last_command: Option<String>,
+    /// The item whose line came last, so that its output needs no heading.
+    last_activity: Option<String>,
+    cwd: PathBuf,
 }
 
 impl Human {
     pub fn new() -> Self {
-        Self { streams: io::stderr().is_terminal(), mid_message: false, held: None, last_command: None }
+        Self {
+            streams: io::stderr().is_terminal(),
+            mid_message: false,
+            held: None,
+            last_activity: None,
+            cwd: PathBuf::new(),
+        }
     }
 
     /// Progress is a courtesy: failing to write it does not stop the turn.
     fn write(&mut self, text: &str) {
-        self.last_command = None;
+        self.last_activity = None;
         let _ = io::stderr().write_all(printable(text).as_bytes());
     }
 
@@ -54,68 +61,42 @@ impl Human {
     }
 
     fn started(&mut self, item: &ThreadItem) {
-        match item {
-            ThreadItem::CommandExecution(run) => {
-                self.line(format!("$ {}", run.command));
-                self.last_command = Some(run.id.clone());
-            }
-            ThreadItem::McpToolCall(call) => {
-                self.line(one_line(
-                    &format!("tool {}.{} {}", call.server, call.tool, call.arguments),
-                    COLUMNS,
-                ));
-            }
-            ThreadItem::ContextCompaction(_) => self.line("compacting the context"),
-            _ => {}
-        }
+        let Description::Activity(activity) = item::describe(item, &self.cwd) else { return };
+        self.line(match (activity.command, activity.arguments) {
+            (Some(run), _) => format!("$ {}", run.command),
+            (None, Some(arguments)) => one_line(&format!("{} {arguments}", activity.title()), COLUMNS),
+            (None, None) => activity.title(),
+        });
+        self.last_activity = Some(item.id().to_owned());
     }
 
     fn finished(&mut self, item: &ThreadItem) {
-        match item {
-            ThreadItem::AgentMessage(_) if self.mid_message => self.end_message(),
-            ThreadItem::AgentMessage(message) if self.streams => self.line(message.text.trim_end()),
-            ThreadItem::AgentMessage(message) => {
+        match item::describe(item, &self.cwd) {
+            Description::Answer(_) if self.mid_message => self.end_message(),
+            Description::Answer(text) if self.streams => self.line(text.trim_end()),
+            Description::Answer(text) => {
                 self.end_message();
-                self.held = Some(message.text.clone());
+                self.held = Some(text.to_owned());
             }
-            ThreadItem::Reasoning(reasoning) => {
+            Description::Thought(reasoning) => {
                 if let Some(thought) = reasoning.summary.iter().chain(&reasoning.content).next() {
                     self.line(format!("thinking: {}", one_line(thought, COLUMNS)));
                 }
             }
-            ThreadItem::CommandExecution(run) => self.command_finished(run),
-            ThreadItem::FileChange(patch) => {
-                for change in &patch.changes {
-                    self.line(describe::change(change) + describe::outcome(patch.status));
-                }
-            }
-            ThreadItem::McpToolCall(call) => {
-                if let Some(error) = &call.error {
-                    self.line(one_line(
-                        &format!("{}.{} failed: {}", call.server, call.tool, error.message),
-                        COLUMNS,
-                    ));
-                }
-            }
-            ThreadItem::WebSearch(search) => self.line(format!("search {}", search.query)),
-            ThreadItem::ImageView(image) => self.line(format!("view {}", image.path.display())),
-            _ => {}
+            Description::Activity(activity) => self.activity_finished(item.id(), &activity),
+            Description::User(_) | Description::Nothing => {}
         }
     }
 
-    fn command_finished(&mut self, run: &CommandExecutionItem) {
-        let output: Vec<_> =
-            run.aggregated_output.as_deref().unwrap_or_default().trim_end().lines().collect();
+    fn activity_finished(&mut self, id: &str, activity: &Activity) {
+        let output: Vec<_> = activity.output.trim_end().lines().collect();
         let hidden = output.len().saturating_sub(OUTPUT_LINES);
         let mut lines = Vec::from_iter((hidden > 0).then(|| format!("… ({hidden} more above)")));
         lines.extend(output[hidden..].iter().map(|line| line.chars().take(COLUMNS).collect()));
-        lines.extend(match (run.status, run.exit_code) {
-            (CommandExecutionStatus::Completed, _) => None,
-            (_, Some(code)) => Some(format!("(exit {code})")),
-            (status, None) => Some(describe::outcome(status).trim_start().to_owned()),
-        });
-        if !lines.is_empty() && self.last_command.as_ref() != Some(&run.id) {
-            self.line(format!("from {}:", one_line(&run.command, 80)));
+        lines.extend(activity.ending.iter().map(|ending| format!("({ending})")));
+        if !lines.is_empty() && self.last_activity.as_deref() != Some(id) {
+            let name = activity.command.map_or_else(|| activity.title(), |run| run.command.clone());
+            self.line(format!("from {}:", one_line(&name, 80)));
         }
         lines.iter().for_each(|line| self.line(format!("  {line}")));
     }
@@ -130,6 +111,7 @@ impl View for Human {
             SandboxPolicy::DangerFullAccess => "no sandbox",
         };
         let ThreadStartResponse { thread, model, model_provider, cwd, .. } = session;
+        self.cwd.clone_from(cwd);
         self.line(format!(
             "thread {}: {model} ({model_provider}), {sandbox} in {}",
             thread.id,

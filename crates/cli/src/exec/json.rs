@@ -126,6 +126,7 @@ fn item(item: &ThreadItem) -> Option<Value> {
             },
         }),
         ThreadItem::WebSearch(search) => json!({ "type": "web_search", "query": search.query }),
+        // The SDK's types are fixed, so a new kind of item has no place here.
         _ => return None,
     };
     converted["id"] = item.id().into();

@@ -1,6 +1,9 @@
 //! A thread as Markdown.
 
-use threadkeep_client::describe::{change, input, outcome, title};
+use std::path::Path;
+
+use threadkeep_client::describe::{input, title};
+use threadkeep_client::item::{Activity, Description, describe};
 use threadkeep_client::text::{code, fenced, one_line};
 use threadkeep_protocol::{PatchChangeKind, Thread, ThreadItem, Turn, TurnStatus};
 
@@ -34,7 +37,7 @@ pub fn markdown(thread: &Thread, detail: Detail) -> String {
             if std::mem::replace(&mut speaker, next) != next {
                 blocks.push(next.to_owned());
             }
-            blocks.extend(item_blocks(item, detail));
+            blocks.extend(item_blocks(item, &thread.cwd, detail));
         }
         blocks.extend(ending(turn));
     }
@@ -42,57 +45,43 @@ pub fn markdown(thread: &Thread, detail: Detail) -> String {
     blocks.join("\n\n")
 }
 
-fn item_blocks(item: &ThreadItem, detail: Detail) -> Vec<String> {
-    let mut blocks = Vec::new();
-    let mut details = Vec::new();
-    match item {
-        ThreadItem::UserMessage(message) => blocks.extend(message.content.iter().map(input)),
-        ThreadItem::AgentMessage(message) => blocks.push(message.text.trim_end().to_owned()),
-        ThreadItem::Reasoning(reasoning) => {
+fn item_blocks(item: &ThreadItem, cwd: &Path, detail: Detail) -> Vec<String> {
+    match describe(item, cwd) {
+        Description::User(message) => message.content.iter().map(input).collect(),
+        Description::Answer(text) => vec![text.trim_end().to_owned()],
+        Description::Thought(reasoning) if detail == Detail::Full => {
             let quote = |text: &String| format!("> {}", text.trim().replace('\n', "\n> "));
-            details.extend(reasoning.summary.iter().chain(&reasoning.content).map(quote));
+            reasoning.summary.iter().chain(&reasoning.content).map(quote).collect()
         }
-        ThreadItem::CommandExecution(run) => {
-            let exit = run.exit_code.filter(|code| *code != 0).map(|code| format!(" (exit {code})"));
-            let outcome = exit.unwrap_or_else(|| outcome(run.status).to_owned());
-            blocks.push(format!("Command: {}{outcome}", code(&one_line(&run.command, 100))));
-            let output = run.aggregated_output.as_deref().unwrap_or_default();
-            details.push(fenced("console", &format!("$ {}\n{output}", run.command)));
+        Description::Activity(activity) => {
+            let ending = activity.ending.as_ref().map_or(String::new(), |ending| format!(" ({ending})"));
+            let mut blocks = vec![match activity.command {
+                Some(run) => format!("Command: {}{ending}", code(&one_line(&run.command, 100))),
+                None => format!("{}{ending}", code(&one_line(&activity.title(), 1000))),
+            }];
+            if detail == Detail::Full {
+                blocks.extend(details(&activity));
+            }
+            blocks
         }
-        ThreadItem::FileChange(patch) => {
-            let changes: Vec<_> = patch.changes.iter().map(|one| code(&change(one))).collect();
-            blocks.push(format!("Patch: {}{}", changes.join(", "), outcome(patch.status)));
-            details.extend(patch.changes.iter().map(|change| {
-                fenced(
-                    if matches!(change.kind, PatchChangeKind::Update { .. }) { "diff" } else { "" },
-                    &change.diff,
-                )
-            }));
-        }
-        ThreadItem::McpToolCall(call) => {
-            let failure = call.error.as_ref().map_or(String::new(), |error| format!(" ({})", error.message));
-            blocks.push(format!("Tool: {}{failure}", code(&format!("{}.{}", call.server, call.tool))));
-            let exchange = serde_json::json!({ "arguments": call.arguments, "result": call.result });
-            details.push(fenced("json", &format!("{exchange:#}")));
-        }
-        ThreadItem::DynamicToolCall(call) => {
-            blocks.push(format!("Tool: {}", code(&call.tool)));
-            let exchange = serde_json::json!({ "arguments": call.arguments, "result": call.content_items });
-            details.push(fenced("json", &format!("{exchange:#}")));
-        }
-        ThreadItem::WebSearch(search) => blocks.push(format!("Web search: {}", code(&search.query))),
-        ThreadItem::ImageView(image) => {
-            blocks.push(format!("Viewed {}", code(&image.path.to_string_lossy())))
-        }
-        ThreadItem::ContextCompaction(item) if item.failed => {
-            blocks.push("*A compaction failed.*".to_owned())
-        }
-        ThreadItem::ContextCompaction(_) => blocks.push("*The context was compacted.*".to_owned()),
-        ThreadItem::EnteredReviewMode(review) => blocks.push(format!("Review: {}", review.review)),
-        ThreadItem::ExitedReviewMode(review) => details.push(review.review.clone()),
+        Description::Thought(_) | Description::Nothing => Vec::new(),
     }
-    if detail == Detail::Full {
-        blocks.extend(details);
+}
+
+fn details(activity: &Activity) -> Vec<String> {
+    if let Some(run) = activity.command {
+        return vec![fenced("console", &format!("$ {}\n{}", run.command, activity.output))];
+    }
+    let mut blocks = Vec::new();
+    for value in activity.arguments.iter().chain(&activity.attachments) {
+        blocks.push(fenced("json", &format!("{value:#}")));
+    }
+    for change in activity.changes {
+        let is_update = matches!(change.kind, PatchChangeKind::Update { .. });
+        blocks.push(fenced(if is_update { "diff" } else { "" }, &change.diff));
+    }
+    if !activity.output.is_empty() {
+        blocks.push(fenced("", &activity.output));
     }
     blocks
 }
@@ -124,9 +113,9 @@ mod tests {
             ..Default::default()
         });
         let line = "Command: `` cat `ls` `` (exit 2)";
-        assert_eq!(item_blocks(&item, Detail::Brief), [line]);
+        assert_eq!(item_blocks(&item, Path::new("/"), Detail::Brief), [line]);
         assert_eq!(
-            item_blocks(&item, Detail::Full),
+            item_blocks(&item, Path::new("/"), Detail::Full),
             [line, "````console\n$ cat `ls`\n```\n# not a heading\n````"]
         );
     }

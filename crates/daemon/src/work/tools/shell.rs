@@ -121,13 +121,15 @@ pub(super) fn command_item(
     process_id: Option<String>,
     command: &Command,
 ) -> ThreadItem {
+    let actions = command.parsed.as_ref().and_then(|commands| shell::actions(commands, &command.cwd));
     ThreadItem::CommandExecution(CommandExecutionItem {
         id,
         command: command.script.clone(),
         cwd: command.cwd.clone(),
         process_id,
         source,
-        command_actions: vec![CommandAction::Unknown { command: command.script.clone() }],
+        command_actions: actions
+            .unwrap_or_else(|| vec![CommandAction::Unknown { command: command.script.clone() }]),
         ..Default::default()
     })
 }
