@@ -46,6 +46,9 @@ def parse_arguments() -> argparse.Namespace:
 
     comparing = command("compare", "run the same work through two binaries")
     comparing.add_argument("other", type=executable, nargs="?", help="any other app-server binary")
+    comparing.add_argument(
+        "--repository", type=Path, action="append", default=[], help="also work in a clone of this one"
+    )
     growing = command("growth", "run work at two sizes, a factor of ten apart")
     growing.add_argument("--scale", type=scale, default=1, help="multiplies every size (default 1)")
     for subparser, names in (comparing, list(compare.SCENARIOS)), (growing, list(growth.SCENARIOS)):
@@ -59,7 +62,12 @@ def parse_arguments() -> argparse.Namespace:
 async def run(arguments: argparse.Namespace) -> None:
     match arguments.command:
         case "compare":
-            await compare.run(arguments.ours, arguments.other, arguments.only)
+            await compare.run(
+                arguments.ours,
+                arguments.other,
+                arguments.only,
+                [path.resolve() for path in arguments.repository],
+            )
         case "growth":
             await growth.run(arguments.ours, arguments.only, arguments.scale)
         case "soak":

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from statistics import median, quantiles
 
-from . import events, processes, table, work
+from . import events, processes, repository, table, work
 from .endpoint import Exchange
 from .errors import require
 from .events import Json
@@ -13,6 +13,18 @@ from .rig import NO_COMPACTION, Rig, open_rig, over_servers
 from .work import Figures
 
 Scenario = Callable[[Rig], Awaitable[Figures]]
+
+
+async def project(rig: Rig) -> Figures:
+    return await repository.measure(rig, repository.generate(rig, 30_000))
+
+
+async def monorepo(rig: Rig) -> Figures:
+    return await repository.measure(rig, repository.generate(rig, 300_000))
+
+
+def in_clone_of(source: Path) -> Scenario:
+    return lambda rig: repository.measure(rig, repository.clone(rig, source))
 
 
 async def start(rig: Rig) -> Figures:
@@ -127,7 +139,8 @@ async def listing(rig: Rig) -> Figures:
 
 
 SCENARIOS: dict[str, Scenario] = {
-    scenario.__name__: scenario for scenario in (start, step, history, stream, delay, editors, crowd, listing)
+    scenario.__name__: scenario
+    for scenario in (project, monorepo, start, step, history, stream, delay, editors, crowd, listing)
 }
 
 
@@ -136,11 +149,11 @@ async def measure(scenario: Scenario, binary: Path) -> Figures:
         return await scenario(rig)
 
 
-async def run(ours: Path, other: Path | None, names: list[str]) -> None:
+async def run(ours: Path, other: Path | None, names: list[str], repositories: list[Path]) -> None:
     table.head("Cost", ours.name, *([other.name, "Ratio"] if other else []))
-    for name in names:
-        costs = await measure(SCENARIOS[name], ours)
-        others = await measure(SCENARIOS[name], other) if other else None
+    for scenario in [*map(in_clone_of, repositories), *(SCENARIOS[name] for name in names)]:
+        costs = await measure(scenario, ours)
+        others = await measure(scenario, other) if other else None
         for label, cost in costs.items():
             beside = [table.figure(others[label]), table.ratio(others[label], cost)] if others else []
             table.row(label, table.figure(cost), *beside)

@@ -10,7 +10,7 @@ from pathlib import Path
 from . import processes
 from .client import Client
 from .endpoint import Endpoint
-from .errors import BenchError
+from .errors import BenchError, require
 
 # On the checkout's disk: /tmp may be in memory, where a sync is free, and sandboxes treat it specially.
 SCRATCH = Path(__file__).resolve().parent.parent / "target" / "bench"
@@ -30,8 +30,22 @@ class Rig:
         self.configure()
 
     def new_workspace(self, name: str) -> Path:
-        subprocess.run(["git", "init", "--quiet", self.root / name], check=True, env=self._environment())
+        self.git(self.root, "init", "--quiet", name)
         return self.root / name
+
+    def git(self, folder: Path, *words: str, text: str = "") -> str:
+        """Runs git with `text` as its input, and gives its output."""
+        done = subprocess.run(
+            ["git", *words],
+            cwd=folder,
+            env=self._environment(),
+            input=text,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        require(done.returncode == 0, f"git {words[0]} failed: {done.stderr}")
+        return done.stdout
 
     def configure(self, settings: str = "", provider_settings: str = "") -> None:
         """The sandbox, checkpoints and durability stay as each binary ships them."""
