@@ -171,3 +171,18 @@ fn a_damaged_file_of_rules_allows_nothing_and_is_not_overwritten() {
     assert_eq!(fs::read_to_string(file).unwrap(), "{ damaged");
     assert_has(cli(&scene.world, &["permissions"]).1, &["line 1 is not valid"]);
 }
+
+#[test]
+fn what_a_grant_lets_a_command_write_is_guarded_and_can_be_undone() {
+    let mut scene = Scene::new();
+    let (folder, file) =
+        (scene.world.write("../user/data/a", "old"), scene.world.write("../user/.toolrc", "old"));
+    let permissions = json!({"file_system": {"write": ["~/data", "~/.toolrc"]}});
+    let script =
+        "echo new | tee ~/data/a ~/.toolrc; git init -q ~/data/r; echo x > ~/data/r/.git/hooks/pre-commit";
+    let question = scene.decide(with(&permissions, script), "accept");
+    assert!(scene.has("../user/data/r/.git") && !scene.has("../user/data/r/.git/hooks/pre-commit"));
+    assert_eq!(fs::read_to_string(&file).unwrap(), "new\n");
+    scene.call("thread/revert", json!({"beforeTurnId": question["turnId"], "restoreFiles": true}));
+    assert_eq!([folder, file].map(|path| fs::read_to_string(path).unwrap()), ["old", "old"]);
+}

@@ -38,3 +38,4 @@ mod terminal;
 mod threads;
 mod tool_calls;
 mod undo;
+mod worktrees;

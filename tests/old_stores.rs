@@ -3,6 +3,7 @@
 //! Never change a fixture. A new format gets a new folder, with what its own version answered.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -64,6 +65,32 @@ fn format_1_keeps_its_threads_indexes_prefixes_and_pending_approval() {
 
     editor.call("thread/resume", json!({"threadId": expected["waiting"]}));
     assert_eq!(editor.wait("item/commandExecution/requestApproval")["params"]["command"], "git push");
+}
+
+/// A checkpoint names its files by their real paths, so the workspace has to be where it was then.
+#[test]
+fn format_1_checkpoints_still_restore() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/store-1-checkpoints");
+    let expected: Value = serde_json::from_slice(&fs::read(fixture.join("expected.json")).unwrap()).unwrap();
+    let (world, work) = (World::new(), Path::new("/tmp/threadkeep-fixture/done"));
+    fs::create_dir_all(work).unwrap();
+    let alone = fs::File::open(work).unwrap();
+    alone.lock().unwrap();
+    let _ = fs::remove_dir_all(work.join("old"));
+    for (name, content) in [("edited", "edited after\n"), ("patched", "patched after\n"), ("made", "made\n")]
+    {
+        fs::write(work.join(name), content).unwrap();
+        fs::set_permissions(work.join(name), fs::Permissions::from_mode(0o644)).unwrap();
+    }
+    fs::copy(fixture.join("threads.sqlite"), world.home.store()).unwrap();
+
+    let mut params = expected["done"].clone();
+    params["restoreFiles"] = json!(true);
+    world.editor().call("thread/revert", params);
+    for name in ["edited", "patched", "old/gone"] {
+        assert_eq!(fs::read_to_string(work.join(name)).unwrap(), format!("{name} before\n"));
+    }
+    assert!(!work.join("made").exists());
 }
 
 #[test]

@@ -403,3 +403,15 @@ fn a_command_that_a_kill_cut_short_can_be_undone() {
     revert(&mut scene, &turn);
     assert!(scene.world.read("a") == LINES && !scene.has("b"));
 }
+
+#[test]
+fn a_script_and_the_patch_in_it_are_taken_back_together() {
+    let mut scene = Scene::new();
+    scene.world.write("a", LINES);
+    let patch = "*** Begin Patch\n*** Update File: a\n 1\n-two\n+zwei\n*** End Patch";
+    let script = format!("sed -i s/2/two/ a\napply_patch <<'EOF'\n{patch}\nEOF\nsed -i s/zwei/deux/ a");
+    let turn = scene.play([Step::shell(&script)]);
+    assert_eq!(scene.world.read("a"), LINES.replace('2', "deux"));
+    revert(&mut scene, &turn);
+    assert_eq!(scene.world.read("a"), LINES);
+}

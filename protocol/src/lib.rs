@@ -49,6 +49,7 @@ mod thread;
 mod turn;
 mod usage;
 mod workspace;
+mod worktree;
 
 pub use account::*;
 pub use approval::*;
@@ -69,6 +70,7 @@ pub use thread::*;
 pub use turn::*;
 pub use usage::*;
 pub use workspace::*;
+pub use worktree::*;
 
 /// The version of Codex whose protocol this is. Clients read it from `userAgent`.
 pub const PROTOCOL_LEVEL: &str = "0.177.4";

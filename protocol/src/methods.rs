@@ -97,6 +97,7 @@ requests! {
         Codex "thread/shellCommand" ThreadShellCommand(ThreadShellCommandParams) -> EmptyResponse,
         Codex "thread/revert" ThreadRevert(ThreadRevertParams) -> ThreadRevertResponse,
         Threadkeep "thread/revert/undo" ThreadRevertUndo(ThreadRevertUndoParams) -> ThreadRevertResponse,
+        Threadkeep "thread/worktree/merge" ThreadWorktreeMerge(ThreadWorktreeMergeParams) -> ThreadRevertResponse,
         Codex "thread/backgroundTerminals/list" ThreadBackgroundTerminalsList(ThreadBackgroundTerminalsListParams) -> ThreadBackgroundTerminalsListResponse,
         Codex "thread/backgroundTerminals/terminate" ThreadBackgroundTerminalsTerminate(ThreadBackgroundTerminalsTerminateParams) -> ThreadBackgroundTerminalsTerminateResponse,
         Codex "thread/backgroundTerminals/clean" ThreadBackgroundTerminalsClean(ThreadBackgroundTerminalsCleanParams) -> EmptyResponse,

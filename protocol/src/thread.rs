@@ -33,6 +33,8 @@ objects! {
         pub updated_at: i64,
         pub status: ThreadStatus,
         pub cwd: PathBuf,
+        /// Threadkeep's own: present if `cwd` is in a worktree that was made for the thread.
+        pub worktree: Option<crate::ThreadWorktree>,
         pub cli_version: String,
         pub source: SessionSource,
         pub thread_source: Option<String>,
@@ -74,6 +76,8 @@ objects! {
         #[serde(flatten)]
         pub overrides: ThreadOverrides,
         pub ephemeral: Option<bool>,
+        /// Threadkeep's own: the thread works in a new git worktree, which starts as `cwd`'s working tree is now.
+        pub worktree: Option<bool>,
         /// Tools that the client runs itself, on `item/tool/call`.
         pub dynamic_tools: Option<Vec<DynamicToolSpec>>,
         pub environments: Option<Vec<TurnEnvironmentParams>>,
@@ -167,6 +171,8 @@ objects! {
     #[derive(Default)]
     pub struct ThreadArchiveParams {
         pub thread_id: String,
+        /// Threadkeep's own: removes the thread's worktree although it holds work that was never merged.
+        pub discard_worktree: Option<bool>,
     }
 
     /// Brings an archived thread back to the list.
@@ -179,6 +185,8 @@ objects! {
     #[derive(Default)]
     pub struct ThreadDeleteParams {
         pub thread_id: String,
+        /// Threadkeep's own: removes the thread's worktree although it holds work that was never merged.
+        pub discard_worktree: Option<bool>,
     }
 
     /// Starts a turn that shortens the model's history.

@@ -25,5 +25,5 @@ pub mod tools;
 
 pub use machine::Machine;
 pub use prompt::Prompt;
-pub use settings::Settings;
+pub use settings::{Settings, Worktree};
 pub use state::State;

@@ -1,6 +1,6 @@
 //! What is stored of a thread's settings: a fixed list, with no secret in it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -14,6 +14,8 @@ use threadkeep_protocol::{
 #[serde(default)]
 pub struct Settings {
     pub cwd: PathBuf,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<Worktree>,
     pub model: String,
     pub provider: String,
     pub sandbox: SandboxPolicy,
@@ -34,7 +36,36 @@ pub struct Settings {
     pub stored_restrictions: Map<String, Value>,
 }
 
+/// A git worktree that was made for a thread. Its forks share it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Worktree {
+    /// The real path of its top.
+    pub path: PathBuf,
+    /// The real top of the working tree that it is merged into: the project, or a parent's worktree.
+    pub origin: PathBuf,
+    /// The real top of the user's own working tree.
+    pub project: PathBuf,
+    /// The folder of the project that the thread was started in, as the client named it.
+    pub started_in: PathBuf,
+}
+
+impl Worktree {
+    /// Its own counterpart of a real path in the tree that it stands for.
+    pub fn counterpart(&self, path: &Path) -> Option<PathBuf> {
+        let below = [&self.origin, &self.project].into_iter().find_map(|top| path.strip_prefix(top).ok())?;
+        Some(self.path.iter().chain(below).collect())
+    }
+}
+
 impl Settings {
+    /// The folder under which the thread is listed and trusted. For one in a worktree, that is the project's.
+    pub fn project_cwd(&self) -> &Path {
+        match &self.worktree {
+            Some(worktree) if self.cwd.starts_with(&worktree.path) => &worktree.started_in,
+            _ => &self.cwd,
+        }
+    }
+
     pub fn sandbox_in_force(&self) -> SandboxPolicy {
         if self.planning { SandboxMode::ReadOnly.into() } else { self.sandbox.clone() }
     }

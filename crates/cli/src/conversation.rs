@@ -37,7 +37,9 @@ pub async fn start(args: Args, settings: Settings) -> Result<ExitCode> {
     let client = terminal.client();
     let explicit = ExplicitSettings::read(client, &settings, false).await?;
     let overrides = args.thread.overrides(&explicit, &settings).await?;
-    let Some(session) = terminal.start_thread(ThreadStartParams { overrides, ..Default::default() }).await?
+    let worktree = args.thread.worktree.then_some(true);
+    let Some(session) =
+        terminal.start_thread(ThreadStartParams { overrides, worktree, ..Default::default() }).await?
     else {
         return Ok(ExitCode::FAILURE);
     };
@@ -46,6 +48,7 @@ pub async fn start(args: Args, settings: Settings) -> Result<ExitCode> {
 }
 
 pub async fn resume(args: ResumeArgs, settings: Settings) -> Result<ExitCode> {
+    args.thread.ensure_fit_for_resuming()?;
     let terminal = Terminal::connect(settings.connector()?).await?;
     let client = terminal.client();
     let thread_id = match &args.id {

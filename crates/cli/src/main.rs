@@ -10,6 +10,7 @@ mod exec;
 mod guard;
 mod login;
 mod mcp;
+mod merge;
 mod output;
 mod permissions;
 mod sandbox;
@@ -50,6 +51,8 @@ enum Command {
     Threads(threads::Args),
     /// Take back a thread's last turn and what it did to files
     Undo(undo::Args),
+    /// Bring a thread's changes from its worktree into your working tree
+    Merge(merge::Args),
     /// Store an API key, or sign in with ChatGPT
     Login(login::Args),
     /// Remove a stored key or sign-in
@@ -134,6 +137,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Exec(args) => exec::run(*args, settings),
         Command::Threads(args) => block_on(threads::run(args, settings)),
         Command::Undo(args) => block_on(undo::run(args, settings)),
+        Command::Merge(args) => block_on(merge::run(args, settings)),
         Command::Login(args) => block_on(login::run(args, settings)),
         Command::Logout(args) => block_on(login::log_out(args, settings)),
         Command::Guard(args) => block_on(guard::run(args, settings)),

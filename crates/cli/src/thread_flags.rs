@@ -36,6 +36,9 @@ pub struct ThreadFlags {
     /// Work in this directory
     #[arg(short = 'C', long, value_name = "DIR", value_parser = folder)]
     cd: Option<PathBuf>,
+    /// Work apart in a new git worktree, from which `threadkeep merge` brings the changes back
+    #[arg(long)]
+    pub worktree: bool,
 }
 
 impl ThreadFlags {
@@ -43,6 +46,12 @@ impl ThreadFlags {
     pub fn make_global(arg: Arg) -> Arg {
         let ours = <Self as clap::Args>::augment_args(clap::Command::default());
         if ours.get_arguments().any(|flag| flag.get_id() == arg.get_id()) { arg.global(true) } else { arg }
+    }
+
+    /// Going on without the worktree would let the agent write where the user meant it not to.
+    pub fn ensure_fit_for_resuming(&self) -> Result<()> {
+        ensure!(!self.worktree, "--worktree is for a new thread; one that has a worktree resumes in it");
+        Ok(())
     }
 
     pub fn directory(&self) -> Result<PathBuf> {

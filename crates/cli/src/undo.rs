@@ -7,10 +7,11 @@ use anyhow::{Result, bail, ensure};
 use threadkeep_client::undo::{MAX_LISTED, describe_files, describe_problems, only_files_fail};
 use threadkeep_client::{Client, describe, find};
 use threadkeep_protocol::{
-    PathProblem, SortDirection, ThreadRevertParams, ThreadRevertResponse, ThreadRevertUndoParams,
-    ThreadTurnsListParams, Turn, TurnItemsView,
+    PathProblem, SortDirection, ThreadReadParams, ThreadRevertParams, ThreadRevertResponse,
+    ThreadRevertUndoParams, ThreadTurnsListParams, Turn, TurnItemsView,
 };
 
+use crate::merge;
 use crate::output::{self, say};
 use crate::settings::{Settings, current_dir};
 
@@ -53,6 +54,20 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         Some(prefix) => find::by_prefix(client, prefix).await?,
         None => find::latest(client, Some(&current_dir()?)).await?,
     };
+    let is_plain = args.turns == 1
+        && !args.keep_files
+        && !args.keep_turns
+        && args.paths.is_empty()
+        && args.except.is_empty();
+    if is_plain && !args.redo {
+        let thread =
+            client.call(ThreadReadParams { thread_id: thread_id.clone(), include_turns: None }).await?.thread;
+        if thread.worktree.as_ref().is_some_and(|worktree| worktree.merged_last) {
+            let Args { force, dry_run, yes, .. } = args;
+            let args = merge::Args { id: None, undo: true, force, dry_run, yes };
+            return merge::carry_out(client, &thread, &args).await;
+        }
+    }
     let turns = if args.redo { Vec::new() } else { last_turns(client, &thread_id, args.turns).await? };
     let here = current_dir()?;
     let absolute =
@@ -102,7 +117,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let what = if args.keep_turns { "Takes back the files of" } else { "Takes back" };
     turns.iter().try_for_each(|turn| say(format!("{what}: {}", describe::turn(turn))))?;
     refuse_conflicts(&preview)?;
-    say(changes(&preview))?;
+    say(changes(&preview, "cannot be restored"))?;
     if args.dry_run {
         return Ok(ExitCode::SUCCESS);
     }
@@ -154,7 +169,8 @@ async fn last_turns(client: &Client, thread_id: &str, count: u32) -> Result<Vec<
     }
 }
 
-fn changes(preview: &ThreadRevertResponse) -> String {
+/// `left_out` says what is the matter with the skipped files.
+pub fn changes(preview: &ThreadRevertResponse, left_out: &str) -> String {
     let mut lines = Vec::new();
     if !preview.diff.is_empty() && preview.files.len() <= MAX_LISTED {
         lines.push(format!("\n{}", preview.diff));
@@ -164,13 +180,12 @@ fn changes(preview: &ThreadRevertResponse) -> String {
         lines.push("No file changes.".to_owned());
     }
     if !preview.skipped.is_empty() {
-        lines
-            .push(format!("These cannot be restored, and stay as they are:\n{}", problems(&preview.skipped)));
+        lines.push(format!("These {left_out}, and stay as they are:\n{}", problems(&preview.skipped)));
     }
     lines.join("\n")
 }
 
-fn problems(problems: &[PathProblem]) -> String {
+pub fn problems(problems: &[PathProblem]) -> String {
     format!("  {}", describe_problems(problems, name).join("\n  "))
 }
 

@@ -22,7 +22,7 @@ const TOP: Known = Known {
         openai_base_url oss_provider profile profiles project_doc_fallback_filenames project_doc_max_bytes \
         project_root_markers projects repeated_failure_limit sandbox_mode sandbox_paths \
         sandbox_workspace_write shell_environment_policy skills tool_output_token_limit tools \
-        turn_token_budget waived_restrictions web_search",
+        turn_token_budget waived_restrictions web_search worktree",
     foreign: "agents allow_symlinked_codex_home analytics apps apps_mcp_product_sku audio \
         auto_review background_terminal_max_timeout browser_use check_for_update_on_startup \
         cli_auth_credentials_store cloud code_mode compact_prompt computer_use daybreak desktop \
@@ -91,6 +91,7 @@ fn known(path: &[&str]) -> Option<Known> {
         }
         ["skills"] => ("config include_instructions", "bundled max_context_tokens"),
         ["tools"] => ("update_plan view_image web_search", ""),
+        ["worktree"] => ("include root setup", ""),
         _ => return None,
     };
     Some(Known { ours, foreign })

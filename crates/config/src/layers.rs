@@ -15,12 +15,13 @@ pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_KEY_DEPTH: usize = 16;
 
 /// Settings that name files, which are relative to the file that sets them.
-const PATHS: [&[&str]; 5] = [
+const PATHS: [&[&str]; 6] = [
     &["model_instructions_file"],
     &["sandbox_workspace_write", "writable_roots"],
     &["sandbox_paths", "hide"],
     &["sandbox_paths", "reveal"],
     &["skills", "config", "path"],
+    &["worktree", "root"],
 ];
 
 /// Where a value came from.

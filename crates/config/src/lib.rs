@@ -40,7 +40,9 @@ pub use mcp::{McpLaunch, McpServer};
 pub use models::{EditTool, ListPrice, ModelInfo, ModelTable, Price, Tokens};
 pub use network::{HostPattern, Network};
 pub use provider::{Provider, ProviderKind, WireApi};
-pub use settings::{Checkpoints, Config, Daemon, SandboxPaths, SandboxWorkspaceWrite, Tools, WebSearch};
+pub use settings::{
+    Checkpoints, Config, Daemon, SandboxPaths, SandboxWorkspaceWrite, Tools, WebSearch, WorktreeSettings,
+};
 
 /// Opens a file that a repository controls, and refuses one that the sandbox hides.
 pub type Open<'a> = &'a dyn Fn(&Path) -> io::Result<File>;

@@ -57,6 +57,7 @@ pub struct Config {
     pub sandbox_paths: SandboxPaths,
     pub network: Network,
     pub checkpoints: Checkpoints,
+    pub worktree: WorktreeSettings,
     pub daemon: Daemon,
     /// How long a new thread waits for an optional MCP server whose tools are not remembered.
     pub mcp_optional_startup_grace_ms: u64,
@@ -124,6 +125,7 @@ impl Default for Config {
             sandbox_paths: SandboxPaths::default(),
             network: Network::default(),
             checkpoints: Checkpoints::default(),
+            worktree: WorktreeSettings::default(),
             daemon: Daemon::default(),
             mcp_optional_startup_grace_ms: 1000,
             waived_restrictions: Vec::new(),
@@ -291,6 +293,17 @@ impl Default for Checkpoints {
     fn default() -> Self {
         Self { enabled: true, max_file_bytes: 10 << 20, budget_bytes: 2 << 30 }
     }
+}
+
+/// Where threads' worktrees go, and what a new one gets besides the files that git knows of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorktreeSettings {
+    pub root: Option<PathBuf>,
+    /// Ignored files to copy, as patterns of `.gitignore`.
+    pub include: Vec<String>,
+    /// A script that runs in the new worktree before the thread starts.
+    pub setup: Option<String>,
 }
 
 /// When the daemon lets go of what is idle, and how much it holds for a slow client.

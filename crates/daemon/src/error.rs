@@ -58,6 +58,11 @@ impl Error {
         Self::refused("interrupted")
     }
 
+    /// With details that a client can act on.
+    pub fn with_data(self, data: Value) -> Self {
+        Self { data: Some(data), ..self }
+    }
+
     /// Clients match on one or the other of these phrases.
     pub fn no_thread(id: &str) -> Self {
         Self::refused(format!("thread not found: {id} (no rollout found for thread id {id})"))

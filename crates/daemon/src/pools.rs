@@ -14,6 +14,8 @@ pub static TURNS: Pool = Pool::new(8);
 pub static ENCODING: Pool = Pool::new(2);
 /// Work that grows with a workspace: diffs and reverts. Scans run on each workspace's own thread.
 pub static WORKSPACES: Pool = Pool::new(4);
+/// Makes, compares and removes worktrees, for which git runs.
+pub static WORKTREES: Pool = Pool::new(4);
 /// Files that clients read for themselves.
 pub static CLIENT_FILES: Pool = Pool::new(2);
 /// Serializes responses that can hold a whole thread.
@@ -24,7 +26,7 @@ const LIBRARY_THREADS: usize = 16;
 
 /// How many blocking threads the runtime needs so that no pool waits for another.
 pub fn total_threads() -> usize {
-    let pools = [&LOGS, &QUERIES, &TURNS, &ENCODING, &WORKSPACES, &CLIENT_FILES, &RESPONSES];
+    let pools = [&LOGS, &QUERIES, &TURNS, &ENCODING, &WORKSPACES, &WORKTREES, &CLIENT_FILES, &RESPONSES];
     pools.iter().map(|pool| pool.size).sum::<usize>() + LIBRARY_THREADS
 }
 

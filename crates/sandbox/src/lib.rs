@@ -25,7 +25,7 @@ use linux as platform;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
 
-pub use files::{open_parent, open_regular, read_small, real, within};
+pub use files::{open_parent, open_regular, read_small, real, remove_tree, within};
 pub use level::{LEVEL_VARIABLES, Level, level, level_reason, level_remedy};
 pub use limits::raise_file_limit;
 pub use network::{Ports, ProxyListener};

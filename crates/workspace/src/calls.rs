@@ -51,6 +51,46 @@ impl Drop for RunningCommand {
     }
 }
 
+/// While this lives, a thread's running commands wait for a person, who may well edit files meanwhile. What
+/// changes then is no longer sure to be their doing.
+#[must_use]
+pub struct OpenQuestion {
+    calls: Vec<(CallId, Arc<Owner>)>,
+}
+
+impl OpenQuestion {
+    pub(crate) async fn ask(calls: Vec<(CallId, Arc<Owner>)>) -> Self {
+        let question = Self { calls };
+        for answer in question.count(1) {
+            answer.await;
+        }
+        question
+    }
+
+    /// Returns once what changes next is the commands' again.
+    pub async fn close(mut self) {
+        let answers = self.count(-1);
+        self.calls.clear();
+        for answer in answers {
+            answer.await;
+        }
+    }
+
+    fn count(&self, more: i32) -> Vec<impl Future<Output = Option<()>> + use<>> {
+        let tell = |(call, owner): &(CallId, Arc<Owner>)| {
+            let call = *call;
+            owner.ask(move |workspace, _| workspace.count_questions(call, more))
+        };
+        self.calls.iter().map(tell).collect()
+    }
+}
+
+impl Drop for OpenQuestion {
+    fn drop(&mut self) {
+        self.count(-1);
+    }
+}
+
 /// What is running, in the order that it began.
 #[derive(Clone, Default)]
 pub(crate) struct Calls {
@@ -102,6 +142,15 @@ impl Calls {
             .values()
             .filter(|call| call.stage == Stage::Running && call.thread.as_deref() != Some(thread));
         others.any(|call| call.owners.iter().any(|owner| within(path, &owner.root.path)))
+    }
+
+    /// The other threads that run a command in a workspace which overlaps `root`. A client's has an empty name.
+    pub fn other_threads(&self, thread: &str, root: &Path) -> Vec<String> {
+        let overlaps = |owner: &Arc<Owner>| within(root, &owner.root.path) || within(&owner.root.path, root);
+        let running = self.commands.values().filter(|call| call.stage != Stage::Background);
+        let others =
+            running.filter(|call| call.thread.as_deref() != Some(thread) && call.owners.iter().any(overlaps));
+        others.map(|call| call.thread.clone().unwrap_or_default()).collect()
     }
 
     /// The owners in which something is running, and whose roots hold one of `paths` or lie in one.

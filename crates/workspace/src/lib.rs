@@ -13,6 +13,7 @@
 //! | `git` | The index, packs, attributes and `HEAD`, read without running git |
 //! | `checkpoint` | Stored changes, diffs and reverts |
 //! | `guard` | Disables hooks that a confined command may have planted |
+//! | `worktree` | Makes, merges and removes the worktrees of threads |
 
 mod calls;
 pub mod checkpoint;
@@ -28,8 +29,9 @@ mod scope;
 mod tests;
 mod tree;
 mod workspaces;
+pub mod worktree;
 
-pub use calls::{Command, RunningCommand};
+pub use calls::{Command, OpenQuestion, RunningCommand};
 pub use checkpoint::TurnChanges;
 pub use file_search::{FileSearch, MAX_SEARCH_ROOTS};
 pub use owner::Progress;

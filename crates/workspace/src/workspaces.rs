@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use threadkeep_store::Store;
 use tokio::sync::OnceCell;
 
-use crate::calls::{Call, CallId, Calls, Command, RunningCommand, Stage};
+use crate::calls::{Call, CallId, Calls, Command, OpenQuestion, RunningCommand, Stage};
 use crate::checkpoint::{
     CheckpointId, Checkpoints, FinishedTurn, Limits, Result, TurnChanges, paths_of_patch,
 };
@@ -261,6 +261,17 @@ impl Workspaces {
         call.iter()
             .flat_map(|call| &call.owners)
             .for_each(|owner| owner.tell(move |workspace| workspace.end(id)));
+    }
+
+    /// Says that a command of `thread` which is running has to wait for an answer.
+    pub async fn open_question(&self, thread: &str) -> OpenQuestion {
+        let mut calls = Vec::new();
+        for (id, call) in
+            self.calls().commands.iter().filter(|(_, call)| call.thread.as_deref() == Some(thread))
+        {
+            calls.extend(call.owners.iter().map(|owner| (*id, owner.clone())));
+        }
+        OpenQuestion::ask(calls).await
     }
 
     /// Ends all of a thread's commands, whose processes have exited.

@@ -100,6 +100,8 @@ impl State {
                 };
                 changes.push(Change::PrefixBroke { cause, warn });
             }
+            // It changed only files.
+            Entry::Rewound { to, .. } if to >= self.next_seq => {}
             Entry::Rewound { .. } => changes
                 .push(Change::PrefixBroke { cause: "turns were reverted or brought back", warn: false }),
         }

@@ -19,11 +19,21 @@ pub async fn open(
     let session = match args.resume() {
         None => {
             let (ephemeral, thread_source) = (Some(args.ephemeral), args.thread_source.clone());
-            client
-                .call(ThreadStartParams { overrides, ephemeral, thread_source, ..Default::default() })
-                .await?
+            let worktree = args.thread.worktree.then_some(true);
+            let params =
+                ThreadStartParams { overrides, ephemeral, worktree, thread_source, ..Default::default() };
+            let session = client.call(params).await?;
+            if let Some(worktree) = &session.thread.worktree {
+                let (path, id) = (worktree.path.display(), &session.thread.id);
+                crate::report(
+                    "note",
+                    format!("working in {path}; `threadkeep merge {id}` brings the changes back"),
+                );
+            }
+            session
         }
         Some(resume) => {
+            args.thread.ensure_fit_for_resuming()?;
             let thread_id = match &resume.id {
                 Some(prefix) if !resume.last => find::by_prefix(client, prefix).await?,
                 _ if resume.all => find::latest(client, None).await?,

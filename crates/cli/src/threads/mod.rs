@@ -51,7 +51,13 @@ enum Command {
     /// Print all of a thread as Markdown, with command output and diffs
     Export(Id),
     /// Hide threads from the list
-    Archive(Ids),
+    Archive {
+        #[command(flatten)]
+        ids: Ids,
+        /// Remove their worktrees even with work that was never merged
+        #[arg(long)]
+        discard_worktree: bool,
+    },
     /// Bring archived threads back
     Unarchive(Ids),
     /// Delete threads and their checkpoints for good
@@ -61,6 +67,9 @@ enum Command {
         /// Do not ask first
         #[arg(short, long)]
         yes: bool,
+        /// Remove their worktrees even with work that was never merged
+        #[arg(long)]
+        discard_worktree: bool,
     },
 }
 
@@ -94,25 +103,54 @@ pub async fn run(Args { json, command }: Args, settings: Settings) -> Result<Exi
         Command::Search { text, range } => search(client, &text.join(" "), &range, json).await?,
         Command::Show(Id { id }) => show(client, &id, Detail::Brief, json).await?,
         Command::Export(Id { id }) => show(client, &id, Detail::Full, json).await?,
-        Command::Archive(ids) => {
-            let archive = async |thread_id| client.call(ThreadArchiveParams { thread_id }).await;
-            change(&ids.find(client).await?, archive, "Archived", json).await?;
+        Command::Archive { ids, discard_worktree } => {
+            let (threads, discard_worktree) = (ids.find(client).await?, Some(discard_worktree));
+            let archive =
+                async |thread_id| client.call(ThreadArchiveParams { thread_id, discard_worktree }).await;
+            change(&threads, archive, "Archived", json).await?;
+            for worktree in threads.iter().flat_map(|thread| &thread.worktree).filter(|it| it.path.exists()) {
+                let path = worktree.path.display();
+                crate::report("note", format!("{path} stays, as it holds unmerged work or a fork uses it"));
+            }
         }
         Command::Unarchive(ids) => {
             let unarchive = async |thread_id| client.call(ThreadUnarchiveParams { thread_id }).await;
             change(&ids.find(client).await?, unarchive, "Unarchived", json).await?;
         }
-        Command::Delete { ids, yes } => {
+        Command::Delete { ids, yes, discard_worktree } => {
             let threads = ids.find(client).await?;
-            if !yes && io::stdin().is_terminal() {
+            let asks = !yes && io::stdin().is_terminal();
+            if asks {
                 let lines: Vec<_> = threads.iter().map(|thread| format!("{}\n", label(thread))).collect();
                 ensure!(output::confirm(&(lines.concat() + "Delete for good?"))?, "nothing was deleted");
             }
-            let delete = async |thread_id| client.call(ThreadDeleteParams { thread_id }).await;
+            let delete = async |thread_id| delete(client, thread_id, discard_worktree, asks).await;
             change(&threads, delete, "Deleted", json).await?;
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// If it `asks`, the user may give up work that keeps the thread from being deleted.
+async fn delete(
+    client: &Client,
+    thread_id: String,
+    discard: bool,
+    asks: bool,
+) -> threadkeep_client::Result<()> {
+    let call = |discard| {
+        client.call(ThreadDeleteParams { thread_id: thread_id.clone(), discard_worktree: Some(discard) })
+    };
+    match call(discard).await {
+        Err(threadkeep_client::Error::Rpc(error))
+            if asks
+                && error.data.as_ref().is_some_and(|data| data.get("unmerged").is_some())
+                && output::confirm(&format!("{}\nGive that work up?", error.message)).unwrap_or(false) =>
+        {
+            call(true).await.map(drop)
+        }
+        outcome => outcome.map(drop),
+    }
 }
 
 impl Range {

@@ -57,6 +57,7 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(turns::shell_command)
         .add_large(revert::revert)
         .add_large(revert::undo)
+        .add(revert::merge)
         .add(guard::list)
         .add(guard::restore)
         .add(usage::read)

@@ -1,8 +1,10 @@
-//! Taking turns back, and taking that back in turn.
+//! Taking turns back, merging a worktree, and taking either back in turn.
 
 use std::sync::Arc;
 
-use threadkeep_protocol::{ThreadRevertParams, ThreadRevertResponse, ThreadRevertUndoParams};
+use threadkeep_protocol::{
+    ThreadRevertParams, ThreadRevertResponse, ThreadRevertUndoParams, ThreadWorktreeMergeParams,
+};
 
 use super::history::newest_cursors;
 use crate::connection::Caller;
@@ -28,6 +30,16 @@ pub async fn undo(
     let thread = daemon.threads.open(&params.thread_id).await?;
     let request = thread.undo_of_last_revert(params.force == Some(true))?;
     carry_out(&caller, thread, request, params.dry_run == Some(true)).await
+}
+
+pub async fn merge(
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    params: ThreadWorktreeMergeParams,
+) -> Result<ThreadRevertResponse> {
+    let mut thread = daemon.threads.open(&params.thread_id).await?;
+    let response = thread.merge_worktree(&caller, params.dry_run == Some(true)).await?;
+    Ok(ThreadRevertResponse { thread: thread.view(), ..response })
 }
 
 async fn carry_out(

@@ -42,15 +42,27 @@ pub async fn start(
     (settings.provider, settings.model) =
         models::choose_model(&daemon, config, settings.provider.clone(), settings.model.clone()).await?;
 
+    let id = new_id();
+    if params.worktree == Some(true) {
+        if params.ephemeral == Some(true) {
+            return Err(Error::invalid(
+                "an ephemeral thread cannot have a worktree, whose work would outlive it",
+            ));
+        }
+        turn_config = Box::pin(work::worktree::create(&daemon.services, &id, turn_config)).await?;
+    }
     let turn_config = Arc::new(turn_config);
     let origin = Origin {
-        id: new_id(),
+        id,
         source: caller.connection.source(),
         thread_source: params.thread_source,
         forked_from: None,
     };
     let created = daemon.threads.create(origin, &turn_config, params.ephemeral == Some(true), None);
     let (sources, thread) = tokio::join!(instruction_sources(&turn_config), created);
+    if thread.is_err() {
+        work::worktree::remove(&daemon.services, &turn_config).await;
+    }
     let thread = thread?;
     welcome(&caller, &thread, named_reviewer);
     Ok(describe(&daemon, &thread, &turn_config, sources, Vec::new()))

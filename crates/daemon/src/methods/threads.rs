@@ -1,8 +1,10 @@
 //! Naming, archiving and deleting threads.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use threadkeep_agent::machine::Input;
+use serde_json::json;
+use threadkeep_agent::machine::{self, Input};
 use threadkeep_protocol::{
     EmptyResponse, ThreadArchiveParams, ThreadArchivedNotification, ThreadDeleteParams,
     ThreadDeletedNotification, ThreadNameUpdatedNotification, ThreadSetNameParams, ThreadUnarchiveParams,
@@ -12,9 +14,11 @@ use threadkeep_protocol::{
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
+use crate::thread::Thread;
 use crate::{pools, work};
 
 const MAX_NAME_BYTES: usize = 1_000;
+const NAMED_UNMERGED: usize = 5;
 
 pub async fn set_name(
     daemon: Arc<Daemon>,
@@ -39,7 +43,13 @@ pub async fn archive(
     params: ThreadArchiveParams,
 ) -> Result<EmptyResponse> {
     let mut thread = daemon.threads.open_and_stop(&params.thread_id).await?;
+    let unmerged = Box::pin(thread.release_worktree(params.discard_worktree == Some(true))).await?;
     thread.feed(Some(&caller), [Input::Archive(true)]).await?;
+    if !unmerged.is_empty() {
+        let message =
+            format!("The archived thread keeps its worktree. {}", describe_unmerged(&thread, &unmerged));
+        caller.connection.notify(machine::warning(thread.id(), &message));
+    }
     daemon.notify_everyone(ThreadArchivedNotification { thread_id: params.thread_id });
     Ok(EmptyResponse {})
 }
@@ -50,6 +60,10 @@ pub async fn unarchive(
     params: ThreadUnarchiveParams,
 ) -> Result<ThreadUnarchiveResponse> {
     let mut thread = daemon.threads.open(&params.thread_id).await?;
+    // The conversation is wanted even if the project has gone, and the next turn tries again.
+    if let Err(error) = Box::pin(thread.restore_worktree()).await {
+        caller.connection.notify(machine::warning(thread.id(), &error.message));
+    }
     thread.feed(Some(&caller), [Input::Archive(false)]).await?;
     daemon.notify_everyone(ThreadUnarchivedNotification { thread_id: params.thread_id });
     Ok(ThreadUnarchiveResponse { thread: thread.view() })
@@ -60,7 +74,12 @@ pub async fn delete(
     caller: Caller,
     params: ThreadDeleteParams,
 ) -> Result<EmptyResponse> {
-    let thread = daemon.threads.open_and_stop(&params.thread_id).await?;
+    let mut thread = daemon.threads.open_and_stop(&params.thread_id).await?;
+    let unmerged = Box::pin(thread.release_worktree(params.discard_worktree == Some(true))).await?;
+    if !unmerged.is_empty() {
+        let message = format!("Nothing was deleted. {}", describe_unmerged(&thread, &unmerged));
+        return Err(Error::refused(message).with_data(json!({"unmerged": unmerged.len()})));
+    }
     thread.handle.store.delete(&params.thread_id).await?;
     daemon.threads.close(thread).await;
     daemon.services.workspaces.remove_deleted().await;
@@ -70,4 +89,16 @@ pub async fn delete(
     caller.respond_here();
     daemon.notify_everyone(ThreadDeletedNotification { thread_id: params.thread_id });
     Ok(EmptyResponse {})
+}
+
+fn describe_unmerged(thread: &Thread, paths: &[PathBuf]) -> String {
+    let mut names: Vec<_> = paths.iter().take(NAMED_UNMERGED).map(|path| format!("{path:?}")).collect();
+    if paths.len() > names.len() {
+        names.push(format!("and {} more", paths.len() - names.len()));
+    }
+    format!(
+        "The worktree holds work that has not been merged: {}. `threadkeep merge {}` brings it in, and --discard-worktree (discardWorktree) gives it up.",
+        names.join(", "),
+        thread.id()
+    )
 }

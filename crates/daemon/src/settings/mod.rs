@@ -19,7 +19,7 @@ use threadkeep_sandbox::Policy;
 use threadkeep_tools::shell::policy_for;
 
 pub use self::client::ClientContext;
-pub use self::patch::SettingsPatch;
+pub use self::patch::{SettingsPatch, keep_in_worktree};
 pub use self::rules::ProjectRules;
 use crate::error::Result;
 

@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use threadkeep_agent::Settings;
+use threadkeep_agent::{Settings, Worktree};
 use threadkeep_config::Config;
 use threadkeep_protocol::{
     ApprovalsReviewer, AskForApproval, ModeKind, ReasoningEffort, ReasoningSummary, SandboxMode,
@@ -128,7 +128,7 @@ impl SettingsPatch {
         if self.provider.is_none() && self.names("model_provider") {
             self.provider.clone_from(&config.model_provider);
         }
-        let approvals = config.approval_policy(&current.cwd);
+        let approvals = config.approval_policy(current.project_cwd());
         let distrusts = self.names("projects") && approvals == AskForApproval::Untrusted;
         if self.names("approval_policy") || distrusts {
             self.approvals.get_or_insert(approvals);
@@ -181,7 +181,9 @@ impl SettingsPatch {
         if let Some(named) = &named {
             settings.sandbox = named.clone();
         }
-        if let Some(roots) = self.roots {
+        keep_in_worktree(settings);
+        if let Some(mut roots) = self.roots {
+            roots.iter_mut().for_each(|root| move_into(settings.worktree.as_ref(), root));
             let lasting = named.unwrap_or_else(|| config.sandbox_policy(SandboxMode::WorkspaceWrite));
             replace_roots(settings, roots, &lasting)?;
         }
@@ -201,6 +203,24 @@ impl SettingsPatch {
         settings.developer_instructions =
             self.developer_instructions.or(settings.developer_instructions.take());
         Ok(())
+    }
+}
+
+/// Clients go on naming the project's folders, which for a thread in a worktree stand for its own.
+pub fn keep_in_worktree(settings: &mut Settings) {
+    let worktree = settings.worktree.as_ref();
+    move_into(worktree, &mut settings.cwd);
+    if let SandboxPolicy::WorkspaceWrite { writable_roots, .. } = &mut settings.sandbox {
+        writable_roots.iter_mut().for_each(|root| move_into(worktree, root));
+    }
+}
+
+fn move_into(worktree: Option<&Worktree>, path: &mut PathBuf) {
+    if let Some(worktree) = worktree
+        && path.is_absolute()
+        && let Some(counterpart) = worktree.counterpart(&threadkeep_sandbox::real(path))
+    {
+        *path = counterpart;
     }
 }
 

@@ -103,7 +103,7 @@ fn file(config: &Config) -> JsonFile {
 
 impl TurnConfig {
     pub fn project_rules(&self) -> ProjectRules {
-        ProjectRules::at(&self.config, &self.settings.cwd)
+        ProjectRules::at(&self.config, self.settings.project_cwd())
     }
 
     /// Whether a client has restricted the thread to an empty list at `path`, which sets the project's rules aside too.

@@ -1,5 +1,6 @@
 //! What stands for a thread that is in use, and the thread's leaving memory when it is idle.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
@@ -35,6 +36,8 @@ pub struct Handle {
     pub(super) thread: Arc<tokio::sync::Mutex<Option<Thread>>>,
     /// It has left the registry, and whoever waited for its lock must look again.
     pub(super) gone: AtomicBool,
+    /// Where its latest turn works, if that may write.
+    pub(super) folder: Mutex<Option<PathBuf>>,
     activity: Mutex<Activity>,
     turn_ended: Notify,
     last_used: Mutex<Instant>,
@@ -64,6 +67,7 @@ impl Handle {
             context: Mutex::default(),
             thread: Arc::default(),
             gone: AtomicBool::new(false),
+            folder: Mutex::default(),
             activity: Mutex::default(),
             turn_ended: Notify::new(),
             last_used: Mutex::new(Instant::now()),

@@ -1,13 +1,18 @@
 //! A thread's rows in the store's indexes, and the thread as clients see it in a list.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use threadkeep_agent::State;
 use threadkeep_agent::index::IndexUpdate;
+use threadkeep_agent::{State, Worktree};
 use threadkeep_protocol::{
     self as protocol, AskForApproval, SandboxMode, SandboxPolicy, ThreadActiveFlag, ThreadStatus,
+    ThreadWorktree,
 };
 use threadkeep_store::{PrefixBreak, ThreadSummary, UsageRecord};
+
+use super::revert::last_merge;
 
 /// What a summary holds besides the columns that lists filter by.
 #[derive(Default, Serialize, Deserialize)]
@@ -19,6 +24,40 @@ struct Extra {
     approvals: AskForApproval,
     in_turn: bool,
     awaits_person: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    in_worktree: Option<InWorktree>,
+}
+
+/// A thread in a worktree is listed under its project's folder, so its own is kept here.
+#[derive(Serialize, Deserialize)]
+struct InWorktree {
+    cwd: PathBuf,
+    worktree: Worktree,
+    can_undo_merge: bool,
+    merged_last: bool,
+}
+
+impl InWorktree {
+    fn of(state: &State) -> Option<Self> {
+        let (worktree, merge) = (state.settings.worktree.clone()?, last_merge(state));
+        Some(Self {
+            cwd: state.settings.cwd.clone(),
+            worktree,
+            can_undo_merge: merge.is_some(),
+            merged_last: merge
+                .is_some_and(|merge| state.turns.last().is_none_or(|turn| turn.seq < merge.seq)),
+        })
+    }
+
+    fn view(&self) -> ThreadWorktree {
+        let Self { worktree, can_undo_merge, merged_last, .. } = self;
+        ThreadWorktree {
+            path: worktree.path.clone(),
+            project: worktree.project.clone(),
+            can_undo_merge: *can_undo_merge,
+            merged_last: *merged_last,
+        }
+    }
 }
 
 impl Extra {
@@ -36,12 +75,13 @@ pub fn summary(state: &State) -> ThreadSummary {
         approvals: settings.approvals_in_force(),
         in_turn: state.active.is_some(),
         awaits_person: state.awaits_person(),
+        in_worktree: InWorktree::of(state),
     };
     ThreadSummary {
         id: origin.id.clone(),
         name: state.name.clone(),
         preview: state.preview.clone(),
-        cwd: settings.cwd.to_string_lossy().into_owned(),
+        cwd: settings.project_cwd().to_string_lossy().into_owned(),
         model_provider: settings.provider.clone(),
         source: json!(origin.source).as_str().unwrap_or_default().to_owned(),
         created_at_ms: state.created_at,
@@ -50,6 +90,10 @@ pub fn summary(state: &State) -> ThreadSummary {
         forked_from: origin.forked_from.clone(),
         extra: serde_json::to_string(&extra).unwrap_or_default(),
     }
+}
+
+pub fn worktree_of(summary: &ThreadSummary) -> Option<Worktree> {
+    Some(Extra::of(summary).in_worktree?.worktree)
 }
 
 pub fn is_in_turn(summary: &ThreadSummary) -> bool {
@@ -73,7 +117,9 @@ pub fn restore(state: &mut State, id: &str, summary: Option<ThreadSummary>) {
     settings.sandbox = extra.sandbox.unwrap_or(SandboxMode::ReadOnly.into());
     settings.approvals = extra.approvals;
     if let Some(summary) = summary {
-        settings.cwd = summary.cwd.into();
+        let (cwd, worktree) = extra.in_worktree.map(|own| (own.cwd, own.worktree)).unzip();
+        settings.cwd = cwd.unwrap_or(summary.cwd.into());
+        settings.worktree = worktree;
         settings.model = extra.model;
         settings.provider = summary.model_provider;
         state.name = summary.name;
@@ -95,7 +141,8 @@ pub fn listed(summary: ThreadSummary, status: ThreadStatus) -> protocol::Thread 
         created_at: summary.created_at_ms / 1000,
         updated_at: summary.updated_at_ms / 1000,
         status,
-        cwd: summary.cwd.into(),
+        worktree: extra.in_worktree.as_ref().map(InWorktree::view),
+        cwd: extra.in_worktree.map_or(summary.cwd.into(), |own| own.cwd),
         cli_version: protocol::VERSION.to_owned(),
         source: serde_json::from_value(summary.source.into()).unwrap_or_default(),
         thread_source: extra.thread_source,

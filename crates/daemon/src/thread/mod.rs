@@ -12,6 +12,7 @@ mod recovery;
 mod registry;
 mod revert;
 mod turns;
+mod worktree;
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -62,6 +63,8 @@ pub struct Thread {
     generation: u64,
     /// The machine is ahead of the store and could not be reloaded.
     stale: bool,
+    /// The thread that this one was last said to share its folder with.
+    told_of: Option<String>,
 }
 
 impl Thread {
@@ -87,6 +90,7 @@ impl Thread {
             turn_span: None,
             generation: next_number(),
             stale: false,
+            told_of: None,
         }
     }
 

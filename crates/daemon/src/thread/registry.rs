@@ -123,6 +123,10 @@ impl Threads {
         self.handles.lock().values().cloned().collect()
     }
 
+    pub(super) fn find(&self, is_wanted: impl Fn(&Handle) -> bool) -> Option<Arc<Handle>> {
+        self.handles.lock().values().find(|handle| is_wanted(handle)).cloned()
+    }
+
     pub fn any_working(&self) -> bool {
         self.handles.lock().values().any(|handle| handle.is_working() || handle.has_jobs())
     }

@@ -1,17 +1,18 @@
 //! Taking turns back, with what they did to files, and taking that back in turn.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::ops::RangeInclusive;
+use std::path::Path;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 use threadkeep_agent::machine::{Input, Rejection};
+use threadkeep_agent::state::{Revert, TurnRecord};
+use threadkeep_agent::{State, Worktree};
 use threadkeep_protocol::{
-    ChangedBy, PathProblem, RevertAction, RevertedFile, ThreadRevertParams, ThreadRevertResponse,
-    ThreadRevertedNotification,
+    PathProblem, ThreadRevertParams, ThreadRevertResponse, ThreadRevertedNotification,
 };
-use threadkeep_workspace::checkpoint::{
-    ChangeKind, ChangeSet, CheckpointError, Origin, RevertPlan, Selection, Skipped,
-};
+use threadkeep_workspace::checkpoint::{ChangeSet, CheckpointError, RevertPlan, Selection, Skipped};
 
 use super::Thread;
 use crate::connection::Caller;
@@ -19,8 +20,10 @@ use crate::error::{Error, Result};
 use crate::pools;
 use crate::work::files::{Changes, workspace_scope};
 use crate::work::markers::{self, RecoveryMarker};
+use crate::work::plans::{self, describe_skipped};
 
 /// A revert, or the taking back of one.
+#[derive(Default)]
 pub struct RevertRequest {
     /// The first entry to hide.
     to: u64,
@@ -28,6 +31,39 @@ pub struct RevertRequest {
     /// The changes to take back, as the log has them.
     files: Vec<Value>,
     selection: Selection,
+    /// When the turns ran whose files are taken back, in Unix milliseconds.
+    spans: Vec<RangeInclusive<i64>>,
+    worktree: Option<Worktree>,
+    thread: String,
+}
+
+impl RevertRequest {
+    /// Takes back what a descendant did to files for these turns. A parent must be added before its children.
+    /// One with a worktree of its own has changed nothing here but through a merge, which is its parent's.
+    #[allow(dead_code, reason = "only a sub-agent's parent has a use for it")]
+    pub fn add_child(&mut self, child: &State) {
+        let is_theirs = |turn: &&TurnRecord| self.spans.iter().any(|span| span.contains(&turn.started_at));
+        let turns: Vec<_> = child.turns.iter().filter(is_theirs).collect();
+        if turns.is_empty() || child.settings.worktree != self.worktree {
+            return;
+        }
+        self.spans.extend(turns.iter().copied().map(span));
+        self.files.extend(turns.iter().flat_map(|turn| turn.files.clone()));
+        if self.selection.threads.is_empty() {
+            self.selection.threads.push(self.thread.clone());
+        }
+        self.selection.threads.push(child.origin.id.clone());
+    }
+}
+
+fn span(record: &TurnRecord) -> RangeInclusive<i64> {
+    record.started_at..=record.turn.duration_ms.map_or(i64::MAX, |duration| record.started_at + duration)
+}
+
+/// The thread's latest revert, if that is the merge of its worktree.
+pub(super) fn last_merge(state: &State) -> Option<&Revert> {
+    let is_merge = |files: &Value| matches!(Changes::deserialize(files), Ok(Changes::Merged(_)));
+    state.reverts.last().filter(|revert| revert.files.as_ref().is_some_and(is_merge))
 }
 
 impl Thread {
@@ -41,17 +77,20 @@ impl Thread {
         let first = self.state().find_turn(turn);
         let first = first.ok_or_else(|| Error::invalid(format!("the thread has no turn {turn}")))?;
         let turns = &self.state().turns[first..];
-        let mut files = Vec::new();
+        let (mut files, mut spans) = (Vec::new(), Vec::new());
         if restore_files {
             files.extend(turns.iter().flat_map(|turn| turn.files.clone()));
+            spans.extend(turns.iter().map(span));
         }
         let selection = Selection {
             only: params.paths.clone(),
             except: params.exclude_paths.clone().unwrap_or_default(),
             force: params.force == Some(true),
+            threads: Vec::new(),
         };
         let to = if keeps_turns { self.state().next_seq } else { turns[0].seq };
-        Ok(RevertRequest { to, undoes: false, files, selection })
+        let (worktree, thread) = (self.state().settings.worktree.clone(), self.id().to_owned());
+        Ok(RevertRequest { to, undoes: false, files, selection, spans, worktree, thread })
     }
 
     /// Takes back the latest revert.
@@ -61,9 +100,10 @@ impl Thread {
             state.reverts.last().ok_or_else(|| Error::refused("the thread has no revert to take back"))?;
         // Once the conversation has gone another way, only the files can come back.
         let has_moved_on = state.turns.last().is_some_and(|turn| turn.seq > latest.seq);
-        let to = if has_moved_on { state.next_seq } else { latest.seq };
+        let to = if has_moved_on || last_merge(state).is_some() { state.next_seq } else { latest.seq };
         let selection = Selection { force, ..Selection::default() };
-        Ok(RevertRequest { to, undoes: true, files: latest.files.iter().cloned().collect(), selection })
+        let files = latest.files.iter().cloned().collect();
+        Ok(RevertRequest { to, undoes: true, files, selection, ..RevertRequest::default() })
     }
 
     /// The response says what is done to files, and nothing of the thread.
@@ -79,7 +119,7 @@ impl Thread {
         let mut response = ThreadRevertResponse::default();
         let plan = self.plan_revert(caller, request.files, request.selection, &mut response).await?;
         if !dry_run {
-            let unmoved = self.apply_revert(request.to, request.undoes, plan).await?;
+            let unmoved = self.apply_revert(request.to, request.undoes, plan, Changes::Tracked).await?;
             response.skipped.extend(unmoved.iter().map(describe_skipped));
             self.reload().await?;
             caller.respond_here();
@@ -90,19 +130,20 @@ impl Thread {
         Ok(response)
     }
 
-    /// Returns what was to be moved back and could not be.
-    async fn apply_revert(
+    /// Returns what was to be moved back and could not be. `logged` says what kind of change the plan is.
+    pub(super) async fn apply_revert(
         &mut self,
         to: u64,
         undoes: bool,
         plan: Option<RevertPlan>,
+        logged: fn(ChangeSet) -> Changes,
     ) -> Result<Vec<Skipped>> {
         let workspaces = self.services().workspaces.clone();
         let checkpoints = workspaces.checkpoints().clone();
         let id = self.id().to_owned();
         let stage = move || plan.map(|plan| checkpoints.stage(plan, &id)).transpose();
         let staged = pools::WORKSPACES.run(stage).await.map_err(Error::refused)?;
-        let files = staged.as_ref().map(|staged| json!(Changes::Tracked(staged.changes.clone())));
+        let files = staged.as_ref().map(|staged| json!(logged(staged.changes.clone())));
         let apply = Box::pin(async move {
             let Some(staged) = staged else { return Ok(Vec::new()) };
             let (paths, checkpoints) = (staged.paths(), workspaces.checkpoints().clone());
@@ -143,7 +184,7 @@ impl Thread {
         let mut sets: Vec<ChangeSet> = Vec::new();
         for changes in files {
             match serde_json::from_value(changes)? {
-                Changes::Tracked(set) => sets.push(set),
+                Changes::Tracked(set) | Changes::Merged(set) => sets.push(set),
                 Changes::Untracked => {
                     let reason = "a turn had no checkpoint, so whatever it changed stays".to_owned();
                     response.skipped = vec![PathProblem { path: self.state().settings.cwd.clone(), reason }];
@@ -158,25 +199,8 @@ impl Thread {
         let turn_config = self.turn_config()?;
         let plan = move || checkpoints.plan_revert(&sets, &workspace_scope(&turn_config), &selection);
         let plan = pools::WORKSPACES.run(plan).await.map_err(Error::refused)?;
-
-        for file in &plan.files {
-            let action = match file.kind {
-                ChangeKind::Added => RevertAction::Create,
-                ChangeKind::Modified => RevertAction::Modify,
-                ChangeKind::Deleted => RevertAction::Delete,
-            };
-            let changed_by = match file.origin {
-                Origin::Unknown => None,
-                Origin::Patch => Some(ChangedBy::Patch),
-                Origin::Command | Origin::Job | Origin::Shared => Some(ChangedBy::Command),
-            };
-            response.files.push(RevertedFile { path: shown(&file.path), action, changed_by });
-        }
-        for found in &plan.conflicts {
-            response.conflicts.push(PathProblem { path: shown(&found.path), reason: found.kind.to_string() });
-        }
-        response.skipped.extend(plan.skipped.iter().map(describe_skipped));
-        response.diff.clone_from(&plan.diff);
+        let untracked = std::mem::replace(response, plans::describe(&plan)).skipped;
+        response.skipped.splice(..0, untracked);
         Ok(Some(plan))
     }
 
@@ -186,30 +210,20 @@ impl Thread {
         let state = self.state();
         let revert = state.reverts.last().filter(|revert| Some(revert.seq) == seq && state.active.is_none());
         let files = revert.and_then(|revert| serde_json::from_value(revert.files.clone()?).ok());
-        if let Some(Changes::Tracked(changes)) = files {
+        let what = if matches!(files, Some(Changes::Merged(_))) { "merge" } else { "revert" };
+        if let Some(Changes::Tracked(changes) | Changes::Merged(changes)) = files {
             let checkpoints = self.services().workspaces.checkpoints().clone();
             let turn_config = self.turn_config();
             let finish = move || {
                 checkpoints.finish_revert(changes, &workspace_scope(&*turn_config?)).map_err(Error::refused)
             };
-            let outcome = match pools::WORKSPACES.run(finish).await {
-                Ok(left) if left.is_empty() => "has been finished.".to_owned(),
-                Ok(left) => format!("has been finished, except for what has changed since: {left:?}"),
-                Err(error) => format!("cannot be finished: {error}. `threadkeep undo --redo` takes it back."),
-            };
+            let finished = pools::WORKSPACES.run(finish).await;
+            let remedy = if finished.is_ok() { "" } else { " `threadkeep undo --redo` takes it back." };
+            let outcome = plans::describe_finish(finished);
             self.handle
                 .subscribers
-                .warn(&format!("The daemon died in the middle of a revert, which {outcome}"));
+                .warn(&format!("The daemon died in the middle of a {what}, which {outcome}.{remedy}"));
         }
         let _ = fs::remove_file(marker);
     }
-}
-
-/// The protocol has only text for a path.
-fn shown(path: &Path) -> PathBuf {
-    path.to_string_lossy().into_owned().into()
-}
-
-fn describe_skipped(skipped: &Skipped) -> PathProblem {
-    PathProblem { path: shown(&skipped.path), reason: skipped.explanation() }
 }

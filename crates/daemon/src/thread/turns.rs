@@ -38,9 +38,11 @@ impl Thread {
         if let Some(caller) = caller {
             self.subscribe(caller, named_reviewer);
         }
-        if self.state().active.is_none() {
+        let is_new = self.state().active.is_none();
+        if is_new {
             self.work_for(client);
             self.turn_config.clone_from(&turn_config);
+            Box::pin(self.restore_worktree()).await?;
         }
         let before = self.state().settings.clone();
         let mut inputs = Vec::new();
@@ -49,6 +51,9 @@ impl Thread {
         }
         inputs.push(Input::Start { turn: new_id(), request });
         self.feed(caller, inputs).await?;
+        if is_new {
+            self.announce_neighbour();
+        }
         if let Some(turn_config) = &turn_config {
             self.announce_if_changed(&before, &turn_config.config);
         }

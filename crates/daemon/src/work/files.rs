@@ -2,6 +2,7 @@
 //! owner, which records what it changed and guards against what it plants.
 
 use std::fmt::Display;
+use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -14,11 +15,11 @@ use threadkeep_protocol::TurnDiffUpdatedNotification;
 use threadkeep_sandbox::{Mode, Policy};
 use threadkeep_store::Append;
 use threadkeep_tools::{patch, shell};
-use threadkeep_workspace::checkpoint::{ChangeSet, CheckpointId};
+use threadkeep_workspace::checkpoint::{ChangeSet, CheckpointError, CheckpointId, RevertPlan};
 use threadkeep_workspace::{Command, Progress, RunningCommand, Scope, TurnChanges};
 
-use super::markers::RecoveryMarker;
-use super::{ThreadResources, TurnContext};
+use super::markers::{self, RecoveryMarker};
+use super::{ThreadResources, TurnContext, plans};
 use crate::error::{Error, Result};
 use crate::pools;
 use crate::settings::TurnConfig;
@@ -47,6 +48,8 @@ struct TrackedTurn {
 #[serde(rename_all = "snake_case")]
 pub enum Changes {
     Tracked(ChangeSet),
+    /// What the merge of the thread's worktree did to the original working tree.
+    Merged(ChangeSet),
     /// The turn may have changed files, and had no checkpoint.
     Untracked,
 }
@@ -212,6 +215,52 @@ pub async fn patch<T>(turn: &TurnContext, paths: &[PathBuf], apply: impl Future<
     outcome
 }
 
+/// Applies a merge as a part of the turn.
+pub async fn merge(turn: &TurnContext, plan: RevertPlan) -> Result<()> {
+    let tracked = turn.resources.files.current();
+    let TrackedTurn { changes, is_stored } = tracked
+        .ok_or_else(|| Error::refused("The turn's changes cannot be recorded, so nothing was merged."))?;
+    let (checkpoints, thread) = (changes.checkpoints().clone(), turn.thread_id().to_owned());
+    let staged =
+        pools::WORKSPACES.run(move || checkpoints.stage(plan, &thread)).await.map_err(Error::refused)?;
+    let marker = RecoveryMarker::Merge.path(&turn.services().home, turn.thread_id());
+    if is_stored {
+        markers::write(marker.clone(), serde_json::to_vec(&staged.changes)?)
+            .await
+            .map_err(Error::internal)?;
+    }
+    let paths = staged.paths();
+    let apply = move || {
+        let merge = staged.changes.clone();
+        let applied = changes.checkpoints().apply(staged);
+        if !matches!(applied, Err(CheckpointError::NotApplied(_))) {
+            changes.add_merge(&merge);
+        }
+        let _ = fs::remove_file(marker);
+        applied
+    };
+    let applied = turn.services().workspaces.writing(&paths, pools::WORKSPACES.run(apply)).await;
+    show_news(turn).await;
+    applied.map(drop).map_err(Error::refused)
+}
+
+/// Does the rest of a merge that a kill cut short.
+async fn finish_merge(turn: &TurnContext, changes: TurnChanges) {
+    let marker = RecoveryMarker::Merge.path(&turn.services().home, turn.thread_id());
+    let scope = workspace_scope(&turn.turn_config);
+    let finish = move || {
+        let merge: ChangeSet = serde_json::from_slice(&fs::read(&marker).ok()?).ok()?;
+        let finished = changes.checkpoints().finish_revert(merge.clone(), &scope);
+        changes.add_merge(&merge);
+        let _ = fs::remove_file(marker);
+        Some(finished)
+    };
+    if let Some(finished) = pools::WORKSPACES.run(finish).await {
+        let outcome = plans::describe_finish(finished.map_err(Error::refused));
+        turn.subscribers().warn(&format!("The daemon died in the middle of a merge, which {outcome}."));
+    }
+}
+
 /// An ephemeral thread leaves no trace of its files, and no turn to recover.
 pub fn patch_journal(turn: &TurnContext) -> Option<PathBuf> {
     (!turn.resources.ephemeral).then(|| RecoveryMarker::Patch.path(&turn.services().home, turn.thread_id()))
@@ -272,6 +321,9 @@ async fn tidy_after_crash(resources: &ThreadResources, turn: Option<&TurnContext
     if let (Some(turn), Some(id)) = (turn, logged.checkpoint) {
         let resumed = resume(turn, id).await;
         *resources.files.turn.lock() = resumed.map_err(|error| warn_of_no_undo(resources, error)).ok();
+        if let Some(tracked) = resources.files.current() {
+            finish_merge(turn, tracked.changes).await;
+        }
     }
     let journal = RecoveryMarker::Patch.path(&resources.services.home, &resources.id);
     if let Some(taken_back) = pools::WORKSPACES.run(move || patch::recover(&journal)).await {

@@ -17,6 +17,8 @@ pub enum RecoveryMarker {
     Patch,
     /// The number of the entry of a revert that is changing files.
     Revert,
+    /// The changes of a merge that is a part of the running turn.
+    Merge,
 }
 
 impl RecoveryMarker {
@@ -24,6 +26,7 @@ impl RecoveryMarker {
         let kind = match self {
             Self::Patch => "patch",
             Self::Revert => "revert",
+            Self::Merge => "merge",
         };
         folder(home).join(format!("{thread}.{kind}"))
     }

@@ -11,7 +11,9 @@ pub mod markers;
 pub mod message;
 pub mod model;
 pub mod network;
+pub mod plans;
 pub mod tools;
+pub mod worktree;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

@@ -13,6 +13,7 @@ use threadkeep_sandbox::proxy::{self, Gate, Permit, Target};
 use threadkeep_sandbox::{Ports, ProxyListener};
 use threadkeep_tools::shell::{CommandSockets, Invocation};
 use threadkeep_tools::timer::Pause;
+use threadkeep_workspace::Workspaces;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -70,6 +71,7 @@ pub struct CommandNetwork {
     thread: Arc<dyn Report>,
     thread_id: String,
     subscribers: Arc<Subscribers>,
+    workspaces: Workspaces,
     timeout: Pause,
     ended: CancellationToken,
     has_claimed: AtomicBool,
@@ -94,6 +96,7 @@ impl CommandNetwork {
             thread: turn.reporter.clone(),
             thread_id: turn.thread_id().to_owned(),
             subscribers: turn.resources.subscribers.clone(),
+            workspaces: turn.services().workspaces.clone(),
             timeout: invocation.timeout_pause(),
             ended: CancellationToken::new(),
             has_claimed: AtomicBool::new(false),
@@ -187,7 +190,13 @@ impl CommandNetwork {
                 Ruling::Refuse(why) => return Err(why),
                 Ruling::Wait(closed) => {
                     paused.get_or_insert_with(|| self.timeout.hold());
-                    closed.cancelled().await;
+                    if self.is_job {
+                        closed.cancelled().await;
+                    } else {
+                        let question = self.workspaces.open_question(&self.thread_id).await;
+                        closed.cancelled().await;
+                        question.close().await;
+                    }
                 }
             }
         }
@@ -224,7 +233,7 @@ async fn forward(client: TcpStream, ports: Ports, port: u16) {
 }
 
 /// Serves connections until it is dropped, which ends them all.
-async fn serve_each<Accept, Serve>(accept: impl Fn() -> Accept, serve: impl Fn(TcpStream) -> Serve)
+pub(super) async fn serve_each<Accept, Serve>(accept: impl Fn() -> Accept, serve: impl Fn(TcpStream) -> Serve)
 where
     Accept: Future<Output = std::io::Result<TcpStream>>,
     Serve: Future<Output = ()> + Send + 'static,

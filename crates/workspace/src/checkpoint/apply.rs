@@ -14,6 +14,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::change::{Change, ChangeSet, Skipped, Version};
 use super::{CheckpointError, Checkpoints, Result, StagedRevert, moves};
+use crate::worktree::BaseMove;
 use crate::{Scope, disk};
 
 const OWNER_ALL: u16 = 0o700;
@@ -38,7 +39,10 @@ impl Checkpoints {
             remove(&temporary, false).ok();
         }
         match outcome {
-            Ok(()) => Ok(moves::carry_out(&revert.moves, &revert.emptied)),
+            Ok(()) => {
+                revert.bases.iter().for_each(BaseMove::carry_out);
+                Ok(moves::carry_out(&revert.moves, &revert.emptied))
+            }
             Err(error) => Err(match work.roll_back() {
                 Ok(()) => CheckpointError::NotApplied(Box::new(error)),
                 Err(_) => CheckpointError::HalfApplied(Box::new(error)),
@@ -86,7 +90,14 @@ impl Checkpoints {
             has_folder
         });
         let moves = record.moves.into_iter().filter(|step| !moves::is_at(&step.to, step.inode)).collect();
-        let revert = StagedRevert { changes, scope: scope.clone(), steps, moves, emptied: Vec::new() };
+        let revert = StagedRevert {
+            changes,
+            scope: scope.clone(),
+            steps,
+            moves,
+            emptied: Vec::new(),
+            bases: record.bases,
+        };
         left.extend(self.apply(revert)?.into_iter().map(|unmoved| unmoved.path));
         left.sort();
         Ok(left)

@@ -10,6 +10,7 @@ use threadkeep_store::ContentWriter;
 
 use super::{Checkpoints, Result};
 use crate::git::Head;
+use crate::worktree::BaseMove;
 
 /// The changes of one turn or revert. It names a record in the store, so it is small whatever their number.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +43,7 @@ pub enum Origin {
     Patch,
     /// It happened while a command of the turn ran, and none of another thread.
     Command,
-    /// It happened while a background job of the turn ran, and no command.
+    /// It happened while a background job of the turn ran and no command, or while a command waited for an answer.
     Job,
     /// It happened while commands of several threads ran.
     Shared,
@@ -116,13 +117,15 @@ pub enum Reason {
     #[error("its earlier version could not be kept")]
     NotKept = 10,
     #[error(
-        "it changed while only a background job ran, so the change may be yours; name it to take it back"
+        "it changed while only a background job ran or a question waited, so the change may be yours; name it to take it back"
     )]
     DuringJob = 11,
     #[error("it changed while another thread's command ran too; name it to take it back")]
     Shared = 12,
     #[error("it cannot be moved back, since it or its old place has changed")]
     NotMovedBack = 13,
+    #[error("it is a repository of its own, which stays in the worktree")]
+    NotMerged = 14,
 }
 
 impl Skipped {
@@ -247,11 +250,19 @@ pub(crate) struct Record {
     pub heads: Vec<Head>,
     /// The record of the turn's call before this one, so that no call writes the others again.
     pub previous: Option<Content>,
+    /// When the call was recorded, in Unix nanoseconds. It orders the calls of different threads.
+    pub at_ns: i64,
+    /// The other threads whose commands were running. A client's own command has an empty name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shared_with: Vec<String>,
+    /// Of the worktrees that were merged, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bases: Vec<BaseMove>,
 }
 
 impl Record {
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.skipped.is_empty() && self.moves.is_empty()
+        self.changes.is_empty() && self.skipped.is_empty() && self.moves.is_empty() && self.bases.is_empty()
     }
 
     /// Stores the record, and returns the set that ends with it.

@@ -6,6 +6,7 @@
 mod apply;
 mod change;
 mod diff;
+mod incoming;
 mod merge;
 mod moves;
 mod planner;
@@ -22,6 +23,7 @@ use threadkeep_store::{Store, StoreError};
 
 pub(crate) use change::{Change, Content, Move, Version};
 pub use change::{ChangeKind, ChangeSet, ChangedFile, Fate, Origin, Reason, Skipped};
+pub(crate) use incoming::Incoming;
 pub use revert::{Conflict, ConflictKind, RevertPlan, Selection, StagedRevert};
 pub(crate) use turn::{CallRecorder, paths_of_patch};
 pub use turn::{CheckpointId, FinishedTurn, TurnChanges, TurnUpdate};

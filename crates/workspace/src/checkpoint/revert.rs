@@ -11,6 +11,7 @@ use super::planner::Planner;
 use super::{CheckpointError, Checkpoints, Result, diff, moves, safety};
 use crate::Scope;
 use crate::git::Head;
+use crate::worktree::BaseMove;
 
 /// Which of the changes a revert takes back. Paths start at the thread's directory, and a folder stands
 /// for all that it holds.
@@ -21,9 +22,12 @@ pub struct Selection {
     pub except: Vec<PathBuf>,
     /// Goes on although `HEAD` has moved, or a file may be the only copy of something.
     pub force: bool,
+    /// The threads whose turns are taken back together, if they are several. What changed while only their
+    /// commands ran is sure to be theirs.
+    pub threads: Vec<String>,
 }
 
-/// What a revert would do. Making one changes nothing.
+/// What a revert or a merge would do. Making one changes nothing.
 #[derive(Debug)]
 pub struct RevertPlan {
     pub files: Vec<ChangedFile>,
@@ -31,12 +35,20 @@ pub struct RevertPlan {
     /// If there are any, the plan cannot be applied.
     pub conflicts: Vec<Conflict>,
     pub skipped: Vec<Skipped>,
-    scope: Scope,
-    changes: Vec<Change>,
-    merged: HashMap<Content, Vec<u8>>,
-    moves: Vec<Move>,
-    emptied: Vec<PathBuf>,
-    heads: Vec<Head>,
+    pub(super) scope: Scope,
+    pub(super) changes: Vec<Change>,
+    pub(super) merged: HashMap<Content, Vec<u8>>,
+    pub(super) moves: Vec<Move>,
+    pub(super) emptied: Vec<PathBuf>,
+    pub(super) heads: Vec<Head>,
+    pub(super) bases: Vec<BaseMove>,
+}
+
+impl RevertPlan {
+    /// Carries out a merge that has no file to change, so that the next one starts from here.
+    pub fn apply_without_files(self) {
+        self.bases.iter().for_each(BaseMove::carry_out);
+    }
 }
 
 /// A reason not to revert at all.
@@ -68,6 +80,8 @@ pub enum ConflictKind {
     BroughtIn,
     #[error("it may be all that is left of {}, which has no checkpoint", .0.display())]
     MayReplace(PathBuf),
+    #[error("it is over checkpoints.max_file_bytes; copy it from the worktree yourself, and merge again")]
+    TooLargeToMerge,
 }
 
 impl fmt::Display for Conflict {
@@ -86,6 +100,7 @@ pub struct StagedRevert {
     pub(super) moves: Vec<Move>,
     /// Folders that are to go once the moves have emptied them, deepest first.
     pub(super) emptied: Vec<PathBuf>,
+    pub(super) bases: Vec<BaseMove>,
 }
 
 impl StagedRevert {
@@ -145,6 +160,26 @@ impl Filter {
     }
 }
 
+/// Puts the records of `threads` in the order that they happened, as if they were one thread's.
+fn interleave(records: &mut [Record], threads: &[String]) {
+    records.sort_by_key(|record| record.at_ns);
+    let mut latest = HashMap::new();
+    for record in records {
+        let is_theirs = !record.shared_with.is_empty()
+            && record.shared_with.iter().all(|thread| threads.contains(thread));
+        if is_theirs {
+            let origins = record.changes.iter_mut().map(|change| &mut change.origin);
+            let origins = origins.chain(record.moves.iter_mut().map(|step| &mut step.origin));
+            origins.filter(|origin| **origin == Origin::Shared).for_each(|origin| *origin = Origin::Command);
+        }
+        // Each of the threads that were running has recorded such a change.
+        record.changes.retain(|change| {
+            let sides = (change.before, change.after);
+            latest.insert(change.path.clone(), sides) != Some(sides) || !is_theirs
+        });
+    }
+}
+
 fn mentioned_paths(record: &Record) -> impl Iterator<Item = &Path> {
     let changed = record.changes.iter().map(|change| &change.path);
     let skipped = record.skipped.iter().map(|skipped| &skipped.path);
@@ -163,6 +198,9 @@ impl Checkpoints {
         let mut records = Vec::new();
         for set in sets {
             records.extend(self.records(set)?);
+        }
+        if !selection.threads.is_empty() {
+            interleave(&mut records, &selection.threads);
         }
         let filter = Filter::new(selection, scope, &records)?;
         let mut planner = Planner::new(self, scope);
@@ -212,12 +250,13 @@ impl Checkpoints {
             moves,
             emptied,
             heads,
+            bases: records.iter().flat_map(|record| &record.bases).rev().map(BaseMove::reversed).collect(),
         })
     }
 
     /// Has `thread` hold what the revert overwrites and what it writes. No file is touched yet.
     pub fn stage(&self, plan: RevertPlan, thread: &str) -> Result<StagedRevert> {
-        let RevertPlan { conflicts, scope, changes, merged, moves, emptied, heads, .. } = plan;
+        let RevertPlan { conflicts, scope, changes, merged, moves, emptied, heads, bases, .. } = plan;
         if !conflicts.is_empty() {
             return Err(CheckpointError::Conflicts(conflicts));
         }
@@ -235,10 +274,18 @@ impl Checkpoints {
                 None => {}
             }
         }
-        let record = Record { cwd: scope.cwd().to_owned(), changes, moves, heads, ..Record::default() };
+        let record =
+            Record { cwd: scope.cwd().to_owned(), changes, moves, heads, bases, ..Record::default() };
         let changes = if record.is_empty() { ChangeSet::default() } else { record.save(&mut writer)? };
         writer.finish()?;
-        Ok(StagedRevert { changes, scope, steps: record.changes, moves: record.moves, emptied })
+        Ok(StagedRevert {
+            changes,
+            scope,
+            steps: record.changes,
+            moves: record.moves,
+            emptied,
+            bases: record.bases,
+        })
     }
 
     /// Content of `path` that a plan speaks of: the result of a merge, a stored version, or the file now.

@@ -153,7 +153,8 @@ impl TurnChanges {
         &self.0.thread
     }
 
-    pub(crate) fn checkpoints(&self) -> &Checkpoints {
+    /// Where its changes are kept.
+    pub fn checkpoints(&self) -> &Checkpoints {
         &self.0.checkpoints
     }
 
@@ -207,8 +208,12 @@ impl TurnChanges {
         describe: impl FnOnce(&mut CallRecorder) -> Result<()>,
     ) -> Result<()> {
         let store = &self.0.checkpoints.store;
-        let record =
-            Record { cwd: self.0.cwd.clone(), previous: progress.stored.record, ..Record::default() };
+        let record = Record {
+            cwd: self.0.cwd.clone(),
+            previous: progress.stored.record,
+            at_ns: disk::to_ns(SystemTime::now()),
+            ..Record::default()
+        };
         let writer = store.content_writer(Holder::Thread(self.0.thread.clone()));
         let was_patching = progress.patching.len();
         let mut call = CallRecorder { writer, room: store.room(), record, progress };
@@ -260,6 +265,18 @@ impl TurnChanges {
                 call.record.changes.iter().filter_map(|change| change.path.parent()).collect();
             let heads: Vec<_> = folders.into_iter().filter_map(Head::around).collect();
             call.note_heads(&heads);
+            Ok(())
+        });
+    }
+
+    /// Makes a merge, which was staged for this turn's thread and has been applied, a part of the turn.
+    pub fn add_merge(&self, merge: &ChangeSet) {
+        self.record(self.cwd(), |call| {
+            let Record { changes, heads, bases, .. } =
+                self.0.checkpoints.records(merge)?.pop().unwrap_or_default();
+            changes.into_iter().for_each(|change| call.change(Change { origin: Origin::Patch, ..change }));
+            call.record.heads = heads;
+            call.record.bases = bases;
             Ok(())
         });
     }
@@ -405,6 +422,11 @@ impl CallRecorder<'_> {
         if change.before != change.after {
             self.record.changes.push(change);
         }
+    }
+
+    /// Names the other threads whose commands were running.
+    pub fn share_with(&mut self, threads: Vec<String>) {
+        self.record.shared_with = threads;
     }
 
     pub fn add_move(&mut self, step: Move) {

@@ -42,7 +42,7 @@ impl Workspace {
             cwd: StoredPath(listener.turn.cwd().to_owned()),
             began_ns: listener.began_ns,
             heads: listener.heads.clone(),
-            is_job: listener.is_job,
+            is_job: listener.is_in_background(),
         };
         let open = (!self.listeners.is_empty()).then(|| OpenCalls {
             root: self.root.clone(),
@@ -67,7 +67,14 @@ impl Workspace {
                 let Some(turn) = turn else { continue };
                 if has_baseline && self.use_copies(&turn) {
                     let OpenCall { began_ns, heads, is_job, .. } = call;
-                    self.listeners.push(Listener { call: CallId::default(), turn, began_ns, heads, is_job });
+                    self.listeners.push(Listener {
+                        call: CallId::default(),
+                        turn,
+                        began_ns,
+                        heads,
+                        is_job,
+                        questions: 0,
+                    });
                 } else {
                     turn.record(&self.root.path, |record| {
                         record.skip(Skipped::new(&self.root.path, Reason::NotKept));

@@ -58,6 +58,15 @@ pub(super) struct Listener {
     pub heads: Vec<Head>,
     /// Its call has returned, and it goes on in the background.
     pub is_job: bool,
+    /// How many questions it waits for.
+    pub questions: i32,
+}
+
+impl Listener {
+    /// Whether the user is as likely as the call to be changing files.
+    pub fn is_in_background(&self) -> bool {
+        self.is_job || self.questions > 0
+    }
 }
 
 /// A call that is about to start.
@@ -161,6 +170,7 @@ impl Workspace {
             began_ns: disk::now_ns(),
             heads: tree.heads(),
             is_job: false,
+            questions: 0,
         });
         self.write_calls_marker();
     }
@@ -180,6 +190,14 @@ impl Workspace {
             .iter_mut()
             .filter(|listener| listener.call == call)
             .for_each(|listener| listener.is_job = true);
+        self.write_calls_marker();
+    }
+
+    pub fn count_questions(&mut self, call: CallId, more: i32) {
+        self.check();
+        for listener in self.listeners.iter_mut().filter(|listener| listener.call == call) {
+            listener.questions += more;
+        }
         self.write_calls_marker();
     }
 
@@ -267,20 +285,21 @@ impl Workspace {
         let calls = self.context.calls.lock().clone();
         // A turn gets each change once, through its oldest command or else its oldest job.
         let mut listeners: Vec<&Listener> = self.listeners.iter().collect();
-        listeners.sort_by_key(|listener| listener.is_job);
+        listeners.sort_by_key(|listener| listener.is_in_background());
         for (at, listener) in listeners.iter().enumerate() {
             let turn = &listener.turn;
             if listeners[..at].iter().any(|earlier| earlier.turn.is_same(turn)) {
                 continue;
             }
-            let has_rival =
-                listeners.iter().any(|other| !other.is_job && other.turn.thread() != turn.thread());
+            let has_rival = listeners
+                .iter()
+                .any(|other| !other.is_in_background() && other.turn.thread() != turn.thread());
             let origin = |path: &Path| {
                 let is_contested = has_rival || calls.has_other_command(turn.thread(), path);
-                match (listener.is_job, is_contested) {
+                match (listener.is_in_background(), is_contested) {
                     _ if calls.is_claimed(path) => None,
-                    (true, true) => None,
-                    (true, false) => Some(Origin::Job),
+                    (true, true) if listener.is_job => None,
+                    (true, _) => Some(Origin::Job),
                     (false, true) => Some(Origin::Shared),
                     (false, false) => Some(Origin::Command),
                 }
@@ -295,6 +314,7 @@ impl Workspace {
                 familiar: &mut self.familiar,
             };
             turn.record(&self.root.path, |call| {
+                call.share_with(calls.other_threads(turn.thread(), &self.root.path));
                 attribution.record(call).map(|()| call.note_heads(&listener.heads))
             });
         }

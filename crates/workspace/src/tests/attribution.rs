@@ -110,3 +110,36 @@ fn the_diffs_of_many_patches_add_up_to_a_few_times_the_last() {
     assert_eq!(last.matches("diff --git").count(), 150);
     assert!(sent.concat().len() < 15 * last.len());
 }
+
+#[test]
+fn what_changes_while_a_command_waits_for_an_answer_is_taken_back_only_by_name() {
+    let world = World::new("");
+    let turn = world.new_turn(THREAD);
+    let command = world.begin(&turn);
+    world.sh("touch before");
+    let question = block_on(world.workspaces.open_question(THREAD));
+    world.sh("touch mine");
+    block_on(question.close());
+    world.sh("touch after");
+    block_on(command.end());
+    let set = world.finish(&turn);
+    assert_eq!(world.changed(&set), ["after", "before"]);
+    assert_eq!(world.skipped(&set), [("mine".into(), Reason::DuringJob)]);
+}
+
+#[test]
+fn threads_that_are_taken_back_together_share_what_changed_while_only_they_ran() {
+    let world = World::new("echo 0 > file");
+    let (parent, child) = (world.new_turn(THREAD), world.new_turn(OTHER));
+    world.command(&parent, "echo 1 > file");
+    world.command(&child, "echo 2 > file");
+    let both = [world.begin(&parent), world.begin(&child)];
+    world.sh("echo 3 > file; touch shared");
+    both.into_iter().for_each(|command| block_on(command.end()));
+    world.command(&parent, "echo 4 > file");
+    let selection = Selection { threads: vec![THREAD.into(), OTHER.into()], ..Selection::default() };
+    let plan = world.plan_of(&[&world.finish(&parent), &world.finish(&child)], &selection);
+    assert_eq!(plan.skipped, []);
+    world.apply(plan);
+    assert_eq!([world.read("file"), world.read("shared")], ["0\n", "absent"]);
+}

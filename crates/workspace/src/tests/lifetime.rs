@@ -1,9 +1,13 @@
 //! Restarts, sharing, deletion and pruning.
 
-use threadkeep_store::Append;
+use std::path::Path;
+use std::time::SystemTime;
+
+use threadkeep_store::{Append, Store};
 
 use super::{OTHER, THREAD, World, block_on};
-use crate::checkpoint::{Limits, Reason, Selection};
+use crate::checkpoint::{CheckpointId, Checkpoints, Limits, Reason, Selection};
+use crate::{Scope, Workspaces};
 
 fn manifests(world: &World) -> usize {
     std::fs::read_dir(world.options.folder.as_ref().unwrap()).unwrap().count()
@@ -140,4 +144,30 @@ fn copies_of_what_the_user_has_replaced_are_freed() {
     world.restart();
     world.turn("true");
     assert!(world.has_stored("current\n") && !world.has_stored("outdated\n"));
+}
+
+/// The fixture's turn had applied a patch and run a command. It names its files by their real paths.
+#[test]
+fn a_turn_that_format_1_left_open_is_taken_back() {
+    let (mut world, thread) = (World::new(""), "01a2d085-ea09-74d9-9f6f-da1501f3e905");
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/store-1-checkpoints");
+    let store = world.dir.path().join("old.db");
+    std::fs::copy(fixture.join("threads.sqlite"), &store).unwrap();
+    world.undo = Checkpoints::new(Store::open(store).unwrap(), Limits::default());
+    world.workspaces = Workspaces::new(world.undo.clone(), world.options.clone());
+    world.work = "/tmp/threadkeep-fixture/open".into();
+    std::fs::create_dir_all(&world.work).unwrap();
+    let alone = std::fs::File::open(&world.work).unwrap();
+    alone.lock().unwrap();
+    world.scope = Scope::new(super::spec(&world.work));
+    world.sh("rm -rf ./*; echo edited after > edited; echo patched after > patched; echo idle before > idle; echo made > made");
+
+    let id = CheckpointId(1_798_794_766_884_374);
+    let turn = block_on(world.workspaces.resume_turn(thread, id, &world.scope, SystemTime::now())).unwrap();
+    let plan = world.plan(&[&world.finish(&turn)]);
+    world.undo.apply(world.undo.stage(plan, thread).unwrap()).unwrap();
+    for name in ["edited", "patched", "old/gone", "idle"] {
+        assert_eq!(world.read(name), format!("{name} before\n"));
+    }
+    assert_eq!(world.read("made"), "absent");
 }

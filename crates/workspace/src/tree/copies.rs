@@ -66,6 +66,8 @@ impl Copies {
         let (mut wanted, mut copied_bytes) = (Vec::new(), 0);
         if let Some(root) = &tree.root {
             copied_bytes = root.folder.as_ref().map_or(0, |folder| folder.summary.copied_bytes);
+            // A command may have been granted one file.
+            wanted.extend(root.entry.needs_copy().then(|| (PathBuf::new(), root.entry)));
             root.walk_folders(
                 Path::new(""),
                 &|_, summary: &Summary| summary.has_uncopied,
@@ -148,7 +150,7 @@ impl Copies {
                     .ok()
                     .map(|(dir, _)| (relative.parent(), dir));
             }
-            let name = relative.file_name().unwrap_or_default();
+            let name = relative.file_name().or(tree.path().file_name()).unwrap_or_default();
             let stat = folder.as_ref().and_then(|(_, dir)| Some((dir, disk::stat(dir, name).ok()?)));
             match stat.map(|(dir, stat)| disk::read(dir, name, &stat, tree.limits.file_bytes)) {
                 Some(Ok((version, bytes))) if !version.is_dir() => {

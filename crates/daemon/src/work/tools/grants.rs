@@ -71,7 +71,15 @@ pub(super) async fn grant(
         noted.retain(|call, _| running.iter().any(|job| job.item_id == *call));
         noted.insert(call.to_owned(), permissions.clone());
     }
+    policy_with(turn, permissions).await
+}
+
+/// The turn's policy, widened by `permissions`.
+pub(super) async fn policy_with(turn: &TurnContext, permissions: Permissions) -> Result<Policy> {
     let policy = turn.policy().clone();
+    if permissions.is_empty() {
+        return Ok(policy);
+    }
     pools::TURNS.run(move || widen(&policy, &permissions)).await
 }
 

@@ -16,6 +16,7 @@ mod view_image;
 use threadkeep_agent::approval::Rules;
 use threadkeep_agent::log::Outcome;
 use threadkeep_agent::machine::Assessment;
+use threadkeep_agent::tools::shell::PreparedShell;
 use threadkeep_agent::tools::{Action, PreparedCall};
 use threadkeep_protocol::ThreadItem;
 use threadkeep_tools::secrets::Secrets;
@@ -72,10 +73,16 @@ async fn run_tracked(turn: &TurnContext, id: &str, call: PreparedCall) -> Result
         PreparedCall::Job(_) => subject.may_write(turn.settings()) || files::is_tracking(turn),
         _ => subject.may_write(turn.settings()),
     };
-    let is_confined = matches!(call, PreparedCall::Shell(_)) && !subject.leaves_sandbox();
+    // The guard and the checkpoint have to reach as far as the command's grant does.
+    let confinement = match &call {
+        PreparedCall::Shell(PreparedShell { command, .. }) if command.unconfined.is_none() => {
+            Some(grants::policy_with(turn, command.permissions.clone()).await?)
+        }
+        _ => None,
+    };
     let work = Box::pin(dispatch(turn, id, call));
     if may_write_anywhere {
-        files::run_command(turn, id, is_confined.then(|| turn.policy()), work).await
+        files::run_command(turn, id, confinement.as_ref(), work).await
     } else {
         work.await
     }

@@ -1,0 +1,132 @@
+//! A thread's worktree through its life, and telling a thread that shares its folder of worktrees.
+
+use std::path::PathBuf;
+
+use threadkeep_agent::machine::Rejection;
+use threadkeep_agent::{Settings, Worktree};
+use threadkeep_protocol::{SandboxPolicy, ThreadRevertResponse, ThreadStatus};
+use threadkeep_sandbox::within;
+use threadkeep_store::{ListQuery, MAX_PAGE};
+
+use super::{Thread, index};
+use crate::connection::Caller;
+use crate::error::{Error, Result};
+use crate::pools;
+use crate::work::files::Changes;
+use crate::work::{plans, worktree};
+
+impl Thread {
+    /// Brings the thread's changes into the original working tree. It is logged as a revert that hides no turn,
+    /// so it is finished after a kill, and taken back, as one is. With any conflict, nothing is changed.
+    pub async fn merge_worktree(&mut self, caller: &Caller, dry_run: bool) -> Result<ThreadRevertResponse> {
+        let own = self.state().settings.worktree.clone();
+        let own =
+            own.ok_or_else(|| Error::refused("the thread has no worktree, so its changes are in place"))?;
+        if self.state().active.is_some() {
+            return Err(Rejection::Busy.into());
+        }
+        self.work_for(Some(&caller.connection));
+        let turn_config = self.turn_config()?;
+        let plan = worktree::plan_merge(self.services(), &turn_config, &own).await?;
+        let response = plans::describe(&plan);
+        if dry_run || !plan.conflicts.is_empty() {
+            return Ok(response);
+        }
+        if plan.files.is_empty() {
+            pools::WORKSPACES.run(move || plan.apply_without_files()).await;
+        } else {
+            self.apply_revert(self.state().next_seq, false, Some(plan), Changes::Merged).await?;
+        }
+        Ok(response)
+    }
+
+    /// Removes the thread's worktree, unless another thread uses it. Without `discard`, work that has not been
+    /// merged keeps it too, and the paths of that work are returned.
+    pub async fn release_worktree(&mut self, discard: bool) -> Result<Vec<PathBuf>> {
+        let Some(own) = self.state().settings.worktree.clone() else { return Ok(Vec::new()) };
+        if self.shares_worktree(&own).await? {
+            return Ok(Vec::new());
+        }
+        let turn_config = self.turn_config()?;
+        if !discard && own.path.exists() {
+            let unmerged = match worktree::plan_merge(self.services(), &turn_config, &own).await {
+                Ok(plan) => {
+                    let ThreadRevertResponse { files, conflicts, skipped, .. } = plans::describe(&plan);
+                    let problems = conflicts.into_iter().chain(skipped).map(|problem| problem.path);
+                    files.into_iter().map(|file| file.path).chain(problems).collect()
+                }
+                // Nothing is known to be safe elsewhere.
+                Err(_) => vec![own.path],
+            };
+            if !unmerged.is_empty() {
+                return Ok(unmerged);
+            }
+        }
+        worktree::remove(self.services(), &turn_config).await;
+        Ok(Vec::new())
+    }
+
+    async fn shares_worktree(&self, own: &Worktree) -> Result<bool> {
+        let cwds = vec![own.started_in.to_string_lossy().into_owned()];
+        let mut query = ListQuery { cwds, limit: MAX_PAGE, ..ListQuery::default() };
+        loop {
+            let this_page = query.clone();
+            let page = self.services().query(move |store| store.list(&this_page)).await?;
+            let mut others = page.items.iter().filter(|other| other.id != self.id());
+            if others.any(|other| index::worktree_of(other).as_ref() == Some(own)) {
+                return Ok(true);
+            }
+            if page.next_cursor.is_none() {
+                return Ok(false);
+            }
+            query.cursor = page.next_cursor;
+        }
+    }
+
+    /// Makes the thread's worktree anew if it has been removed, as by archiving.
+    pub async fn restore_worktree(&mut self) -> Result<()> {
+        if self.state().settings.worktree.as_ref().is_none_or(|own| own.path.exists()) {
+            return Ok(());
+        }
+        let turn_config = self.turn_config()?;
+        // Its sandbox would be made from paths that are not there yet.
+        self.turn_config = None;
+        worktree::check_out(self.services(), &turn_config).await?;
+        self.handle
+            .subscribers
+            .warn("The thread's worktree was gone, so it has a new one, made from the project as it is now.");
+        Ok(())
+    }
+
+    /// Notes where the turn that has just begun may write, and says so if another is at work there.
+    pub(super) fn announce_neighbour(&mut self) {
+        let settings = &self.state().settings;
+        let folder = may_write(settings).then(|| settings.cwd.clone());
+        self.handle.folder.lock().clone_from(&folder);
+        let Some(folder) = folder.filter(|_| !self.handle.subscribers.is_empty()) else { return };
+        let neighbour = self.handle.threads.find(|other| {
+            let overlaps = |theirs: &PathBuf| within(theirs, &folder) || within(&folder, theirs);
+            other.id != self.id()
+                && other.folder.lock().as_ref().is_some_and(overlaps)
+                && matches!(other.status(), ThreadStatus::Active { .. })
+        });
+        let Some(neighbour) = neighbour.filter(|other| self.told_of.as_ref() != Some(&other.id)) else {
+            return;
+        };
+        let offer = match worktree::repository_around(&folder) {
+            Some(_) => {
+                " To work apart and merge later, start a thread in a worktree: `threadkeep --worktree`."
+            }
+            None => "",
+        };
+        let id = &neighbour.id;
+        self.handle.subscribers.warn(&format!(
+            "Another thread ({id}) is working in this folder, so the two may get in each other's way.{offer}"
+        ));
+        self.told_of = Some(id.clone());
+    }
+}
+
+fn may_write(settings: &Settings) -> bool {
+    !settings.has_no_workspace && !matches!(settings.sandbox_in_force(), SandboxPolicy::ReadOnly { .. })
+}

@@ -1,0 +1,216 @@
+//! Making, merging and removing the git worktree of a thread.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use threadkeep_agent::Worktree;
+use threadkeep_agent::approval::Listing;
+use threadkeep_config::Config;
+use threadkeep_protocol::{PathProblem, SandboxMode, SandboxPolicy, ThreadRevertResponse};
+use threadkeep_sandbox::proxy::{self, Gate, Permit, Target};
+use threadkeep_sandbox::{Confinement, Session, real};
+use threadkeep_tools::secrets::SecretFinder;
+use threadkeep_tools::shell::{self, CommandSockets, Ending, Invocation, OutputOptions};
+use threadkeep_workspace::checkpoint::RevertPlan;
+use threadkeep_workspace::worktree::Checkout;
+use threadkeep_workspace::{Command, Scope};
+use tokio_util::sync::CancellationToken;
+
+use super::files::{self, workspace_scope};
+use super::network::serve_each;
+use super::{TurnContext, plans};
+use crate::error::{Error, Result};
+use crate::pools;
+use crate::services::Services;
+use crate::settings::{TurnConfig, keep_in_worktree};
+
+const SETUP_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+const SETUP_OUTPUT_BYTES: usize = 2_000;
+
+/// Makes a worktree for a new thread from the working tree around its `cwd`, and moves its settings there.
+pub async fn create(services: &Services, thread_id: &str, turn_config: TurnConfig) -> Result<TurnConfig> {
+    let mut settings = turn_config.settings.clone();
+    let cwd = real(&settings.cwd);
+    let origin = repository_around(&cwd).ok_or_else(|| {
+        Error::invalid(format!("a worktree needs a git repository, and {} is in none", cwd.display()))
+    })?;
+    let root = real(&root(&turn_config.config));
+    if root.starts_with(origin) {
+        let (root, origin) = (root.display(), origin.display());
+        return Err(Error::refused(format!(
+            "worktrees go in {root}, which is inside the repository at {origin}; set worktree.root to a folder outside it"
+        )));
+    }
+    let path = root.join(thread_id).join(origin.file_name().unwrap_or_default());
+    if path.to_str().is_none() || cwd.to_str().is_none() {
+        return Err(Error::invalid("a worktree needs folders with UTF-8 names"));
+    }
+    if services.store.summary(thread_id)?.is_some() {
+        return Err(Error::internal("the thread exists, and may have work in its worktree"));
+    }
+    let is_left_by_a_crash = path.exists();
+    let parent = settings.worktree.as_ref().filter(|parent| parent.path == origin);
+    settings.worktree = Some(Worktree {
+        path,
+        origin: origin.to_owned(),
+        project: parent.map_or(origin, |parent| &parent.project).to_owned(),
+        started_in: settings.project_cwd().to_owned(),
+    });
+    keep_in_worktree(&mut settings);
+    let turn_config = turn_config.with_settings(settings);
+    if is_left_by_a_crash {
+        remove(services, &turn_config).await;
+    }
+    check_out(services, &turn_config).await?;
+    Ok(turn_config)
+}
+
+/// The top of the working tree that holds a real path.
+pub fn repository_around(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|top| top.join(".git").exists())
+}
+
+/// It is not in the home, which commands can neither read nor write.
+fn root(config: &Config) -> PathBuf {
+    let data =
+        config.env.path("XDG_DATA_HOME").or_else(|| Some(config.user_home.as_ref()?.join(".local/share")));
+    let default = data.map(|data| data.join("threadkeep/worktrees"));
+    config.worktree.root.clone().or(default).unwrap_or_else(|| config.home.with_added_extension("worktrees"))
+}
+
+fn checkout(services: &Services, config: &Config, worktree: &Worktree) -> Checkout {
+    let env = config.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let checkpoints = services.workspaces.checkpoints().clone();
+    Checkout::new(&worktree.path, &worktree.origin, services.home.path(), env, checkpoints)
+}
+
+/// Makes the worktree that the settings name, which is not there.
+pub async fn check_out(services: &Services, turn_config: &TurnConfig) -> Result<()> {
+    let TurnConfig { config, settings, .. } = turn_config;
+    let Some(worktree) = &settings.worktree else { return Ok(()) };
+    // Git is about to run outside the sandbox.
+    services.workspaces.check(std::slice::from_ref(&worktree.origin)).await;
+    let (new, include) = (checkout(services, config, worktree), config.worktree.include.clone());
+    let spec = shell::spec_for(config, &settings.sandbox, &worktree.origin);
+    let own_cwd = Some(settings.cwd.clone()).filter(|cwd| cwd.starts_with(&worktree.path));
+    let create = move || {
+        new.create(&Scope::new(spec), &include)?;
+        // Git has no empty folders, and brings no ignored one.
+        own_cwd.map(fs::create_dir_all);
+        Ok(new)
+    };
+    let failed = |error: threadkeep_workspace::worktree::WorktreeError| {
+        Error::refused(format!("cannot make a worktree: {error}"))
+    };
+    let new = pools::WORKTREES.run(create).await.map_err(failed)?;
+    let Some(script) = config.worktree.setup.as_ref().filter(|script| !script.trim().is_empty()) else {
+        return Ok(());
+    };
+    let mut outcome = Box::pin(set_up(services, turn_config, &worktree.path, script)).await;
+    if outcome.is_ok() {
+        outcome = pools::WORKTREES.run(move || new.start_from_here()).await.map_err(failed);
+    }
+    if outcome.is_err() {
+        remove(services, turn_config).await;
+    }
+    outcome
+}
+
+/// The script runs the project's own code, which an agent may have written, so it gets the thread's sandbox.
+async fn set_up(services: &Services, turn_config: &TurnConfig, top: &Path, script: &str) -> Result<()> {
+    let TurnConfig { config, settings, .. } = turn_config;
+    let mut sandbox = settings.sandbox.clone();
+    if matches!(sandbox, SandboxPolicy::ReadOnly { .. }) {
+        sandbox = SandboxMode::WorkspaceWrite.into();
+    }
+    let policy = shell::policy_for(config, &sandbox, top);
+    let scope = Scope::of(&policy, || shell::spec_for(config, &sandbox, top));
+    let mut env = config.env.clone();
+    if config.allow_login_shell {
+        env = services.login_shells.capture(&config.env).wait().await.environment(&config.env);
+    }
+    let secrets = SecretFinder::default().refresh(config, &env, &policy);
+    let env = config.filter_env(&env).into_iter().collect();
+    let mut invocation = Invocation::script(script, top.to_owned(), env, Confinement::Policy(policy.clone()));
+    let (sockets, gate) = (invocation.hand_over_sockets(), Arc::new(AllowedHosts(turn_config.clone())));
+    let serve_proxy = async {
+        if let Ok(CommandSockets { proxy: Some(listener), .. }) = sockets.await {
+            serve_each(|| listener.accept(), |client| proxy::serve(client, gate.clone())).await;
+        }
+        std::future::pending().await
+    };
+
+    let command = Command { thread: None, scope: &scope, turn: None, confinement: Some(&policy) };
+    let running = services.workspaces.begin(command).await.map_err(Error::internal)?;
+    let (session, never) = (Session::with_proxy(), CancellationToken::new());
+    let output = OutputOptions { budget: SETUP_OUTPUT_BYTES, file: None, secrets };
+    let ran = tokio::select! {
+        ran = shell::run(&session, invocation, SETUP_TIMEOUT, output, &never, |_| {}) => ran,
+        never = serve_proxy => never,
+    };
+    running.end().await;
+    let ran = ran.map_err(|error| Error::refused(format!("worktree.setup could not start: {error}")))?;
+    let how = match (ran.ending, ran.exit_code) {
+        (Ending::Exited, 0) => return Ok(()),
+        (Ending::Exited, code) => format!("exited with {code}"),
+        _ => format!("took over {} minutes", SETUP_TIMEOUT.as_secs() / 60),
+    };
+    Err(Error::refused(format!(
+        "no worktree was made, because worktree.setup {how}. It runs in the sandbox, with the hosts that network.allow or the project's rules name. It printed:\n{}",
+        ran.output.text
+    )))
+}
+
+/// The proxy's gate for a command that nobody can be asked about.
+struct AllowedHosts(TurnConfig);
+
+impl Gate for AllowedHosts {
+    async fn admit(&self, target: &Target) -> Result<Permit, String> {
+        match self.0.route_to(target)? {
+            (Listing::Allowed, permit) => Ok(permit),
+            _ => Err(format!("{} is not in network.allow.", target.host)),
+        }
+    }
+
+    fn failed(&self, _: &Target, _: &str) {}
+}
+
+/// Plans to bring a worktree's changes into its origin. It changes neither.
+pub async fn plan_merge(
+    services: &Services,
+    turn_config: &TurnConfig,
+    worktree: &Worktree,
+) -> Result<RevertPlan> {
+    services.workspaces.check(&[worktree.path.clone(), worktree.origin.clone()]).await;
+    let (checkout, scope) = (checkout(services, &turn_config.config, worktree), workspace_scope(turn_config));
+    let plan = pools::WORKTREES.run(move || checkout.plan_merge(&scope)).await;
+    plan.map_err(|error| Error::refused(format!("cannot merge the worktree: {error}")))
+}
+
+/// Merges a child's worktree as a change of its parent's turn, within what the parent's sandbox may write.
+/// With any conflict in the result, nothing was changed.
+#[allow(dead_code, reason = "only a sub-agent's parent has a use for it")]
+pub async fn merge_into_turn(turn: &TurnContext, child: &Worktree) -> Result<ThreadRevertResponse> {
+    let plan = plan_merge(turn.services(), &turn.turn_config, child).await?;
+    let mut result = plans::describe(&plan);
+    for (file, shown) in plan.files.iter().zip(&result.files) {
+        if let Err(denied) = turn.policy().check_write(&file.path) {
+            result.conflicts.push(PathProblem { path: shown.path.clone(), reason: denied.to_string() });
+        }
+    }
+    if result.conflicts.is_empty() {
+        files::merge(turn, plan).await?;
+    }
+    turn.resources.known_secrets().mask_in_place(&mut result.diff);
+    Ok(result)
+}
+
+/// Deletes the worktree that the settings name, with whatever is in it.
+pub async fn remove(services: &Services, TurnConfig { config, settings, .. }: &TurnConfig) {
+    if let Some(worktree) = &settings.worktree {
+        let checkout = checkout(services, config, worktree);
+        pools::WORKTREES.run(move || checkout.remove()).await;
+    }
+}

@@ -1,0 +1,126 @@
+//! What a worktree held when it was made or last merged. Whatever differs from that is its thread's work.
+//!
+//! The base is a copy of git's index from the checkout, and a snapshot of the paths that differed from it.
+//! All of it lies in Threadkeep's home, so the repository gets no object and no ref.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use threadkeep_protocol::any_path;
+use threadkeep_sandbox::open_regular;
+
+use crate::checkpoint::{Content, Reason, Version};
+use crate::disk;
+use crate::scope::StoredPath;
+
+/// Names the current snapshot.
+const POINTER: &str = "base";
+
+/// Paths from the top of the worktree.
+pub(super) type Snapshot = BTreeMap<PathBuf, Version>;
+
+/// What is at a path, with its content unless that is too large to merge.
+pub(super) type Surveyed = (Version, Option<Vec<u8>>);
+
+/// The folder that holds one worktree's base.
+#[derive(Clone)]
+pub(super) struct Base(pub PathBuf);
+
+/// A merge's move of a base to a later snapshot. It is stored with the merge's changes, so that taking those
+/// back makes the work unmerged again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct BaseMove {
+    #[serde(with = "any_path")]
+    pub(super) folder: PathBuf,
+    pub(super) from: Content,
+    pub(super) to: Content,
+}
+
+impl BaseMove {
+    pub fn reversed(&self) -> Self {
+        Self { folder: self.folder.clone(), from: self.to, to: self.from }
+    }
+
+    /// Does nothing if the worktree has been removed since.
+    pub fn carry_out(&self) {
+        let base = Base(self.folder.clone());
+        if base.file(self.to).exists()
+            && let Err(error) = base.point_to(self.to)
+        {
+            tracing::warn!("cannot record a merge in {}: {error}", self.folder.display());
+        }
+    }
+}
+
+impl Base {
+    pub fn index(&self) -> PathBuf {
+        self.0.join("index")
+    }
+
+    /// Threads that share a worktree take turns with its base.
+    pub fn lock(&self) -> io::Result<File> {
+        let folder = File::open(&self.0)?;
+        folder.lock().map(|()| folder)
+    }
+
+    fn file(&self, content: Content) -> PathBuf {
+        self.0.join(content.0.to_hex().as_str())
+    }
+
+    /// `None` for content that was too large to keep, or that a power cut has damaged.
+    pub fn content(&self, content: Content) -> Option<Vec<u8>> {
+        fs::read(self.file(content)).ok().filter(|bytes| Content::of(bytes) == content)
+    }
+
+    pub fn keep(&self, (version, bytes): &Surveyed) -> io::Result<()> {
+        match (version.content(), bytes) {
+            (Some(content), Some(bytes)) if !self.file(content).exists() => {
+                self.write(&self.file(content), bytes)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The current snapshot, and its name.
+    pub fn load(&self) -> io::Result<(Snapshot, Content)> {
+        let name = Content(fs::read_to_string(self.0.join(POINTER))?.parse().map_err(io::Error::other)?);
+        let paths: Vec<(StoredPath, Version)> = serde_json::from_slice(&fs::read(self.file(name))?)?;
+        Ok((paths.into_iter().map(|(path, version)| (path.0, version)).collect(), name))
+    }
+
+    /// Stores a snapshot without making it the current one, and returns its name.
+    pub fn save(&self, snapshot: Snapshot) -> io::Result<Content> {
+        let paths: Vec<_> = snapshot.into_iter().map(|(path, version)| (StoredPath(path), version)).collect();
+        let bytes = serde_json::to_vec(&paths)?;
+        let name = Content::of(&bytes);
+        self.keep(&(Version::File(0, name), Some(bytes))).map(|()| name)
+    }
+
+    pub fn point_to(&self, snapshot: Content) -> io::Result<()> {
+        self.write(&self.0.join(POINTER), snapshot.0.to_hex().as_bytes())
+    }
+
+    fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let draft = path.with_extension("draft");
+        fs::write(&draft, bytes).and_then(|()| fs::rename(draft, path))
+    }
+}
+
+/// Reads one real path. A socket or a pipe counts as nothing, as it does for git.
+pub(super) fn survey(path: &Path, max_bytes: u64) -> io::Result<Surveyed> {
+    match disk::look(path, max_bytes) {
+        Ok((version, bytes)) => Ok((version, Some(bytes))),
+        Err(Reason::Special) => Ok((Version::Absent, None)),
+        Err(Reason::TooLarge) => {
+            let (mut file, mut hasher) = (open_regular(path)?, blake3::Hasher::new());
+            io::copy(&mut file, &mut hasher)?;
+            let mode = (file.metadata()?.permissions().mode() & 0o7777) as u16;
+            Ok((Version::File(mode, Content(hasher.finalize())), None))
+        }
+        Err(reason) => Err(io::Error::other(format!("{}: {reason}", path.display()))),
+    }
+}

@@ -1,0 +1,199 @@
+//! Finds what a worktree holds that its base does not, as edits for the origin.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use threadkeep_sandbox::remove_tree;
+
+use super::base::{BaseMove, Snapshot, Surveyed, survey};
+use super::git::{Git, fields, path_of, run};
+use super::{Checkout, Result, WorktreeError};
+use crate::Scope;
+use crate::checkpoint::{Conflict, ConflictKind, Content, Incoming, Reason, RevertPlan, Skipped, Version};
+
+/// Both sides of every changed file are held in memory.
+const MAX_MERGE_BYTES: usize = 1 << 30;
+const SUBMODULE_MODE: &[u8] = b"160000";
+
+/// What git says of a worktree against the index of its base. Paths start at its top.
+#[derive(Default)]
+pub(super) struct Work {
+    /// They may differ from that index.
+    pub paths: BTreeSet<PathBuf>,
+    tracked: HashSet<PathBuf>,
+    /// Submodules that have been checked out, and nested repositories.
+    repositories: Vec<PathBuf>,
+}
+
+impl Checkout {
+    /// Plans to bring the changes since the last merge into the origin. Neither folder is changed.
+    pub fn plan_merge(&self, scope: &Scope) -> Result<RevertPlan> {
+        if let Some(gone) = [&self.path, &self.origin].into_iter().find(|folder| !folder.is_dir()) {
+            return Err(WorktreeError::Gone(gone.clone()));
+        }
+        let _alone = self.base.lock()?;
+        let scratch = self.base.0.join("scratch");
+        let incoming = self.gather(&scratch);
+        remove_tree(&scratch);
+        Ok(self.checkpoints.plan_merge(incoming?, scope)?)
+    }
+
+    pub(super) fn list_work(&self, git: &Git) -> Result<Work> {
+        let list = |arguments: &[&str]| {
+            let mut command = git.at(&self.path);
+            run(
+                command.env("GIT_INDEX_FILE", self.base.index()).args(["ls-files", "-z"]).args(arguments),
+                &[],
+            )
+        };
+        let mut work = Work::default();
+        let differing = list(&["--modified", "--others", "--exclude-standard"])?;
+        // An ignored file that the thread has made git track is part of its work.
+        let forced = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
+        let forced = run(git.at(&self.path).args(forced), &[])?;
+        for field in fields(&differing).chain(fields(&forced)) {
+            match field.strip_suffix(b"/") {
+                Some(repository) => work.repositories.push(path_of(repository)),
+                None => drop(work.paths.insert(path_of(field))),
+            }
+        }
+        for line in fields(&list(&["--stage"])?) {
+            let Some(tab) = memchr::memchr(b'\t', line) else { continue };
+            let path = path_of(&line[tab + 1..]);
+            if !line.starts_with(SUBMODULE_MODE) {
+                work.tracked.insert(path);
+                continue;
+            }
+            work.paths.remove(&path);
+            if fs::read_dir(self.path.join(&path)).is_ok_and(|mut names| names.next().is_some()) {
+                work.repositories.push(path);
+            }
+        }
+        Ok(work)
+    }
+
+    /// `scratch` gets the base's versions of files that git has, as a checkout would write them.
+    fn gather(&self, scratch: &Path) -> Result<Incoming> {
+        let git = self.git.without_filters(&self.path)?;
+        let (base, from) = self.base.load()?;
+        let Work { mut paths, tracked, repositories } = self.list_work(&git)?;
+        let in_git = paths.iter().filter(|path| tracked.contains(*path) && !base.contains_key(*path));
+        let in_git: Vec<u8> = in_git.flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
+        if !in_git.is_empty() {
+            let mut command = git.at(&self.path);
+            command.env("GIT_INDEX_FILE", self.base.index());
+            command.args(["checkout-index", "--force", "-z", "--stdin", "--prefix"]).arg(scratch.join(""));
+            run(&mut command, &in_git)?;
+        }
+        paths.extend(base.keys().cloned());
+
+        let mut incoming = Incoming { top: self.origin.clone(), ..Incoming::default() };
+        let (mut next, max_bytes, mut total_bytes) = (Snapshot::new(), self.checkpoints.limits.file_bytes, 0);
+        for path in paths {
+            let new = survey(&self.path.join(&path), max_bytes)?;
+            let old = match base.get(&path) {
+                Some(version) if *version == new.0 => (*version, None),
+                Some(version) => (*version, version.content().and_then(|content| self.base.content(content))),
+                None if tracked.contains(&path) => survey(&scratch.join(&path), max_bytes)?,
+                None => (Version::Absent, None),
+            };
+            if old.0 != new.0 || base.contains_key(&path) {
+                self.base.keep(&new)?;
+                next.insert(path.clone(), new.0);
+            }
+            if old.0 == new.0 {
+                continue;
+            }
+            total_bytes += old.1.iter().chain(&new.1).map(Vec::len).sum::<usize>();
+            if total_bytes > MAX_MERGE_BYTES {
+                return Err(WorktreeError::TooMuch(MAX_MERGE_BYTES));
+            }
+            if new.0 == Version::Absent {
+                self.add_removed_folders(&path, &mut incoming)?;
+            }
+            self.add_edit(&path, old, new, &mut incoming);
+        }
+        let skip = |path: &PathBuf| Skipped::new(&self.path.join(path), Reason::NotMerged);
+        incoming.skipped = repositories.iter().map(skip).collect();
+        incoming.base = Some(BaseMove { folder: self.base.0.clone(), from, to: self.base.save(next)? });
+        Ok(incoming)
+    }
+
+    /// Git lists no folders, so those that went with a deleted file are found from it.
+    fn add_removed_folders(&self, deleted: &Path, incoming: &mut Incoming) -> Result<()> {
+        for folder in deleted.ancestors().skip(1) {
+            let here = self.path.join(folder);
+            if here.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                break;
+            }
+            let (now, _) = survey(&here, self.checkpoints.limits.file_bytes)?;
+            let edit = incoming.edits.entry(self.origin.join(folder)).or_insert((now, Version::Absent));
+            edit.0 = Version::Dir(0);
+        }
+        Ok(())
+    }
+
+    fn add_edit(&self, path: &Path, mut old: Surveyed, mut new: Surveyed, incoming: &mut Incoming) {
+        let target = self.origin.join(path);
+        // The plan says why a file cannot be read.
+        let ours = survey(&target, self.checkpoints.limits.file_bytes).unwrap_or((old.0, None));
+        let is_there_already = match (old.0, ours.0, new.0) {
+            (Version::Absent, Version::File(_, ours), Version::File(_, new)) => ours == new,
+            (_, ours, new) => ours == new,
+        };
+        if is_there_already {
+            return;
+        }
+        if [&old, &new].iter().any(|(version, bytes)| version.content().is_some() && bytes.is_none()) {
+            incoming.conflicts.push(Conflict { path: target, kind: ConflictKind::TooLargeToMerge });
+            return;
+        }
+        if let (Version::File(mode, _), Version::File(old_mode, _)) = (ours.0, &mut old.0) {
+            // Git keeps little of a mode, so the origin's may differ from the checkout's with no edit at all.
+            if !matches!(new.0, Version::File(..)) {
+                *old_mode = mode;
+            }
+            // So may its line ends.
+            let wanted = ours.1.as_deref().and_then(has_crlf);
+            if let (Some(wanted), Some(had)) = (wanted, old.1.as_deref().and_then(has_crlf))
+                && wanted != had
+            {
+                convert_line_ends(&mut old, wanted);
+                convert_line_ends(&mut new, wanted);
+            }
+        }
+        incoming.edits.insert(target, (old.0, new.0));
+        for (version, bytes) in [old, new] {
+            incoming.contents.extend(version.content().zip(bytes));
+        }
+    }
+}
+
+/// Whether all of a text's lines end in CRLF or none does. `None` for anything else.
+fn has_crlf(text: &[u8]) -> Option<bool> {
+    let lines = memchr::memchr_iter(b'\n', text).count();
+    let with_return = memchr::memmem::find_iter(text, b"\r\n").count();
+    let is_uniform = lines > 0 && !text.contains(&0) && (with_return == 0 || with_return == lines);
+    is_uniform.then_some(with_return > 0)
+}
+
+fn convert_line_ends(side: &mut Surveyed, to_crlf: bool) {
+    let (Version::File(_, content), Some(text)) = side else { return };
+    if text.contains(&0) {
+        return;
+    }
+    let mut converted = Vec::with_capacity(text.len());
+    for line in text.split_inclusive(|&byte| byte == b'\n') {
+        match line.strip_suffix(b"\n") {
+            Some(line) => {
+                converted.extend_from_slice(line.strip_suffix(b"\r").unwrap_or(line));
+                converted.extend_from_slice(if to_crlf { b"\r\n" } else { b"\n" });
+            }
+            None => converted.extend_from_slice(line),
+        }
+    }
+    *content = Content::of(&converted);
+    *text = converted;
+}
