@@ -25,6 +25,7 @@ mod mcp_servers;
 mod methods;
 mod network;
 mod old_stores;
+mod project_settings;
 mod prompt;
 mod providers;
 mod questions;

@@ -11,6 +11,9 @@ unions! {
     pub enum ConfigLayerSource {
         /// A config.toml, Threadkeep's or Codex's, or a profile in one.
         User { file: PathBuf, profile: Option<String> },
+        /// A project's config.toml, less what waits for trust.
+        #[serde(rename_all = "camelCase")]
+        Project { dot_codex_folder: PathBuf },
         /// `-c` and the flags that stand for it.
         SessionFlags,
     }
@@ -55,6 +58,7 @@ objects! {
     /// Asks for the settings in force.
     #[derive(Default)]
     pub struct ConfigReadParams {
+        /// With a folder, its project's settings count too.
         pub cwd: Option<PathBuf>,
         pub include_layers: Option<bool>,
     }

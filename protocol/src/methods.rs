@@ -119,6 +119,8 @@ requests! {
         Codex "config/value/write" ConfigValueWrite(ConfigValueWriteParams) -> ConfigWriteResponse,
         Codex "config/batchWrite" ConfigBatchWrite(ConfigBatchWriteParams) -> ConfigWriteResponse,
         Codex "config/mcpServer/reload" McpServerRefresh(McpServerRefreshParams) -> EmptyResponse,
+        Threadkeep "project/trust/read" ProjectTrustRead(ProjectTrustReadParams) -> ProjectTrustResponse,
+        Threadkeep "project/trust/write" ProjectTrustWrite(ProjectTrustWriteParams) -> ProjectTrustResponse,
         Codex "configRequirements/read" ConfigRequirementsRead(ConfigRequirementsReadParams) -> ConfigRequirementsReadResponse,
         Codex "permissionProfile/list" PermissionProfileList(PermissionProfileListParams) -> PermissionProfileListResponse,
         Codex "mcpServerStatus/list" ListMcpServerStatus(ListMcpServerStatusParams) -> ListMcpServerStatusResponse,

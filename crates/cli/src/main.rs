@@ -18,6 +18,7 @@ mod scripted;
 mod settings;
 mod thread_flags;
 mod threads;
+mod trust;
 mod undo;
 mod usage;
 
@@ -71,6 +72,8 @@ enum Command {
     Mcp(mcp::Args),
     /// List, add or remove this project's rules for commands, hosts and ports
     Permissions(permissions::Args),
+    /// Review this project's own settings, and let them apply
+    Trust(trust::Args),
     /// Run a command in the sandbox that the agent's commands get
     Sandbox(sandbox::Args),
     /// Watch a thread outlive its daemon, with no key and no network
@@ -147,6 +150,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Acp => block_on(serve_acp(settings)),
         Command::Mcp(args) => mcp::run(args, settings),
         Command::Permissions(args) => permissions::run(args, settings),
+        Command::Trust(args) => trust::run(args, settings),
         Command::Sandbox(args) => sandbox::run(args, settings),
         Command::Demo => block_on(demo::run()),
         Command::Scripted(args) => scripted::run(args),

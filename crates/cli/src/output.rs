@@ -31,6 +31,11 @@ pub fn confirm(question: &str) -> Result<bool> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
+/// For a command that is itself the request: only a person at a terminal is asked again.
+pub fn consents(yes: bool, question: &str) -> Result<bool> {
+    if yes || !io::stdin().is_terminal() { Ok(true) } else { confirm(question) }
+}
+
 /// Lines up the cells. Columns from `first_number` on are aligned to the right.
 pub fn table(rows: &[Vec<String>], first_number: Option<usize>) -> String {
     let on_one_row = |cell: &String| printable(cell).replace('\n', "↵").replace('\t', " ");

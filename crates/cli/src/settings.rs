@@ -66,6 +66,7 @@ impl Settings {
             home: Home::from_env()?.path().to_owned(),
             env: Env::current(),
             cwd: current_dir()?,
+            project: Some(current_dir()?),
             profile: self.profile.clone(),
             overrides: self.overrides.clone(),
             ..Sources::default()

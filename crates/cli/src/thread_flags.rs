@@ -149,6 +149,7 @@ impl ExplicitSettings {
         let mut origins = self.read.origins.iter().filter(|(leaf, _)| is_within(leaf));
         origins.find(|(_, origin)| match &origin.name {
             ConfigLayerSource::SessionFlags => true,
+            ConfigLayerSource::Project { .. } => false,
             ConfigLayerSource::User { profile, .. } => self.has_profile && profile.is_some(),
         })?;
         let mut path = key.split('.');

@@ -83,6 +83,9 @@ impl Layer {
             (Some(file), Origin::Profile(_, name)) => {
                 ConfigLayerSource::User { file: file.into(), profile: Some(name.clone()) }
             }
+            (Some(file), Origin::Project(_)) => {
+                ConfigLayerSource::Project { dot_codex_folder: file.parent().unwrap_or(file).into() }
+            }
             (Some(file), _) => ConfigLayerSource::User { file: file.into(), profile: None },
             (None, _) => ConfigLayerSource::SessionFlags,
         };

@@ -12,7 +12,7 @@ use toml_edit::{DocumentMut, Item, TableLike};
 use crate::describe::{REDACTED, version};
 use crate::layers::{Layer, MAX_FILE_BYTES, Origin, get, setter, split_key};
 use crate::load::{FILE_NAME, SYSTEM_FOLDER};
-use crate::{Config, ConfigError, Sources, text};
+use crate::{Config, ConfigError, Sources, project, text};
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
@@ -48,6 +48,17 @@ impl From<ConfigError> for EditError {
 
 /// Applies all of the edits or none. A `file_path`, if given, must be our config.toml.
 pub fn edit(sources: &Sources, request: &ConfigBatchWriteParams) -> Result<ConfigWriteResponse, EditError> {
+    let written = write(sources, request)?;
+    request.edits.iter().try_for_each(|edit| project::trust_as_edited(sources, edit))?;
+    Ok(written)
+}
+
+pub(crate) fn write(
+    sources: &Sources,
+    request: &ConfigBatchWriteParams,
+) -> Result<ConfigWriteResponse, EditError> {
+    // A fault in a project's files must not keep the user from changing their own.
+    let sources = &Sources { project: None, ..sources.clone() };
     let ours = sources.home.join(FILE_NAME);
     let failed = |error| EditError::Io { file: ours.clone(), error };
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&sources.home).map_err(failed)?;

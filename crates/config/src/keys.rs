@@ -102,6 +102,20 @@ pub(crate) fn is_ours(key: &str) -> bool {
     lists(TOP.ours, key)
 }
 
+pub(crate) fn is_restricting(key: &str) -> bool {
+    lists(RESTRICTING, key)
+}
+
+/// Whether a project's value would do anything once trusted that it does not do by another name already.
+pub(crate) fn waits_for_trust(path: &[&str], value: &Value) -> bool {
+    match path {
+        ["default_permissions"] => value.as_str().is_none_or(|name| !name.starts_with(':')),
+        ["tools" | "features", "web_search"] | ["features", "web_search_request"] => false,
+        _ => (0..path.len())
+            .all(|depth| known(&path[..depth]).is_none_or(|known| lists(known.ours, path[depth]))),
+    }
+}
+
 fn lists(names: &str, key: &str) -> bool {
     names.split(' ').any(|name| name == key)
 }

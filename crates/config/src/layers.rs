@@ -35,6 +35,8 @@ pub enum Origin {
     /// Our own config.toml.
     User(PathBuf),
     Profile(PathBuf, String),
+    /// A config.toml that came with the repository.
+    Project(PathBuf),
     Flags,
     Thread,
 }
@@ -42,7 +44,11 @@ pub enum Origin {
 impl Origin {
     pub fn file(&self) -> Option<&Path> {
         match self {
-            Self::System(file) | Self::Codex(file) | Self::User(file) | Self::Profile(file, _) => Some(file),
+            Self::System(file)
+            | Self::Codex(file)
+            | Self::User(file)
+            | Self::Profile(file, _)
+            | Self::Project(file) => Some(file),
             Self::Default | Self::Flags | Self::Thread => None,
         }
     }
@@ -52,7 +58,9 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Default => f.write_str("default"),
-            Self::System(file) | Self::Codex(file) | Self::User(file) => file.display().fmt(f),
+            Self::System(file) | Self::Codex(file) | Self::User(file) | Self::Project(file) => {
+                file.display().fmt(f)
+            }
             Self::Profile(file, name) => write!(f, "profile {name} in {}", file.display()),
             Self::Flags => f.write_str("-c"),
             Self::Thread => f.write_str("the thread's config"),
@@ -217,7 +225,7 @@ pub(crate) fn join_key(path: &[impl AsRef<str>]) -> String {
     parts.join(".")
 }
 
-fn nest(path: Vec<String>, value: Value) -> Value {
+pub(crate) fn nest(path: Vec<String>, value: Value) -> Value {
     path.into_iter().rfold(value, |value, key| Value::Object(Table::from_iter([(key, value)])))
 }
 

@@ -15,6 +15,7 @@ mod load;
 mod mcp;
 mod models;
 mod network;
+mod project;
 mod provider;
 mod restrictions;
 mod settings;
@@ -39,6 +40,7 @@ pub use load::Sources;
 pub use mcp::{McpLaunch, McpServer};
 pub use models::{EditTool, ListPrice, ModelInfo, ModelTable, Price, Tokens};
 pub use network::{HostPattern, Network};
+pub use project::{Project, ProjectFile, ProjectFileKind, set_trust};
 pub use provider::{Provider, ProviderKind, WireApi};
 pub use settings::{
     Checkpoints, Config, Daemon, SandboxPaths, SandboxWorkspaceWrite, Tools, WebSearch, WorktreeSettings,

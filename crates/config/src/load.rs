@@ -10,7 +10,7 @@ use serde_path_to_error::Segment;
 
 use crate::layers::{Layer, Origin, Table, join_key, merge, place_in};
 use crate::provider::ProviderSettings;
-use crate::{Config, ConfigError, Env, keys, mcp, restrictions, stored_restrictions};
+use crate::{Config, ConfigError, Env, Project, keys, mcp, restrictions, stored_restrictions};
 
 pub(crate) const FILE_NAME: &str = "config.toml";
 pub(crate) const SYSTEM_FOLDER: &str = "/etc/codex";
@@ -22,6 +22,8 @@ pub struct Sources {
     pub env: Env,
     /// What relative paths in `overrides` and `thread` are relative to.
     pub cwd: PathBuf,
+    /// The folder whose project's settings count too, if any do.
+    pub project: Option<PathBuf>,
     pub profile: Option<String>,
     /// The `key=value` strings of `-c`.
     pub overrides: Vec<String>,
@@ -32,8 +34,8 @@ pub struct Sources {
 }
 
 impl Config {
-    /// Reads the layers, each overriding the last: defaults, Codex's files, ours, a profile, `-c`, the
-    /// thread's own. No file of a repository is among them.
+    /// Reads the layers, each overriding the last: defaults, Codex's files, ours, a profile, the
+    /// project's, `-c`, the thread's own.
     pub fn load(sources: Sources) -> Result<Self, ConfigError> {
         let ours = Layer::read(sources.home.join(FILE_NAME), Origin::User)?;
         Self::load_with(&sources, ours, Path::new(SYSTEM_FOLDER))
@@ -49,7 +51,6 @@ impl Config {
         let codex_home = env.codex_home();
         let mut layers = gather(sources, ours, codex_home.as_deref(), system)?;
         let mut warnings = Vec::new();
-        let mut merged = Table::new();
         for layer in &mut layers {
             // A profile was checked with the file that holds it.
             if !layer.is_part_of_a_file() {
@@ -57,6 +58,13 @@ impl Config {
             }
             layer.resolve_paths(&sources.cwd, user_home.as_deref());
             restrictions::translate(&mut layer.values);
+        }
+        let project = match &sources.project {
+            Some(cwd) => Project::load(sources, cwd, &mut layers)?,
+            None => Project::default(),
+        };
+        let mut merged = Table::new();
+        for layer in &layers {
             mcp::forget_replaced_servers(&mut merged, &layer.values);
             merge(&mut merged, &layer.values);
         }
@@ -70,7 +78,9 @@ impl Config {
         };
         // A misspelt key is often why another is missing.
         let mut config = build().map_err(|ConfigError(error)| {
-            ConfigError(warnings.iter().fold(error, |text, warning| text + "\n" + warning))
+            ConfigError(
+                warnings.iter().chain(&project.warnings).fold(error, |text, warning| text + "\n" + warning),
+            )
         })?;
         config.env = env;
         config.home = sources.home.clone();
@@ -78,7 +88,11 @@ impl Config {
         config.codex_home = codex_home;
         config.warnings = warnings;
         config.layers = layers;
+        config.project = project;
         restrictions::apply(&mut config, &merged, system)?;
+        let left_out = config.trust_warning();
+        config.project.warnings.extend(left_out);
+        config.warnings.extend_from_slice(&config.project.warnings);
         Ok(config)
     }
 
@@ -159,12 +173,12 @@ fn gather(
     Ok(layers)
 }
 
-fn same_file(a: &Path, b: &Path) -> bool {
+pub(crate) fn same_file(a: &Path, b: &Path) -> bool {
     let id = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     id(a).is_some_and(|a| Some(a) == id(b))
 }
 
-fn deserialize<T: DeserializeOwned>(merged: &Value, layers: &[Layer]) -> Result<T, ConfigError> {
+pub(crate) fn deserialize<T: DeserializeOwned>(merged: &Value, layers: &[Layer]) -> Result<T, ConfigError> {
     serde_path_to_error::deserialize(merged).map_err(|error| {
         let keys = error.path().iter().map_while(|segment| match segment {
             Segment::Map { key } => Some(key.as_str()),

@@ -10,6 +10,7 @@ use threadkeep_protocol::{
 };
 
 use crate::layers::Layer;
+use crate::project::{self, Project, ProjectEntry};
 use crate::{
     ConfigError, Env, McpServer, ModelInfo, ModelTable, Network, Provider, ShellEnvironmentPolicy, text,
 };
@@ -72,11 +73,13 @@ pub struct Config {
     #[serde(skip_serializing)]
     pub(crate) skills: SkillSettings,
     #[serde(skip_serializing)]
-    projects: BTreeMap<PathBuf, Project>,
+    projects: BTreeMap<PathBuf, ProjectEntry>,
 
     /// The built-in and the configured ones, by id.
     #[serde(skip)]
     pub providers: BTreeMap<String, Provider>,
+    #[serde(skip)]
+    pub project: Project,
     #[serde(skip)]
     pub tools: Tools,
     #[serde(skip)]
@@ -135,6 +138,7 @@ impl Default for Config {
             skills: SkillSettings::default(),
             projects: BTreeMap::new(),
             providers: BTreeMap::new(),
+            project: Project::default(),
             tools: Tools { shell: true, view_image: true, update_plan: true },
             env: Env::default(),
             home: PathBuf::new(),
@@ -183,18 +187,9 @@ impl Config {
 
     /// The policy for a new thread in `cwd`. Unless one is set, a project marked untrusted asks first.
     pub fn approval_policy(&self, cwd: &Path) -> AskForApproval {
-        let untrusted = |project: &Project| project.trust_level == Some(Trust::Untrusted);
-        let in_untrusted_project = || {
-            let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-            let cwd = real(cwd);
-            let projects = self.projects.iter().map(|(path, project)| (real(path), untrusted(project)));
-            projects.filter(|(path, _)| cwd.starts_with(path)).max().is_some_and(|(_, untrusted)| untrusted)
-        };
         match self.approval_policy {
             Some(policy) => policy,
-            None if self.projects.values().any(untrusted) && in_untrusted_project() => {
-                AskForApproval::Untrusted
-            }
+            None if project::is_distrusted(&self.projects, cwd) => AskForApproval::Untrusted,
             None => AskForApproval::OnRequest,
         }
     }
@@ -217,17 +212,13 @@ impl Config {
 
     /// The real path of the root of the project that holds `cwd`, or of `cwd` outside a project.
     pub fn project_root(&self, cwd: &Path) -> PathBuf {
-        let cwd = cwd.canonicalize().unwrap_or_else(|_| cwd.to_owned());
+        let cwd = project::real(cwd);
         self.project_folders(&cwd).first().copied().unwrap_or(&cwd).to_owned()
     }
 
     /// The folders from the project's root down to `cwd`; only `cwd` outside a project.
     pub(crate) fn project_folders<'a>(&self, cwd: &'a Path) -> Vec<&'a Path> {
-        let is_root = |folder: &Path| self.project_root_markers.iter().any(|name| folder.join(name).exists());
-        let depth = cwd.ancestors().position(is_root).unwrap_or(0);
-        let mut folders: Vec<_> = cwd.ancestors().take(depth + 1).collect();
-        folders.reverse();
-        folders
+        project::folders_down_to(cwd, &self.project_root_markers)
     }
 
     /// Our home, then Codex's if that is another folder.
@@ -335,16 +326,4 @@ pub(crate) struct SkillSwitch {
     pub name: Option<String>,
     pub path: Option<PathBuf>,
     pub enabled: bool,
-}
-
-#[derive(Clone, Deserialize)]
-struct Project {
-    trust_level: Option<Trust>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Trust {
-    Trusted,
-    Untrusted,
 }

@@ -88,7 +88,7 @@ pub async fn doctor(
         pools::TURNS.run(check_sandbox).await,
         daemon.services.query(|store| check("store", check_store(store))).await,
     ];
-    match context.config() {
+    match context.config_in(&context.cwd) {
         Err(error) => checks.push(check("configuration", Err(error))),
         Ok(config) => {
             let (endpoint, servers) = tokio::join!(

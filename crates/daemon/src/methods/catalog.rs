@@ -64,7 +64,10 @@ pub async fn mcp_servers(
             let resolved = thread.resolve_for(&caller.connection, SettingsPatch::default())?;
             (resolved.config, resolved.settings.cwd)
         }
-        None => (config(&caller)?, caller.connection.context.cwd.clone()),
+        None => {
+            let context = &caller.connection.context;
+            (context.config_in(&context.cwd)?, context.cwd.clone())
+        }
     };
     config.mcp_servers.retain(|name, _| params.server_name.as_ref().is_none_or(|wanted| wanted == name));
     let (data, next_cursor) =
@@ -87,7 +90,9 @@ pub async fn read_config(
     caller: Caller,
     params: ConfigReadParams,
 ) -> Result<ConfigReadResponse> {
-    Ok(config(&caller)?.describe(params.include_layers == Some(true)))
+    let context = &caller.connection.context;
+    let config = params.cwd.map_or_else(|| context.config(), |cwd| context.config_in(&cwd))?;
+    Ok(config.describe(params.include_layers == Some(true)))
 }
 
 pub async fn write_config_value(

@@ -9,6 +9,7 @@ mod models;
 mod revert;
 mod sessions;
 mod threads;
+mod trust;
 mod turns;
 mod usage;
 mod workspace;
@@ -77,6 +78,8 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(catalog::write_config_value)
         .add(catalog::write_config)
         .add(catalog::config_requirements)
+        .add(trust::read)
+        .add(trust::write)
         .add(workspace::exec)
         .add(workspace::search_files)
         .register(workspace::read_file)

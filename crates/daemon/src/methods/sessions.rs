@@ -64,7 +64,7 @@ pub async fn start(
         work::worktree::remove(&daemon.services, &turn_config).await;
     }
     let thread = thread?;
-    welcome(&caller, &thread, named_reviewer);
+    welcome(&caller, &thread, &turn_config, named_reviewer);
     Ok(describe(&daemon, &thread, &turn_config, sources, Vec::new()))
 }
 
@@ -100,13 +100,19 @@ pub async fn fork(
     let thread = daemon.threads.create(origin, &turn_config, ephemeral, Some(fork_of)).await?;
     let (sources, turns) =
         tokio::join!(instruction_sources(&turn_config), turns(&thread, params.exclude_turns));
-    welcome(&caller, &thread, named_reviewer);
+    welcome(&caller, &thread, &turn_config, named_reviewer);
     Ok(describe(&daemon, &thread, &turn_config, sources, turns))
 }
 
-fn welcome(caller: &Caller, thread: &Thread, named_reviewer: Option<ApprovalsReviewer>) {
+fn welcome(
+    caller: &Caller,
+    thread: &Thread,
+    turn_config: &TurnConfig,
+    named_reviewer: Option<ApprovalsReviewer>,
+) {
     thread.handle.subscribers.join(caller, named_reviewer, &mut []);
     caller.connection.notify(ThreadStartedNotification { thread: thread.view() });
+    thread.resources.warn_of_project(&turn_config.config);
 }
 
 pub async fn resume(
@@ -146,6 +152,7 @@ pub async fn resume(
         let message = "This thread is in use, so only the settings that restrict it have changed. The others can change with the next message (turn/start).";
         connection.notify(machine::warning(thread.id(), message));
     }
+    thread.resources.warn_of_project(&turn_config.config);
     catch_up(&caller, &thread, &turn_config);
     thread.ask_anew(connection);
     let (turns_backwards_cursor, items_backwards_cursor) = history::newest_cursors(thread.state());

@@ -46,8 +46,8 @@ pub async fn exec(
         return Err(Error::invalid("command/exec takes a command, and has no terminal or streaming"));
     }
     let context = &caller.connection.context;
-    let config = context.config()?;
     let cwd = context.cwd.join(params.cwd.unwrap_or_default());
+    let config = context.config_in(&cwd)?;
     let sandbox =
         profiles::requested_sandbox(params.sandbox_policy, params.permission_profile.as_deref(), &config)?;
     let spec =

@@ -1,6 +1,6 @@
 //! The context that a client brings. It can hold keys, so it lives in memory only.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use threadkeep_config::{Config, Env, Sources};
 use threadkeep_protocol::{Hello, Home};
@@ -42,6 +42,15 @@ impl ClientContext {
             overrides: self.flags.clone(),
             ..Sources::default()
         }
+    }
+
+    /// The same, with the settings of the project that holds `cwd`.
+    pub fn sources_in(&self, cwd: &Path) -> Sources {
+        Sources { project: Some(self.cwd.join(cwd)), ..self.sources() }
+    }
+
+    pub fn config_in(&self, cwd: &Path) -> Result<Config> {
+        Ok(Config::load(self.sources_in(cwd))?)
     }
 
     /// The configuration for a request that concerns no thread. A thread's comes from [`super::resolve`].

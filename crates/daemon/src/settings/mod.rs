@@ -39,8 +39,8 @@ pub struct TurnConfig {
 /// Applies `patch` to a thread's settings, or to the defaults if there is no thread yet. The files are read
 /// anew each time, so an edit counts from the next turn.
 ///
-/// From weakest to strongest, the layers are: the client's files and flags, the thread's `overrides`, what the
-/// client joined it with, the patch's `config`, and the restrictions that the thread has stored.
+/// From weakest to strongest, the layers are: the client's files, the project's, the client's flags, the thread's
+/// `overrides`, what the client joined it with, the patch's `config`, and the restrictions that the thread has stored.
 pub fn resolve(
     client: &ClientContext,
     overrides: &Overrides,
@@ -51,13 +51,13 @@ pub fn resolve(
     overrides.extend(client.joined_with.clone());
     overrides.extend(patch.config.clone());
 
-    let mut sources = client.sources();
+    let mut sources = client.sources_in(&patch.project_folder(current));
     sources.thread = overrides.clone();
     sources.stored_restrictions =
         current.map(|current| current.stored_restrictions.clone()).unwrap_or_default();
     sources.store_restrictions(&patch.config)?;
     let stored_restrictions = sources.stored_restrictions.clone();
-    let config = Config::load(sources)?;
+    let mut config = Config::load(sources)?;
 
     let mut settings = match current {
         Some(current) => current.clone(),
@@ -66,6 +66,7 @@ pub fn resolve(
     settings.stored_restrictions = stored_restrictions;
     patch.add_config_keys(&config, &settings);
     patch.apply(&mut settings, &config)?;
+    restrictions::hold_to_project(&mut settings, &mut config);
     Ok(TurnConfig { config, settings, overrides, policy: OnceLock::new() })
 }
 

@@ -99,6 +99,19 @@ impl SettingsPatch {
         })
     }
 
+    /// The folder whose project's settings count once this is applied. It may be relative to the client's.
+    pub(super) fn project_folder(&self, current: Option<&Settings>) -> PathBuf {
+        let mut cwd = current.map(|settings| settings.cwd.clone()).unwrap_or_default();
+        let environment = self.environments.iter().flatten().next().map(|only| &only.cwd);
+        if let Some(named) = environment.or(self.cwd.as_ref()) {
+            cwd = self.relative_to.as_ref().unwrap_or(&cwd).join(named);
+        }
+        match current {
+            Some(current) if current.cwd == cwd => current.project_cwd().to_owned(),
+            _ => cwd,
+        }
+    }
+
     /// What a new thread has where this patch names nothing. The model and the provider may still be empty.
     pub(super) fn defaults(&self, config: &Config, client_cwd: &Path) -> Result<Settings> {
         let cwd = client_cwd.join(self.cwd.clone().unwrap_or_default());

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 use threadkeep_agent::Settings;
-use threadkeep_protocol::{ApprovalsReviewer, AskForApproval, SandboxPolicy};
+use threadkeep_config::Config;
+use threadkeep_protocol::{ApprovalsReviewer, AskForApproval, SandboxMode, SandboxPolicy};
 
 use super::Overrides;
 
@@ -22,6 +23,30 @@ pub fn only_restrictions(current: &Settings, wanted: &Settings) -> Settings {
         settings.reviewer = wanted.reviewer;
     }
     settings
+}
+
+/// Holds a thread to a project that is stricter than the defaults. Many clients name a sandbox and a policy in every
+/// request, so naming one does not lift this.
+pub fn hold_to_project(settings: &mut Settings, config: &mut Config) {
+    let read_only = config.sandbox_policy(SandboxMode::ReadOnly);
+    if config.sandbox_mode == SandboxMode::ReadOnly
+        && !is_within(&settings.sandbox, &read_only)
+        && let Some(place) = config.set_by_project("sandbox_mode")
+    {
+        settings.sandbox = read_only;
+        config.project.warnings.push(format!(
+            "{place} keeps this project read-only. To lift that, start with -c sandbox_mode=workspace-write."
+        ));
+    }
+    if settings.approvals != AskForApproval::Untrusted
+        && let Some(place) = config.set_by_project("approval_policy")
+        && config.approval_policy(&settings.cwd) == AskForApproval::Untrusted
+    {
+        settings.approvals = AskForApproval::Untrusted;
+        config.project.warnings.push(format!(
+            "{place} has the agent ask before it acts. To lift that, start with -c approval_policy=on-request."
+        ));
+    }
 }
 
 /// Whether every value of `part` is in `whole` too.

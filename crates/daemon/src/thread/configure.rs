@@ -43,9 +43,14 @@ impl Thread {
         {
             return Ok(known.clone());
         }
-        let resolved = Arc::new(self.resolve(&self.context(), SettingsPatch::default())?);
+        let resolved = Arc::new(self.resolve_anew()?.with_settings(self.state().settings.clone()));
         self.turn_config = Some(resolved.clone());
         Ok(resolved)
+    }
+
+    /// What a new turn would run with, in the context that the thread works in.
+    pub(super) fn resolve_anew(&self) -> Result<TurnConfig> {
+        self.resolve(&self.context(), SettingsPatch::default())
     }
 
     /// The context that the thread works in.
@@ -106,6 +111,7 @@ impl Thread {
         let change = self.prepare_change(Some(connection), settings).await;
         self.feed(Some(caller), [change]).await?;
         self.announce_settings(&config);
+        self.resources.warn_of_project(&config);
         Ok(())
     }
 

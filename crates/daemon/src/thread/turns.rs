@@ -32,7 +32,7 @@ impl TurnStart<'_> {
 impl Thread {
     /// During a turn, a message or a command joins that turn, which is then the one returned.
     pub async fn start_turn(&mut self, start: TurnStart<'_>) -> Result<Turn> {
-        let TurnStart { request, caller, named_reviewer, turn_config } = start;
+        let TurnStart { request, caller, named_reviewer, mut turn_config } = start;
         self.machine.admits(&request)?;
         let client = caller.map(|caller| &caller.connection);
         if let Some(caller) = caller {
@@ -41,6 +41,10 @@ impl Thread {
         let is_new = self.state().active.is_none();
         if is_new {
             self.work_for(client);
+            if turn_config.is_none() {
+                // The project may have narrowed the thread's settings. If they do not load, the turn fails with that.
+                turn_config = self.resolve_anew().ok().map(Arc::new);
+            }
             self.turn_config.clone_from(&turn_config);
             Box::pin(self.restore_worktree()).await?;
         }

@@ -68,7 +68,7 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
     files::prepare_workspace(turn);
     turn.unless_cancelled(async {
         let mut endpoint = turn.connect().await?;
-        let mut warnings = Vec::new();
+        let mut warnings = turn.config().project.warnings.clone();
         let mut prefix = None;
         if !stored.still_holds(turn, &endpoint) {
             prefix = Some(new_prefix(turn, &endpoint, &stored, &mut warnings).await?);

@@ -90,6 +90,17 @@ impl ThreadResources {
 }
 
 impl ThreadResources {
+    /// Tells the subscribers what they have not heard yet of the project's settings.
+    pub fn warn_of_project(&self, config: &Config) {
+        let mut warned = self.warned.lock();
+        for warning in &config.project.warnings {
+            if !warned.contains(warning) {
+                self.subscribers.warn(warning);
+                warned.push(warning.clone());
+            }
+        }
+    }
+
     /// Whether the turn is for a client that waits for its end, while no subscriber would answer a question.
     pub fn nobody_can_be_asked(&self) -> bool {
         let Some(client) = self.turn_client.lock().upgrade() else { return false };

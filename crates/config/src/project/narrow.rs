@@ -1,0 +1,199 @@
+//! What an untrusted project may set: only values that take something away from the user's own.
+
+use serde_json::{Value, json};
+
+use crate::Config;
+use crate::keys;
+use crate::layers::{Table, get, join_key, merge, nest};
+use crate::restrictions::switch;
+
+/// How a project's value for one key can restrict.
+#[derive(Clone, Copy)]
+enum Rule {
+    /// Only this value restricts.
+    Only(bool),
+    /// The words from strictest to widest, and the one that holds where the user has set none.
+    Ranked(&'static [&'static str], &'static str),
+    /// A list of what is denied, which is added to the user's.
+    Denials,
+    /// A list of what is allowed, which is empty by default. The user's is cut down to it.
+    Grants,
+    /// A list outside which nothing is allowed, if there is one. The user's is cut down to it.
+    Selection,
+    /// A number that is stricter the lower it is. 0 is no limit.
+    Limit,
+    /// An entry of `shell_environment_policy.filters`.
+    Filter,
+    /// Codex's switch for its proxy, with the hosts that it denies.
+    Proxy,
+}
+
+const APPROVAL_MODES: &[&str] = &["prompt", "writes", "auto", "approve"];
+
+/// `*` is any name.
+const NARROWING: &[(&str, Rule)] = &[
+    ("allow_login_shell", Rule::Only(false)),
+    ("approval_policy", Rule::Ranked(&["untrusted"], "untrusted")),
+    ("approvals_reviewer", Rule::Ranked(&["user"], "user")),
+    ("approved_commands", Rule::Grants),
+    ("features.network_proxy", Rule::Proxy),
+    ("features.shell_tool", Rule::Only(false)),
+    ("features.view_image", Rule::Only(false)),
+    ("mcp_servers.*.default_tools_approval_mode", Rule::Ranked(APPROVAL_MODES, "writes")),
+    ("mcp_servers.*.disabled_tools", Rule::Denials),
+    ("mcp_servers.*.enabled", Rule::Only(false)),
+    ("mcp_servers.*.enabled_tools", Rule::Selection),
+    ("mcp_servers.*.tools.*.approval_mode", Rule::Ranked(APPROVAL_MODES, "prompt")),
+    ("mcp_servers.*.tools.*.enabled", Rule::Only(false)),
+    ("network.allow", Rule::Grants),
+    ("network.deny", Rule::Denials),
+    ("repeated_failure_limit", Rule::Limit),
+    (
+        "sandbox_mode",
+        Rule::Ranked(&["read-only", "workspace-write", "danger-full-access"], "workspace-write"),
+    ),
+    ("sandbox_paths.hide", Rule::Denials),
+    ("sandbox_paths.reveal", Rule::Grants),
+    ("sandbox_workspace_write.exclude_slash_tmp", Rule::Only(true)),
+    ("sandbox_workspace_write.exclude_tmpdir_env_var", Rule::Only(true)),
+    ("sandbox_workspace_write.network_access", Rule::Only(false)),
+    ("sandbox_workspace_write.writable_roots", Rule::Grants),
+    ("shell_environment_policy.exclude", Rule::Denials),
+    ("shell_environment_policy.filters.*", Rule::Filter),
+    ("shell_environment_policy.ignore_default_excludes", Rule::Only(false)),
+    ("shell_environment_policy.include_only", Rule::Selection),
+    ("shell_environment_policy.inherit", Rule::Ranked(&["none", "core", "all"], "all")),
+    ("shell_environment_policy.keep", Rule::Grants),
+    ("tools.update_plan", Rule::Only(false)),
+    ("tools.view_image", Rule::Only(false)),
+    ("tools.web_search.allowed_domains", Rule::Denials),
+    ("turn_token_budget", Rule::Limit),
+    ("web_search", Rule::Ranked(&["disabled", "cached", "indexed", "live"], "cached")),
+];
+
+fn rule_for(path: &[&str]) -> Option<Rule> {
+    let fits = |key: &str| {
+        key.split('.').count() == path.len()
+            && key.split('.').zip(path).all(|(part, name)| part == "*" || part == *name)
+    };
+    NARROWING.iter().find(|(key, _)| fits(key)).map(|(_, rule)| *rule)
+}
+
+/// Calls `visit` for each value that has a rule, and for each other that is not a table.
+fn each_value<'a>(table: &'a Table, path: &mut Vec<&'a str>, visit: &mut dyn FnMut(&[&'a str], &'a Value)) {
+    for (key, value) in table {
+        path.push(key);
+        match value {
+            Value::Object(table) if rule_for(path).is_none() => each_value(table, path, visit),
+            _ => visit(path, value),
+        }
+        path.pop();
+    }
+}
+
+fn set(table: &mut Table, path: &[&str], value: Value) {
+    if let Value::Object(nested) = nest(path.iter().map(|key| (*key).to_owned()).collect(), value) {
+        merge(table, &nested);
+    }
+}
+
+/// What of a project's `values` restricts the settings in `base`, and the keys whose values wait for trust.
+pub(super) fn split(values: &Table, base: &Table) -> (Table, Vec<String>) {
+    let Ok(Value::Object(mut current)) = serde_json::to_value(Config::default()) else {
+        return Default::default();
+    };
+    current.insert("approval_policy".into(), "on-request".into());
+    merge(&mut current, base);
+
+    let (mut kept, mut left_out) = (Table::new(), Vec::new());
+    each_value(values, &mut Vec::new(), &mut |path, value| {
+        let before = get(&current, path);
+        let rule = rule_for(path).filter(|_| may_narrow(path, base));
+        let narrowed = rule.and_then(|rule| narrow(rule, value, before));
+        let is_met = narrowed.as_ref().or(before).is_some_and(|outcome| covers(outcome, value));
+        if !is_met && keys::waits_for_trust(path, value) {
+            // One name stands for all of a server.
+            let name = join_key(&path[..path.len().min(2)]);
+            if !left_out.contains(&name) {
+                left_out.push(name);
+            }
+        }
+        if let Some(narrowed) = narrowed {
+            set(&mut kept, path, narrowed);
+        }
+    });
+    (kept, left_out)
+}
+
+/// Adds the user's lists of what is denied to a trusted project's, which would otherwise replace them.
+pub(super) fn keep_denials(values: &mut Table, base: &Table) {
+    let mut joined = Table::new();
+    each_value(values, &mut Vec::new(), &mut |path, value| {
+        if let Some(Rule::Denials) = rule_for(path)
+            && let Some(list) = narrow(Rule::Denials, value, get(base, path))
+        {
+            set(&mut joined, path, list);
+        }
+    });
+    merge(values, &joined);
+}
+
+fn may_narrow(path: &[&str], base: &Table) -> bool {
+    match path {
+        // Half a server is not a valid setting.
+        ["mcp_servers", name, ..] => get(base, &["mcp_servers", name]).is_some(),
+        // The two lists are added together, so a second one would let more through.
+        [policy, "include_only"] => {
+            let filters = get(base, &[policy, "filters"]).and_then(Value::as_object);
+            filters.is_none_or(|filters| filters.values().all(|filter| filter != "include"))
+        }
+        _ => true,
+    }
+}
+
+/// The value to apply, if any of `value` restricts `before`.
+fn narrow(rule: Rule, value: &Value, before: Option<&Value>) -> Option<Value> {
+    let listed = before.and_then(Value::as_array);
+    let in_both = |listed: &[Value]| -> Option<Vec<Value>> {
+        Some(value.as_array()?.iter().filter(|item| listed.contains(item)).cloned().collect())
+    };
+    match rule {
+        Rule::Only(wanted) => (switch(value)? == wanted).then(|| wanted.into()),
+        Rule::Ranked(words, default) => {
+            let rank = |word: &str| words.iter().position(|known| *known == word);
+            let limit = rank(before.and_then(Value::as_str).unwrap_or(default)).unwrap_or(0);
+            (rank(value.as_str()?)? <= limit).then(|| value.clone())
+        }
+        Rule::Denials => {
+            Some(listed.into_iter().flatten().chain(value.as_array()?).cloned().collect::<Value>())
+        }
+        Rule::Grants => in_both(listed.map_or(&[], Vec::as_slice)).map(Value::from),
+        Rule::Selection => match listed {
+            None => value.is_array().then(|| value.clone()),
+            // An empty `include_only` selects everything.
+            Some(listed) => in_both(listed).filter(|both| !both.is_empty()).map(Value::from),
+        },
+        Rule::Limit => {
+            let limit = before.and_then(Value::as_u64).filter(|limit| *limit > 0).unwrap_or(u64::MAX);
+            (1..=limit).contains(&value.as_u64()?).then(|| value.clone())
+        }
+        Rule::Filter => (value == "exclude" && before.is_none()).then(|| value.clone()),
+        Rule::Proxy => {
+            let domains = value["domains"].as_object().into_iter().flatten();
+            let denied = domains.filter(|(_, action)| *action == "deny");
+            let denied: Table = denied.map(|(host, action)| (host.clone(), action.clone())).collect();
+            switch(value)?.then(|| json!({"enabled": true, "domains": denied}))
+        }
+    }
+}
+
+/// Whether `outcome` has all that the project `wanted`.
+fn covers(outcome: &Value, wanted: &Value) -> bool {
+    match (outcome, wanted) {
+        (Value::Array(outcome), Value::Array(wanted)) => wanted.iter().all(|item| outcome.contains(item)),
+        (Value::Object(_), Value::Object(wanted)) => {
+            wanted.iter().all(|(key, value)| covers(&outcome[key], value))
+        }
+        _ => outcome == wanted || switch(wanted).is_some_and(|on| switch(outcome) == Some(on)),
+    }
+}
