@@ -71,8 +71,9 @@ async def threads(rig: Rig, size: int) -> Figures:
 
     async def add(client: Client, number: int) -> None:
         thread = await rig.start_thread(client, projects[number % PROJECTS])
-        if number == 0:
-            await client.call("thread/name/set", threadId=thread, name="The oldest thread")
+        # A thread with neither a turn nor a name is not listed.
+        name = f"Thread {number}" if number else "The oldest thread"
+        await client.call("thread/name/set", threadId=thread, name=name)
 
     made = await fill_store(rig, size, add)
     made["Cold start to a new thread, ms"] = await work.median_of(5, rig.time_cold_start)

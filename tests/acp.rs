@@ -391,6 +391,7 @@ fn no_update_has_an_escape_sequence_for_a_client_that_prints_it() {
 fn a_byte_order_mark_or_a_stray_byte_ends_no_session() {
     let world = World::new();
     let (mut editor, session) = Editor::start(&world);
+    editor.prompt(&session, "go");
     editor.wire.send_line(b"\xff");
     let list = json!({"jsonrpc": "2.0", "id": 99, "method": "session/list", "params": {}});
     editor.wire.send_line(format!("\u{feff}{list}\r").as_bytes());

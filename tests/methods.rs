@@ -1,6 +1,7 @@
 //! The methods that existing clients and editor plug-ins call, as the wire shows them.
 
 mod catalog;
+mod extension;
 mod restrictions;
 mod workspace;
 
@@ -58,7 +59,7 @@ fn every_method_of_the_table_has_a_handler_and_every_absent_one_has_none() {
     }
     let rows = include_str!("../protocol/README.md").lines().filter(|row| row.contains("| absent |"));
     let absent: Vec<_> = rows.flat_map(|row| row.split('`').skip(1).step_by(2)).collect();
-    assert!(absent.contains(&"plugin/list"));
+    assert!(absent.contains(&"plugin/install"));
     for method in absent {
         assert_eq!(code(method), -32601, "{method}");
     }

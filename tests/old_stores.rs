@@ -99,5 +99,5 @@ fn after_a_stop_the_database_file_is_the_whole_store() {
     let thread = world.editor().thread(json!({}));
     world.end_daemon(rustix::process::Signal::TERM);
     fs::copy(world.home.store(), restored.home.store()).unwrap();
-    assert_eq!(restored.editor().call("thread/list", json!({}))["data"][0]["id"], thread);
+    assert_eq!(restored.editor().call("thread/read", json!({"threadId": thread}))["thread"]["id"], thread);
 }

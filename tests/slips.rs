@@ -44,7 +44,7 @@ fn an_edit_is_approved_shown_and_undone_as_a_patch_is() {
     assert_has(scene.result_of(edit("f", "two", "2")), &["lines 2 and 3"]);
     let turn = scene.play([edit("f", "one\ntwo", "1\n2")]);
     assert_eq!(scene.world.read("f"), "1\r\n2\r\ntwo\r\n");
-    assert_has(scene.editor.items("fileChange")[0].to_string(), &["-one", "+1"]);
+    assert_has(scene.editor.items("fileChange").last().unwrap().to_string(), &["-one", "+1"]);
     undo(&mut scene, &turn);
     assert_eq!(scene.world.read("f"), "one\r\ntwo\r\ntwo\r\n");
 

@@ -18,6 +18,8 @@ objects! {
         pub cwd: Option<PathBuf>,
         pub command_actions: Option<Vec<CommandAction>>,
         pub reason: Option<String>,
+        /// Ours alone: what a yes grants, which is also the start of `reason`.
+        pub grants: Option<String>,
         /// A prefix of words that the user could allow from now on.
         pub proposed_execpolicy_amendment: Option<Vec<String>>,
         /// Set when a running command wants to connect to a host. There is then no `command`, and no item.
@@ -55,6 +57,8 @@ objects! {
         pub item_id: String,
         pub started_at_ms: i64,
         pub reason: Option<String>,
+        /// Ours alone: what a yes grants, which is also the start of `reason`.
+        pub grants: Option<String>,
     }
 
     /// A client's decision on changes to files.

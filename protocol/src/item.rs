@@ -178,6 +178,9 @@ objects! {
         #[ts(as = "Option<String>")]
         pub aggregated_output: Option<SharedText>,
         pub exit_code: Option<i32>,
+        /// Threadkeep's own: why it did not succeed, in a few words for the user, where the exit code does not say.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub failure: Option<String>,
         pub duration_ms: Option<i64>,
     }
 
@@ -187,6 +190,9 @@ objects! {
         pub id: String,
         pub changes: Vec<FileUpdateChange>,
         pub status: PatchApplyStatus,
+        /// Threadkeep's own: why it did not succeed, in a few words for the user, where that is known.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub failure: Option<String>,
     }
 
     /// The change to one file.

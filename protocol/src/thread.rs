@@ -35,6 +35,8 @@ objects! {
         pub cwd: PathBuf,
         /// Threadkeep's own: present if `cwd` is in a worktree that was made for the thread.
         pub worktree: Option<crate::ThreadWorktree>,
+        /// What a client has stored with `thread/metadata/update`.
+        pub git_info: Option<GitInfo>,
         pub cli_version: String,
         pub source: SessionSource,
         pub thread_source: Option<String>,
@@ -97,6 +99,7 @@ objects! {
         pub active_permission_profile: Option<ActivePermissionProfile>,
         pub runtime_workspace_roots: Vec<PathBuf>,
         pub reasoning_effort: Option<ReasoningEffort>,
+        pub collaboration_mode: Option<crate::CollaborationMode>,
         /// The AGENTS.md files that the model was given.
         pub instruction_sources: Vec<PathBuf>,
     }
@@ -165,6 +168,22 @@ objects! {
     pub struct ThreadSetNameParams {
         pub thread_id: String,
         pub name: String,
+    }
+
+    /// Stores facts about a thread for its clients.
+    #[derive(Default)]
+    pub struct ThreadMetadataUpdateParams {
+        pub thread_id: String,
+        /// Values for `sha`, `branch` and `originUrl`. Null clears one, and one that is left out stays.
+        pub git_info: Option<BTreeMap<String, Option<String>>>,
+    }
+
+    /// Where in a repository a thread works.
+    #[derive(Default)]
+    pub struct GitInfo {
+        pub sha: Option<String>,
+        pub branch: Option<String>,
+        pub origin_url: Option<String>,
     }
 
     /// Hides a thread from the list.

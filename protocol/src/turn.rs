@@ -228,3 +228,8 @@ words! {
         ResponseTooManyFailedAttempts { http_status_code: Option<u16> },
     }
 }
+
+impl TurnError {
+    /// How the message begins when the endpoint ended an answer early. Its reason follows.
+    pub const CUT_SHORT: &str = "The model's answer was cut short: ";
+}

@@ -44,7 +44,7 @@ fn the_reference_lists_exactly_the_methods_in_the_table() {
     }
     let table = [ClientRequest::METHODS, ServerRequest::METHODS, ServerNotification::METHODS].concat();
     assert_eq!(served, table.iter().map(|method| (method.name, method.origin)).collect());
-    assert!(absent.contains(&"plugin/list"), "the rows of absent methods were not found");
+    assert!(absent.contains(&"plugin/install"), "the rows of absent methods were not found");
     assert_eq!(absent.iter().find(|name| served.contains_key(*name)), None);
 }
 

@@ -135,7 +135,7 @@ fn shorten(text: &str) -> String {
 }
 
 impl Subject {
-    pub(crate) fn what_a_yes_grants(&self, settings: &Settings) -> String {
+    pub fn what_a_yes_grants(&self, settings: &Settings) -> String {
         match self {
             Self::Command(command) if command.unconfined.is_some() || settings.has_full_access() => {
                 "It runs outside the sandbox, with your full access.".to_owned()

@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use threadkeep_protocol::{
-    McpToolCallResult, SessionSource, SharedText, ThreadItem, TurnError, TurnPlanStep, TurnStatus, UserInput,
+    GitInfo, McpToolCallResult, SessionSource, SharedText, ThreadItem, TurnError, TurnPlanStep, TurnStatus,
+    UserInput,
 };
 
 use crate::Settings;
@@ -29,6 +30,8 @@ pub enum Entry {
     Created(Origin),
     Settings(Box<Settings>),
     Named(String),
+    /// Kept for clients. Nothing acts on it.
+    GitInfo(GitInfo),
     Archived(bool),
 
     TurnStarted {
@@ -229,6 +232,9 @@ pub struct Outcome {
     pub images: Vec<Part>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
+    /// What the user is told of a failure, in place of the start of `note`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
     /// An MCP result that `output` alone does not express.
@@ -249,6 +255,16 @@ impl Outcome {
 
     pub fn declined(note: impl Into<String>) -> Self {
         Self { status: CallStatus::Declined, ..Self::completed(note) }
+    }
+
+    /// Why the call did not succeed, for the user. The rest of a note is advice to the model.
+    pub fn failure(&self) -> Option<String> {
+        let is_plain = self.exit_code.is_some() || self.note.starts_with("The user declined");
+        if self.failure.is_some() || is_plain || self.status == CallStatus::Completed {
+            return self.failure.clone();
+        }
+        let line = self.note.lines().next()?;
+        Some(line.split_once(". ").map_or(line.trim_end_matches('.'), |(sentence, _)| sentence).to_owned())
     }
 
     /// What the model reads.

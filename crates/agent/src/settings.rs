@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use threadkeep_protocol::{
-    ApprovalsReviewer, AskForApproval, DynamicToolSpec, ReasoningEffort, ReasoningSummary, SandboxMode,
-    SandboxPolicy,
+    ApprovalsReviewer, AskForApproval, CollaborationMode, CollaborationSettings, DynamicToolSpec, ModeKind,
+    ReasoningEffort, ReasoningSummary, SandboxMode, SandboxPolicy,
 };
 
 /// What a thread runs with. Each change is an entry, and holds from that entry on.
@@ -63,6 +63,17 @@ impl Settings {
         match &self.worktree {
             Some(worktree) if self.cwd.starts_with(&worktree.path) => &worktree.started_in,
             _ => &self.cwd,
+        }
+    }
+
+    pub fn collaboration_mode(&self) -> CollaborationMode {
+        CollaborationMode {
+            mode: if self.planning { ModeKind::Plan } else { ModeKind::Default },
+            settings: CollaborationSettings {
+                model: self.model.clone(),
+                reasoning_effort: self.effort.clone(),
+                developer_instructions: None,
+            },
         }
     }
 

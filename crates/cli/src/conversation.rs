@@ -33,6 +33,7 @@ pub struct ResumeArgs {
 }
 
 pub async fn start(args: Args, settings: Settings) -> Result<ExitCode> {
+    args.prompt.as_deref().map(crate::typo::check).transpose()?;
     let terminal = Terminal::connect(settings.connector()?).await?;
     let client = terminal.client();
     let explicit = ExplicitSettings::read(client, &settings, false).await?;

@@ -19,17 +19,21 @@ mod settings;
 mod thread_flags;
 mod threads;
 mod trust;
+mod typo;
 mod undo;
 mod usage;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use threadkeep_client::text;
+use threadkeep_protocol::{PROTOCOL_LEVEL, VERSION};
 
+use crate::app_server::ServerFlags;
 use crate::settings::Settings;
 
 /// A coding agent that runs as one local daemon and keeps every thread
@@ -166,11 +170,13 @@ async fn serve_acp(settings: Settings) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let resident = Settings::add_flags(Resident::command())
-        .try_get_matches()
-        .and_then(|matches| Ok((Resident::from_arg_matches(&matches)?, Settings::from_matches(&matches))));
+    let resident = Settings::add_flags(ServerFlags::augment_args(Resident::command())).try_get_matches();
+    let resident = resident.and_then(|matches| {
+        let flags = ServerFlags::from_arg_matches(&matches)?;
+        Ok((Resident::from_arg_matches(&matches)?, flags, Settings::from_matches(&matches)))
+    });
     let outcome = match resident {
-        Ok((command, settings)) => command.run(settings),
+        Ok((command, flags, settings)) => flags.apply(settings).and_then(|settings| command.run(settings)),
         Err(_) => parse_and_run(),
     };
     outcome.unwrap_or_else(|error| {
@@ -184,7 +190,13 @@ fn main() -> ExitCode {
 }
 
 fn command() -> clap::Command {
-    Settings::add_flags(Cli::command())
+    let command = Settings::add_flags(Cli::command());
+    // Clients that start `codex` refuse to go on unless its version has this form.
+    if std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("codex")) {
+        let version: &str = format!("{PROTOCOL_LEVEL} (threadkeep {VERSION})").leak();
+        return command.name("codex-cli").version(version);
+    }
+    command
 }
 
 /// Tells the user on standard error. Unlike `eprintln!`, it survives that being closed.

@@ -133,9 +133,15 @@ fn command<'a>(item: &'a CommandExecutionItem, cwd: &Path) -> Activity<'a> {
         }
         _ => {}
     }
+    let mut output = item.aggregated_output.as_deref().unwrap_or_default();
+    // For a command that never ran, the output is what the model was told.
+    if item.status == State::Declined || item.failure.as_ref().is_some_and(|why| output.starts_with(why)) {
+        output = "";
+    }
     Activity {
+        ending: item.failure.clone().or(activity.ending),
         command: Some(item),
-        output: item.aggregated_output.as_deref().unwrap_or_default().into(),
+        output: output.into(),
         duration_ms: item.duration_ms,
         ..activity
     }
@@ -181,8 +187,11 @@ fn patch<'a>(item: &'a FileChangeItem, cwd: &Path) -> Activity<'a> {
         object += &format!(", {} {path}", verb.to_lowercase());
     }
     let mut activity = Activity::new(Kind::Edit, verb, object).in_state(item.status);
-    if item.status == State::Failed {
-        activity.ending = Some("not applied".to_owned());
+    match (&item.failure, item.status) {
+        (Some(why), State::Failed) => activity.ending = Some(format!("not applied: {why}")),
+        (Some(why), _) => activity.ending = Some(why.clone()),
+        (None, State::Failed) => activity.ending = Some("not applied".to_owned()),
+        (None, _) => {}
     }
     Activity { changes: &item.changes, ..activity }
 }
@@ -191,15 +200,16 @@ fn mcp_call(item: &McpToolCallItem) -> Activity<'_> {
     let blocks = item.result.iter().flat_map(|result| &result.content);
     let (texts, attachments): (Vec<_>, Vec<_>) = blocks.partition(|block| block["text"].is_string());
     let mut texts: Vec<_> = texts.iter().filter_map(|block| block["text"].as_str()).collect();
-    if texts.is_empty() {
-        texts.extend(item.error.iter().map(|error| error.message.as_str()));
+    let error = item.error.as_ref().map(|error| error.message.as_str());
+    // MCP items have no status for this.
+    let is_declined = error.is_some_and(|error| error.starts_with("The user declined"));
+    if texts.is_empty() && !is_declined {
+        texts.extend(error);
     }
     let name = format!("{}.{}", item.server, item.tool);
-    Activity {
-        attachments,
-        duration_ms: item.duration_ms,
-        ..tool(name, item.status, &item.arguments, &texts)
-    }
+    let call = tool(name, item.status, &item.arguments, &texts);
+    let call = if is_declined { call.in_state(State::Declined) } else { call };
+    Activity { attachments, duration_ms: item.duration_ms, ..call }
 }
 
 fn client_call(item: &DynamicToolCallItem) -> Activity<'_> {

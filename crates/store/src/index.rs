@@ -55,6 +55,8 @@ pub struct ListQuery {
     pub sort: SortKey,
     pub ascending: bool,
     pub archived: Archived,
+    /// Leaves out the threads to which nothing has happened since they were started.
+    pub hides_unused: bool,
     pub cwds: Vec<String>,
     pub model_providers: Vec<String>,
     pub sources: Vec<String>,
@@ -74,6 +76,7 @@ impl Default for ListQuery {
             sort: SortKey::default(),
             ascending: false,
             archived: Archived::default(),
+            hides_unused: false,
             cwds: Vec::new(),
             model_providers: Vec::new(),
             sources: Vec::new(),
@@ -186,6 +189,11 @@ pub(crate) fn walk(
     }
     if let Some(text) = &query.title_contains {
         filter.add("instr(folded_title, ?)", [words::fold(text).into()]);
+    }
+    if query.hides_unused {
+        let is_used = "(updated_at + set_back <> created_at OR preview <> '' OR name IS NOT NULL
+            OR forked_from IS NOT NULL OR archived)";
+        filter.add(is_used, []);
     }
     if let Scope::Families(logs) = scope {
         let families = "log IN (WITH RECURSIVE family (id) AS (SELECT value FROM json_each(?)

@@ -1,7 +1,7 @@
 //! Carrying out a step's calls: judged one by one in order, and run side by side where that is safe.
 
 use serde_json::Value;
-use threadkeep_protocol::{TurnError, TurnStatus};
+use threadkeep_protocol::{FileChangeItem, ThreadItem, TurnError, TurnStatus};
 
 use super::{Activity, Assessment, Effect, Machine, TurnProgress};
 use crate::approval::{Approval, Grant, Subject, Verdict};
@@ -125,7 +125,23 @@ impl Machine {
         }
         match assessment {
             Ok(assessment) => self.judge(id, *assessment, consent),
-            Err(problem) => self.finish(id, Outcome::failed(problem)),
+            Err(problem) => {
+                self.show_rejected_patch(&id);
+                self.finish(id, Outcome::failed(problem));
+            }
+        }
+    }
+
+    /// A patch that does not apply has no changes to show, but the user should see that it was tried.
+    fn show_rejected_patch(&mut self, id: &str) {
+        let is_patch = match self.action(id) {
+            Ok(Action::Patch(_)) => true,
+            Ok(Action::Shell(shell)) => shell.script.contains("*** Begin Patch"),
+            _ => false,
+        };
+        if is_patch && self.state.item_of(id).is_none() {
+            let item = ThreadItem::FileChange(FileChangeItem { id: id.to_owned(), ..Default::default() });
+            self.append(Entry::CallShown { id: id.to_owned(), item: Box::new(item) });
         }
     }
 

@@ -22,6 +22,7 @@ pub enum Input {
     Create(Origin, Settings),
     Configure(Settings),
     Name(String),
+    GitInfo(threadkeep_protocol::GitInfo),
     Archive(bool),
     /// Starts a turn. A message joins the running turn, if there is one, under that turn's id.
     Start {

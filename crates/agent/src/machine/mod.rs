@@ -149,6 +149,7 @@ impl Machine {
                 self.append(Entry::Settings(Box::new(settings)));
             }
             Input::Configure(settings) => self.configure(settings),
+            Input::GitInfo(git) => self.append(Entry::GitInfo(git)),
             Input::Name(name) => self.append(Entry::Named(name)),
             Input::Archive(true) | Input::Rewind { .. } if self.state.active.is_some() => {
                 return Err(Rejection::Busy);

@@ -190,7 +190,7 @@ impl Machine {
                     self.progress.failed_replies = 0;
                 }
                 self.append(Entry::Reply { outputs, usage });
-                let cut_short = cut_short.map(|reason| format!("The model's answer was cut short: {reason}"));
+                let cut_short = cut_short.map(|reason| format!("{}{reason}", TurnError::CUT_SHORT));
                 if let Some(message) = cut_short.or(failure) {
                     self.fail(error(CodexErrorInfo::Other, message));
                 }

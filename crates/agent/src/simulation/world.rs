@@ -261,6 +261,7 @@ impl World {
             }),
             10 => return self.change_rules(),
             11 if self.rng.bool() => Input::Name(id.clone()),
+            11 if self.rng.bool() => Input::GitInfo(Default::default()),
             11 => Input::Archive(false),
             12 if state.active.is_none() && !state.turns.is_empty() => {
                 let to = self.rng.choice(&state.turns).unwrap().seq;

@@ -176,6 +176,7 @@ fn complete(item: &mut ThreadItem, outcome: Outcome, duration_ms: Option<i64>) {
     };
     match item {
         ThreadItem::CommandExecution(command) => {
+            command.failure = outcome.failure();
             // With no exit code and no output, only the note tells the user what happened.
             let unexplained = !succeeded && outcome.exit_code.is_none() && outcome.output.is_empty();
             command.aggregated_output = Some(if unexplained {
@@ -188,7 +189,10 @@ fn complete(item: &mut ThreadItem, outcome: Outcome, duration_ms: Option<i64>) {
             command.duration_ms = duration_ms;
             command.process_id = outcome.job.or(command.process_id.take());
         }
-        ThreadItem::FileChange(change) => change.status = status,
+        ThreadItem::FileChange(change) => {
+            change.status = status;
+            change.failure = outcome.failure();
+        }
         ThreadItem::McpToolCall(call) => {
             call.status = tool_status;
             call.duration_ms = duration_ms;

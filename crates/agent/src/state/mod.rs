@@ -32,6 +32,7 @@ pub struct State {
     /// The id of the thread that all forks of this one descend from. It is their shared cache key.
     pub root: String,
     pub name: Option<String>,
+    pub git_info: Option<threadkeep_protocol::GitInfo>,
     pub preview: String,
     pub archived: bool,
     pub created_at: i64,
@@ -179,6 +180,7 @@ impl State {
                 }
                 self.settings.clone_from(settings);
             }
+            Entry::GitInfo(git) => self.git_info = Some(git.clone()),
             Entry::Named(name) => self.name = Some(name.clone()),
             Entry::Message(message) if self.preview.is_empty() => {
                 let text = message.input.iter().find_map(UserInput::as_text).unwrap_or_default().trim();

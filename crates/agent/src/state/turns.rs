@@ -53,6 +53,7 @@ impl State {
                 self.notices.extend(key.map(|key| (key, text.clone())));
                 self.prompt.queue(PromptItem::text(Role::User, text));
             }
+            Entry::GitInfo(_) => {}
             Entry::Delivered => self.prompt.deliver(),
             Entry::Reply { outputs, usage } => self.add_reply(outputs, usage, changes),
             Entry::Shown(item) => self.show_whole(*item, changes),

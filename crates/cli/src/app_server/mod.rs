@@ -2,6 +2,7 @@
 //!
 //! Every editor keeps one running, so they use no runtime: two blocked threads for each client.
 
+mod flags;
 mod listen;
 mod relay;
 mod stdio;
@@ -13,6 +14,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use threadkeep_protocol::schema;
 
+pub use self::flags::ServerFlags;
 use crate::settings::Settings;
 
 /// The arguments of `threadkeep app-server`.
@@ -27,6 +29,8 @@ pub struct Args {
     /// Passed by clients of Codex. Threadkeep has no analytics.
     #[arg(long, hide = true)]
     analytics_default_enabled: bool,
+    #[command(flatten)]
+    flags: ServerFlags,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -66,6 +70,7 @@ fn parse_transport(url: &str) -> Result<Transport, &'static str> {
 }
 
 pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    let settings = args.flags.apply(settings)?;
     match (args.command, args.listen) {
         (Some(Command::GenerateJsonSchema(to)), _) => {
             write(&to.out, schema::JSON_SCHEMA_FILE, &schema::json_schema())

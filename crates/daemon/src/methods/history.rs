@@ -27,12 +27,7 @@ pub async fn read(
 ) -> Result<ThreadReadResponse> {
     let with_turns = params.include_turns == Some(true);
     if !with_turns && daemon.threads.get(&params.thread_id).is_none() {
-        let summary = daemon
-            .services
-            .store
-            .summary(&params.thread_id)?
-            .ok_or_else(|| Error::no_thread(&params.thread_id))?;
-        return Ok(ThreadReadResponse { thread: with_status(&daemon, summary) });
+        return Ok(ThreadReadResponse { thread: stored(&daemon, &params.thread_id)? });
     }
     let thread = daemon.threads.open(&params.thread_id).await?;
     let mut view = thread.view();
@@ -44,6 +39,12 @@ pub async fn read(
     }
     caller.respond_here();
     Ok(ThreadReadResponse { thread: view })
+}
+
+/// A thread as the index has it, without loading it.
+pub fn stored(daemon: &Daemon, id: &str) -> Result<threadkeep_protocol::Thread> {
+    let summary = daemon.services.store.summary(id)?.ok_or_else(|| Error::no_thread(id))?;
+    Ok(with_status(daemon, summary))
 }
 
 pub async fn list(
@@ -70,6 +71,8 @@ pub async fn list(
         |cwd| caller.connection.context.cwd.join(cwd).components().as_path().to_string_lossy().into_owned();
     let query = ListQuery {
         cwds: cwds.map(absolute).collect(),
+        // An editor starts a thread for each panel that it opens.
+        hides_unused: params.id_prefix.is_none() && params.included_thread_ids.is_none(),
         model_providers: params.model_providers.unwrap_or_default(),
         sources: params.source_kinds.unwrap_or_default(),
         title_contains: params.search_term,

@@ -3,6 +3,7 @@
 mod account;
 mod admin;
 mod catalog;
+mod extension;
 mod guard;
 mod history;
 mod models;
@@ -40,6 +41,7 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(sessions::unsubscribe)
         .add(sessions::update_settings)
         .add(threads::set_name)
+        .add(threads::update_metadata)
         .add(threads::archive)
         .add(threads::unarchive)
         .add(threads::delete)
@@ -59,6 +61,13 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add_large(revert::revert)
         .add_large(revert::undo)
         .add(revert::merge)
+        .add(extension::apps)
+        .add(extension::plugins)
+        .add(extension::features)
+        .add(extension::set_features)
+        .add(extension::auth_status)
+        .add(extension::summary)
+        .add_large(extension::git_diff)
         .add(guard::list)
         .add(guard::restore)
         .add(usage::read)

@@ -245,6 +245,7 @@ fn describe(
     }
     ThreadStartResponse {
         thread: threadkeep_protocol::Thread { turns, ..thread.view() },
+        collaboration_mode: Some(settings.collaboration_mode()),
         model: settings.model,
         model_provider: settings.provider,
         cwd: settings.cwd,

@@ -7,8 +7,8 @@ use serde_json::json;
 use threadkeep_agent::machine::{self, Input};
 use threadkeep_protocol::{
     EmptyResponse, ThreadArchiveParams, ThreadArchivedNotification, ThreadDeleteParams,
-    ThreadDeletedNotification, ThreadNameUpdatedNotification, ThreadSetNameParams, ThreadUnarchiveParams,
-    ThreadUnarchiveResponse, ThreadUnarchivedNotification,
+    ThreadDeletedNotification, ThreadMetadataUpdateParams, ThreadNameUpdatedNotification, ThreadReadResponse,
+    ThreadSetNameParams, ThreadUnarchiveParams, ThreadUnarchiveResponse, ThreadUnarchivedNotification,
 };
 
 use crate::connection::Caller;
@@ -35,6 +35,30 @@ pub async fn set_name(
         thread_name: Some(name),
     });
     Ok(EmptyResponse {})
+}
+
+pub async fn update_metadata(
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    params: ThreadMetadataUpdateParams,
+) -> Result<ThreadReadResponse> {
+    let mut thread = daemon.threads.open(&params.thread_id).await?;
+    if let Some(mut changes) = params.git_info {
+        let mut git = thread.state().git_info.clone().unwrap_or_default();
+        for (name, field) in
+            [("sha", &mut git.sha), ("branch", &mut git.branch), ("originUrl", &mut git.origin_url)]
+        {
+            let Some(value) = changes.remove(name) else { continue };
+            if value.as_ref().is_some_and(|text| text.trim().is_empty() || text.len() > MAX_NAME_BYTES) {
+                return Err(Error::invalid(format!(
+                    "gitInfo.{name} is null, or has 1 to {MAX_NAME_BYTES} bytes"
+                )));
+            }
+            *field = value;
+        }
+        thread.feed(Some(&caller), [Input::GitInfo(git)]).await?;
+    }
+    Ok(ThreadReadResponse { thread: thread.view() })
 }
 
 pub async fn archive(

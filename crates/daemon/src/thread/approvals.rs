@@ -38,12 +38,14 @@ pub fn request(state: &State, id: QuestionId) -> Option<ServerRequest> {
     let item_id = question.call.clone();
     let started_at_ms = question.asked_at;
     let reason = question.approval.explain(&state.settings);
+    let grants = subject.what_a_yes_grants(&state.settings);
     let about_command = |item_id| CommandExecutionRequestApprovalParams {
         thread_id: thread_id.clone(),
         turn_id: turn_id.clone(),
         item_id,
         started_at_ms,
         reason: Some(reason.clone()),
+        grants: Some(grants.clone()),
         ..Default::default()
     };
     Some(match subject {
@@ -74,6 +76,7 @@ pub fn request(state: &State, id: QuestionId) -> Option<ServerRequest> {
             item_id,
             started_at_ms,
             reason: Some(reason),
+            grants: Some(grants),
         }
         .into(),
         Subject::Mcp { server, tool, .. } => {
@@ -86,6 +89,7 @@ pub fn request(state: &State, id: QuestionId) -> Option<ServerRequest> {
                 "persist": "session",
                 "tool_params": arguments,
                 "itemId": item_id,
+                "grants": grants,
             });
             McpServerElicitationRequestParams {
                 thread_id,

@@ -5,9 +5,7 @@ use std::sync::{Arc, Weak};
 use threadkeep_agent::Settings;
 use threadkeep_agent::machine::Input;
 use threadkeep_config::Config;
-use threadkeep_protocol::{
-    CollaborationMode, CollaborationSettings, ModeKind, ThreadSettings, ThreadSettingsUpdatedNotification,
-};
+use threadkeep_protocol::{ThreadSettings, ThreadSettingsUpdatedNotification};
 
 use super::Thread;
 use crate::connection::{Caller, Connection};
@@ -191,14 +189,7 @@ impl Thread {
 fn view(settings: &Settings, config: &Config) -> ThreadSettings {
     ThreadSettings {
         active_permission_profile: profiles::profile_of(&settings.sandbox, config),
-        collaboration_mode: CollaborationMode {
-            mode: if settings.planning { ModeKind::Plan } else { ModeKind::Default },
-            settings: CollaborationSettings {
-                model: settings.model.clone(),
-                reasoning_effort: settings.effort.clone(),
-                developer_instructions: None,
-            },
-        },
+        collaboration_mode: settings.collaboration_mode(),
         cwd: settings.cwd.clone(),
         approval_policy: settings.approvals,
         approvals_reviewer: settings.reviewer,

@@ -19,6 +19,8 @@ use super::revert::last_merge;
 #[serde(default)]
 struct Extra {
     model: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    git_info: Option<protocol::GitInfo>,
     thread_source: Option<String>,
     sandbox: Option<SandboxPolicy>,
     approvals: AskForApproval,
@@ -70,6 +72,7 @@ pub fn summary(state: &State) -> ThreadSummary {
     let State { origin, settings, .. } = state;
     let extra = Extra {
         model: settings.model.clone(),
+        git_info: state.git_info.clone(),
         thread_source: origin.thread_source.clone(),
         sandbox: Some(settings.sandbox_in_force()),
         approvals: settings.approvals_in_force(),
@@ -143,6 +146,7 @@ pub fn listed(summary: ThreadSummary, status: ThreadStatus) -> protocol::Thread 
         status,
         worktree: extra.in_worktree.as_ref().map(InWorktree::view),
         cwd: extra.in_worktree.map_or(summary.cwd.into(), |own| own.cwd),
+        git_info: extra.git_info,
         cli_version: protocol::VERSION.to_owned(),
         source: serde_json::from_value(summary.source.into()).unwrap_or_default(),
         thread_source: extra.thread_source,

@@ -229,6 +229,11 @@ async fn start(
     } else {
         &refused_connections
     });
+    let failure = match result.ending {
+        Ending::Exited => None,
+        Ending::Cancelled => Some("Interrupted".to_owned()),
+        Ending::TimedOut => Some("Timed out".to_owned()),
+    };
     let succeeded = result.exit_code == 0 && result.ending == Ending::Exited;
     Ok(Outcome {
         status: if succeeded { CallStatus::Completed } else { CallStatus::Failed },
@@ -236,6 +241,7 @@ async fn start(
         output: result.output.text.into(),
         coloured_output: result.output.coloured.map(Into::into),
         exit_code: Some(result.exit_code),
+        failure,
         ..Outcome::default()
     })
 }
