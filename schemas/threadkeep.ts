@@ -102,12 +102,12 @@ export type ClientInfo = { name: string, title?: string | null, version: string,
 /**
  * A request from a client, without its `id`.
  */
-export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/worktree/merge", "params": ThreadWorktreeMergeParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "guard/list", "params": GuardListParams } | { "method": "guard/restore", "params": GuardRestoreParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
+export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/worktree/merge", "params": ThreadWorktreeMergeParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "project/trust/read", "params": ProjectTrustReadParams } | { "method": "project/trust/write", "params": ProjectTrustWriteParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "guard/list", "params": GuardListParams } | { "method": "guard/restore", "params": GuardRestoreParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
 
 /**
  * The `result` of each method, by its name.
  */
-export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/worktree/merge": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "guard/list": GuardListResponse, "guard/restore": GuardRestoreResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
+export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/worktree/merge": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "project/trust/read": ProjectTrustResponse, "project/trust/write": ProjectTrustResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "guard/list": GuardListResponse, "guard/restore": GuardRestoreResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
 
 /**
  * The kind of a failure, for a client that reacts to it.
@@ -230,12 +230,16 @@ export type ConfigLayerMetadata = { name: ConfigLayerSource, version: string, };
 /**
  * Where a layer of settings comes from.
  */
-export type ConfigLayerSource = { "type": "user", file: string, profile: string | null, } | { "type": "sessionFlags" };
+export type ConfigLayerSource = { "type": "user", file: string, profile: string | null, } | { "type": "project", dotCodexFolder: string, } | { "type": "sessionFlags" };
 
 /**
  * Asks for the settings in force.
  */
-export type ConfigReadParams = { cwd?: string | null, includeLayers?: boolean | null, };
+export type ConfigReadParams = {
+/**
+ * With a folder, its project's settings count too.
+ */
+cwd?: string | null, includeLayers?: boolean | null, };
 
 /**
  * The settings in force, and where each came from.
@@ -531,7 +535,11 @@ export type InitializeCapabilities = {
 /**
  * Notifications that this connection does not want.
  */
-optOutNotificationMethods?: Array<string> | null, };
+optOutNotificationMethods?: Array<string> | null,
+/**
+ * Threadkeep's own: asks for `thread/list/changed`.
+ */
+watchThreads?: boolean | null, };
 
 /**
  * The first request on a connection, in which the client introduces itself.
@@ -797,6 +805,50 @@ export type PrefixBreak = { threadId: string,
 at: number, cause: string, };
 
 /**
+ * One of a project's files of settings.
+ */
+export type ProjectFileTrust = { path: string, status: TrustStatus, text: string,
+/**
+ * What of it waits for trust, in words for the user.
+ */
+leftOut: Array<string>, };
+
+/**
+ * Asks what a project's files would do once trusted.
+ */
+export type ProjectTrustReadParams = {
+/**
+ * A folder of the project. The connection's directory unless given.
+ */
+cwd?: string | null, };
+
+/**
+ * The files of settings that apply in a folder of a project.
+ */
+export type ProjectTrustResponse = {
+/**
+ * The project's root.
+ */
+project: string,
+/**
+ * Whether anything is left out.
+ */
+needsTrust: boolean,
+/**
+ * Changes whenever one of the files does.
+ */
+hash: string, files: Array<ProjectFileTrust>, };
+
+/**
+ * Trusts a project's files and hooks as they are now, or takes that back.
+ */
+export type ProjectTrustWriteParams = { cwd?: string | null, trusted: boolean,
+/**
+ * The `hash` of what the user was shown. The write fails if the files have changed since.
+ */
+expectedHash?: string | null, };
+
+/**
  * The roots of Threadkeep's app-server protocol. Every other type is reached from these.
  */
 export type Protocol = { clientRequest: ClientRequest, clientRequestResults: ClientRequestResults, serverRequest: ServerRequest, serverRequestResults: ServerRequestResults, serverNotification: ServerNotification, requestId: RequestId, rpcError: RpcError, };
@@ -960,7 +1012,7 @@ export type Secret = string;
 /**
  * A message from the server that has no answer.
  */
-export type ServerNotification = { "method": "error", "params": ErrorNotification } | { "method": "warning", "params": WarningNotification } | { "method": "configWarning", "params": ConfigWarningNotification } | { "method": "account/login/completed", "params": AccountLoginCompletedNotification } | { "method": "account/updated", "params": AccountUpdatedNotification } | { "method": "account/rateLimits/updated", "params": AccountRateLimitsUpdatedNotification } | { "method": "serverRequest/resolved", "params": ServerRequestResolvedNotification } | { "method": "thread/started", "params": ThreadStartedNotification } | { "method": "thread/status/changed", "params": ThreadStatusChangedNotification } | { "method": "thread/name/updated", "params": ThreadNameUpdatedNotification } | { "method": "thread/settings/updated", "params": ThreadSettingsUpdatedNotification } | { "method": "thread/archived", "params": ThreadArchivedNotification } | { "method": "thread/unarchived", "params": ThreadUnarchivedNotification } | { "method": "thread/deleted", "params": ThreadDeletedNotification } | { "method": "thread/closed", "params": ThreadClosedNotification } | { "method": "thread/reverted", "params": ThreadRevertedNotification } | { "method": "thread/tokenUsage/updated", "params": ThreadTokenUsageUpdatedNotification } | { "method": "turn/started", "params": TurnStartedNotification } | { "method": "turn/completed", "params": TurnCompletedNotification } | { "method": "turn/diff/updated", "params": TurnDiffUpdatedNotification } | { "method": "turn/plan/updated", "params": TurnPlanUpdatedNotification } | { "method": "item/started", "params": ItemStartedNotification } | { "method": "item/completed", "params": ItemCompletedNotification } | { "method": "item/agentMessage/delta", "params": AgentMessageDeltaNotification } | { "method": "item/reasoning/summaryPartAdded", "params": ReasoningSummaryPartAddedNotification } | { "method": "item/reasoning/summaryTextDelta", "params": ReasoningSummaryTextDeltaNotification } | { "method": "item/reasoning/textDelta", "params": ReasoningTextDeltaNotification } | { "method": "item/commandExecution/outputDelta", "params": CommandExecutionOutputDeltaNotification };
+export type ServerNotification = { "method": "error", "params": ErrorNotification } | { "method": "warning", "params": WarningNotification } | { "method": "configWarning", "params": ConfigWarningNotification } | { "method": "account/login/completed", "params": AccountLoginCompletedNotification } | { "method": "account/updated", "params": AccountUpdatedNotification } | { "method": "account/rateLimits/updated", "params": AccountRateLimitsUpdatedNotification } | { "method": "serverRequest/resolved", "params": ServerRequestResolvedNotification } | { "method": "thread/started", "params": ThreadStartedNotification } | { "method": "thread/status/changed", "params": ThreadStatusChangedNotification } | { "method": "thread/name/updated", "params": ThreadNameUpdatedNotification } | { "method": "thread/settings/updated", "params": ThreadSettingsUpdatedNotification } | { "method": "thread/archived", "params": ThreadArchivedNotification } | { "method": "thread/unarchived", "params": ThreadUnarchivedNotification } | { "method": "thread/deleted", "params": ThreadDeletedNotification } | { "method": "thread/closed", "params": ThreadClosedNotification } | { "method": "thread/list/changed", "params": ThreadListChangedNotification } | { "method": "thread/reverted", "params": ThreadRevertedNotification } | { "method": "thread/tokenUsage/updated", "params": ThreadTokenUsageUpdatedNotification } | { "method": "turn/started", "params": TurnStartedNotification } | { "method": "turn/completed", "params": TurnCompletedNotification } | { "method": "turn/diff/updated", "params": TurnDiffUpdatedNotification } | { "method": "turn/plan/updated", "params": TurnPlanUpdatedNotification } | { "method": "item/started", "params": ItemStartedNotification } | { "method": "item/completed", "params": ItemCompletedNotification } | { "method": "item/agentMessage/delta", "params": AgentMessageDeltaNotification } | { "method": "item/reasoning/summaryPartAdded", "params": ReasoningSummaryPartAddedNotification } | { "method": "item/reasoning/summaryTextDelta", "params": ReasoningSummaryTextDeltaNotification } | { "method": "item/reasoning/textDelta", "params": ReasoningTextDeltaNotification } | { "method": "item/commandExecution/outputDelta", "params": CommandExecutionOutputDeltaNotification };
 
 /**
  * A request from the server, without its `id`.
@@ -1168,6 +1220,11 @@ export type ThreadItemsListParams = { threadId: string, turnId?: string | null, 
 sortDirection?: SortDirection | null, };
 
 export type ThreadItemsListResponse = { data: Array<ThreadItemEntry>, nextCursor?: string | null, backwardsCursor?: string | null, };
+
+/**
+ * Some thread has begun or has a new status, so a client that shows the list should read it again.
+ */
+export type ThreadListChangedNotification = Record<symbol, never>;
 
 export type ThreadListCwdFilter = string | Array<string>;
 
@@ -1539,6 +1596,11 @@ outputTokens: number, reasoningOutputTokens: number, };
  * A tool as its MCP server lists it.
  */
 export type Tool = { name: string, description?: string | null, inputSchema: JsonValue, annotations?: JsonValue | null, };
+
+/**
+ * Whether the user has trusted a file or a hook as it is now.
+ */
+export type TrustStatus = "untrusted" | "modified" | "trusted";
 
 /**
  * Everything from a user's message to the model's last answer.

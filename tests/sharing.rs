@@ -268,3 +268,25 @@ fn joining_cannot_lift_a_restriction_of_a_thread_in_use() {
     owner.turn(&thread, "go");
     assert!(!world.model.last_request().tools().contains(&"shell"));
 }
+
+#[test]
+fn a_client_that_watches_hears_of_threads_that_it_has_not_joined() {
+    const CHANGED: &str = "thread/list/changed";
+    let world = World::new();
+    let mut watcher = world.front();
+    let client = json!({"name": "list", "version": "1"});
+    watcher.call("initialize", json!({"clientInfo": client, "capabilities": {"watchThreads": true}}));
+    let (mut other, thread) = world.session();
+    watcher.wait(CHANGED);
+    assert_eq!(watcher.call("thread/list", json!({}))["data"][0]["id"], thread);
+
+    world.model.script([crate::harness::escalated("true")]);
+    other.begin(&thread, "Go");
+    let waiting = json!(["waitingOnApproval"]);
+    while watcher.call("thread/list", json!({}))["data"][0]["status"]["activeFlags"] != waiting {
+        watcher.wait(CHANGED);
+    }
+    other.catch_up();
+    assert!(other.params(CHANGED).is_empty());
+    assert!(watcher.params("turn/started").is_empty());
+}

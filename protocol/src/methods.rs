@@ -172,6 +172,7 @@ messages! {
         Codex "thread/unarchived" ThreadUnarchived(ThreadUnarchivedNotification),
         Codex "thread/deleted" ThreadDeleted(ThreadDeletedNotification),
         Codex "thread/closed" ThreadClosed(ThreadClosedNotification),
+        Threadkeep "thread/list/changed" ThreadListChanged(ThreadListChangedNotification),
         Codex "thread/reverted" ThreadReverted(ThreadRevertedNotification),
         Codex "thread/tokenUsage/updated" ThreadTokenUsageUpdated(ThreadTokenUsageUpdatedNotification),
         Codex "turn/started" TurnStarted(TurnStartedNotification),
@@ -204,6 +205,7 @@ impl ServerNotification {
     pub fn thread_id(&self) -> Option<&str> {
         Some(match self {
             Self::ConfigWarning(_)
+            | Self::ThreadListChanged(_)
             | Self::AccountLoginCompleted(_)
             | Self::AccountUpdated(_)
             | Self::AccountRateLimitsUpdated(_) => return None,

@@ -89,6 +89,10 @@ objects! {
         pub thread_id: String,
     }
 
+    /// Some thread has begun or has a new status, so a client that shows the list should read it again.
+    #[derive(Default)]
+    pub struct ThreadListChangedNotification {}
+
     /// A thread was unloaded from memory.
     #[derive(Default)]
     pub struct ThreadClosedNotification {

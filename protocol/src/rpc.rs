@@ -48,6 +48,8 @@ objects! {
     pub struct InitializeCapabilities {
         /// Notifications that this connection does not want.
         pub opt_out_notification_methods: Option<Vec<String>>,
+        /// Threadkeep's own: asks for `thread/list/changed`.
+        pub watch_threads: Option<bool>,
     }
 
     /// The server's introduction of itself.

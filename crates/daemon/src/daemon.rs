@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use threadkeep_protocol::{Hello, Home, ServerNotification, WarningNotification};
+use threadkeep_protocol::{
+    Hello, Home, ServerNotification, ThreadListChangedNotification, WarningNotification,
+};
 use threadkeep_store::Store;
 use threadkeep_workspace::guard::{GuardNotice, Notify};
 use tokio_util::sync::CancellationToken;
@@ -88,6 +90,19 @@ impl Daemon {
         for (_, message) in missed.iter() {
             connection.notify(WarningNotification { thread_id: None, message: message.clone() });
         }
+    }
+
+    /// Tells a client of changes to the list of threads until it leaves. A burst of them makes one notification.
+    pub fn tell_list_changes(&self, connection: Arc<Connection>) {
+        let mut changes = self.threads.list_changed.subscribe();
+        tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    Ok(()) = changes.changed() => connection.notify(ThreadListChangedNotification {}),
+                    () = connection.gone() => return,
+                }
+            }
+        });
     }
 
     /// Whether exiting now would take nothing from anybody. A pending approval survives a restart.

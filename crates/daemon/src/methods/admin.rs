@@ -24,11 +24,11 @@ pub async fn initialize(
     caller: Caller,
     params: InitializeParams,
 ) -> Result<InitializeResponse> {
-    let unwanted = params.capabilities.and_then(|capabilities| capabilities.opt_out_notification_methods);
+    let capabilities = params.capabilities.unwrap_or_default();
     caller.connection.initialize(ClientInfo {
         accepts_everything: params.client_info.name == PYTHON_SDK,
         name: params.client_info.name,
-        unwanted: unwanted.into_iter().flatten().collect(),
+        unwanted: capabilities.opt_out_notification_methods.into_iter().flatten().collect(),
     })?;
     caller.respond_here();
     let warnings = match caller.connection.context.config() {
@@ -39,6 +39,9 @@ pub async fn initialize(
         caller.connection.notify(ConfigWarningNotification { summary, ..Default::default() });
     }
     daemon.tell_missed_notices(&caller.connection);
+    if capabilities.watch_threads == Some(true) {
+        daemon.tell_list_changes(caller.connection.clone());
+    }
     Ok(InitializeResponse {
         user_agent: format!("threadkeep/{PROTOCOL_LEVEL} (threadkeep {VERSION})"),
         codex_home: daemon.services.home.path().to_owned(),

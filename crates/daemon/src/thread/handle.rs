@@ -115,6 +115,9 @@ impl Handle {
             self.turn_ended.notify_waiters();
         }
         let mut activity = self.activity.lock();
+        if activity.status != now.status && !self.ephemeral {
+            self.threads.list_changed.send_replace(());
+        }
         if *activity != now {
             *activity = now;
             self.threads.activity_changed.notify_one();

@@ -23,6 +23,8 @@ pub struct Threads {
     pub default_context: Arc<ClientContext>,
     /// The daemon may have become idle, or ceased to be.
     pub activity_changed: Notify,
+    /// Some thread has begun or has a new status.
+    pub list_changed: tokio::sync::watch::Sender<()>,
     handles: Mutex<HashMap<String, Arc<Handle>>>,
 }
 
@@ -32,6 +34,7 @@ impl Threads {
             services,
             default_context,
             activity_changed: Notify::new(),
+            list_changed: Default::default(),
             handles: Mutex::default(),
         })
     }
