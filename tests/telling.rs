@@ -174,6 +174,7 @@ fn a_small_model_that_only_shows_a_command_is_asked_once_to_run_it() {
     assert!(!scene.has("shown"));
 
     scene.crash();
-    scene.say("again");
+    scene.play([Step::say("I will look:"), Step::shell("echo plum")]);
+    assert_has(scene.last_output(), &["It printed:\nplum"]);
     assert_each_extends_the_last(&scene.world.model.requests());
 }

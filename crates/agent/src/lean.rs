@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::Settings;
 use crate::context::{Environment, Permissions, escape};
 use crate::conversation::ToolSpec;
+use crate::log::Outcome;
 use crate::tools::{edit, function, patch, recall, shell};
 
 /// It names no program, because a small model takes such a name for that of a tool.
@@ -21,15 +22,26 @@ pub fn tool(full: ToolSpec) -> Option<ToolSpec> {
     };
     match name.as_str() {
         shell::NAME => with_texts(
-            "Run a shell command and get its output. Use it to list, read, search, move and run files.",
+            "Run a bash command and get its output. This is the tool for nearly everything.",
             &["command"],
         ),
         edit::NAME => with_texts(
-            "Change a file: old_string is replaced by new_string. For a new file, old_string is empty.",
+            "Only for writing text into a file: old_string is replaced by new_string. For a new file, old_string is empty.",
             &["path", "old_string", "new_string"],
         ),
         patch::NAME | recall::NAME => Some(full),
         _ => None,
+    }
+}
+
+/// Says where a command's output begins. A small model may take a short one for part of the note, and invent another.
+pub(crate) fn label_output(outcome: &mut Outcome) {
+    if outcome.exit_code.is_some() {
+        outcome.note.push_str(if outcome.output.is_empty() {
+            "\nIt printed nothing."
+        } else {
+            "\nIt printed:"
+        });
     }
 }
 

@@ -26,10 +26,16 @@ pub(crate) fn request_after_empty_reply(tools: &[ToolSpec]) -> String {
     text
 }
 
-/// A small model that has done nothing yet and shows code has told the user what to run, in place of running it.
-pub(crate) fn shown_command<'a>(reply: &str, tools: &'a [ToolSpec]) -> Option<&'a str> {
+/// Whether a small model meant to run something. It may announce a call that the server then drops. One that
+/// has done nothing yet and shows code has told the user what to run, in place of running it.
+pub(crate) fn intended_command<'a>(
+    reply: &str,
+    tools: &'a [ToolSpec],
+    has_done_nothing: bool,
+) -> Option<&'a str> {
     let shows_code = reply.contains("```") || OPENING_TAGS.iter().any(|tag| reply.contains(tag));
-    names(tools).find(|name| shows_code && *name == shell::NAME)
+    let was_intended = reply.trim_end().ends_with(':') || shows_code && has_done_nothing;
+    names(tools).find(|name| was_intended && *name == shell::NAME)
 }
 
 fn names(tools: &[ToolSpec]) -> impl Iterator<Item = &str> {

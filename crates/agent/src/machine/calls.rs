@@ -196,8 +196,11 @@ impl Machine {
         }
     }
 
-    pub(super) fn finish(&mut self, id: String, outcome: Outcome) {
+    pub(super) fn finish(&mut self, id: String, mut outcome: Outcome) {
         self.progress.stages.remove(&id);
+        if self.state.prompt.prefix().is_some_and(|prefix| prefix.is_lean) {
+            crate::lean::label_output(&mut outcome);
+        }
         self.append(Entry::CallFinished { id, outcome: Box::new(outcome) });
     }
 

@@ -210,8 +210,8 @@ impl Machine {
         let has_schema = self.state.turns.last().is_some_and(|turn| turn.output_schema.is_some());
         let has_done_nothing = !self.progress.has_called && self.progress.failed_replies == 0;
         let mut tool = text_calls::written_call(&text, &prefix.tools);
-        if tool.is_none() && prefix.is_lean && has_done_nothing && !self.state.settings.planning {
-            tool = text_calls::shown_command(&text, &prefix.tools);
+        if tool.is_none() && prefix.is_lean && !self.state.settings.planning {
+            tool = text_calls::intended_command(&text, &prefix.tools, has_done_nothing);
         }
         let request = match tool {
             _ if is_empty => text_calls::request_after_empty_reply(&prefix.tools),

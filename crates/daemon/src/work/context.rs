@@ -11,6 +11,7 @@ use threadkeep_agent::{State, lean};
 use threadkeep_config::{Config, EditTool, ModelInfo, WebSearch, instructions};
 use threadkeep_model::Endpoint;
 use threadkeep_sandbox::Level;
+use threadkeep_tools::shell::LoginShell;
 
 use super::tools::client;
 use super::{DEFAULT_WINDOW, TurnContext, files, machine};
@@ -86,12 +87,13 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
             ));
         }
         let is_lean = prefix.as_ref().or(stored.prefix.as_deref()).is_some_and(|prefix| prefix.is_lean);
+        let login_shell = turn.resources.login_shell_so_far(&turn.turn_config);
         let shared = turn.clone();
-        let (contexts, more_warnings) = pools::TURNS.run(move || contexts(&shared, is_lean)).await?;
+        let (contexts, more_warnings) =
+            pools::TURNS.run(move || contexts(&shared, is_lean, &login_shell)).await?;
         warnings.extend(more_warnings);
         warn_once(turn, warnings);
         turn.services().mcp.warm(turn.mcp_scope());
-        turn.resources.capture_login_shell(&turn.turn_config);
         Ok(PromptContext {
             prefix,
             encoding: endpoint.encoding(),
@@ -196,7 +198,7 @@ async fn new_prefix(
 /// The contexts in the order of a first prompt, and what the user should know about them.
 type Contexts = (Vec<(ContextKind, String)>, Vec<String>);
 
-fn contexts(turn: &TurnContext, is_lean: bool) -> Result<Contexts> {
+fn contexts(turn: &TurnContext, is_lean: bool, login_shell: &LoginShell) -> Result<Contexts> {
     let TurnConfig { config, settings, .. } = &*turn.turn_config;
     if !settings.cwd.is_dir() {
         let cwd = settings.cwd.display();
@@ -220,7 +222,7 @@ fn contexts(turn: &TurnContext, is_lean: bool) -> Result<Contexts> {
     };
     let project = instructions::load(config, &settings.cwd, &|path| policy.open_read(path));
     let developer = settings.developer_instructions.as_ref().or(config.developer_instructions.as_ref());
-    let environment = machine::describe(&turn.turn_config);
+    let environment = machine::describe(&turn.turn_config, login_shell);
     let (permissions, environment) = if is_lean {
         (lean::permissions(settings, &permissions), lean::environment(&environment))
     } else {

@@ -22,12 +22,17 @@ pub struct ThreadSecrets {
 
 impl ThreadResources {
     /// Starts the user's login shell, unless that has been done for this environment or is not wanted.
-    pub(super) fn capture_login_shell(&self, turn_config: &TurnConfig) -> Option<LoginCapture> {
+    fn capture_login_shell(&self, turn_config: &TurnConfig) -> Option<LoginCapture> {
         let config = &turn_config.config;
         if !config.allow_login_shell || turn_config.settings.has_no_workspace {
             return None;
         }
         Some(self.services.login_shells.capture(&config.env))
+    }
+
+    /// Starts it if need be, and does not wait for it.
+    pub(super) fn login_shell_so_far(&self, turn_config: &TurnConfig) -> Arc<LoginShell> {
+        self.capture_login_shell(turn_config).map(|capture| capture.so_far()).unwrap_or_default()
     }
 
     /// Looks for secrets anew. `script` is one that is about to run, with its folder.
@@ -36,7 +41,7 @@ impl ThreadResources {
         turn_config: &Arc<TurnConfig>,
         script: Option<(&str, PathBuf)>,
     ) -> Secrets {
-        let login = self.capture_login_shell(turn_config).map(|capture| capture.so_far()).unwrap_or_default();
+        let login = self.login_shell_so_far(turn_config);
         let mut finder = self.secrets.finder.clone().lock_owned().await;
         if let Some((script, folder)) = script {
             finder.expect_script(script, &folder);

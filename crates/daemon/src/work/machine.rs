@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use threadkeep_agent::context::{Environment, Repository};
 use threadkeep_config::Env;
 use threadkeep_sandbox::{Policy, git};
-use threadkeep_tools::shell;
+use threadkeep_tools::shell::{self, LoginShell};
 
 use crate::settings::TurnConfig;
 
@@ -21,7 +21,7 @@ static OPERATING_SYSTEM: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// It reads files, so it belongs in a pool.
-pub fn describe(turn_config: &TurnConfig) -> Environment {
+pub fn describe(turn_config: &TurnConfig, login_shell: &LoginShell) -> Environment {
     let TurnConfig { config, settings, .. } = turn_config;
     let program = shell::shell_path(&config.env);
     Environment {
@@ -30,7 +30,7 @@ pub fn describe(turn_config: &TurnConfig) -> Environment {
         shell: program.rsplit('/').next().unwrap_or_default().to_owned(),
         date: jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system()).date().to_string(),
         repository: repository(&settings.cwd, turn_config.policy()),
-        has_ripgrep: is_on_path("rg", &config.env),
+        has_ripgrep: is_on_path("rg", &login_shell.environment(&config.env)),
     }
 }
 
