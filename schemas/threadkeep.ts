@@ -55,6 +55,11 @@ export type AgentMessageItem = { id: string, text: string, phase?: MessagePhase 
 export type ApprovalsReviewer = "user" | "auto_review";
 
 /**
+ * Asks for ChatGPT's apps.
+ */
+export type AppsListParams = Record<symbol, never>;
+
+/**
  * When an action needs approval.
  */
 export type AskForApproval = "untrusted" | "on-failure" | "on-request" | "never" | { "granular": GranularApproval };
@@ -102,12 +107,12 @@ export type ClientInfo = { name: string, title?: string | null, version: string,
 /**
  * A request from a client, without its `id`.
  */
-export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/worktree/merge", "params": ThreadWorktreeMergeParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "project/trust/read", "params": ProjectTrustReadParams } | { "method": "project/trust/write", "params": ProjectTrustWriteParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "guard/list", "params": GuardListParams } | { "method": "guard/restore", "params": GuardRestoreParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
+export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/metadata/update", "params": ThreadMetadataUpdateParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/worktree/merge", "params": ThreadWorktreeMergeParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "thread/queue/add", "params": ThreadQueueAddParams } | { "method": "thread/queue/list", "params": ThreadQueueListParams } | { "method": "thread/queue/update", "params": ThreadQueueUpdateParams } | { "method": "thread/queue/delete", "params": ThreadQueueDeleteParams } | { "method": "thread/queue/reorder", "params": ThreadQueueReorderParams } | { "method": "thread/queue/start", "params": ThreadQueueStartParams } | { "method": "thread/goal/set", "params": ThreadGoalSetParams } | { "method": "thread/goal/get", "params": ThreadGoalGetParams } | { "method": "thread/goal/clear", "params": ThreadGoalClearParams } | { "method": "thread/pause", "params": ThreadPauseParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "collaborationMode/list", "params": CollaborationModeListParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "project/trust/read", "params": ProjectTrustReadParams } | { "method": "project/trust/write", "params": ProjectTrustWriteParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "app/list", "params": AppsListParams } | { "method": "plugin/list", "params": PluginListParams } | { "method": "experimentalFeature/list", "params": ExperimentalFeatureListParams } | { "method": "experimentalFeature/enablement/set", "params": ExperimentalFeatureEnablementSetParams } | { "method": "getAuthStatus", "params": GetAuthStatusParams } | { "method": "getConversationSummary", "params": GetConversationSummaryParams } | { "method": "gitDiffToRemote", "params": GitDiffToRemoteParams } | { "method": "guard/list", "params": GuardListParams } | { "method": "guard/restore", "params": GuardRestoreParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
 
 /**
  * The `result` of each method, by its name.
  */
-export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/worktree/merge": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "project/trust/read": ProjectTrustResponse, "project/trust/write": ProjectTrustResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "guard/list": GuardListResponse, "guard/restore": GuardRestoreResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
+export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/metadata/update": ThreadReadResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/worktree/merge": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "thread/queue/add": ThreadQueueAddResponse, "thread/queue/list": ThreadQueueListResponse, "thread/queue/update": ThreadQueueAddResponse, "thread/queue/delete": ThreadQueueDeleteResponse, "thread/queue/reorder": EmptyResponse, "thread/queue/start": TurnStartResponse, "thread/goal/set": ThreadGoalSetResponse, "thread/goal/get": ThreadGoalGetResponse, "thread/goal/clear": ThreadGoalClearResponse, "thread/pause": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "collaborationMode/list": CollaborationModeListResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "project/trust/read": ProjectTrustResponse, "project/trust/write": ProjectTrustResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "app/list": EmptyListResponse, "plugin/list": PluginListResponse, "experimentalFeature/list": EmptyListResponse, "experimentalFeature/enablement/set": ExperimentalFeatureEnablementSetResponse, getAuthStatus: GetAuthStatusResponse, getConversationSummary: GetConversationSummaryResponse, gitDiffToRemote: GitDiffToRemoteResponse, "guard/list": GuardListResponse, "guard/restore": GuardRestoreResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
 
 /**
  * The kind of a failure, for a client that reacts to it.
@@ -118,6 +123,21 @@ export type CodexErrorInfo = "contextWindowExceeded" | "sessionBudgetExceeded" |
  * Whether the agent plans or acts, and with which model.
  */
 export type CollaborationMode = { mode: ModeKind, settings: CollaborationSettings, };
+
+/**
+ * Asks which collaboration modes there are.
+ */
+export type CollaborationModeListParams = Record<symbol, never>;
+
+/**
+ * The modes that `turn/start` takes.
+ */
+export type CollaborationModeListResponse = { data: Array<CollaborationModeMask>, };
+
+/**
+ * A mode, with the settings that it suggests. Null leaves the thread's own.
+ */
+export type CollaborationModeMask = { name: string, mode?: ModeKind | null, model?: string | null, reasoning_effort?: ReasoningEffort | null, };
 
 /**
  * The model and the instructions that go with a collaboration mode.
@@ -156,7 +176,11 @@ processId?: string | null, source: CommandExecutionSource, status: CommandExecut
 /**
  * Standard output and standard error, as they were interleaved.
  */
-aggregatedOutput?: string | null, exitCode?: number | null, durationMs?: number | null, };
+aggregatedOutput?: string | null, exitCode?: number | null,
+/**
+ * Threadkeep's own: why it did not succeed, in a few words for the user, where the exit code does not say.
+ */
+failure?: string | null, durationMs?: number | null, };
 
 /**
  * More output of a running command.
@@ -167,6 +191,10 @@ export type CommandExecutionOutputDeltaNotification = { threadId: string, turnId
  * Asks whether a command may run.
  */
 export type CommandExecutionRequestApprovalParams = { threadId: string, turnId: string, itemId: string, startedAtMs: number, command?: string | null, cwd?: string | null, commandActions?: Array<CommandAction> | null, reason?: string | null,
+/**
+ * Ours alone: what a yes grants, which is also the start of `reason`.
+ */
+grants?: string | null,
 /**
  * A prefix of words that the user could allow from now on.
  */
@@ -301,6 +329,23 @@ export type ContextCompactionItem = { id: string,
 failed?: boolean, };
 
 /**
+ * A thread without its turns.
+ */
+export type ConversationSummary = { conversationId: string,
+/**
+ * Always empty: a thread has no file of its own.
+ */
+path: string, preview: string,
+/**
+ * When it was started, as in RFC 3339.
+ */
+timestamp?: string | null, updatedAt?: string | null, modelProvider: string, cwd: string, cliVersion: string, source: SessionSource,
+/**
+ * Has `sha`, `branch` and `origin_url`.
+ */
+gitInfo?: JsonValue | null, };
+
+/**
  * Where a provider's credential comes from.
  */
 export type CredentialSource = "settings" | "environment" | "stored" | "codex";
@@ -405,6 +450,11 @@ export type DynamicToolNamespace = { name: string, description: string, tools: A
 export type DynamicToolSpec = DynamicToolFunction | DynamicToolNamespace;
 
 /**
+ * A list of something that Threadkeep has none of.
+ */
+export type EmptyListResponse = { data: Array<JsonValue>, nextCursor?: string | null, };
+
+/**
  * The result of a request that has nothing to report.
  */
 export type EmptyResponse = Record<symbol, never>;
@@ -415,6 +465,21 @@ export type EmptyResponse = Record<symbol, never>;
 export type ErrorNotification = { threadId: string, turnId: string, error: TurnError, willRetry: boolean, };
 
 /**
+ * Turns features on trial on or off.
+ */
+export type ExperimentalFeatureEnablementSetParams = { enablement: { [key in string]: boolean }, };
+
+/**
+ * The features that were changed, which are none.
+ */
+export type ExperimentalFeatureEnablementSetResponse = { enablement: { [key in string]: boolean }, };
+
+/**
+ * Asks for the features that are on trial.
+ */
+export type ExperimentalFeatureListParams = Record<symbol, never>;
+
+/**
  * The answers that a question about changes to files can have.
  */
 export type FileChangeApprovalDecision = "accept" | "acceptForSession" | "decline" | "cancel";
@@ -422,12 +487,20 @@ export type FileChangeApprovalDecision = "accept" | "acceptForSession" | "declin
 /**
  * The changes that one call makes to files.
  */
-export type FileChangeItem = { id: string, changes: Array<FileUpdateChange>, status: CommandExecutionStatus, };
+export type FileChangeItem = { id: string, changes: Array<FileUpdateChange>, status: CommandExecutionStatus,
+/**
+ * Threadkeep's own: why it did not succeed, in a few words for the user, where that is known.
+ */
+failure?: string | null, };
 
 /**
  * The changes are in the item, which has already started.
  */
-export type FileChangeRequestApprovalParams = { threadId: string, turnId: string, itemId: string, startedAtMs: number, reason?: string | null, };
+export type FileChangeRequestApprovalParams = { threadId: string, turnId: string, itemId: string, startedAtMs: number, reason?: string | null,
+/**
+ * Ours alone: what a yes grants, which is also the start of `reason`.
+ */
+grants?: string | null, };
 
 /**
  * A client's decision on changes to files.
@@ -501,6 +574,53 @@ requiresOpenaiAuth: boolean,
 modelProvider?: string | null, };
 
 /**
+ * The older form of `account/read`.
+ */
+export type GetAuthStatusParams = Record<symbol, never>;
+
+/**
+ * The kind of account that a new thread would use.
+ */
+export type GetAuthStatusResponse = { authMethod?: AuthMode | null,
+/**
+ * Always null: no client is given a credential.
+ */
+authToken?: string | null, requiresOpenaiAuth: boolean, };
+
+/**
+ * The older form of `thread/read`.
+ */
+export type GetConversationSummaryParams = { conversationId: string, };
+
+/**
+ * The thread that was asked for.
+ */
+export type GetConversationSummaryResponse = { summary: ConversationSummary, };
+
+/**
+ * Asks what a repository's working tree has that its remotes do not.
+ */
+export type GitDiffToRemoteParams = { cwd: string,
+/**
+ * Threadkeep's own: compares with `HEAD`, and needs no remote.
+ */
+uncommitted?: boolean | null, };
+
+/**
+ * A unified diff, in which untracked files are additions.
+ */
+export type GitDiffToRemoteResponse = {
+/**
+ * The commit that the diff starts from.
+ */
+sha: string, diff: string, };
+
+/**
+ * Where in a repository a thread works.
+ */
+export type GitInfo = { sha?: string | null, branch?: string | null, originUrl?: string | null, };
+
+/**
  * The kinds of request that may be put to the reviewer. The others are declined.
  */
 export type GranularApproval = { sandbox_approval: boolean, rules: boolean, mcp_elicitations: boolean, request_permissions?: boolean, skill_approval?: boolean, };
@@ -535,11 +655,7 @@ export type InitializeCapabilities = {
 /**
  * Notifications that this connection does not want.
  */
-optOutNotificationMethods?: Array<string> | null,
-/**
- * Threadkeep's own: asks for `thread/list/changed`.
- */
-watchThreads?: boolean | null, };
+optOutNotificationMethods?: Array<string> | null, };
 
 /**
  * The first request on a connection, in which the client introduces itself.
@@ -791,9 +907,33 @@ export type PermissionProfileSummary = {
 id: string, description?: string | null, allowed: boolean, };
 
 /**
+ * More text of a proposed plan.
+ */
+export type PlanDeltaNotification = { threadId: string, turnId: string, itemId: string, delta: string, };
+
+/**
+ * What the model proposes to do, in plan mode.
+ */
+export type PlanItem = { id: string,
+/**
+ * Markdown.
+ */
+text: string, };
+
+/**
  * A ChatGPT plan. Clients reject a name that is not among these.
  */
 export type PlanType = "free" | "go" | "plus" | "pro" | "prolite" | "promax" | "team" | "self_serve_business_prolite" | "self_serve_business_usage_based" | "business" | "ent26" | "hc_consumption" | "law" | "finserv" | "enterprise_cbp_automation" | "enterprise_cbp_usage_based" | "enterprise" | "edu" | "edu_plus" | "edu_pro" | "sci" | "sci_plus" | "unknown";
+
+/**
+ * Asks for the plug-ins that could be installed.
+ */
+export type PluginListParams = Record<symbol, never>;
+
+/**
+ * There are no plug-ins, so each list is empty.
+ */
+export type PluginListResponse = { marketplaces: Array<JsonValue>, marketplaceLoadErrors: Array<JsonValue>, featuredPluginIds: Array<string>, };
 
 /**
  * A request that could not extend the one before, and so missed the cache.
@@ -869,6 +1009,15 @@ isStored: boolean,
  * Why a stored login cannot be used.
  */
 problem?: string | null, };
+
+/**
+ * A message in a thread's queue.
+ */
+export type QueuedSubmission = { id: string, input: Array<UserInput>,
+/**
+ * The `clientId` that its `userMessage` will have.
+ */
+clientUserMessageId: string, };
 
 /**
  * A provider's limits. Every field is null until a reply has stated any.
@@ -1012,12 +1161,12 @@ export type Secret = string;
 /**
  * A message from the server that has no answer.
  */
-export type ServerNotification = { "method": "error", "params": ErrorNotification } | { "method": "warning", "params": WarningNotification } | { "method": "configWarning", "params": ConfigWarningNotification } | { "method": "account/login/completed", "params": AccountLoginCompletedNotification } | { "method": "account/updated", "params": AccountUpdatedNotification } | { "method": "account/rateLimits/updated", "params": AccountRateLimitsUpdatedNotification } | { "method": "serverRequest/resolved", "params": ServerRequestResolvedNotification } | { "method": "thread/started", "params": ThreadStartedNotification } | { "method": "thread/status/changed", "params": ThreadStatusChangedNotification } | { "method": "thread/name/updated", "params": ThreadNameUpdatedNotification } | { "method": "thread/settings/updated", "params": ThreadSettingsUpdatedNotification } | { "method": "thread/archived", "params": ThreadArchivedNotification } | { "method": "thread/unarchived", "params": ThreadUnarchivedNotification } | { "method": "thread/deleted", "params": ThreadDeletedNotification } | { "method": "thread/closed", "params": ThreadClosedNotification } | { "method": "thread/list/changed", "params": ThreadListChangedNotification } | { "method": "thread/reverted", "params": ThreadRevertedNotification } | { "method": "thread/tokenUsage/updated", "params": ThreadTokenUsageUpdatedNotification } | { "method": "turn/started", "params": TurnStartedNotification } | { "method": "turn/completed", "params": TurnCompletedNotification } | { "method": "turn/diff/updated", "params": TurnDiffUpdatedNotification } | { "method": "turn/plan/updated", "params": TurnPlanUpdatedNotification } | { "method": "item/started", "params": ItemStartedNotification } | { "method": "item/completed", "params": ItemCompletedNotification } | { "method": "item/agentMessage/delta", "params": AgentMessageDeltaNotification } | { "method": "item/reasoning/summaryPartAdded", "params": ReasoningSummaryPartAddedNotification } | { "method": "item/reasoning/summaryTextDelta", "params": ReasoningSummaryTextDeltaNotification } | { "method": "item/reasoning/textDelta", "params": ReasoningTextDeltaNotification } | { "method": "item/commandExecution/outputDelta", "params": CommandExecutionOutputDeltaNotification };
+export type ServerNotification = { "method": "error", "params": ErrorNotification } | { "method": "warning", "params": WarningNotification } | { "method": "configWarning", "params": ConfigWarningNotification } | { "method": "account/login/completed", "params": AccountLoginCompletedNotification } | { "method": "account/updated", "params": AccountUpdatedNotification } | { "method": "account/rateLimits/updated", "params": AccountRateLimitsUpdatedNotification } | { "method": "serverRequest/resolved", "params": ServerRequestResolvedNotification } | { "method": "thread/started", "params": ThreadStartedNotification } | { "method": "thread/status/changed", "params": ThreadStatusChangedNotification } | { "method": "thread/name/updated", "params": ThreadNameUpdatedNotification } | { "method": "thread/settings/updated", "params": ThreadSettingsUpdatedNotification } | { "method": "thread/archived", "params": ThreadArchivedNotification } | { "method": "thread/unarchived", "params": ThreadUnarchivedNotification } | { "method": "thread/deleted", "params": ThreadDeletedNotification } | { "method": "thread/closed", "params": ThreadClosedNotification } | { "method": "thread/reverted", "params": ThreadRevertedNotification } | { "method": "thread/queue/changed", "params": ThreadQueueChangedNotification } | { "method": "thread/goal/updated", "params": ThreadGoalUpdatedNotification } | { "method": "thread/goal/cleared", "params": ThreadGoalClearedNotification } | { "method": "thread/tokenUsage/updated", "params": ThreadTokenUsageUpdatedNotification } | { "method": "turn/started", "params": TurnStartedNotification } | { "method": "turn/completed", "params": TurnCompletedNotification } | { "method": "turn/diff/updated", "params": TurnDiffUpdatedNotification } | { "method": "turn/plan/updated", "params": TurnPlanUpdatedNotification } | { "method": "item/started", "params": ItemStartedNotification } | { "method": "item/completed", "params": ItemCompletedNotification } | { "method": "item/agentMessage/delta", "params": AgentMessageDeltaNotification } | { "method": "item/plan/delta", "params": PlanDeltaNotification } | { "method": "item/reasoning/summaryPartAdded", "params": ReasoningSummaryPartAddedNotification } | { "method": "item/reasoning/summaryTextDelta", "params": ReasoningSummaryTextDeltaNotification } | { "method": "item/reasoning/textDelta", "params": ReasoningTextDeltaNotification } | { "method": "item/commandExecution/outputDelta", "params": CommandExecutionOutputDeltaNotification };
 
 /**
  * A request from the server, without its `id`.
  */
-export type ServerRequest = { "method": "item/commandExecution/requestApproval", "params": CommandExecutionRequestApprovalParams } | { "method": "item/fileChange/requestApproval", "params": FileChangeRequestApprovalParams } | { "method": "item/tool/call", "params": DynamicToolCallParams } | { "method": "mcpServer/elicitation/request", "params": McpServerElicitationRequestParams };
+export type ServerRequest = { "method": "item/commandExecution/requestApproval", "params": CommandExecutionRequestApprovalParams } | { "method": "item/fileChange/requestApproval", "params": FileChangeRequestApprovalParams } | { "method": "item/tool/requestUserInput", "params": ToolRequestUserInputParams } | { "method": "item/tool/call", "params": DynamicToolCallParams } | { "method": "mcpServer/elicitation/request", "params": McpServerElicitationRequestParams };
 
 /**
  * A request from the server needs no answer any more.
@@ -1027,7 +1176,7 @@ export type ServerRequestResolvedNotification = { threadId: string, requestId: R
 /**
  * The `result` of each method, by its name.
  */
-export type ServerRequestResults = { "item/commandExecution/requestApproval": CommandExecutionRequestApprovalResponse, "item/fileChange/requestApproval": FileChangeRequestApprovalResponse, "item/tool/call": DynamicToolCallResponse, "mcpServer/elicitation/request": McpServerElicitationRequestResponse, };
+export type ServerRequestResults = { "item/commandExecution/requestApproval": CommandExecutionRequestApprovalResponse, "item/fileChange/requestApproval": FileChangeRequestApprovalResponse, "item/tool/requestUserInput": ToolRequestUserInputResponse, "item/tool/call": DynamicToolCallResponse, "mcpServer/elicitation/request": McpServerElicitationRequestResponse, };
 
 /**
  * The kind of client that started a thread.
@@ -1102,11 +1251,15 @@ createdAt: number,
 /**
  * Unix seconds.
  */
-updatedAt: number, status: ThreadStatus, cwd: string,
+updatedAt: number, status: ThreadStatus, waiting?: ThreadWaiting | null, cwd: string,
 /**
  * Threadkeep's own: present if `cwd` is in a worktree that was made for the thread.
  */
-worktree?: ThreadWorktree | null, cliVersion: string, source: SessionSource, threadSource?: string | null,
+worktree?: ThreadWorktree | null,
+/**
+ * What a client has stored with `thread/metadata/update`.
+ */
+gitInfo?: GitInfo | null, cliVersion: string, source: SessionSource, threadSource?: string | null,
 /**
  * Empty unless the request asked for turns.
  */
@@ -1200,6 +1353,76 @@ config?: { [key in string]: JsonValue } | null,
 baseInstructions?: string | null, developerInstructions?: string | null, };
 
 /**
+ * What a thread works toward, and what that has cost.
+ */
+export type ThreadGoal = { threadId: string, objective: string, status: ThreadGoalStatus, tokenBudget?: number | null,
+/**
+ * Input and output tokens.
+ */
+tokensUsed: number, timeUsedSeconds: number,
+/**
+ * Unix seconds.
+ */
+createdAt: number,
+/**
+ * Unix seconds.
+ */
+updatedAt: number,
+/**
+ * Why it stopped, unless a client stopped it.
+ */
+reason?: string | null, };
+
+/**
+ * Takes a thread's goal away. A running turn goes on to its end.
+ */
+export type ThreadGoalClearParams = { threadId: string, };
+
+/**
+ * Whether there was a goal.
+ */
+export type ThreadGoalClearResponse = { cleared: boolean, };
+
+/**
+ * The thread no longer has a goal.
+ */
+export type ThreadGoalClearedNotification = { threadId: string, };
+
+/**
+ * Asks for a thread's goal.
+ */
+export type ThreadGoalGetParams = { threadId: string, };
+
+/**
+ * The goal, if the thread has one.
+ */
+export type ThreadGoalGetResponse = { goal?: ThreadGoal | null, };
+
+/**
+ * Sets a new goal, or changes the one that there is. It subscribes the connection to the thread.
+ */
+export type ThreadGoalSetParams = { threadId: string, objective?: string | null, status?: ThreadGoalStatus | null,
+/**
+ * Null takes the budget away. Left out, the budget stays.
+ */
+tokenBudget?: number | null, };
+
+/**
+ * The goal as it now is.
+ */
+export type ThreadGoalSetResponse = { goal: ThreadGoal, };
+
+/**
+ * Only an active goal starts turns.
+ */
+export type ThreadGoalStatus = "active" | "paused" | "blocked" | "usageLimited" | "budgetLimited" | "complete";
+
+/**
+ * A goal was set, has changed its status or has used tokens.
+ */
+export type ThreadGoalUpdatedNotification = { threadId: string, turnId?: string | null, goal: ThreadGoal, };
+
+/**
  * `paginated` tells a client that it can page through turns and items.
  */
 export type ThreadHistoryMode = "legacy" | "paginated";
@@ -1207,7 +1430,7 @@ export type ThreadHistoryMode = "legacy" | "paginated";
 /**
  * One piece of a turn that a client shows.
  */
-export type ThreadItem = { "type": "userMessage" } & UserMessageItem | { "type": "agentMessage" } & AgentMessageItem | { "type": "reasoning" } & ReasoningItem | { "type": "commandExecution" } & CommandExecutionItem | { "type": "fileChange" } & FileChangeItem | { "type": "mcpToolCall" } & McpToolCallItem | { "type": "dynamicToolCall" } & DynamicToolCallItem | { "type": "webSearch" } & WebSearchItem | { "type": "imageView" } & ImageViewItem | { "type": "contextCompaction" } & ContextCompactionItem | { "type": "enteredReviewMode" } & ReviewModeItem | { "type": "exitedReviewMode" } & ReviewModeItem;
+export type ThreadItem = { "type": "userMessage" } & UserMessageItem | { "type": "agentMessage" } & AgentMessageItem | { "type": "plan" } & PlanItem | { "type": "reasoning" } & ReasoningItem | { "type": "commandExecution" } & CommandExecutionItem | { "type": "fileChange" } & FileChangeItem | { "type": "mcpToolCall" } & McpToolCallItem | { "type": "dynamicToolCall" } & DynamicToolCallItem | { "type": "webSearch" } & WebSearchItem | { "type": "imageView" } & ImageViewItem | { "type": "contextCompaction" } & ContextCompactionItem | { "type": "enteredReviewMode" } & ReviewModeItem | { "type": "exitedReviewMode" } & ReviewModeItem;
 
 export type ThreadItemEntry = { turnId: string, item: ThreadItem, };
 
@@ -1220,11 +1443,6 @@ export type ThreadItemsListParams = { threadId: string, turnId?: string | null, 
 sortDirection?: SortDirection | null, };
 
 export type ThreadItemsListResponse = { data: Array<ThreadItemEntry>, nextCursor?: string | null, backwardsCursor?: string | null, };
-
-/**
- * Some thread has begun or has a new status, so a client that shows the list should read it again.
- */
-export type ThreadListChangedNotification = Record<symbol, never>;
 
 export type ThreadListCwdFilter = string | Array<string>;
 
@@ -1285,9 +1503,81 @@ export type ThreadLoadedListResponse = {
 data: Array<string>, nextCursor?: string | null, };
 
 /**
+ * Stores facts about a thread for its clients.
+ */
+export type ThreadMetadataUpdateParams = { threadId: string,
+/**
+ * Values for `sha`, `branch` and `originUrl`. Null clears one, and one that is left out stays.
+ */
+gitInfo?: { [key in string]: string | null } | null, };
+
+/**
  * A thread was renamed.
  */
 export type ThreadNameUpdatedNotification = { threadId: string, threadName?: string | null, };
+
+/**
+ * Interrupts the turn, if there is one, pauses the goal, holds the queue, and lets no running job wake the thread.
+ */
+export type ThreadPauseParams = { threadId: string, };
+
+/**
+ * Puts a message at the end of the queue, and subscribes the connection to the thread.
+ */
+export type ThreadQueueAddParams = { threadId: string, input: Array<UserInput>, clientUserMessageId?: string | null, additionalContext?: { [key in string]: AdditionalContextEntry } | null, };
+
+/**
+ * The message as it was stored.
+ */
+export type ThreadQueueAddResponse = { queuedSubmission: QueuedSubmission, };
+
+/**
+ * The queue is no longer as it was last listed.
+ */
+export type ThreadQueueChangedNotification = { threadId: string, };
+
+/**
+ * Takes a message out of the queue.
+ */
+export type ThreadQueueDeleteParams = { threadId: string, queuedSubmissionId: string, };
+
+/**
+ * Whether the message was still in the queue.
+ */
+export type ThreadQueueDeleteResponse = { deleted: boolean, };
+
+/**
+ * Asks for the queue, in the order that it will run.
+ */
+export type ThreadQueueListParams = { threadId: string, cursor?: string | null, limit?: number | null, };
+
+/**
+ * One page of the queue.
+ */
+export type ThreadQueueListResponse = { data: Array<QueuedSubmission>, nextCursor?: string | null,
+/**
+ * A turn was interrupted or failed, so none of these starts by itself.
+ */
+held: boolean, };
+
+/**
+ * Puts the queue in another order.
+ */
+export type ThreadQueueReorderParams = { threadId: string,
+/**
+ * Every queued message, once.
+ */
+queuedSubmissionIds: Array<string>, };
+
+/**
+ * Starts a turn with a queued message, by default the first, and releases a queue that is held.
+ */
+export type ThreadQueueStartParams = { threadId: string, queuedSubmissionId?: string | null, };
+
+/**
+ * Gives a queued message other content.
+ */
+export type ThreadQueueUpdateParams = { threadId: string, queuedSubmissionId: string, input: Array<UserInput>, additionalContext?: { [key in string]: AdditionalContextEntry } | null, };
 
 /**
  * Asks for a thread without subscribing to it.
@@ -1340,7 +1630,7 @@ turnsBackwardsCursor?: string | null,
 /**
  * The same for `thread/items/list`.
  */
-itemsBackwardsCursor?: string | null, thread: Thread, model: string, modelProvider: string, cwd: string, approvalPolicy: AskForApproval, approvalsReviewer: ApprovalsReviewer, sandbox: SandboxPolicy, activePermissionProfile?: ActivePermissionProfile | null, runtimeWorkspaceRoots: Array<string>, reasoningEffort?: ReasoningEffort | null,
+itemsBackwardsCursor?: string | null, thread: Thread, model: string, modelProvider: string, cwd: string, approvalPolicy: AskForApproval, approvalsReviewer: ApprovalsReviewer, sandbox: SandboxPolicy, activePermissionProfile?: ActivePermissionProfile | null, runtimeWorkspaceRoots: Array<string>, reasoningEffort?: ReasoningEffort | null, collaborationMode?: CollaborationMode | null,
 /**
  * The AGENTS.md files that the model was given.
  */
@@ -1473,7 +1763,7 @@ baseInstructions?: string | null, developerInstructions?: string | null, };
 /**
  * A thread and the settings in force.
  */
-export type ThreadStartResponse = { thread: Thread, model: string, modelProvider: string, cwd: string, approvalPolicy: AskForApproval, approvalsReviewer: ApprovalsReviewer, sandbox: SandboxPolicy, activePermissionProfile?: ActivePermissionProfile | null, runtimeWorkspaceRoots: Array<string>, reasoningEffort?: ReasoningEffort | null,
+export type ThreadStartResponse = { thread: Thread, model: string, modelProvider: string, cwd: string, approvalPolicy: AskForApproval, approvalsReviewer: ApprovalsReviewer, sandbox: SandboxPolicy, activePermissionProfile?: ActivePermissionProfile | null, runtimeWorkspaceRoots: Array<string>, reasoningEffort?: ReasoningEffort | null, collaborationMode?: CollaborationMode | null,
 /**
  * The AGENTS.md files that the model was given.
  */
@@ -1492,7 +1782,7 @@ export type ThreadStatus = { "type": "notLoaded" } | { "type": "idle" } | { "typ
 /**
  * A thread has become active or idle, or has begun to wait for somebody.
  */
-export type ThreadStatusChangedNotification = { threadId: string, status: ThreadStatus, };
+export type ThreadStatusChangedNotification = { threadId: string, status: ThreadStatus, waiting?: ThreadWaiting | null, };
 
 /**
  * The tokens that a thread has used, and how many its model takes.
@@ -1550,6 +1840,19 @@ export type ThreadUnsubscribeResponse = { status: ThreadUnsubscribeStatus, };
 export type ThreadUnsubscribeStatus = "notLoaded" | "notSubscribed" | "unsubscribed";
 
 /**
+ * Why a thread that has work to do is not doing it.
+ */
+export type ThreadWaiting = { reason: WaitReason,
+/**
+ * The reason and any remedy, for the user.
+ */
+message: string,
+/**
+ * When it goes on by itself, in Unix seconds.
+ */
+until?: number | null, };
+
+/**
  * The git worktree that a thread works in.
  */
 export type ThreadWorktree = {
@@ -1596,6 +1899,47 @@ outputTokens: number, reasoningOutputTokens: number, };
  * A tool as its MCP server lists it.
  */
 export type Tool = { name: string, description?: string | null, inputSchema: JsonValue, annotations?: JsonValue | null, };
+
+/**
+ * The labels that the user chose, or their own words.
+ */
+export type ToolRequestUserInputAnswer = { answers: Array<string>, };
+
+/**
+ * An answer that the model suggests.
+ */
+export type ToolRequestUserInputOption = { label: string, description: string, };
+
+/**
+ * The model asks the user, and its turn waits for the answer.
+ */
+export type ToolRequestUserInputParams = { threadId: string, turnId: string,
+/**
+ * Names the call, which has no item.
+ */
+itemId: string,
+/**
+ * If false, a client may answer with nothing once its user has not responded for a while.
+ */
+isBlocking: boolean, questions: Array<ToolRequestUserInputQuestion>, };
+
+/**
+ * One question of the model's.
+ */
+export type ToolRequestUserInputQuestion = { id: string,
+/**
+ * A word or two that name the subject.
+ */
+header: string, question: string,
+/**
+ * The user may answer in words of their own.
+ */
+isOther: boolean, isSecret: boolean, options?: Array<ToolRequestUserInputOption> | null, };
+
+/**
+ * The user's answers, by the ids of their questions.
+ */
+export type ToolRequestUserInputResponse = { answers: { [key in string]: ToolRequestUserInputAnswer }, };
 
 /**
  * Whether the user has trusted a file or a hook as it is now.
@@ -1780,6 +2124,11 @@ export type UserMessageItem = { id: string,
  * The `clientUserMessageId` that it was sent with.
  */
 clientId?: string | null, content: Array<UserInput>, };
+
+/**
+ * What a thread waits for.
+ */
+export type WaitReason = "quota" | "client" | "held" | "job" | "planMode";
 
 /**
  * Something went wrong that the user should know of, and the work goes on.

@@ -109,9 +109,10 @@ fn a_signal_interrupts_the_turn() {
 #[test]
 fn a_detached_turn_outlives_the_command() {
     let (world, gate) = (World::new(), Gate::new());
-    let (exec, mut editor) = held(&world, &["exec", "--detach", "task"], &gate, Part::text("late"));
-    kill_process(Pid::from_child(&exec), Signal::TERM).unwrap();
-    assert_eq!(Ran::finish(exec).stdout, "");
+    world.model.script([Step::reply([Part::wait(&gate), Part::text("late")])]);
+    let ran = Ran::of(world.command(&["exec", "--detach", "task"]));
+    assert_eq!(ran.code, Some(0));
+    let mut editor = world.joined(ran.stdout.trim_end());
     gate.open();
     assert_eq!(editor.wait("turn/completed")["params"]["turn"]["status"], "completed");
 }

@@ -1,4 +1,4 @@
-//! SIGKILL at random moments, with three clients attached.
+//! SIGKILL at random moments, with three clients attached, a queue, and in half of the threads a goal.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,7 +8,7 @@ use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 use threadkeep_scripted::{Part, Step, assert_each_extends_the_last};
 
-use crate::harness::{Client, World, escalated, items_of, message, words};
+use crate::harness::{Client, World, escalated, eventually, items_of, message, words};
 
 const LANES: u64 = 4;
 const KILLS_PER_THREAD: u64 = 10;
@@ -49,16 +49,24 @@ fn survive(seed: u64) {
         let direct = || Client::over(world.socket()).initialized();
         let mut clients = [editor, direct(), direct()];
         let daemon = world.daemon_pid().unwrap();
+        // A goal goes on by itself after a kill, and the clients are to see the same events.
+        settle(&mut clients[0], &thread);
         clients.iter_mut().for_each(|client| assert_kept(seed, &client.rejoin(&thread), &heard));
+        assert_requests_are_kept(seed, &mut clients[0], &thread, &heard);
+        if seed % 2 == 1 {
+            let goal = json!({"threadId": thread, "objective": "never rest", "status": "active"});
+            clients[0].send(json!({"id": 1_000, "method": "thread/goal/set", "params": goal}));
+        }
         for (number, client) in clients.iter_mut().enumerate() {
             let text = format!("message {round}.{number}");
-            client.send(json!({"id": text, "method": "turn/start", "params": message(&thread, &text)}));
+            let method = if number == 2 { "thread/queue/add" } else { "turn/start" };
+            client.send(json!({"id": text, "method": method, "params": message(&thread, &text)}));
         }
         for _ in 0..random.usize(..30) {
             let event = clients[0].wait_for(|_| true);
             match event["method"].as_str() {
                 Some("item/commandExecution/requestApproval") => clients[0].decide(&event, "accept"),
-                Some("turn/completed") => break,
+                Some("turn/completed") if !has_queue(&mut clients[0], &thread) => break,
                 _ => {}
             }
         }
@@ -73,8 +81,11 @@ fn survive(seed: u64) {
         clients.iter_mut().for_each(|client| heard.append(&mut client.seen));
     }
 
-    let stored = world.editor().stored(&thread);
+    let mut editor = world.editor();
+    settle(&mut editor, &thread);
+    let stored = editor.stored(&thread);
     assert_kept(seed, &stored, &heard);
+    assert_requests_are_kept(seed, &mut editor, &thread, &heard);
     let (log, mut ran) = (world.read("log"), HashSet::new());
     for number in log.lines() {
         assert!(ran.insert(number), "seed {seed}: command {number} ran twice");
@@ -93,21 +104,52 @@ fn survive(seed: u64) {
 /// Everything that any client was ever told is in the thread, once.
 fn assert_kept(seed: u64, thread: &Value, heard: &[Value]) {
     let (items, turns) = (items_of(thread), thread["turns"].as_array().unwrap());
-    let said = words(items.iter().copied());
     for message in heard {
         let params = &message["params"];
-        let is_kept = match (message["method"].as_str(), message["id"].as_str()) {
-            (Some("item/completed"), _) => items.iter().filter(|item| ***item == params["item"]).count() == 1,
-            (Some("turn/started"), _) => turns.iter().any(|turn| turn["id"] == params["turn"]["id"]),
-            (Some("turn/completed"), _) => {
+        let is_kept = match message["method"].as_str() {
+            Some("item/completed") => items.iter().filter(|item| ***item == params["item"]).count() == 1,
+            Some("turn/started") => turns.iter().any(|turn| turn["id"] == params["turn"]["id"]),
+            Some("turn/completed") => {
                 params["turn"]["status"] == "completed"
                     && turns
                         .iter()
                         .any(|turn| turn["id"] == params["turn"]["id"] && turn["status"] == "completed")
             }
-            (None, Some(text)) => said.iter().filter(|word| **word == text).count() == 1,
             _ => true,
         };
         assert!(is_kept, "seed {seed}: {message} is not in {thread}");
     }
+}
+
+/// Each message that was acknowledged has run or still waits, once, and a goal has unspent no tokens.
+fn assert_requests_are_kept(seed: u64, client: &mut Client, thread: &str, heard: &[Value]) {
+    let stored = client.stored(thread);
+    let queue = client.call("thread/queue/list", json!({"threadId": thread}));
+    let mut kept = words(items_of(&stored));
+    kept.extend(
+        queue["data"].as_array().unwrap().iter().filter_map(|entry| entry["input"][0]["text"].as_str()),
+    );
+    let tokens = client.call("thread/goal/get", json!({"threadId": thread}))["goal"]["tokensUsed"].as_u64();
+    for message in heard {
+        if let (None, Some(text)) = (message.get("method"), message["id"].as_str()) {
+            assert_eq!(kept.iter().filter(|word| **word == text).count(), 1, "seed {seed}: {message}");
+        }
+        assert!(message["params"]["goal"]["tokensUsed"].as_u64() <= tokens, "seed {seed}: {message}");
+    }
+}
+
+fn has_queue(client: &mut Client, thread: &str) -> bool {
+    client.call("thread/queue/list", json!({"threadId": thread}))["data"] != json!([])
+}
+
+/// Stops what the thread has gone on with by itself. A turn that waits for approval is left to wait.
+fn settle(client: &mut Client, thread: &str) {
+    let params = json!({"threadId": thread});
+    eventually("the thread is at rest", || {
+        if client.stored(thread)["status"]["activeFlags"] == json!(["waitingOnApproval"]) {
+            return true;
+        }
+        client.call("thread/pause", params.clone());
+        client.stored(thread)["status"]["type"] == "idle"
+    });
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::{SharedText, null_as_default};
+use crate::{PlanItem, SharedText, null_as_default};
 
 unions! {
     /// One piece of a turn that a client shows.
@@ -12,6 +12,7 @@ unions! {
     pub enum ThreadItem {
         UserMessage(UserMessageItem),
         AgentMessage(AgentMessageItem),
+        Plan(PlanItem),
         Reasoning(ReasoningItem),
         CommandExecution(CommandExecutionItem),
         FileChange(FileChangeItem),
@@ -282,6 +283,7 @@ impl ThreadItem {
         match self {
             Self::UserMessage(item) => &item.id,
             Self::AgentMessage(item) => &item.id,
+            Self::Plan(item) => &item.id,
             Self::Reasoning(item) => &item.id,
             Self::CommandExecution(item) => &item.id,
             Self::FileChange(item) => &item.id,

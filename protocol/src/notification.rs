@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::{RequestId, Thread, ThreadItem, ThreadStatus, ThreadTokenUsage, Turn, TurnError, TurnPlanStep};
+use crate::{
+    RequestId, Thread, ThreadItem, ThreadStatus, ThreadTokenUsage, ThreadWaiting, Turn, TurnError,
+    TurnPlanStep,
+};
 
 objects! {
     /// An item has begun. Deltas may follow.
@@ -62,6 +65,7 @@ objects! {
     pub struct ThreadStatusChangedNotification {
         pub thread_id: String,
         pub status: ThreadStatus,
+        pub waiting: Option<ThreadWaiting>,
     }
 
     /// A thread was renamed.

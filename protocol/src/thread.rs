@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::{
-    ActivePermissionProfile, ApprovalsReviewer, AskForApproval, ReasoningEffort, SandboxMode, SandboxPolicy,
-    SortDirection, ThreadTurnsListResponse, Turn, TurnItemsView,
+    ActivePermissionProfile, ApprovalsReviewer, AskForApproval, CollaborationMode, ReasoningEffort,
+    SandboxMode, SandboxPolicy, SortDirection, ThreadTurnsListResponse, ThreadWaiting, Turn, TurnItemsView,
 };
 
 objects! {
@@ -32,6 +32,7 @@ objects! {
         /// Unix seconds.
         pub updated_at: i64,
         pub status: ThreadStatus,
+        pub waiting: Option<ThreadWaiting>,
         pub cwd: PathBuf,
         /// Threadkeep's own: present if `cwd` is in a worktree that was made for the thread.
         pub worktree: Option<crate::ThreadWorktree>,
@@ -99,7 +100,7 @@ objects! {
         pub active_permission_profile: Option<ActivePermissionProfile>,
         pub runtime_workspace_roots: Vec<PathBuf>,
         pub reasoning_effort: Option<ReasoningEffort>,
-        pub collaboration_mode: Option<crate::CollaborationMode>,
+        pub collaboration_mode: Option<CollaborationMode>,
         /// The AGENTS.md files that the model was given.
         pub instruction_sources: Vec<PathBuf>,
     }

@@ -106,6 +106,16 @@ impl Client {
         self.finish(&turn)
     }
 
+    /// The next turn to end, whoever started it.
+    pub fn next_end(&mut self) -> Value {
+        self.wait("turn/completed")["params"]["turn"].take()
+    }
+
+    /// Why the thread waits, or null.
+    pub fn waiting(&mut self, thread: &str) -> Value {
+        self.call("thread/read", json!({"threadId": thread}))["thread"]["waiting"].take()
+    }
+
     /// Returns once everything that was queued for this client has been read.
     pub fn catch_up(&mut self) {
         self.call("thread/loaded/list", json!({}));

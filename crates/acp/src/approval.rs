@@ -29,7 +29,7 @@ impl Approval {
             ServerRequest::CommandExecutionRequestApproval(asked) => asked.reason.as_deref(),
             ServerRequest::FileChangeRequestApproval(asked) => asked.reason.as_deref(),
             ServerRequest::McpServerElicitationRequest(asked) => Some(asked.message.as_str()),
-            ServerRequest::DynamicToolCall(_) => return None,
+            ServerRequest::DynamicToolCall(_) | ServerRequest::ToolRequestUserInput(_) => return None,
         };
         let id = item_id(&request)?;
         let access = access(&request);

@@ -9,7 +9,7 @@ mod tests;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use threadkeep_protocol::{AskForApproval, SandboxPolicy};
+use threadkeep_protocol::{AskForApproval, SandboxPolicy, ToolRequestUserInputQuestion};
 
 pub use self::access::{Access, AccessRequest, Listing};
 pub use self::permissions::Permissions;
@@ -38,6 +38,8 @@ pub enum Subject {
     },
     /// It comes from a command that is running, and is judged by [`Access::verdict`].
     Access(AccessRequest),
+    /// The model's own questions, whose answers grant nothing.
+    UserInput(Vec<ToolRequestUserInputQuestion>),
 }
 
 /// The facts about a script that decide whether it may run.
@@ -79,6 +81,8 @@ pub enum Decision {
     /// With what the model is told.
     Decline(String),
     Cancel,
+    /// A client's response to a question that is not about consent.
+    Answer(serde_json::Value),
 }
 
 /// Consent that lasts for the thread. Consent to run in the sandbox is no consent to leave it.
@@ -148,6 +152,7 @@ impl Subject {
                 "It changes these files, though the sandbox forbids that.".to_owned()
             }
             Self::Files { denied: None, .. } => "It changes these files, and no others.".to_owned(),
+            Self::UserInput(_) => String::new(),
             Self::Mcp { .. } => "It runs outside the sandbox, with the server's full access.".to_owned(),
             Self::Access(AccessRequest { access: Access::Host(host), .. }) => {
                 format!("The command stays in the sandbox, and may send to {host} whatever it can read.")
@@ -156,6 +161,11 @@ impl Subject {
                 "Programs on this machine, such as your browser, can reach the job at localhost:{port} until it ends."
             ),
         }
+    }
+
+    /// Whether only a person can answer, whoever reviews approvals.
+    pub fn is_for_person(&self) -> bool {
+        matches!(self, Self::UserInput(_))
     }
 
     pub fn verdict(&self, settings: &Settings, grants: &[Grant], rules: &Rules) -> Verdict {
@@ -188,7 +198,7 @@ impl Subject {
         }
         let policy = settings.approvals_in_force();
         match self {
-            Self::Harmless | Self::Mcp { trusted: true, .. } => false,
+            Self::Harmless | Self::UserInput(_) | Self::Mcp { trusted: true, .. } => false,
             Self::Command(command) => command.is_distrusted(settings),
             Self::Files { .. } => policy == AskForApproval::Untrusted,
             Self::Mcp { .. } => policy != AskForApproval::Never || !settings.has_full_access(),
@@ -224,7 +234,7 @@ impl Subject {
 
     fn is_granted(&self, settings: &Settings, grants: &[Grant], rules: &Rules) -> bool {
         match self {
-            Self::Harmless => true,
+            Self::Harmless | Self::UserInput(_) => true,
             Self::Access(_) => false,
             Self::Command(command) => command.is_granted(settings, grants, rules),
             Self::Files { paths, .. } => paths.iter().all(|path| {
@@ -252,7 +262,7 @@ impl Subject {
         match self {
             Self::Command(command) => command.unconfined.as_deref(),
             Self::Files { denied, .. } => denied.as_deref(),
-            Self::Harmless | Self::Mcp { .. } | Self::Access(_) => None,
+            Self::Harmless | Self::UserInput(_) | Self::Mcp { .. } | Self::Access(_) => None,
         }
     }
 

@@ -7,7 +7,7 @@ use threadkeep_protocol::{AdditionalContextEntry, AdditionalContextKind, AskForA
 use crate::Settings;
 use crate::approval::{Rule, Rules};
 use crate::conversation::Role;
-use crate::log::ContextKind;
+use crate::log::{ContextKind, Goal};
 
 pub const BASE_INSTRUCTIONS: &str = include_str!("prompts/base.md");
 /// For each list of standing rules.
@@ -106,7 +106,7 @@ fn describe_sandbox(settings: &Settings, permissions: &Permissions, can_ask: boo
 
 fn describe_asking(settings: &Settings, level: SandboxLevel, can_ask: bool) -> &'static str {
     if settings.planning {
-        "This is plan mode: investigate and propose, but change nothing."
+        "This is plan mode: investigate and propose, but change nothing. First find out what the code can tell you, then ask the user what only they can decide. When the plan leaves no decision open, give it whole, in Markdown, between a line <proposed_plan> and a line </proposed_plan>."
     } else if settings.approvals_in_force() == AskForApproval::Untrusted && !can_ask {
         "Each command that may write needs approval, and nobody can give it. Only read, and report what you need."
     } else if settings.approvals_in_force() == AskForApproval::Untrusted && settings.has_full_access() {
@@ -198,6 +198,16 @@ pub fn environment(environment: &Environment) -> String {
 /// What has become of background jobs. It comes in the user's role, and holds their output.
 pub(crate) fn job_news(text: &str) -> String {
     tagged("job_status", "from", "the system, not the user", text)
+}
+
+/// What starts each of a goal's turns.
+pub(crate) fn goal(goal: &Goal) -> String {
+    let mut text =
+        tagged("goal", "from", "the user", &goal.objective) + "\n" + include_str!("prompts/goal.md");
+    if let Some(budget) = goal.token_budget {
+        text.push_str(&format!("{} tokens of its budget are left.", budget.saturating_sub(goal.tokens_used)));
+    }
+    text
 }
 
 pub fn attachment(tag: &str, path: &Path, text: &str) -> String {

@@ -60,6 +60,7 @@ fn searchable(item: &ThreadItem) -> Option<String> {
             message.content.iter().filter_map(UserInput::as_text).map(str::to_owned).collect()
         }
         ThreadItem::AgentMessage(message) => vec![message.text.clone()],
+        ThreadItem::Plan(plan) => vec![plan.text.clone()],
         ThreadItem::CommandExecution(command) => vec![command.command.clone()],
         ThreadItem::FileChange(patch) => {
             patch.changes.iter().map(|change| change.path.display().to_string()).collect()

@@ -8,7 +8,7 @@ use crate::Settings;
 use crate::context::{Environment, Permissions, escape};
 use crate::conversation::ToolSpec;
 use crate::log::Outcome;
-use crate::tools::{edit, function, patch, recall, shell};
+use crate::tools::{edit, function, goal, patch, recall, shell};
 
 /// It names no program, because a small model takes such a name for that of a tool.
 pub const INSTRUCTIONS: &str = include_str!("prompts/lean.md");
@@ -29,7 +29,7 @@ pub fn tool(full: ToolSpec) -> Option<ToolSpec> {
             "Only for writing text into a file: old_string is replaced by new_string. For a new file, old_string is empty.",
             &["path", "old_string", "new_string"],
         ),
-        patch::NAME | recall::NAME => Some(full),
+        patch::NAME | recall::NAME | goal::NAME => Some(full),
         _ => None,
     }
 }

@@ -13,6 +13,7 @@ pub mod lean;
 pub mod log;
 pub mod machine;
 mod prompt;
+pub mod proposal;
 mod settings;
 #[cfg(test)]
 mod simulation;

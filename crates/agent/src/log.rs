@@ -4,8 +4,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use threadkeep_protocol::{
-    GitInfo, McpToolCallResult, SessionSource, SharedText, ThreadItem, TurnError, TurnPlanStep, TurnStatus,
-    UserInput,
+    GitInfo, McpToolCallResult, SessionSource, SharedText, ThreadGoalStatus, ThreadItem, TurnError,
+    TurnPlanStep, TurnStatus, UserInput,
 };
 
 use crate::Settings;
@@ -78,6 +78,22 @@ pub enum Entry {
         text: String,
     },
 
+    /// A job that was started with `wake` has exited. One that was stopped wakes nobody.
+    JobExited {
+        id: String,
+        wakes: bool,
+    },
+    /// A message leaves the queue also by becoming an [`Entry::Message`].
+    Queue(QueueChange),
+    /// The whole goal as it is from here on, or its end.
+    Goal(Option<Box<Goal>>),
+    /// The user has stopped whatever would start a turn.
+    Paused,
+    /// The turn waits for the provider's quota, or has ceased to.
+    QuotaWait(Option<QuotaWait>),
+    /// A digest of the endpoint and the restrictions under which work was left to go on by itself.
+    Setup(String),
+
     /// The user's own command, as the only call of its turn.
     UserCommand {
         id: String,
@@ -137,7 +153,15 @@ pub enum Entry {
 impl Entry {
     /// Whether the entry must survive a power cut, and not only a kill, before anybody hears of it.
     pub fn needs_sync(&self) -> bool {
-        matches!(self, Self::Message(_) | Self::TurnEnded { .. } | Self::Rewound { .. })
+        matches!(
+            self,
+            Self::Message(_)
+                | Self::Queue(_)
+                | Self::Goal(_)
+                | Self::Paused
+                | Self::TurnEnded { .. }
+                | Self::Rewound { .. }
+        )
     }
 }
 
@@ -160,6 +184,10 @@ pub enum TurnKind {
     Review,
     Compaction,
     UserCommand,
+    /// Started by the thread itself, to go on with its goal.
+    Goal,
+    /// Started by the thread itself, because something that it waited for has ended.
+    Wake,
 }
 
 /// The part of a request that comes before its input. It is frozen, because changing it empties the cache.
@@ -197,6 +225,40 @@ pub struct Message {
     pub output_schema: Option<Value>,
 }
 
+/// What a client did to the queue.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QueueChange {
+    Add(Box<Message>),
+    /// Takes the place of the message with its id.
+    Replace(Box<Message>),
+    Remove(String),
+    Reorder(Vec<String>),
+}
+
+/// What a thread starts turns for until it is reached. Times are in milliseconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    pub objective: String,
+    pub status: ThreadGoalStatus,
+    /// Why it stopped, unless a client stopped it.
+    pub reason: Option<String>,
+    pub token_budget: Option<u64>,
+    pub tokens_used: u64,
+    pub time_used: i64,
+    pub created_at: i64,
+    pub updated_at: i64,
+}
+
+/// A refusal by the provider that has a known end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QuotaWait {
+    /// Unix milliseconds.
+    pub until: i64,
+    /// For the user.
+    pub message: String,
+}
+
 /// Something that Threadkeep itself tells the model in the course of a thread.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
@@ -212,7 +274,7 @@ pub struct Output {
     /// The id of its item. Models' own ids may be missing or repeat.
     pub id: String,
     pub item: PromptItem,
-    /// How to show an opaque item.
+    /// How to show an opaque item, or the plan that a message proposes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown: Option<ThreadItem>,
 }
@@ -237,6 +299,9 @@ pub struct Outcome {
     pub failure: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
+    /// The job's exit is to wake the thread.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub wakes: bool,
     /// An MCP result that `output` alone does not express.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp_result: Option<McpToolCallResult>,

@@ -10,7 +10,7 @@ pub fn item_id(request: &ServerRequest) -> Option<&str> {
         ServerRequest::CommandExecutionRequestApproval(asked) => Some(&asked.item_id),
         ServerRequest::FileChangeRequestApproval(asked) => Some(&asked.item_id),
         ServerRequest::McpServerElicitationRequest(asked) => asked.meta.as_ref()?.get("itemId")?.as_str(),
-        ServerRequest::DynamicToolCall(_) => None,
+        ServerRequest::DynamicToolCall(_) | ServerRequest::ToolRequestUserInput(_) => None,
     }
 }
 

@@ -69,6 +69,7 @@ pub fn describe<'a>(item: &'a ThreadItem, cwd: &Path) -> Description<'a> {
     let activity = match item {
         ThreadItem::UserMessage(message) => return Description::User(message),
         ThreadItem::AgentMessage(message) => return Description::Answer(&message.text),
+        ThreadItem::Plan(plan) => return Description::Answer(&plan.text),
         ThreadItem::Reasoning(reasoning) => return Description::Thought(reasoning),
         // The findings are also the turn's last answer.
         ThreadItem::ExitedReviewMode(_) => return Description::Nothing,

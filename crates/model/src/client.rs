@@ -184,7 +184,14 @@ impl ProviderClient {
         if let Some(remedy) = self.remedy(kind, failure) {
             message = format!("{message} {remedy}");
         }
-        ModelError { kind, message, status }
+        let resets_in = match (kind, failure) {
+            (ErrorKind::Quota, AttemptError::Rejected(rejection)) => rejection.wait,
+            _ => None,
+        };
+        if let Some(wait) = resets_in {
+            message = format!("{message} It resets in {} minutes.", wait.as_secs().div_ceil(60));
+        }
+        ModelError { kind, message, status, resets_in }
     }
 
     fn remedy(&self, kind: ErrorKind, failure: &AttemptError) -> Option<String> {
@@ -192,9 +199,6 @@ impl ProviderClient {
             (ErrorKind::Unauthorized, ..) => &self.credentials.remedy,
             (ErrorKind::Quota, ..) if self.is_chatgpt_plan() => {
                 "Manage the plan's usage at https://chatgpt.com/settings/usage"
-            }
-            (ErrorKind::Quota, AttemptError::Rejected(rejection), _) => {
-                return Some(format!("It resets in {} minutes.", rejection.wait?.as_secs().div_ceil(60)));
             }
             (ErrorKind::TooLarge, ..) => {
                 "The request has too many bytes for it, or for a proxy in front of it."

@@ -106,6 +106,11 @@ pub fn account_of(provider: &Provider, env: &Env) -> ProviderAccount {
     found
 }
 
+/// Fails as a request to `provider` would for want of a key.
+pub fn check_credentials(provider: &Provider, env: &Env) -> Result<(), ModelError> {
+    Credentials::read(provider, env).map(drop)
+}
+
 /// The headers of one turn's requests to one provider.
 pub(crate) struct Credentials {
     pub headers: HeaderMap,

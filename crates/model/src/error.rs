@@ -1,5 +1,7 @@
 //! Why a request failed.
 
+use std::time::Duration;
+
 /// A failure, in words fit for the user: it holds the server's reason, and no key or query string.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
@@ -8,6 +10,8 @@ pub struct ModelError {
     pub message: String,
     /// The HTTP status, if the server refused the request with one.
     pub status: Option<u16>,
+    /// When a quota or a long rate limit ends, if the server has said.
+    pub resets_in: Option<Duration>,
 }
 
 /// What a failure was about, which decides whether the thread can do anything about it.
@@ -38,7 +42,7 @@ pub enum ErrorKind {
 
 impl ModelError {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), status: None }
+        Self { kind, message: message.into(), status: None, resets_in: None }
     }
 
     pub(crate) fn unauthorized(message: impl Into<String>) -> Self {

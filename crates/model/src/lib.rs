@@ -33,7 +33,7 @@ mod transcript;
 mod wire;
 
 pub use choice::hosted_account;
-pub use credentials::account_of;
+pub use credentials::{account_of, check_credentials};
 pub use endpoint::Endpoint;
 pub use error::{ErrorKind, ModelError};
 pub use login::{BrowserLogin, Logins, Logout};

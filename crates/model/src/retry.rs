@@ -9,7 +9,7 @@ use crate::client::ProviderClient;
 use crate::error::{ErrorKind, ModelError};
 use crate::reply::StreamEvent;
 
-/// A server that asks for a longer wait than this is reported instead of waited for.
+/// A server that asks for a longer wait than this is reported, and the thread does the waiting.
 const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 
 /// The retries of one request.
@@ -48,6 +48,7 @@ impl<'a> Retries<'a> {
         let mut error = self.client.error(ErrorKind::RetriesExhausted, &failure);
         if let Some(wait) = stated_wait.filter(|wait| *wait > MAX_WAIT) {
             error.message += &format!(" It asks for a wait of {} minutes.", wait.as_secs() / 60);
+            error.resets_in = Some(wait);
             return Err(error);
         }
         let (used, max) = if error.status.is_some() || matches!(failure, AttemptError::Unreachable(_)) {

@@ -26,7 +26,7 @@ pub struct ThreadSummary {
     pub updated_at_ms: i64,
     pub archived: bool,
     pub forked_from: Option<String>,
-    /// Whatever else the caller wants in a listing. The store does not read it.
+    /// Whatever else the caller wants in a listing. The store reads it only for [`Store::unattended`].
     pub extra: String,
 }
 
@@ -103,6 +103,15 @@ impl Store {
         self.db.read(|db| {
             let mut select = db.prepare_cached(&format!("SELECT {COLUMNS} FROM threads WHERE id = ?"))?;
             Ok(select.query_row([thread], summary_from).optional()?)
+        })
+    }
+
+    /// The ids of the threads whose `extra` says that they go on by themselves.
+    pub fn unattended(&self) -> Result<Vec<String>> {
+        self.db.read(|db| {
+            let mut select =
+                db.prepare_cached(r#"SELECT id FROM threads WHERE instr(extra, '"unattended":true')"#)?;
+            Ok(select.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
         })
     }
 

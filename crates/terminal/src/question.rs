@@ -69,7 +69,7 @@ impl Question {
             ServerRequest::McpServerElicitationRequest(asked) => {
                 ("Call this tool?", vec![asked.message.clone()])
             }
-            ServerRequest::DynamicToolCall(_) => return None,
+            ServerRequest::DynamicToolCall(_) | ServerRequest::ToolRequestUserInput(_) => return None,
         };
         let mut question = Self { request: Some(id.clone()), details, ..Self::new(title) };
         for decision in approval::decisions(request) {

@@ -68,6 +68,7 @@ impl Machine {
             Decision::Accept => Ok(()),
             Decision::AcceptForSession => return self.append(Entry::Granted(Grant::Access(access))),
             Decision::Decline(why) => Err(why),
+            Decision::Answer(_) => return,
             Decision::Cancel => {
                 if self.state.active.is_some() {
                     self.end(TurnStatus::Interrupted, None);

@@ -2,9 +2,10 @@
 
 use threadkeep_protocol::{
     ErrorNotification, ItemCompletedNotification, ItemStartedNotification, ServerNotification,
-    ThreadActiveFlag, ThreadStatus, ThreadStatusChangedNotification, ThreadTokenUsage,
-    ThreadTokenUsageUpdatedNotification, TokenUsageBreakdown, Turn, TurnCompletedNotification, TurnItemsView,
-    TurnPlanUpdatedNotification, TurnStartedNotification, WarningNotification,
+    ThreadActiveFlag, ThreadGoalClearedNotification, ThreadGoalUpdatedNotification,
+    ThreadQueueChangedNotification, ThreadStatus, ThreadStatusChangedNotification, ThreadTokenUsage,
+    ThreadTokenUsageUpdatedNotification, ThreadWaiting, TokenUsageBreakdown, Turn, TurnCompletedNotification,
+    TurnItemsView, TurnPlanUpdatedNotification, TurnStartedNotification, WarningNotification,
 };
 
 use super::{Effect, Machine};
@@ -12,10 +13,20 @@ use crate::conversation::Usage;
 use crate::index;
 use crate::state::{Change, TurnRecord};
 
+/// What clients know of the thread as a whole. They are told what a step has changed of it.
+pub(super) struct Announced {
+    status: ThreadStatus,
+    waiting: Option<ThreadWaiting>,
+    queue_version: u64,
+    goal_version: u64,
+}
+
 impl Machine {
     pub fn status(&self) -> ThreadStatus {
         if self.state.active.is_none() {
             ThreadStatus::Idle
+        } else if self.state.awaits_input() {
+            ThreadStatus::Active { active_flags: vec![ThreadActiveFlag::WaitingOnUserInput] }
         } else if self.state.awaits_person() {
             ThreadStatus::Active { active_flags: vec![ThreadActiveFlag::WaitingOnApproval] }
         } else {
@@ -40,15 +51,42 @@ impl Machine {
         }
     }
 
-    /// The new status goes before `turn/completed`, after which many clients stop reading.
-    pub(super) fn announce_status(&mut self, before: ThreadStatus) {
-        let status = self.status();
-        if status != before {
-            let ends =
-                matches!(self.effects.last(), Some(Effect::Notify(ServerNotification::TurnCompleted(_))));
-            let changed = ThreadStatusChangedNotification { thread_id: self.state.origin.id.clone(), status };
-            let place = if ends { self.effects.len() - 1 } else { self.effects.len() };
-            self.effects.insert(place, Effect::Notify(changed.into()));
+    pub(super) fn announced(&self) -> Announced {
+        Announced {
+            status: self.status(),
+            waiting: self.waiting(),
+            queue_version: self.state.queue.version,
+            goal_version: self.state.goal.version,
+        }
+    }
+
+    /// These go before `turn/completed`, after which many clients stop reading.
+    pub(super) fn announce_status(&mut self, before: Announced) {
+        let Announced { status, waiting, queue_version, goal_version } = self.announced();
+        let thread_id = || self.state.origin.id.clone();
+        let ends = matches!(self.effects.last(), Some(Effect::Notify(ServerNotification::TurnCompleted(_))));
+        let mut news = Vec::new();
+        if queue_version != before.queue_version {
+            news.push(ThreadQueueChangedNotification { thread_id: thread_id() }.into());
+        }
+        if goal_version != before.goal_version {
+            news.push(self.goal_notification(ends || self.state.active.is_some()));
+        }
+        if status != before.status || waiting != before.waiting {
+            news.push(ThreadStatusChangedNotification { thread_id: thread_id(), status, waiting }.into());
+        }
+        let place = if ends { self.effects.len() - 1 } else { self.effects.len() };
+        self.effects.splice(place..place, news.into_iter().map(Effect::Notify));
+    }
+
+    /// The goal as it stands, or that there is none.
+    pub fn goal_notification(&self, names_turn: bool) -> ServerNotification {
+        let thread_id = self.state.origin.id.clone();
+        let turn = if names_turn { self.state.turns.last() } else { None };
+        let turn_id = turn.map(|record| record.turn.id.clone());
+        match self.state.goal.view(&thread_id) {
+            Some(goal) => ThreadGoalUpdatedNotification { thread_id, turn_id, goal }.into(),
+            None => ThreadGoalClearedNotification { thread_id }.into(),
         }
     }
 

@@ -91,6 +91,13 @@ impl Machine {
             Ok(Action::Plan(plan)) => {
                 self.finish(id, Outcome { plan: Some(plan), ..Outcome::completed("Plan updated.") })
             }
+            Ok(Action::Ask(questions)) => {
+                self.ask(id, Approval { subject: Subject::UserInput(questions), reason: None })
+            }
+            Ok(Action::EndGoal { status, reason }) => {
+                let outcome = self.end_goal_as_asked(status, reason);
+                self.finish(id, outcome);
+            }
             Ok(action) => {
                 self.progress.stages.insert(id.clone(), Stage::Assessing(consent));
                 self.begin(Activity::Assessing(id.clone()), Effect::Assess { call: id, action });
@@ -201,6 +208,9 @@ impl Machine {
         if self.state.prompt.prefix().is_some_and(|prefix| prefix.is_lean) {
             crate::lean::label_output(&mut outcome);
         }
+        if outcome.wakes {
+            self.effects.extend(outcome.job.clone().map(Effect::WatchJob));
+        }
         self.append(Entry::CallFinished { id, outcome: Box::new(outcome) });
     }
 
@@ -210,18 +220,27 @@ impl Machine {
         }
     }
 
-    /// A turn that waited for a person still waits. Any other ends, and nothing runs again.
+    /// A turn that waited for a person, or for its quota, still waits. Any other ends, and nothing runs again.
     pub(super) fn recover(&mut self, error: Option<TurnError>) {
         self.progress = TurnProgress::default();
         self.close_questions(|open| open.access().is_some());
+        self.effects.extend(self.state.jobs.waking.keys().cloned().map(Effect::WatchJob));
+        // What is due would meet the same fault at once, again and again.
+        self.stall = error.as_ref().map(|error| format!("{} Resume the thread to try again.", error.message));
         if self.state.active.is_none() {
             return;
         }
+        let waits_for_quota = self.state.quota_wait().is_some() && self.state.calls().is_empty();
         self.close_calls(&Phase::Running, Outcome::failed(OUTCOME_UNKNOWN));
         match error {
             Some(error) => self.fail(error),
             None if self.state.awaits_person() => self.repeat_questions(),
-            None => self.end(TurnStatus::Interrupted, None),
+            None if waits_for_quota => {}
+            None => {
+                // Nobody asked for this end, so a goal goes on after it.
+                self.end_quota_wait();
+                self.progress.ending = Some((TurnStatus::Interrupted, None));
+            }
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Questions and their answers, which hold only under the settings that they were asked in.
 
+use serde_json::Value;
 use threadkeep_protocol::{ApprovalsReviewer, TurnStatus};
 
 use super::calls::{Consent, Stage};
 use super::{Effect, Machine};
-use crate::Settings;
-use crate::approval::{Approval, Decision};
+use crate::approval::{Approval, Decision, Subject};
 use crate::log::{Entry, Outcome};
 use crate::state::{Phase, QuestionId};
+use crate::{Settings, tools};
 
 pub(super) const CANCELLED: &str = "The user declined this and stopped the turn.";
 const FOLDER_CHANGED: &str = "Not done: the thread's directory changed before this could start.";
@@ -31,9 +32,11 @@ impl Machine {
         if self.state.call(&call).is_some_and(|call| call.phase == Phase::Queued) {
             self.progress.stages.insert(call, Stage::AwaitingAnswer);
         }
+        let open = self.state.questions.get(&question);
+        let is_for_person = open.is_some_and(|open| open.approval.subject.is_for_person());
         self.effects.push(match self.state.settings.reviewer {
-            ApprovalsReviewer::User => Effect::AskClients(question),
-            ApprovalsReviewer::AutoReview => Effect::AutoReview(question),
+            ApprovalsReviewer::AutoReview if !is_for_person => Effect::AutoReview(question),
+            _ => Effect::AskClients(question),
         });
     }
 
@@ -43,7 +46,12 @@ impl Machine {
         if let Some(access) = open.access().cloned() {
             return self.access_decided(open.call, access, decision);
         }
+        if let Subject::UserInput(questions) = &open.approval.subject {
+            let response = if let Decision::Answer(response) = decision { response } else { Value::Null };
+            return self.finish(open.call, Outcome::completed(tools::question::result(questions, response)));
+        }
         match decision {
+            Decision::Answer(_) => {}
             Decision::Decline(why) => self.finish(open.call, Outcome::declined(why)),
             Decision::Cancel => {
                 self.finish(open.call, Outcome::declined(CANCELLED));
@@ -64,9 +72,12 @@ impl Machine {
         if self.state.settings.judges_like(new) {
             return;
         }
-        self.close_questions(|_| true);
+        self.close_questions(|open| !open.approval.subject.is_for_person());
         self.access_answers.clear();
-        self.progress.stages.retain(|_, stage| matches!(stage, Stage::Running { .. }));
+        let is_still_asked = |call: &String| self.state.questions.values().any(|open| open.call == *call);
+        self.progress
+            .stages
+            .retain(|call, stage| matches!(stage, Stage::Running { .. }) || is_still_asked(call));
         if new.cwd != self.state.settings.cwd {
             // Clients have been shown these calls with the old directory's paths.
             let waiting = self.state.calls().iter().filter(|call| call.phase == Phase::Queued);

@@ -5,13 +5,13 @@ use std::fmt;
 use serde_json::Value;
 use threadkeep_protocol::{ReviewTarget, ServerNotification, ThreadItem, TurnError};
 
-use super::{MAX_WAITING_BYTES, MAX_WAITING_MESSAGES};
+use super::{GoalChange, MAX_WAITING_BYTES, MAX_WAITING_MESSAGES};
 use crate::Settings;
 use crate::approval::{AccessRequest, Decision, Rules};
 use crate::compaction::{CompactionRequest, CompactionResult};
 use crate::conversation::{Encoding, RequestOptions, Usage};
 use crate::index::IndexUpdate;
-use crate::log::{ContextKind, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record};
+use crate::log::{ContextKind, Message, Notice, Origin, Outcome, Output, PromptPrefix, QueueChange, Record};
 use crate::state::QuestionId;
 use crate::tools::{Action, PreparedCall};
 
@@ -40,6 +40,11 @@ pub enum Input {
         question: QuestionId,
         decision: Decision,
     },
+    Queue(QueueChange),
+    SetGoal(GoalChange),
+    ClearGoal,
+    /// Stops the turn, and whatever would start another.
+    Pause,
     /// After this the state is stale, and the log must be replayed.
     Rewind {
         to: u64,
@@ -77,6 +82,14 @@ pub enum Input {
         call: String,
     },
     Notice(Notice),
+    /// Says why what is due cannot start, or that it may be tried again.
+    Stall(Option<String>),
+    Setup(String),
+    /// The report of [`Effect::WatchJob`].
+    JobExited {
+        id: String,
+        wakes: bool,
+    },
     /// Whatever was running is gone: the daemon died, or the error ended it.
     Recovered(Option<TurnError>),
 }
@@ -86,9 +99,18 @@ pub enum Input {
 pub enum TurnRequest {
     Message(Message),
     Continue,
-    Review { item: String, target: ReviewTarget },
+    /// Whatever the thread is to go on with by itself.
+    Due,
+    Review {
+        item: String,
+        target: ReviewTarget,
+    },
     Compact,
-    Command { item: String, script: String, timeout_ms: Option<u64> },
+    Command {
+        item: String,
+        script: String,
+        timeout_ms: Option<u64>,
+    },
 }
 
 /// A job that no longer runs.
@@ -153,6 +175,10 @@ pub enum Remedy {
     DropImages,
     /// The endpoint has learned to write prompts in another way.
     PrepareAgain,
+    /// The provider has named the time at which its quota resets, in Unix milliseconds.
+    Wait {
+        until: i64,
+    },
 }
 
 /// What a call would do, and how clients show it.
@@ -185,6 +211,8 @@ pub enum Effect {
     PrepareContext,
     /// Find out which of the jobs with these ids have ended.
     CheckJobs(Vec<String>),
+    /// Report when this job has exited, in whichever turn or in none.
+    WatchJob(String),
     /// Send the prompt to the model.
     Request,
     Compact(CompactionRequest),
@@ -217,6 +245,10 @@ pub enum Rejection {
     },
     NothingToContinue,
     TooManyWaiting,
+    QueueFull,
+    NotQueued(String),
+    NotTheWholeQueue,
+    NoGoal,
 }
 
 impl fmt::Display for Rejection {
@@ -235,6 +267,16 @@ impl fmt::Display for Rejection {
                 "at most {MAX_WAITING_MESSAGES} messages, or {} MiB, may wait for the model; send this when it has read them, or interrupt the turn",
                 MAX_WAITING_BYTES >> 20
             ),
+            Self::QueueFull => write!(
+                f,
+                "the queue takes at most {MAX_WAITING_MESSAGES} messages, or {} MiB; delete one, or wait until one has started",
+                MAX_WAITING_BYTES >> 20
+            ),
+            Self::NotQueued(id) => write!(f, "the queue has no message {id}; it may have started"),
+            Self::NotTheWholeQueue => {
+                write!(f, "the new order must name every queued message once; list the queue again")
+            }
+            Self::NoGoal => write!(f, "the thread has no goal; give an objective"),
             Self::NothingToContinue => {
                 write!(f, "the last turn was neither interrupted nor failed; send a message instead")
             }

@@ -15,10 +15,20 @@ impl Machine {
         true
     }
 
+    /// The model may have seen the exit for itself by now.
+    pub(super) fn job_exited(&mut self, id: String, wakes: bool) {
+        if self.state.jobs.waking.get(&id) == Some(&false) {
+            self.progress.jobs_are_current = false;
+            self.append(Entry::JobExited { id, wakes });
+        }
+    }
+
     /// The news is stored even if the turn is ending, since the jobs' last output has been taken.
     pub(super) fn jobs_checked(&mut self, ended: Vec<EndedJob>) {
         self.progress.activity = None;
-        self.progress.jobs_are_current = true;
+        // A job may have exited since the daemon looked.
+        let mut exited = self.state.jobs.waking.iter().filter(|(_, has_exited)| **has_exited);
+        self.progress.jobs_are_current = exited.all(|(id, _)| ended.iter().any(|job| job.id == *id));
         let mut lines = Vec::new();
         for (id, command) in &self.state.jobs.running {
             if let Some(job) = ended.iter().find(|job| job.id == *id) {

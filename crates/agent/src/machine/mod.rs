@@ -4,10 +4,12 @@ mod access;
 mod announce;
 mod calls;
 mod consent;
+mod goal;
 mod io;
 mod jobs;
 mod model;
 mod remedies;
+mod unattended;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +19,7 @@ use threadkeep_protocol::{ReviewModeItem, ThreadItem, TurnError, TurnStatus};
 pub use self::access::AccessVerdict;
 pub use self::announce::warning;
 use self::calls::Stage;
+pub use self::goal::GoalChange;
 pub use self::io::*;
 use self::model::CompactionReason;
 use self::remedies::ImageSearch;
@@ -38,6 +41,8 @@ pub struct Machine {
     access_answers: BTreeMap<String, BTreeMap<Access, Result<(), String>>>,
     /// The smallest window that the endpoint has named in an overflow error.
     learnt_window: Option<u64>,
+    /// Why what is due cannot start until a client comes.
+    stall: Option<String>,
     now: i64,
     effects: Vec<Effect>,
 }
@@ -100,9 +105,13 @@ impl Machine {
     /// A rejected input changes nothing.
     pub fn step(&mut self, input: Input, now: i64) -> Result<Vec<Effect>, Rejection> {
         self.now = now;
-        let before = self.status();
+        let before = self.announced();
         self.take(input)?;
+        self.stop_goal_at_its_budget();
         self.advance();
+        if self.state.due().is_none() {
+            self.stall = None;
+        }
         self.announce_status(before);
         Ok(std::mem::take(&mut self.effects))
     }
@@ -123,6 +132,8 @@ impl Machine {
         let is_in_turn = self.state.active.is_some();
         match request {
             TurnRequest::Message(_) | TurnRequest::Command { .. } if is_in_turn => self.has_room_to_wait(),
+            TurnRequest::Due if self.due().is_none() => Err(Rejection::NothingToContinue),
+            TurnRequest::Continue | TurnRequest::Due if self.state.quota_wait().is_some() => Ok(()),
             _ if is_in_turn => Err(Rejection::Busy),
             TurnRequest::Continue if !self.state.can_continue() => Err(Rejection::NothingToContinue),
             _ => Ok(()),
@@ -154,8 +165,23 @@ impl Machine {
             Input::Archive(true) | Input::Rewind { .. } if self.state.active.is_some() => {
                 return Err(Rejection::Busy);
             }
-            Input::Archive(archived) => self.append(Entry::Archived(archived)),
-            Input::Rewind { to, undoes, files } => self.append(Entry::Rewound { to, undoes, files }),
+            Input::Archive(archived) => {
+                if archived {
+                    self.pause_unattended_work("The thread was archived.");
+                }
+                self.append(Entry::Archived(archived));
+            }
+            Input::Rewind { to, undoes, files } => {
+                self.append(Entry::Rewound { to, undoes, files });
+                self.pause_goal("Turns were taken back.");
+            }
+            Input::Queue(change) => self.change_queue(change)?,
+            Input::SetGoal(change) => self.set_goal(change)?,
+            Input::ClearGoal => self.change_goal(None),
+            Input::Pause => self.pause(),
+            Input::Stall(why) => self.stall = why,
+            Input::Setup(setup) => self.append(Entry::Setup(setup)),
+            Input::JobExited { id, wakes } => self.job_exited(id, wakes),
             Input::Start { turn, request } => {
                 self.admits(&request)?;
                 self.start(turn, request);
@@ -166,6 +192,7 @@ impl Machine {
                     return Err(Rejection::NoTurnTo("steer"));
                 }
                 self.has_room_to_wait()?;
+                self.end_quota_wait();
                 self.append(Entry::Message(Box::new(message)));
             }
             Input::Interrupt { turn } => {
@@ -206,6 +233,7 @@ impl Machine {
         }
         if settings.model != old.model || settings.provider != old.provider {
             self.learnt_window = None;
+            self.end_quota_wait();
         }
         self.progress.context_is_current = false;
         self.progress.files_are_tracked = false;
@@ -216,6 +244,7 @@ impl Machine {
     fn start(&mut self, turn: String, request: TurnRequest) {
         let kind = match request {
             TurnRequest::Message(_) => TurnKind::Chat,
+            TurnRequest::Due => return self.proceed(turn),
             TurnRequest::Continue => TurnKind::Continuation,
             TurnRequest::Review { .. } => TurnKind::Review,
             TurnRequest::Compact => TurnKind::Compaction,
@@ -223,10 +252,12 @@ impl Machine {
         };
         if self.state.active.is_none() {
             self.append(Entry::TurnStarted { id: turn, kind });
+        } else if kind != TurnKind::UserCommand {
+            self.end_quota_wait();
         }
         match request {
             TurnRequest::Message(message) => self.append(Entry::Message(Box::new(message))),
-            TurnRequest::Continue => {}
+            TurnRequest::Continue | TurnRequest::Due => {}
             TurnRequest::Review { item, target } => {
                 let (review, task) = context::review(&target);
                 self.append(Entry::Shown(Box::new(ThreadItem::EnteredReviewMode(ReviewModeItem {
@@ -263,10 +294,12 @@ impl Machine {
     fn advance(&mut self) {
         self.drive_calls();
         let Some(active) = &self.state.active else { return };
-        if self.progress.activity.is_some() || !active.calls.is_empty() {
+        if self.progress.activity.is_some() || !active.calls.is_empty() || active.quota_wait.is_some() {
             return;
         }
-        let wants_answer = active.wants_answer || self.progress.unfinished_replies > 0;
+        let wants_answer = active.wants_answer
+            || self.progress.unfinished_replies > 0
+            || (active.has_message && self.state.is_woken());
         if self.progress.ending.is_none() && (wants_answer || self.progress.wants_compaction.is_some()) {
             self.ask_model();
             return self.advance();
@@ -277,6 +310,7 @@ impl Machine {
         let progress = std::mem::take(&mut self.progress);
         let (status, error) = progress.ending.unwrap_or((TurnStatus::Completed, None));
         self.leave_review();
+        self.stop_goal_without_progress();
         self.append(Entry::TurnEnded { status, error });
     }
 
@@ -297,6 +331,8 @@ impl Machine {
     /// The first reason to end stands.
     fn end(&mut self, status: TurnStatus, error: Option<TurnError>) {
         if self.progress.ending.is_none() {
+            self.stop_goal_with_turn(status, error.as_ref());
+            self.end_quota_wait();
             self.progress.ending = Some((status, error));
             self.effects.push(Effect::Cancel);
         }

@@ -29,6 +29,9 @@ fn error(kind: CodexErrorInfo, message: String) -> TurnError {
 impl Machine {
     /// Begins an activity, ends the turn, or finds that there is nothing to compact.
     pub(super) fn ask_model(&mut self) {
+        if self.end_turn_at_goals_budget() {
+            return;
+        }
         if !self.progress.context_is_current {
             return self.begin(
                 Activity::PreparingContext(Box::new(self.state.settings.clone())),

@@ -45,6 +45,7 @@ impl Machine {
             Some(Remedy::DropReasoning) if self.state.prompt.has_provider_specifics() => {
                 self.append(Entry::Repaired(Repair::Encrypted));
             }
+            Some(Remedy::Wait { until }) => self.wait_for_quota(until, error),
             Some(Remedy::PrepareAgain) => self.progress.context_is_current = false,
             Some(Remedy::DropReasoning) | None => self.fail(error),
         }

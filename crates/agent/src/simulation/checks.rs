@@ -72,8 +72,11 @@ impl Witness {
     }
 
     pub fn sees_question(&mut self, id: QuestionId, reviewer: ApprovalsReviewer, state: &State) {
-        assert_eq!(reviewer, state.settings.reviewer, "the wrong reviewer was asked");
         let question = &state.questions[&id];
+        if question.approval.subject.is_for_person() {
+            return assert_eq!(reviewer, ApprovalsReviewer::User, "a model was asked in the user's place");
+        }
+        assert_eq!(reviewer, state.settings.reviewer, "the wrong reviewer was asked");
         match question.access() {
             Some(access) => self.commands.sees_question(id, &question.call, access),
             None => drop(self.asked.insert(id, question.call.clone())),
@@ -131,6 +134,7 @@ impl Witness {
         let input: Vec<_> = state.prompt.items().cloned().collect();
         let (calls, results) = calls_and_results(state);
         assert_eq!(calls, results, "every call has one result, in call order");
+        assert!(state.quota_wait().is_none(), "a request while the turn waits for its quota");
         assert!(!state.jobs.need_listing, "a compaction has left the model unaware of its jobs");
         for message in &state.prompt.request {
             assert_eq!(

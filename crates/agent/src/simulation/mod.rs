@@ -4,6 +4,7 @@
 
 mod access;
 mod checks;
+mod unattended;
 mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,8 +23,9 @@ fn run(seed: u64) -> World {
     for length in 2..=world.log.len() {
         let mut survivor = world.cut_at(length);
         survivor.restart();
-        survivor.drain();
+        survivor.leave_alone();
     }
+    world.leave_alone();
     world
 }
 
@@ -38,7 +40,7 @@ fn the_machine_keeps_its_promises_through_a_crash_at_every_entry() {
             .unwrap_or_else(|_| panic!("failed with SIMULATION_SEED={seed}"));
         kinds.extend(world.log.iter().map(|record| std::mem::discriminant::<Entry>(&record.entry)));
     }
-    assert!(seeds.count() < 500 || kinds.len() >= 24, "only {} kinds of entry were reached", kinds.len());
+    assert!(seeds.count() < 500 || kinds.len() >= 30, "only {} kinds of entry were reached", kinds.len());
 }
 
 #[test]

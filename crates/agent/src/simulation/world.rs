@@ -24,13 +24,15 @@ use crate::tools::{Action, PreparedCall};
 use crate::{Machine, Settings, State};
 
 pub struct World {
-    rng: Rng,
-    machine: Machine,
+    pub rng: Rng,
+    pub machine: Machine,
     pub log: Vec<Record>,
     /// TurnRequest that has been started and has not reported, with the settings that it was started under.
     running: Vec<(Effect, Settings)>,
     /// Every question that clients have been asked.
     asked: Vec<QuestionId>,
+    /// The jobs whose exit the machine wants to hear of.
+    pub watched: Vec<String>,
     witness: Witness,
     /// While set, the model only answers and nothing fails.
     calm: bool,
@@ -45,6 +47,7 @@ impl World {
             log: Vec::new(),
             running: Vec::new(),
             asked: Vec::new(),
+            watched: Vec::new(),
             witness: Witness::default(),
             calm: false,
             counter: 0,
@@ -68,6 +71,7 @@ impl World {
             log,
             running: Vec::new(),
             asked: Vec::new(),
+            watched: Vec::new(),
             witness,
             calm: false,
             counter: self.counter,
@@ -76,6 +80,7 @@ impl World {
 
     pub fn restart(&mut self) {
         self.running.clear();
+        self.watched.clear();
         self.machine = Machine::new(self.replayed());
         self.witness.joins(self.machine.state());
         self.witness.finds_all_in(self.machine.state());
@@ -102,6 +107,7 @@ impl World {
             match (self.running.is_empty(), self.machine.state().awaits_person()) {
                 (false, _) => self.report(),
                 (true, true) => self.answer_as_client(),
+                (true, false) if self.machine.state().quota_wait().is_some() => self.proceed(),
                 (true, false) => break,
             }
         }
@@ -123,7 +129,10 @@ impl World {
                 self.round_trip_log();
                 self.restart();
             }
-            2..14 => self.act(),
+            2..12 => self.act(),
+            12..14 | 70..75 => self.leave_work(),
+            60..70 if !self.watched.is_empty() => self.end_a_watched_job(),
+            30.. if self.machine.due().is_some() => self.proceed(),
             14..20 if !self.machine.state().calls().is_empty() => self.change_rules(),
             80.. if !self.witness.commands.running.is_empty() => self.move_a_command(),
             _ if is_idle => self.act(),
@@ -162,12 +171,12 @@ impl World {
         }
     }
 
-    fn id(&mut self) -> String {
+    pub fn id(&mut self) -> String {
         self.counter += 1;
         format!("id-{}", self.counter)
     }
 
-    fn feed(&mut self, input: Input) {
+    pub fn feed(&mut self, input: Input) {
         if let Input::Configure(settings) = &input {
             self.witness.sees_settings(&self.machine.state().settings, settings);
         }
@@ -190,6 +199,7 @@ impl World {
                 Effect::AutoReview(id) => {
                     self.witness.sees_question(*id, ApprovalsReviewer::AutoReview, state)
                 }
+                Effect::WatchJob(id) => self.watched.push(id.clone()),
                 Effect::Request => self.witness.sees_request(state),
                 Effect::Run { id, call } => self.witness.sees_run(id, call, state, &self.log, synced),
                 _ => {}
@@ -203,12 +213,14 @@ impl World {
                     | Effect::AskClients(_)
                     | Effect::CloseQuestion(_)
                     | Effect::Cancel
+                    | Effect::WatchJob(_)
             );
             if !starts_no_work {
                 self.running.push((effect, state.settings.clone()));
             }
         }
         self.witness.commands.check(&self.machine);
+        super::unattended::check_due(&self.log, state);
     }
 
     /// A client changes one of the settings that consent depends on.
@@ -283,6 +295,11 @@ impl World {
     }
 
     fn decide(&mut self, question: QuestionId) {
+        let open = self.machine.state().questions.get(&question);
+        if open.is_some_and(|open| open.approval.subject.is_for_person()) {
+            let decision = Decision::Answer(json!({"answers": {"1": {"answers": ["this"]}}}));
+            return self.feed(Input::Decided { question, decision });
+        }
         let decision = match self.rng.u8(..8) {
             0 => Decision::Cancel,
             1..3 => Decision::Decline("no".into()),
@@ -313,6 +330,8 @@ impl World {
                     Some(Remedy::DropImages),
                     Some(Remedy::Shrink),
                     Some(Remedy::PrepareAgain),
+                    Some(Remedy::Wait { until: 0 }),
+                    Some(Remedy::Wait { until: 0 }),
                 ];
                 self.feed(Input::Shown(vec![ThreadItem::AgentMessage(
                     threadkeep_protocol::AgentMessageItem { id, ..Default::default() },
@@ -338,14 +357,16 @@ impl World {
             Effect::BeginFileTracking => Input::FileTrackingBegan(Some(json!(id))),
             Effect::AutoReview(question) => return self.decide(question),
             Effect::CheckJobs(mut ids) => {
-                ids.retain(|_| self.rng.bool());
+                let waking = &self.machine.state().jobs.waking;
+                ids.retain(|id| waking.get(id) == Some(&true) || self.rng.bool());
                 Input::JobsChecked(
                     ids.into_iter().map(|id| EndedJob { id, report: "ended".into() }).collect(),
                 )
             }
-            Effect::Run { id: call, .. } if self.rng.u8(..8) == 0 => {
-                Input::Finished { call, outcome: Outcome { job: Some(id), ..Outcome::default() } }
-            }
+            Effect::Run { id: call, .. } if self.rng.u8(..8) == 0 => Input::Finished {
+                call,
+                outcome: Outcome { job: Some(id), wakes: self.rng.u8(..4) > 0, ..Outcome::default() },
+            },
             Effect::Run { id: call, .. } => {
                 if self.rng.u8(..6) == 0 {
                     self.feed(Input::Notice(Notice { key: Some("folder".into()), text: "rules".into() }));
@@ -402,7 +423,9 @@ impl World {
         let mut items = vec![self.opaque(OpaqueKind::Reasoning), PromptItem::text(Role::Assistant, "words")];
         for _ in 0..if self.calm { 0 } else { self.rng.u8(..4) } {
             let call_id = self.id();
-            let (name, arguments) = match self.rng.u8(..8) {
+            let (name, arguments) = match self.rng.u8(..10) {
+                8 => ("request_user_input", json!({"questions": [{"question": "Which?"}]})),
+                9 if self.rng.bool() => ("update_goal", json!({"status": "complete"})),
                 0 => ("shell", json!("broken")),
                 1 => ("update_plan", json!({"plan": [{"step": "one", "status": "pending"}]})),
                 2 => ("apply_patch", json!({"input": "patch"})),

@@ -135,6 +135,9 @@ impl State {
         for call in std::mem::take(&mut active.calls) {
             let Phase::Finished { mut parts, failed } = call.phase else { continue };
             any_failed |= failed;
+            if !failed {
+                self.goal.note_success(&call.name, &call.arguments);
+            }
             match call.call_id {
                 Some(call_id) => self.prompt.push(PromptItem::Output { call_id, parts, failed }),
                 None => {

@@ -16,6 +16,8 @@ const COMMAND_BYTES: usize = 200;
 pub struct KnownJobs {
     /// The start of each one's command, by its id.
     pub running: BTreeMap<String, String>,
+    /// Those whose exit is to wake the thread, with whether they have exited.
+    pub waking: BTreeMap<String, bool>,
     /// A compaction has dropped the calls that named them.
     pub need_listing: bool,
 }
@@ -25,9 +27,21 @@ impl KnownJobs {
         let (Some(id), ThreadItem::CommandExecution(item)) = (&outcome.job, item) else { return };
         if outcome.exit_code.is_some() {
             self.running.remove(id);
+            self.waking.remove(id);
         } else if item.source == CommandExecutionSource::UnifiedExecStartup {
             let command = &item.command[..item.command.floor_char_boundary(COMMAND_BYTES)];
             self.running.insert(id.clone(), command.to_owned());
+            if outcome.wakes {
+                self.waking.insert(id.clone(), false);
+            }
+        }
+    }
+
+    pub(super) fn note_exit(&mut self, id: &str, wakes: bool) {
+        if !wakes {
+            self.waking.remove(id);
+        } else if let Some(has_exited) = self.waking.get_mut(id) {
+            *has_exited = true;
         }
     }
 
@@ -39,6 +53,7 @@ impl KnownJobs {
 impl State {
     pub(super) fn add_job_news(&mut self, ended: &[String], text: String) {
         self.jobs.running.retain(|id, _| !ended.contains(id));
+        self.jobs.waking.retain(|id, _| !ended.contains(id));
         self.jobs.need_listing = false;
         self.prompt.push(PromptItem::text(Role::User, text));
     }

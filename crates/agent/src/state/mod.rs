@@ -4,9 +4,12 @@
 //! a lost entry left open is closed.
 
 mod calls;
+mod goal;
 mod jobs;
 mod questions;
+mod queue;
 mod turns;
+mod unattended;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,11 +19,15 @@ use threadkeep_protocol::{ApprovalsReviewer, ThreadItem, Turn, TurnStatus, UserI
 
 pub use self::calls::{Call, Phase};
 pub(crate) use self::calls::{NOT_RUN, OUTCOME_UNKNOWN};
+pub use self::goal::GoalState;
 pub use self::jobs::KnownJobs;
 pub use self::questions::{Question, QuestionId};
+pub use self::queue::Queue;
+pub use self::unattended::Due;
+use self::unattended::Wakes;
 use crate::approval::Grant;
 use crate::conversation::{PromptItem, Usage};
-use crate::log::{Entry, Origin, Plan, Record, TurnKind};
+use crate::log::{Entry, Origin, Plan, QuotaWait, Record, TurnKind};
 use crate::{Prompt, Settings};
 
 const PREVIEW_BYTES: usize = 200;
@@ -49,6 +56,11 @@ pub struct State {
     pub notices: BTreeMap<String, String>,
     pub plan: Option<Plan>,
     pub jobs: KnownJobs,
+    pub queue: Queue,
+    pub goal: GoalState,
+    wakes: Wakes,
+    /// What the last [`Entry::Setup`] says.
+    pub setup: Option<String>,
     pub turns: Vec<TurnRecord>,
     /// The rest of the last turn's state, while it runs.
     pub active: Option<ActiveTurn>,
@@ -88,6 +100,9 @@ pub struct ActiveTurn {
     pub file_tracking: Option<Value>,
     pub tokens: u64,
     pub failing: FailingSteps,
+    pub quota_wait: Option<QuotaWait>,
+    /// How often it has waited for its quota since the model or the user last spoke.
+    pub quota_waits: u32,
 }
 
 /// Steps in a row that made the very same calls, of which one failed.
@@ -159,6 +174,8 @@ impl State {
     /// policy or unspend tokens.
     fn apply_lasting(&mut self, Record { at, entry }: &Record) {
         self.written_at = *at;
+        self.queue.apply(entry);
+        self.goal.apply(*at, entry);
         match entry {
             Entry::Created(origin) => {
                 if self.root.is_empty() {
@@ -183,9 +200,10 @@ impl State {
             Entry::GitInfo(git) => self.git_info = Some(git.clone()),
             Entry::Named(name) => self.name = Some(name.clone()),
             Entry::Message(message) if self.preview.is_empty() => {
-                let text = message.input.iter().find_map(UserInput::as_text).unwrap_or_default().trim();
-                text[..text.floor_char_boundary(PREVIEW_BYTES)].clone_into(&mut self.preview);
+                self.set_preview(message.input.iter().find_map(UserInput::as_text).unwrap_or_default());
             }
+            Entry::Goal(Some(goal)) if self.preview.is_empty() => self.set_preview(&goal.objective),
+            Entry::Setup(setup) => self.setup = Some(setup.clone()),
             Entry::Archived(archived) => self.archived = *archived,
             Entry::TurnStarted { .. } | Entry::TurnEnded { .. } => self.updated_at = *at,
             Entry::Reply { usage: Some(usage), .. } | Entry::Spent(usage) => {
@@ -204,6 +222,11 @@ impl State {
             }
             _ => {}
         }
+    }
+
+    fn set_preview(&mut self, text: &str) {
+        let text = text.trim();
+        text[..text.floor_char_boundary(PREVIEW_BYTES)].clone_into(&mut self.preview);
     }
 
     pub fn active_turn(&self) -> Option<&TurnRecord> {
@@ -231,7 +254,14 @@ impl State {
     /// Whether the turn waits for a person's answer. It does not wait for an answer to a job's question.
     pub fn awaits_person(&self) -> bool {
         let holds_up_call = |question: &Question| self.call(&question.call).is_some_and(Call::is_open);
-        self.questions.values().any(holds_up_call) && self.settings.reviewer == ApprovalsReviewer::User
+        self.awaits_input()
+            || (self.questions.values().any(holds_up_call)
+                && self.settings.reviewer == ApprovalsReviewer::User)
+    }
+
+    /// Whether the turn waits for an answer that is more than consent.
+    pub fn awaits_input(&self) -> bool {
+        self.questions.values().any(|question| question.approval.subject.is_for_person())
     }
 
     /// Whether `turn/continue` has anything to pick up.

@@ -6,9 +6,9 @@ use threadkeep_protocol::{
 };
 
 use super::{ActiveTurn, Call, Change, Question, State, TurnRecord};
-use crate::compaction;
 use crate::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
 use crate::log::{Entry, Message, Notice, Output, Record, Repair, TurnKind};
+use crate::{compaction, proposal};
 
 impl State {
     pub(super) fn apply_to_conversation(&mut self, Record { at, entry }: Record, changes: &mut Vec<Change>) {
@@ -30,6 +30,7 @@ impl State {
         if matches!(entry, Entry::Created(_) | Entry::Rewound { .. }) {
             self.close_all_questions(changes);
         }
+        self.apply_to_wakes(&entry);
         match entry {
             // A fork of a running turn does not inherit the running.
             Entry::Created(_) => self.end_turn(TurnStatus::Interrupted, None, at, changes),
@@ -59,6 +60,14 @@ impl State {
             Entry::Shown(item) => self.show_whole(*item, changes),
             Entry::Spent(usage) => self.spend(usage, changes),
             Entry::JobNews { ended, text } => self.add_job_news(&ended, text),
+            Entry::JobExited { id, wakes } => self.jobs.note_exit(&id, wakes),
+            Entry::Queue(_) | Entry::Goal(_) | Entry::Paused | Entry::Setup(_) => {}
+            Entry::QuotaWait(wait) => {
+                if let Some(active) = &mut self.active {
+                    active.quota_waits += u32::from(wait.is_some());
+                    active.quota_wait = wait;
+                }
+            }
             Entry::UserCommand { id, arguments } => self.open_call(Call::by_user(id, arguments)),
             Entry::CallShown { id, item } => self.show_call(&id, *item, changes),
             Entry::CallAsked { id, approval } => {
@@ -110,7 +119,7 @@ impl State {
 
     fn start_turn(&mut self, id: String, kind: TurnKind, at: i64, changes: &mut Vec<Change>) {
         self.end_turn(TurnStatus::Interrupted, None, at, changes);
-        let continues = kind == TurnKind::Continuation;
+        let continues = matches!(kind, TurnKind::Continuation | TurnKind::Wake);
         let output_schema = match self.turns.last() {
             Some(last) if continues => last.output_schema.clone(),
             _ => None,
@@ -165,6 +174,7 @@ impl State {
         active.has_message = true;
         active.wants_answer = true;
         active.failing = Default::default();
+        active.quota_waits = 0;
         let message =
             self.prompt.queue(PromptItem::Message { role: Role::User, parts, phase: None, native: None });
         self.prompt.request.push(message);
@@ -180,8 +190,17 @@ impl State {
                 (PromptItem::Call { call_id, name, arguments, .. }, _) => {
                     self.open_call(Call::by_model(id, call_id, name, arguments))
                 }
-                (PromptItem::Message { parts, phase, .. }, _) => {
-                    self.show_whole(agent_message(id, parts, phase.as_deref()), changes)
+                (PromptItem::Message { parts, phase, .. }, plan) => {
+                    let mut text: String = parts.iter().filter_map(Part::as_text).collect();
+                    if plan.is_some() {
+                        text = proposal::split(&text).words;
+                    }
+                    if plan.is_none() || !text.is_empty() {
+                        self.show_whole(agent_message(id, text, phase.as_deref()), changes);
+                    }
+                    if let Some(plan) = plan {
+                        self.show_whole(plan, changes);
+                    }
                 }
                 (_, Some(shown)) => self.show_whole(shown, changes),
                 (_, None) => {}
@@ -192,6 +211,7 @@ impl State {
         }
         self.prompt.answered(usage);
         if let Some(active) = &mut self.active {
+            active.quota_waits = 0;
             active.wants_answer =
                 !active.calls.iter().all(Call::awaits_its_turn) || self.prompt.has_waiting();
         }
@@ -225,8 +245,7 @@ fn prefix_broke(cause: &'static str) -> Change {
     Change::PrefixBroke { cause, warn: true }
 }
 
-fn agent_message(id: String, parts: &[Part], phase: Option<&str>) -> ThreadItem {
-    let text = parts.iter().filter_map(Part::as_text).collect();
+fn agent_message(id: String, text: String, phase: Option<&str>) -> ThreadItem {
     let phase = match phase {
         Some("commentary") => Some(MessagePhase::Commentary),
         Some("final_answer") => Some(MessagePhase::FinalAnswer),

@@ -5,10 +5,12 @@
 
 mod arguments;
 pub mod edit;
+pub mod goal;
 pub mod job;
 pub mod patch;
 mod permissions;
 pub mod plan;
+pub mod question;
 pub mod recall;
 pub mod routed;
 pub mod shell;
@@ -17,6 +19,7 @@ pub mod view_image;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use threadkeep_protocol::{ThreadGoalStatus, ToolRequestUserInputQuestion};
 
 pub use self::routed::Route;
 use crate::approval::Subject;
@@ -31,8 +34,17 @@ struct BuiltIn {
 }
 
 /// In the order that the model sees them.
-const BUILT_IN: [BuiltIn; 7] =
-    [shell::TOOL, job::TOOL, patch::TOOL, edit::TOOL, plan::TOOL, view_image::TOOL, recall::TOOL];
+const BUILT_IN: [BuiltIn; 9] = [
+    shell::TOOL,
+    job::TOOL,
+    patch::TOOL,
+    edit::TOOL,
+    plan::TOOL,
+    view_image::TOOL,
+    recall::TOOL,
+    question::TOOL,
+    goal::TOOL,
+];
 
 /// The descriptions of the built-in tools whose names `is_offered` takes.
 pub fn built_in(is_offered: impl Fn(&str) -> bool) -> Vec<ToolSpec> {
@@ -58,6 +70,8 @@ pub enum Action {
     Job(job::JobRequest),
     Patch(patch::FileChange),
     Plan(Plan),
+    Ask(Vec<ToolRequestUserInputQuestion>),
+    EndGoal { status: ThreadGoalStatus, reason: Option<String> },
     ViewImage(PathBuf),
     Recall(recall::Recall),
     Mcp(routed::McpCall),

@@ -32,6 +32,8 @@ pub struct ShellOptions {
     pub timeout_ms: Option<u64>,
     pub background: bool,
     pub tty: bool,
+    /// The job's exit starts a turn.
+    pub wake: bool,
     /// The user typed it, so it needs neither sandbox nor approval.
     pub by_user: bool,
 }
@@ -54,6 +56,7 @@ fn spec() -> ToolSpec {
             "timeout_ms": {"type": "integer", "description": "Default 120000"},
             "background": {"type": "boolean", "description": "Keep it running as a job"},
             "tty": {"type": "boolean", "description": "Give the job a terminal"},
+            "wake": {"type": "boolean", "description": "Run it as a job whose exit starts your next turn, so you need not wait"},
             "sandbox_permissions": {"type": "string", "enum": ["use_default", "with_additional_permissions", "require_escalated"]},
             "additional_permissions": permissions::schema(),
             "justification": {"type": "string", "description": "Why it needs more"},
@@ -77,6 +80,8 @@ struct Arguments {
     background: Unquoted<bool>,
     #[serde(default, alias = "pty")]
     tty: Unquoted<bool>,
+    #[serde(default)]
+    wake: Unquoted<bool>,
     #[serde(default)]
     sandbox_permissions: SandboxPermissions,
     additional_permissions: Option<Unquoted<AdditionalPermissions>>,
@@ -124,13 +129,15 @@ fn parse(arguments: &str) -> Result<Action, String> {
         None => Permissions::default(),
     };
     let tty = arguments.tty.0;
+    let wake = arguments.wake.0;
     Ok(Action::Shell(Shell {
         script,
         workdir: arguments.workdir,
         options: ShellOptions {
             timeout_ms: timeout_ms(arguments.timeout_ms, arguments.timeout_seconds, arguments.timeout),
-            background: tty || arguments.background.0,
+            background: tty || wake || arguments.background.0,
             tty,
+            wake,
             by_user: false,
         },
         escalated: arguments.sandbox_permissions == SandboxPermissions::RequireEscalated

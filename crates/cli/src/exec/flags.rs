@@ -22,9 +22,15 @@ pub struct Args {
     /// Store nothing of the thread
     #[arg(long, global = true, conflicts_with = "detach")]
     pub ephemeral: bool,
-    /// Let the turn go on when this command is stopped by a signal
-    #[arg(long, global = true)]
+    /// Print the thread's id and return, while the work goes on in the daemon
+    #[arg(long, global = true, conflicts_with = "output_last_message")]
     pub detach: bool,
+    /// Take the task as a goal, and run turns until the model completes it
+    #[arg(long, global = true, conflicts_with = "output_schema")]
+    pub goal: bool,
+    /// Stop the goal when it has used this many tokens
+    #[arg(long, global = true, value_name = "TOKENS", value_parser = clap::value_parser!(i64).range(1..))]
+    pub goal_budget: Option<i64>,
     /// Print events as JSON lines
     #[arg(long, global = true, alias = "experimental-json")]
     pub json: bool,

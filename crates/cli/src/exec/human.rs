@@ -124,6 +124,11 @@ impl View for Human {
         Ok(())
     }
 
+    fn detached(&mut self, thread: &str) -> Result<()> {
+        output::emit(thread)?;
+        Ok(())
+    }
+
     fn notify(&mut self, notification: &ServerNotification) -> Result<()> {
         match notification {
             ServerNotification::ItemStarted(event) => self.started(&event.item),

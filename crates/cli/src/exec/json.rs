@@ -37,11 +37,19 @@ impl View for Json {
         event(json!({ "type": "turn.started" }))
     }
 
+    /// `thread.started` has named the thread.
+    fn detached(&mut self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     fn notify(&mut self, notification: &ServerNotification) -> Result<()> {
         match notification {
             ServerNotification::ItemStarted(event) => match &event.item {
                 // The SDK knows these only in their final form.
-                ThreadItem::AgentMessage(_) | ThreadItem::Reasoning(_) | ThreadItem::FileChange(_) => Ok(()),
+                ThreadItem::AgentMessage(_)
+                | ThreadItem::Plan(_)
+                | ThreadItem::Reasoning(_)
+                | ThreadItem::FileChange(_) => Ok(()),
                 started => item_event("item.started", item(started)),
             },
             ServerNotification::ItemCompleted(event) => item_event("item.completed", item(&event.item)),
@@ -86,6 +94,7 @@ impl View for Json {
 fn item(item: &ThreadItem) -> Option<Value> {
     let mut converted = match item {
         ThreadItem::AgentMessage(message) => json!({ "type": "agent_message", "text": message.text }),
+        ThreadItem::Plan(plan) => json!({ "type": "agent_message", "text": plan.text }),
         ThreadItem::Reasoning(reasoning) => {
             let parts =
                 [&reasoning.summary, &reasoning.content].into_iter().find(|parts| !parts.is_empty())?;

@@ -1,4 +1,4 @@
-//! `threadkeep exec`: one turn, with nobody to ask.
+//! `threadkeep exec`: one task, with nobody to ask.
 
 mod flags;
 mod human;
@@ -6,22 +6,26 @@ mod json;
 mod prompt;
 mod signals;
 mod thread;
+mod work;
 
 use std::fs;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use threadkeep_client::{Client, Event, Events, approval, describe};
 use threadkeep_protocol::*;
 
 pub use self::flags::Args;
 use self::signals::Interrupter;
+use self::work::{Task, Work};
 use crate::settings::Settings;
 
 /// One of the two ways to show a turn.
 trait View {
     fn thread_opened(&mut self, session: &ThreadStartResponse) -> Result<()>;
     fn turn_started(&mut self) -> Result<()>;
+    /// The work goes on unseen.
+    fn detached(&mut self, thread: &str) -> Result<()>;
     fn notify(&mut self, notification: &ServerNotification) -> Result<()>;
     /// Something that went wrong without ending the turn.
     fn warn(&mut self, message: &str) -> Result<()>;
@@ -32,7 +36,7 @@ trait View {
 #[derive(Default)]
 struct Outcome {
     answer: Option<String>,
-    /// What this turn alone has used since this command joined it.
+    /// What the thread has used since this command joined it.
     usage: TokenUsageBreakdown,
 }
 
@@ -72,6 +76,8 @@ async fn execute(
     view: &mut dyn View,
     interrupter: &Interrupter,
 ) -> Result<String> {
+    ensure!(args.goal || args.goal_budget.is_none(), "--goal-budget needs --goal");
+    ensure!(!args.goal || args.images().next().is_none(), "a goal is text; name the image's file in it");
     let input = prompt::input(args)?;
     let output_schema = args.output_schema.as_deref().map(prompt::output_schema).transpose()?;
     let (client, mut events) = Client::connect(&settings.connector()?, "threadkeep_exec").await?;
@@ -83,62 +89,49 @@ async fn execute(
     if !args.detach {
         interrupter.watch(&client)?;
     }
-    let started = if input.is_empty() {
-        let is_plain = output_schema.is_none() && sandbox_policy.is_none();
-        anyhow::ensure!(is_plain, "--add-dir and --output-schema need a new turn; give a prompt too");
-        client.call(TurnContinueParams { thread_id: thread_id.clone() }).await
-    } else {
-        client
-            .call(TurnStartParams {
-                thread_id: thread_id.clone(),
-                input,
-                output_schema,
-                sandbox_policy,
-                ..Default::default()
-            })
-            .await
-    };
-    let turn = TurnInterruptParams { thread_id, turn_id: started?.turn.id };
-    interrupter.aim_at(&turn);
+    let task = Task { input, output_schema, sandbox_policy };
+    let mut work = Work::start(&client, args, &session.thread, task).await?;
+    if args.detach {
+        view.detached(&thread_id)?;
+        return Ok(String::new());
+    }
+    let pause = ThreadPauseParams { thread_id: thread_id.clone() };
+    interrupter.aim_at(&pause);
 
     let mut outcome = Outcome::default();
     let how_to_go_on = if args.ephemeral {
         String::new()
     } else {
-        format!("; to pick it up: threadkeep exec resume {}", turn.thread_id)
+        format!(
+            "; to pick it up: threadkeep exec resume {thread_id}{}",
+            if args.goal { " --goal" } else { "" }
+        )
     };
-    let ended = match follow(&client, &mut events, &turn, view, &mut outcome).await {
-        Ok(ended) => ended,
+    match follow(&client, &mut events, &thread_id, &mut work, view, &mut outcome).await {
+        Ok(()) => work.check(&how_to_go_on)?,
         Err(error) if error.is::<threadkeep_client::Error>() => bail!("{error}, in mid-turn{how_to_go_on}"),
         Err(error) => {
             // Output has nowhere to go, which ends a program as a signal does.
-            if !args.detach {
-                let _ = client.call(turn).await;
-            }
+            let _ = client.call(pause).await;
             return Err(error);
         }
-    };
-    match (ended.status, ended.error) {
-        (TurnStatus::Completed, _) => {}
-        (_, Some(error)) => bail!(describe::error(&error)),
-        (TurnStatus::Failed, None) => bail!("the turn failed{how_to_go_on}"),
-        (_, None) => bail!("the turn was interrupted{how_to_go_on}"),
     }
     view.completed(&outcome)?;
     Ok(outcome.answer.unwrap_or_default())
 }
 
-/// Shows the turn until it ends.
+/// Shows the work until it is over.
 async fn follow(
     client: &Client,
     events: &mut Events,
-    ours: &TurnInterruptParams,
+    thread: &str,
+    work: &mut Work,
     view: &mut dyn View,
     outcome: &mut Outcome,
-) -> Result<Turn> {
+) -> Result<()> {
     view.turn_started()?;
     let (mut spent_before, mut saw_start, mut last_asked) = (None, false, None);
-    loop {
+    while !work.is_over() {
         let notification = match events.next().await? {
             Event::Notification(notification) => notification,
             Event::Request { id, request } => {
@@ -153,15 +146,16 @@ async fn follow(
                 continue;
             }
         };
-        let is_elsewhere = notification.thread_id().is_some_and(|id| id != ours.thread_id)
-            || turn_of(&notification).is_some_and(|id| id != ours.turn_id);
-        if is_elsewhere {
+        if notification.thread_id().is_some_and(|id| id != thread) || !work.takes(&notification) {
             continue;
         }
         view.notify(&notification)?;
         match notification {
             ServerNotification::TurnStarted(_) => saw_start = true,
-            ServerNotification::TurnCompleted(event) => return Ok(event.turn),
+            ServerNotification::ThreadStatusChanged(ThreadStatusChangedNotification {
+                waiting: Some(ThreadWaiting { reason: WaitReason::Job, message, .. }),
+                ..
+            }) => view.warn(&message)?,
             ServerNotification::ThreadDeleted(_) => {
                 return Err(anyhow!("another client deleted the thread"));
             }
@@ -169,6 +163,12 @@ async fn follow(
                 item: ThreadItem::AgentMessage(message),
                 ..
             }) => outcome.answer = Some(message.text),
+            ServerNotification::ItemCompleted(ItemCompletedNotification {
+                item: ThreadItem::Plan(plan),
+                ..
+            }) => {
+                outcome.answer = Some(plan.text);
+            }
             ServerNotification::ThreadTokenUsageUpdated(event) => {
                 let ThreadTokenUsage { total, last, .. } = event.token_usage;
                 // Joining a running turn first brings what was spent before.
@@ -181,21 +181,7 @@ async fn follow(
             _ => {}
         }
     }
-}
-
-/// The turn of each notification that a view shows.
-fn turn_of(notification: &ServerNotification) -> Option<&str> {
-    Some(match notification {
-        ServerNotification::TurnStarted(event) => &event.turn.id,
-        ServerNotification::TurnCompleted(event) => &event.turn.id,
-        ServerNotification::ItemStarted(event) => &event.turn_id,
-        ServerNotification::ItemCompleted(event) => &event.turn_id,
-        ServerNotification::AgentMessageDelta(event) => &event.turn_id,
-        ServerNotification::TurnPlanUpdated(event) => &event.turn_id,
-        ServerNotification::ThreadTokenUsageUpdated(event) => &event.turn_id,
-        ServerNotification::Error(event) => &event.turn_id,
-        _ => return None,
-    })
+    Ok(())
 }
 
 fn warn_unanswered(request: &ServerRequest, view: &mut dyn View) -> Result<()> {
@@ -204,7 +190,7 @@ fn warn_unanswered(request: &ServerRequest, view: &mut dyn View) -> Result<()> {
         ServerRequest::CommandExecutionRequestApproval(_) => access.as_deref().unwrap_or("a command"),
         ServerRequest::FileChangeRequestApproval(_) => "a patch",
         ServerRequest::McpServerElicitationRequest(_) => "an MCP tool call",
-        ServerRequest::DynamicToolCall(_) => return Ok(()),
+        ServerRequest::DynamicToolCall(_) | ServerRequest::ToolRequestUserInput(_) => return Ok(()),
     };
     view.warn(&format!(
         "{what} needs approval and exec has nobody to ask, so it is declined unless another client is there to answer"

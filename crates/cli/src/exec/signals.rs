@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use threadkeep_client::Client;
-use threadkeep_protocol::TurnInterruptParams;
+use threadkeep_protocol::ThreadPauseParams;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
@@ -15,12 +15,12 @@ const GRACE: Duration = Duration::from_secs(10);
 /// Receives the signals that ask `exec` to stop its turn.
 #[derive(Default)]
 pub struct Interrupter {
-    turn: watch::Sender<Option<TurnInterruptParams>>,
+    thread: watch::Sender<Option<ThreadPauseParams>>,
     exit_status: Arc<OnceLock<u8>>,
 }
 
 impl Interrupter {
-    /// From now on the first signal interrupts the turn, as soon as that is known, and a second exits.
+    /// From now on the first signal pauses the thread, as soon as its work has begun, and a second exits.
     pub fn watch(&self, client: &Client) -> io::Result<()> {
         let (sender, mut signals) = mpsc::channel(2);
         for number in
@@ -31,16 +31,16 @@ impl Interrupter {
                 while stream.recv().await.is_some() && sender.send(number).await.is_ok() {}
             });
         }
-        let (client, mut turn, exit_status) =
-            (client.clone(), self.turn.subscribe(), self.exit_status.clone());
+        let (client, mut thread, exit_status) =
+            (client.clone(), self.thread.subscribe(), self.exit_status.clone());
         tokio::spawn(async move {
             let Some(number) = signals.recv().await else { return };
             let status = *exit_status.get_or_init(|| 128 + number as u8);
             let interrupt_then_wait = async {
-                let turn = turn.wait_for(Option::is_some).await.ok().and_then(|turn| turn.clone());
-                if let Some(turn) = turn {
-                    // It fails only if the turn or the daemon has already ended.
-                    let _ = client.call(turn).await;
+                let pause = thread.wait_for(Option::is_some).await.ok().and_then(|pause| pause.clone());
+                if let Some(pause) = pause {
+                    // It fails only if the thread or the daemon is gone.
+                    let _ = client.call(pause).await;
                 }
                 signals.recv().await;
             };
@@ -50,8 +50,8 @@ impl Interrupter {
         Ok(())
     }
 
-    pub fn aim_at(&self, turn: &TurnInterruptParams) {
-        self.turn.send_replace(Some(turn.clone()));
+    pub fn aim_at(&self, pause: &ThreadPauseParams) {
+        self.thread.send_replace(Some(pause.clone()));
     }
 
     /// The shell's status for the signal, once one has come.

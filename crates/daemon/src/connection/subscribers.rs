@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use threadkeep_agent::machine::warning;
 use threadkeep_protocol::{
     AgentMessageDeltaNotification, ApprovalsReviewer, CommandExecutionOutputDeltaNotification,
-    ItemStartedNotification, ReasoningSummaryPartAddedNotification, ReasoningSummaryTextDeltaNotification,
-    ReasoningTextDeltaNotification, ServerNotification, ThreadClosedNotification, ThreadItem,
+    ItemStartedNotification, PlanDeltaNotification, ReasoningSummaryPartAddedNotification,
+    ReasoningSummaryTextDeltaNotification, ReasoningTextDeltaNotification, ServerNotification,
+    ThreadClosedNotification, ThreadItem,
 };
 
 use super::{Caller, Connection, DeltaHead, SerializedNotification};
@@ -51,6 +52,7 @@ struct Subscriber {
 #[derive(Clone, Copy, PartialEq)]
 pub enum TextField {
     Text,
+    Plan,
     Summary(usize),
     Reasoning(usize),
     Output,
@@ -264,6 +266,7 @@ impl Subscribers {
             TextField::Text => {
                 DeltaHead::new(AgentMessageDeltaNotification { thread_id, turn_id, item_id, delta })
             }
+            TextField::Plan => DeltaHead::new(PlanDeltaNotification { thread_id, turn_id, item_id, delta }),
             TextField::Output => {
                 DeltaHead::new(CommandExecutionOutputDeltaNotification { thread_id, turn_id, item_id, delta })
             }
@@ -310,6 +313,7 @@ impl Inner {
         }
         match (self.streamed.iter_mut().rfind(|streamed| streamed.id() == item)?, field) {
             (ThreadItem::AgentMessage(message), TextField::Text) => Some(&mut message.text),
+            (ThreadItem::Plan(plan), TextField::Plan) => Some(&mut plan.text),
             (ThreadItem::Reasoning(reasoning), TextField::Summary(index)) => {
                 part(&mut reasoning.summary, index)
             }

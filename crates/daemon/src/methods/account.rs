@@ -186,6 +186,7 @@ fn announce_login(
 /// Each client has its own variables and flags, and so is told of its own account.
 fn announce_account(daemon: &Daemon, changed_provider: &str) {
     daemon.services.models.forget_rate_limits(changed_provider);
+    tokio::spawn(daemon.threads.clone().resume_unattended());
     let connections: Vec<_> = daemon.connections.lock().values().cloned().collect();
     for connection in connections {
         let Ok(config) = connection.context.config() else { continue };

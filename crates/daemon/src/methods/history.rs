@@ -129,11 +129,15 @@ fn page_size(limit: Option<u32>) -> usize {
 }
 
 fn with_status(daemon: &Daemon, summary: ThreadSummary) -> threadkeep_protocol::Thread {
-    let status = match daemon.threads.get(&summary.id).map(|handle| handle.status()) {
-        None | Some(ThreadStatus::NotLoaded) => stored_status(&summary),
-        Some(status) => status,
-    };
-    listed(summary, status)
+    match daemon.threads.get(&summary.id) {
+        Some(handle) if handle.status() != ThreadStatus::NotLoaded => {
+            threadkeep_protocol::Thread { waiting: handle.waiting(), ..listed(summary, handle.status()) }
+        }
+        _ => {
+            let status = stored_status(&summary);
+            listed(summary, status)
+        }
+    }
 }
 
 pub async fn list_loaded(

@@ -4,9 +4,11 @@ mod account;
 mod admin;
 mod catalog;
 mod extension;
+mod goal;
 mod guard;
 mod history;
 mod models;
+mod queue;
 mod revert;
 mod sessions;
 mod threads;
@@ -58,6 +60,17 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(turns::review)
         .add(turns::compact)
         .add(turns::shell_command)
+        .add(turns::pause)
+        .add(turns::list_modes)
+        .add(queue::add)
+        .add_large(queue::list)
+        .add(queue::update)
+        .add(queue::delete)
+        .add(queue::reorder)
+        .add(queue::start)
+        .add(goal::set)
+        .add(goal::get)
+        .add(goal::clear)
         .add_large(revert::revert)
         .add_large(revert::undo)
         .add(revert::merge)

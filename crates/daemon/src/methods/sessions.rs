@@ -154,7 +154,12 @@ pub async fn resume(
     }
     thread.resources.warn_of_project(&turn_config.config);
     catch_up(&caller, &thread, &turn_config);
+    connection.notify(thread.machine.goal_notification(false));
+    if let Some(wait) = thread.state().quota_wait() {
+        connection.notify(machine::warning(thread.id(), &wait.message));
+    }
     thread.ask_anew(connection);
+    thread.look_again().await;
     let (turns_backwards_cursor, items_backwards_cursor) = history::newest_cursors(thread.state());
     Ok(ThreadResumeResponse { session, initial_turns_page, turns_backwards_cursor, items_backwards_cursor })
 }

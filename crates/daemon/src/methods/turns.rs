@@ -5,7 +5,8 @@ use std::sync::Arc;
 use threadkeep_agent::log::Message;
 use threadkeep_agent::machine::{Input, TurnRequest};
 use threadkeep_protocol::{
-    EmptyResponse, ReviewStartParams, ReviewStartResponse, ThreadCompactStartParams,
+    CollaborationModeListParams, CollaborationModeListResponse, CollaborationModeMask, EmptyResponse,
+    ModeKind, ReviewStartParams, ReviewStartResponse, ThreadCompactStartParams, ThreadPauseParams,
     ThreadShellCommandParams, Turn, TurnContinueParams, TurnInterruptParams, TurnStartParams,
     TurnStartResponse, TurnSteerParams, TurnSteerResponse,
 };
@@ -119,7 +120,27 @@ pub async fn interrupt(
     Ok(EmptyResponse {})
 }
 
-async fn open_for_turn(daemon: &Daemon, id: &str) -> Result<Locked> {
+pub async fn pause(daemon: Arc<Daemon>, caller: Caller, params: ThreadPauseParams) -> Result<EmptyResponse> {
+    daemon.threads.open(&params.thread_id).await?.feed(Some(&caller), [Input::Pause]).await?;
+    Ok(EmptyResponse {})
+}
+
+pub async fn list_modes(
+    _: Arc<Daemon>,
+    _: Caller,
+    _: CollaborationModeListParams,
+) -> Result<CollaborationModeListResponse> {
+    let mask = |name: &str, mode| CollaborationModeMask {
+        name: name.into(),
+        mode: Some(mode),
+        ..Default::default()
+    };
+    Ok(CollaborationModeListResponse {
+        data: vec![mask("Plan", ModeKind::Plan), mask("Default", ModeKind::Default)],
+    })
+}
+
+pub(super) async fn open_for_turn(daemon: &Daemon, id: &str) -> Result<Locked> {
     let thread = daemon.threads.open_for_turn(id).await?;
     if daemon.stopping.is_cancelled() {
         return Err(Error::refused("the daemon is stopping; connect again"));

@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 use threadkeep_agent::Settings;
-use threadkeep_agent::tools::{job, plan, shell, view_image};
+use threadkeep_agent::tools::{goal, job, plan, shell, view_image};
 use threadkeep_config::Config;
 use threadkeep_mcp as mcp;
 use threadkeep_sandbox::Policy;
@@ -91,6 +91,7 @@ impl TurnConfig {
         let switches = &self.config.tools;
         match tool {
             plan::NAME => switches.update_plan,
+            goal::NAME => true,
             _ if self.settings.has_no_workspace => false,
             shell::NAME | job::NAME => switches.shell,
             view_image::NAME => switches.view_image,

@@ -11,7 +11,7 @@ use threadkeep_protocol::{
     FileChangeApprovalDecision, FileChangeRequestApprovalParams, FileChangeRequestApprovalResponse,
     McpServerElicitationAction, McpServerElicitationRequestParams, McpServerElicitationRequestResponse,
     NetworkApprovalContext, NetworkApprovalProtocol, NetworkPolicyAmendment, NetworkPolicyRuleAction,
-    ServerRequest, ThreadItem,
+    ServerRequest, ThreadItem, ToolRequestUserInputParams, ToolRequestUserInputResponse,
 };
 
 const DECLINED: &str =
@@ -102,6 +102,14 @@ pub fn request(state: &State, id: QuestionId) -> Option<ServerRequest> {
             }
             .into()
         }
+        Subject::UserInput(questions) => ToolRequestUserInputParams {
+            thread_id,
+            turn_id,
+            item_id,
+            is_blocking: state.settings.planning,
+            questions: questions.clone(),
+        }
+        .into(),
         Subject::Harmless => return None,
     })
 }
@@ -203,6 +211,9 @@ pub fn read_choice(state: &State, id: QuestionId, answer: &RawValue) -> Option<C
                 McpServerElicitationAction::Decline => declined(),
                 McpServerElicitationAction::Cancel => Decision::Cancel,
             }
+        }
+        Subject::UserInput(_) => {
+            Decision::Answer(json!(serde_json::from_str::<ToolRequestUserInputResponse>(answer).ok()?))
         }
         Subject::Harmless => return None,
     }))

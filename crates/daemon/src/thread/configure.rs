@@ -1,6 +1,6 @@
 //! Whose context a thread works in, and changing its settings.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use threadkeep_agent::Settings;
 use threadkeep_agent::machine::Input;
@@ -29,7 +29,7 @@ impl Thread {
         self.resolve(&self.handle.subscribers.context_of(connection), patch)
     }
 
-    fn resolve(&self, context: &ClientContext, patch: SettingsPatch) -> Result<TurnConfig> {
+    pub(super) fn resolve(&self, context: &ClientContext, patch: SettingsPatch) -> Result<TurnConfig> {
         let overrides = self.handle.overrides.lock().clone();
         settings::resolve(context, &overrides, Some(&self.state().settings), patch)
     }
@@ -60,8 +60,8 @@ impl Thread {
     /// From now on the thread works in this client's context. With no client it keeps the one that it has.
     pub(super) fn work_for(&mut self, connection: Option<&Arc<Connection>>) {
         self.turn_config = None;
-        *self.resources.turn_client.lock() = connection.map_or_else(Weak::new, Arc::downgrade);
         let Some(connection) = connection else { return };
+        *self.resources.turn_client.lock() = Arc::downgrade(connection);
         let context = self.handle.subscribers.context_of(connection);
         if brings_servers(&context.joined_with, &self.context().joined_with) {
             self.handle.note_tools_changed();

@@ -49,6 +49,7 @@ impl Thread {
                     Ok(vec![Input::JobsChecked(work::tools::job::ended(&turn?, ids).await)])
                 });
             }
+            Effect::WatchJob(id) => self.watch_job(id),
             Effect::Request => {
                 let step = work::model::Step::of(&self.machine, &self.encoded_prompt);
                 let turn = self.turn_context();

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use threadkeep_protocol::{ThreadActiveFlag, ThreadStatus};
+use threadkeep_protocol::{ThreadStatus, ThreadWaiting, WaitReason};
 use threadkeep_store::Store;
 use tokio::sync::{Notify, OwnedMappedMutexGuard, OwnedMutexGuard};
 use tokio::time::Instant;
@@ -50,6 +50,7 @@ pub struct Handle {
 #[derive(Default, PartialEq)]
 struct Activity {
     status: ThreadStatus,
+    waiting: Option<ThreadWaiting>,
     has_calls: bool,
     /// It stays set until the idle timer has seen the jobs end.
     has_jobs: bool,
@@ -85,12 +86,15 @@ impl Handle {
         self.activity.lock().status.clone()
     }
 
+    pub fn waiting(&self) -> Option<ThreadWaiting> {
+        self.activity.lock().waiting.clone()
+    }
+
     /// Whether a turn is under way that does not wait for a person.
     pub fn is_running(&self) -> bool {
+        let needs_client = self.waiting().is_some_and(|waiting| waiting.reason == WaitReason::Client);
         match self.status() {
-            ThreadStatus::Active { active_flags } => {
-                !active_flags.contains(&ThreadActiveFlag::WaitingOnApproval)
-            }
+            ThreadStatus::Active { active_flags } => active_flags.is_empty() && !needs_client,
             _ => false,
         }
     }
@@ -107,9 +111,14 @@ impl Handle {
     pub(super) fn publish_status(self: &Arc<Self>, thread: &Thread) {
         let has_jobs = self.has_jobs() || !thread.resources.jobs.list().is_empty();
         let now = if thread.stale {
-            Activity { status: ThreadStatus::SystemError, has_calls: false, has_jobs }
+            Activity { status: ThreadStatus::SystemError, waiting: None, has_calls: false, has_jobs }
         } else {
-            Activity { status: thread.machine.status(), has_calls: thread.machine.running() > 0, has_jobs }
+            Activity {
+                status: thread.machine.status(),
+                waiting: thread.machine.waiting(),
+                has_calls: thread.machine.running() > 0,
+                has_jobs,
+            }
         };
         if !matches!(now.status, ThreadStatus::Active { .. }) {
             self.turn_ended.notify_waiters();

@@ -8,7 +8,7 @@ use threadkeep_agent::index::IndexUpdate;
 use threadkeep_agent::{State, Worktree};
 use threadkeep_protocol::{
     self as protocol, AskForApproval, SandboxMode, SandboxPolicy, ThreadActiveFlag, ThreadStatus,
-    ThreadWorktree,
+    ThreadWaiting, ThreadWorktree, WaitReason,
 };
 use threadkeep_store::{PrefixBreak, ThreadSummary, UsageRecord};
 
@@ -26,6 +26,11 @@ struct Extra {
     approvals: AskForApproval,
     in_turn: bool,
     awaits_person: bool,
+    awaits_input: bool,
+    /// The store has an index of the threads for which this is true.
+    unattended: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting: Option<ThreadWaiting>,
     #[serde(skip_serializing_if = "Option::is_none")]
     in_worktree: Option<InWorktree>,
 }
@@ -79,6 +84,9 @@ pub fn summary(state: &State) -> ThreadSummary {
         in_turn: state.active.is_some(),
         awaits_person: state.awaits_person(),
         in_worktree: InWorktree::of(state),
+        awaits_input: state.awaits_input(),
+        unattended: state.has_unattended_work(),
+        waiting: stored_waiting(state),
     };
     ThreadSummary {
         id: origin.id.clone(),
@@ -99,13 +107,25 @@ pub fn worktree_of(summary: &ThreadSummary) -> Option<Worktree> {
     Some(Extra::of(summary).in_worktree?.worktree)
 }
 
+/// A thread with something due stays in memory, unless it cannot go on without a client.
+fn stored_waiting(state: &State) -> Option<ThreadWaiting> {
+    if state.due().is_none() {
+        return state.waiting();
+    }
+    let message = format!("It waits for a client that has its key: `threadkeep resume {}`.", state.origin.id);
+    Some(ThreadWaiting { reason: WaitReason::Client, message, until: None })
+}
+
 pub fn is_in_turn(summary: &ThreadSummary) -> bool {
     Extra::of(summary).in_turn
 }
 
 /// The status of a thread that is not in memory. A question waits for its answer there too.
 pub fn stored_status(summary: &ThreadSummary) -> ThreadStatus {
-    if Extra::of(summary).awaits_person {
+    let extra = Extra::of(summary);
+    if extra.awaits_input {
+        ThreadStatus::Active { active_flags: vec![ThreadActiveFlag::WaitingOnUserInput] }
+    } else if extra.awaits_person {
         ThreadStatus::Active { active_flags: vec![ThreadActiveFlag::WaitingOnApproval] }
     } else {
         ThreadStatus::NotLoaded
@@ -147,6 +167,7 @@ pub fn listed(summary: ThreadSummary, status: ThreadStatus) -> protocol::Thread 
         worktree: extra.in_worktree.as_ref().map(InWorktree::view),
         cwd: extra.in_worktree.map_or(summary.cwd.into(), |own| own.cwd),
         git_info: extra.git_info,
+        waiting: extra.waiting,
         cli_version: protocol::VERSION.to_owned(),
         source: serde_json::from_value(summary.source.into()).unwrap_or_default(),
         thread_source: extra.thread_source,

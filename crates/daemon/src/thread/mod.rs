@@ -12,6 +12,7 @@ mod recovery;
 mod registry;
 mod revert;
 mod turns;
+mod unattended;
 mod worktree;
 
 use std::collections::BTreeMap;
@@ -36,6 +37,7 @@ pub use self::recovery::rebuild_indexes;
 pub use self::registry::Threads;
 pub use self::revert::RevertRequest;
 pub use self::turns::TurnStart;
+use self::unattended::Alarm;
 use crate::connection::Caller;
 use crate::error::{Error, Result};
 use crate::services::Services;
@@ -54,6 +56,9 @@ pub struct Thread {
     turn_config: Option<Arc<TurnConfig>>,
     encoded_prompt: EncodedPrompt,
     questions: BTreeMap<QuestionId, PosedQuestion>,
+    /// The length of the log when the thread came into memory.
+    loaded_at: u64,
+    alarm: Option<Alarm>,
     /// Hurries the running work to its report.
     cancel: CancellationToken,
     work: TaskTracker,
@@ -78,6 +83,8 @@ impl Thread {
             &state,
         );
         Self {
+            loaded_at: state.next_seq,
+            alarm: None,
             machine: Machine::new(state),
             handle: handle.clone(),
             resources: Arc::new(resources),
@@ -110,6 +117,7 @@ impl Thread {
     pub fn view(&self) -> protocol::Thread {
         protocol::Thread {
             ephemeral: self.handle.ephemeral,
+            waiting: self.machine.waiting(),
             ..listed(index::summary(self.state()), self.machine.status())
         }
     }
@@ -169,6 +177,9 @@ impl Thread {
                 }
             }
         }
+        if let Some(setup) = self.new_setup() {
+            effects.extend(self.machine.step(setup, now_ms())?);
+        }
         self.journal.commit(self.machine.state(), &effects).await?;
         if let Some(caller) = caller {
             caller.respond_here();
@@ -177,6 +188,7 @@ impl Thread {
             self.perform(effect);
         }
         self.handle.publish_status(self);
+        self.set_alarm();
         Ok(taken)
     }
 
@@ -226,6 +238,7 @@ impl Thread {
             }
         }
         self.handle.publish_status(self);
+        self.set_alarm();
         Ok(())
     }
 

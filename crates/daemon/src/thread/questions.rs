@@ -50,7 +50,7 @@ impl Thread {
         );
         let subscribers = self.handle.subscribers.clone();
         let mut askable = subscribers.connections();
-        askable.retain(|connection| subscribers.can_ask(connection));
+        askable.retain(|connection| self.may_ask(id, connection));
         for connection in &askable {
             self.ask(id, connection);
         }
@@ -58,10 +58,23 @@ impl Thread {
         // connection would hold a running command that nobody watches.
         let access = self.state().questions.get(&id).and_then(|question| question.access());
         let holds_a_connection = matches!(access, Some(Access::Host(_)));
-        if askable.is_empty() && (holds_a_connection || self.resources.nobody_can_be_asked()) {
+        // The model can do without an answer of its own asking, unless a restart has only put that off.
+        let can_do_without = self.is_for_person(id) && id >= self.loaded_at;
+        if askable.is_empty()
+            && (holds_a_connection || can_do_without || self.resources.nobody_can_be_asked())
+        {
             let decision = approvals::unanswered(self.state(), id);
             self.spawn("decline", async move { Ok(vec![Input::Decided { question: id, decision }]) });
         }
+    }
+
+    fn is_for_person(&self, id: QuestionId) -> bool {
+        self.state().questions.get(&id).is_some_and(|question| question.approval.subject.is_for_person())
+    }
+
+    /// A client that leaves approvals to the automatic reviewer may still have a user to put a question to.
+    fn may_ask(&self, id: QuestionId, connection: &Connection) -> bool {
+        self.is_for_person(id) || self.handle.subscribers.can_ask(connection)
     }
 
     pub(super) fn ask_auto_reviewer(&mut self, id: QuestionId) {
@@ -127,8 +140,8 @@ impl Thread {
     /// Puts the open questions to a client that has just joined, if it can be asked.
     pub fn ask_anew(&mut self, connection: &Arc<Connection>) {
         self.stop_asking(connection);
-        if self.handle.subscribers.can_ask(connection) {
-            for id in self.posed_ids() {
+        for id in self.posed_ids() {
+            if self.may_ask(id, connection) {
                 self.ask(id, connection);
             }
         }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use threadkeep_agent::State;
 use threadkeep_store::{Derived, ListQuery, SortKey, Store, StoreError};
@@ -17,6 +18,7 @@ impl Threads {
     /// A command may have planted a hook just before the crash, so this does not wait for a client.
     pub async fn recover_unfinished(self: Arc<Self>) {
         self.act_on_markers().await;
+        self.clone().resume_unattended().await;
         let mut query = ListQuery { sort: SortKey::UpdatedAt, limit: 50, ..ListQuery::default() };
         loop {
             let this_page = query.clone();
@@ -62,11 +64,14 @@ impl Threads {
         }
     }
 
-    /// Ends every turn that does not wait for a person, and every command, and waits until those ends are stored.
+    /// Ends every turn that waits for neither a person nor its quota, and every command, and waits until those ends
+    /// are stored.
     pub async fn interrupt_all(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
         let interrupt = |handle: Arc<Handle>| async move {
             if let Some(mut thread) = handle.lock().await
                 && handle.is_running()
+                && thread.state().quota_wait().is_none()
             {
                 thread.interrupt().await;
                 Handle::wait_for_end(thread).await;

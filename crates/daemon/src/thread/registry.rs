@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use threadkeep_agent::State;
@@ -25,6 +25,8 @@ pub struct Threads {
     pub activity_changed: Notify,
     /// Some thread has begun or has a new status.
     pub list_changed: tokio::sync::watch::Sender<()>,
+    /// No thread starts a turn by itself any more.
+    pub(super) is_stopping: AtomicBool,
     handles: Mutex<HashMap<String, Arc<Handle>>>,
 }
 
@@ -35,6 +37,7 @@ impl Threads {
             default_context,
             activity_changed: Notify::new(),
             list_changed: Default::default(),
+            is_stopping: AtomicBool::new(false),
             handles: Mutex::default(),
         })
     }

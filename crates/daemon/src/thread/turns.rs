@@ -47,6 +47,11 @@ impl Thread {
             }
             self.turn_config.clone_from(&turn_config);
             Box::pin(self.restore_worktree()).await?;
+        } else if let Some(client) = client
+            && self.state().quota_wait().is_some()
+        {
+            // This client may have the key that has quota left.
+            self.work_for(Some(client));
         }
         let before = self.state().settings.clone();
         let mut inputs = Vec::new();

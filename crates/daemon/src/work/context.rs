@@ -6,7 +6,7 @@ use threadkeep_agent::context::{self, Permissions, SandboxLevel};
 use threadkeep_agent::conversation::{Encoding, ToolSpec};
 use threadkeep_agent::log::{ContextKind, PromptPrefix};
 use threadkeep_agent::machine::{Limits, PromptContext};
-use threadkeep_agent::tools::{self, Route, edit, patch, recall, view_image};
+use threadkeep_agent::tools::{self, Route, edit, goal, patch, recall, view_image};
 use threadkeep_agent::{State, lean};
 use threadkeep_config::{Config, EditTool, ModelInfo, WebSearch, instructions};
 use threadkeep_model::Endpoint;
@@ -24,6 +24,7 @@ pub struct StoredPrefix {
     /// `None` if something has outdated it that the settings do not show.
     prefix: Option<Arc<PromptPrefix>>,
     has_compacted_history: bool,
+    has_goal: bool,
     encoding: Option<Encoding>,
 }
 
@@ -31,10 +32,17 @@ impl StoredPrefix {
     /// `tools_changed_at` is when the user last asked for other MCP tools.
     pub fn of(state: &State, tools_changed_at: i64) -> Self {
         let prompt = &state.prompt;
-        let is_outdated = prompt.cache_is_lost() || tools_changed_at > prompt.prefix_stored_at();
+        let has_goal = state.goal.is_active();
+        let ends_goals =
+            |tool: &ToolSpec| matches!(tool, ToolSpec::Function { name, .. } if name == goal::NAME);
+        let cannot_end_goal =
+            has_goal && prompt.prefix().is_some_and(|prefix| !prefix.tools.iter().any(ends_goals));
+        let is_outdated =
+            cannot_end_goal || prompt.cache_is_lost() || tools_changed_at > prompt.prefix_stored_at();
         Self {
             prefix: if is_outdated { None } else { prompt.prefix().cloned() },
             encoding: prompt.encoding().cloned(),
+            has_goal,
             has_compacted_history: !state.compacted_history.is_empty(),
         }
     }
@@ -156,6 +164,7 @@ async fn new_prefix(
             edit::NAME => replaces,
             recall::NAME => stored.has_compacted_history,
             view_image::NAME => info.images,
+            goal::NAME => stored.has_goal || !(is_lean || settings.has_no_workspace),
             _ => true,
         };
         is_useful && !is_the_clients(name) && turn.turn_config.allows_tool(name)
@@ -218,7 +227,7 @@ fn contexts(turn: &TurnContext, is_lean: bool, login_shell: &LoginShell) -> Resu
         network: policy.network(),
         rules: &turn.turn_config.command_rules(),
         has_reviewer: turn.has_reviewer(),
-        is_attended: !turn.resources.nobody_can_be_asked(),
+        is_attended: !turn.resources.nobody_can_be_asked() && !turn.subscribers().is_empty(),
     };
     let project = instructions::load(config, &settings.cwd, &|path| policy.open_read(path));
     let developer = settings.developer_instructions.as_ref().or(config.developer_instructions.as_ref());

@@ -3,17 +3,19 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use threadkeep_agent::Machine;
 use threadkeep_agent::conversation::{Part, PromptItem, RequestOptions};
 use threadkeep_agent::log::{Output, PromptPrefix};
 use threadkeep_agent::machine::{Input, ModelFailure, Remedy, Reply};
+use threadkeep_agent::proposal::{self, Split, Splitter};
 use threadkeep_model::{
     self as model, Detail, Endpoint, ErrorKind, ModelError, Request, SearchAction, StreamEvent, Transcript,
 };
 use threadkeep_protocol::{
-    AgentMessageItem, CodexErrorInfo, ErrorNotification, ReasoningItem, ThreadItem, TurnError,
+    AgentMessageItem, CodexErrorInfo, ErrorNotification, PlanItem, ReasoningItem, ThreadItem, TurnError,
     WebSearchAction, WebSearchItem,
 };
 use tokio::sync::mpsc;
@@ -21,10 +23,14 @@ use tokio::sync::mpsc;
 use super::TurnContext;
 use crate::connection::TextField;
 use crate::error::{Error, Result};
-use crate::{new_id, pools};
+use crate::{new_id, now_ms, pools};
 
 /// More items than one step adds, as after a resume, are encoded off the async thread.
 const MAX_INLINE_ITEMS: usize = 32;
+/// A plan's allowance is weekly at most. A longer wait fails the turn.
+const MAX_QUOTA_WAIT: Duration = Duration::from_secs(8 * 24 * 60 * 60);
+/// Providers round the time that they name.
+const QUOTA_MARGIN_MS: i64 = 1_000;
 
 /// The prompt as the bytes that were last sent, with its generation, so that a step encodes only what is new.
 #[derive(Clone, Default)]
@@ -150,7 +156,12 @@ pub async fn request(turn: TurnContext, mut step: Step) -> Result<Vec<Input>> {
     let input =
         turn.cancel.run_until_cancelled(step.encode(&turn, &endpoint)).await.ok_or_else(Error::cancelled)?;
     let request = turn.request(&step.prefix, &step.options, &step.cache_key, input);
-    let mut items = StreamedItems { turn: &turn, ids: BTreeMap::new() };
+    let mut items = StreamedItems {
+        turn: &turn,
+        ids: BTreeMap::new(),
+        splitters: BTreeMap::new(),
+        plans: BTreeMap::new(),
+    };
     let (retries, mut retried) = mpsc::unbounded_channel();
     let mut inputs = Vec::new();
     let respond = async {
@@ -187,6 +198,9 @@ pub async fn request(turn: TurnContext, mut step: Step) -> Result<Vec<Input>> {
 }
 
 fn remedy(error: &ModelError) -> Option<Remedy> {
+    if let Some(wait) = error.resets_in.filter(|wait| *wait <= MAX_QUOTA_WAIT) {
+        return Some(Remedy::Wait { until: now_ms() + wait.as_millis() as i64 + QUOTA_MARGIN_MS });
+    }
     match error.kind {
         ErrorKind::Overflow { window } => Some(Remedy::Compact { window }),
         ErrorKind::ReasoningRejected => Some(Remedy::DropReasoning),
@@ -201,11 +215,19 @@ fn remedy(error: &ModelError) -> Option<Remedy> {
 struct StreamedItems<'a> {
     turn: &'a TurnContext,
     ids: BTreeMap<usize, String>,
+    /// In plan mode, what takes the plan out of each message.
+    splitters: BTreeMap<usize, Splitter>,
+    /// The ids of the plans that have begun.
+    plans: BTreeMap<usize, String>,
 }
 
 impl StreamedItems<'_> {
     fn stream(&mut self, event: StreamEvent) {
         let (slot, delta) = match event {
+            StreamEvent::Text { slot, delta } if self.turn.settings().planning => {
+                let split = self.splitters.entry(slot).or_default().push(&delta);
+                return self.show_split(slot, split);
+            }
             StreamEvent::Text { slot, delta } => (slot, Some((TextField::Text, delta))),
             StreamEvent::ReasoningSummary { slot, index, delta } => {
                 (slot, Some((TextField::Summary(index), delta)))
@@ -216,6 +238,41 @@ impl StreamedItems<'_> {
             StreamEvent::WebSearch { slot } => (slot, None),
             event => return self.turn.relay(event),
         };
+        self.show(slot, delta);
+    }
+
+    fn show_split(&mut self, slot: usize, Split { words, plan }: Split) {
+        if !words.is_empty() {
+            self.show(slot, Some((TextField::Text, words)));
+        }
+        if !plan.is_empty() {
+            let (subscribers, turn) = (self.turn.subscribers(), &self.turn.turn_id);
+            let id = self.plans.entry(slot).or_insert_with(|| {
+                let id = new_id();
+                subscribers.begin(turn, ThreadItem::Plan(PlanItem { id: id.clone(), text: String::new() }));
+                id
+            });
+            subscribers.stream(turn, id, TextField::Plan, &plan);
+        }
+    }
+
+    /// The plan that a whole message proposes. What its splitter still holds is shown first.
+    fn finish_plan(&mut self, slot: usize, message: &PromptItem) -> Option<ThreadItem> {
+        if !self.turn.settings().planning {
+            return None;
+        }
+        if let Some(splitter) = self.splitters.remove(&slot) {
+            self.show_split(slot, splitter.finish());
+        }
+        let text =
+            proposal::split(&message.parts().iter().filter_map(Part::as_text).collect::<String>()).plan;
+        if text.is_empty() {
+            return None;
+        }
+        Some(ThreadItem::Plan(PlanItem { id: self.plans.remove(&slot).unwrap_or_else(new_id), text }))
+    }
+
+    fn show(&mut self, slot: usize, delta: Option<(TextField, String)>) {
         let subscribers = self.turn.subscribers();
         let turn = &self.turn.turn_id;
         let id = self.ids.entry(slot).or_insert_with(|| {
@@ -246,6 +303,7 @@ impl StreamedItems<'_> {
         if !is_shown {
             return Output { id: new_id(), item, shown: None };
         }
+        let plan = self.finish_plan(slot, &item);
         let id = self.ids.remove(&slot).unwrap_or_else(new_id);
         let shown = detail.map(|detail| match detail {
             Detail::Reasoning { summary, content } => {
@@ -261,10 +319,12 @@ impl StreamedItems<'_> {
                 ThreadItem::WebSearch(WebSearchItem { id: id.clone(), query, action: Some(action) })
             }
         });
-        Output { id, item, shown }
+        Output { id, item, shown: shown.or(plan) }
     }
 
     fn unfinished(&mut self) -> Vec<ThreadItem> {
-        self.turn.subscribers().streamed(&std::mem::take(&mut self.ids).into_values().collect::<Vec<_>>())
+        self.splitters.clear();
+        let ids = [std::mem::take(&mut self.ids), std::mem::take(&mut self.plans)];
+        self.turn.subscribers().streamed(&ids.into_iter().flat_map(BTreeMap::into_values).collect::<Vec<_>>())
     }
 }

@@ -21,11 +21,14 @@ pub fn in_headers(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-/// Reads a number of seconds in the error, or Google's `RetryInfo` among its details.
+/// Reads a number of seconds or a Unix time in the error, or Google's `RetryInfo` among its details.
 pub fn in_error(error: &Value) -> Option<Duration> {
     let numbers = ["/resets_in_seconds", "/retry_after", "/metadata/retry_after_seconds"];
     if let Some(number) = numbers.iter().find_map(|pointer| error.pointer(pointer)?.as_number()) {
         return seconds(&number.to_string(), 1.0);
+    }
+    if let Some(time) = error["resets_at"].as_u64() {
+        return Some(Duration::from_secs(time.saturating_add_signed(-Timestamp::now().as_second())));
     }
     let delay = error["details"].as_array()?.iter().find_map(|detail| detail["retryDelay"].as_str())?;
     seconds(delay.strip_suffix('s')?, 1.0)

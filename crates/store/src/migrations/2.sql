@@ -29,3 +29,6 @@ ALTER TABLE threads ADD COLUMN set_back INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE usage ADD COLUMN cache_write INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE usage ADD COLUMN provider TEXT NOT NULL DEFAULT '';
 UPDATE usage SET provider = coalesce((SELECT provider FROM threads WHERE log = usage.id >> 32), '');
+
+-- The few threads that go on by themselves, which each start of the daemon looks for.
+CREATE INDEX unattended_threads ON threads (id) WHERE instr(extra, '"unattended":true');

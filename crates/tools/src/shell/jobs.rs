@@ -103,6 +103,16 @@ impl Jobs {
         Ok(self.job(id)?.end().await)
     }
 
+    /// Waits until a job no longer runs, and tells whether it was stopped. It does not keep the job alive.
+    pub fn exit_of(&self, id: JobId) -> impl Future<Output = bool> + use<> {
+        let job = self.job(id);
+        async move {
+            let Ok(job) = job else { return false };
+            job.exited().await;
+            job.end().await.is_some_and(|end| end.was_stopped)
+        }
+    }
+
     /// Ends a job and its descendants. Its last output stays for [`Self::wait`].
     pub async fn stop(&self, id: JobId) -> Result<(), JobError> {
         let job = self.job(id)?;

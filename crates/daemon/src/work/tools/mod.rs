@@ -52,7 +52,9 @@ async fn prepare(turn: &TurnContext, id: String, action: Action) -> Result<Prepa
         Action::Recall(recall) => recall::prepare(id, recall),
         Action::Mcp(call) => mcp::prepare(turn, id, call),
         Action::Client(call) => client::prepare(id, call),
-        Action::Plan(_) => return Err(Error::internal("a plan is the machine's own to record")),
+        Action::Plan(_) | Action::Ask(_) | Action::EndGoal { .. } => {
+            return Err(Error::internal("this call is the machine's own to answer"));
+        }
     })
 }
 

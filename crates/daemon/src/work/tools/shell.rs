@@ -196,7 +196,14 @@ async fn start(
         let started = turn.resources.jobs.start(invocation, options.tty, output, id.to_owned(), script);
         let job = started.await.map_err(Error::refused)?;
         output_files::prune(turn).await;
-        return job::wait(turn, job, Until::Output, FIRST_OUTPUT_WAIT).await;
+        let mut outcome = job::wait(turn, job, Until::Output, FIRST_OUTPUT_WAIT).await?;
+        if options.wake && outcome.exit_code.is_none() && !turn.cancel.is_cancelled() {
+            outcome.wakes = true;
+            outcome
+                .note
+                .push_str(" Its exit will wake you, so end your turn when nothing else is left to do.");
+        }
+        return Ok(outcome);
     }
     let timeout =
         timeout(options.timeout_ms, if options.by_user { USER_COMMAND_TIMEOUT } else { COMMAND_TIMEOUT });
