@@ -93,8 +93,10 @@ class Desk:
         # The user may not be able to read the checkout.
         self.binary = shutil.copy(BINARY, world.root / "binary")
         shutil.copytree(Path(pip.__file__).parent, world.root / "python/pip")
+        (world.root / "tmp").mkdir()
         world.env |= {
             "THREADKEEP_SANDBOX": level,
+            "TMPDIR": str(world.root / "tmp"),
             "PYTHONPATH": str(world.root / "python"),
             "http_proxy": f"http://127.0.0.1:{proxy_port}",
             "PIP_INDEX_URL": "http://pypi.test/simple",
@@ -199,7 +201,7 @@ def work_a_day(desk, day):
     editor.call("turn/start", threadId=thread, input=[{"type": "text", "text": "go"}])
     editor.wait_for(lambda message: message.get("method") == "turn/completed")
     for item in (params["item"] for params in editor.params("item/completed")):
-        assert item.get("status", "completed") == "completed", item
+        assert item.get("status", "completed") == "completed", item.get("aggregatedOutput") or item
     assert until(desk.page, lambda: "the dev server cannot be opened") == f"FIXED = {day}\n"
     assert desk.by_hand(f"git -C ../remote log -2 --format=%s fix-{day}") == f"Fix bug {day}\nother\n"
 
