@@ -27,9 +27,21 @@ pub struct Support {
     /// Landlock's version, or 0.
     pub abi: i32,
     pub user_namespace: Option<OwnedFd>,
+    /// Landlock cannot confine Unix sockets here, and a broker can.
+    pub brokers_unix_sockets: bool,
+    pub can_take_sockets: bool,
 }
 
 impl Support {
+    fn new(level: Level, reason: Option<String>, abi: i32, user_namespace: Option<OwnedFd>) -> Self {
+        let brokers_unix_sockets = level != Level::None
+            && abi < ABI_UNIX_SOCKETS
+            && broker::can_read_commands()
+            && broker::can_tell_peers();
+        let can_take_sockets = brokers_unix_sockets && broker::can_take_sockets();
+        Self { level, reason, abi, user_namespace, brokers_unix_sockets, can_take_sockets }
+    }
+
     /// As opposed to working, or to not being wanted.
     pub fn namespaces_are_refused(&self) -> bool {
         self.reason.as_ref().is_some_and(|reason| reason.starts_with(REFUSED))
@@ -46,7 +58,7 @@ pub fn support() -> &'static Support {
 }
 
 fn unsupported(reason: String) -> Support {
-    Support { level: Level::None, reason: Some(reason), abi: 0, user_namespace: None }
+    Support::new(Level::None, Some(reason), 0, None)
 }
 
 fn probe() -> Support {
@@ -60,9 +72,9 @@ fn probe() -> Support {
     let reason = match wanted.as_str() {
         "none" => return unsupported(lowered),
         "landlock" => lowered,
-        _ => match namespaces::user_namespace().and_then(|user| {
-            attempt(Support { level: Level::Namespaces, reason: None, abi, user_namespace: Some(user) })
-        }) {
+        _ => match namespaces::user_namespace()
+            .and_then(|user| attempt(Support::new(Level::Namespaces, None, abi, Some(user))))
+        {
             Ok(support) => return support,
             Err(error) => format!("{REFUSED}: {error}"),
         },
@@ -73,7 +85,7 @@ fn probe() -> Support {
     if !broker::can_read_commands() {
         return unsupported(format!("{reason}, and a process may not read its children's memory"));
     }
-    attempt(Support { level: Level::Landlock, reason: Some(reason.clone()), abi, user_namespace: None })
+    attempt(Support::new(Level::Landlock, Some(reason.clone()), abi, None))
         .unwrap_or_else(|error| unsupported(format!("{reason}, and {error}")))
 }
 
@@ -85,8 +97,17 @@ fn landlock_abi() -> i32 {
     checked(abi).unwrap_or(0) as i32
 }
 
+fn attempt(mut support: Support) -> io::Result<Support> {
+    if support.brokers_unix_sockets && rehearse(&support).is_ok() {
+        return Ok(support);
+    }
+    // A process can have one broker, and some containers bring their own.
+    support.brokers_unix_sockets = false;
+    rehearse(&support).map(|()| support)
+}
+
 /// Takes every step of starting a confined command but the last.
-fn attempt(support: Support) -> io::Result<Support> {
+fn rehearse(support: &Support) -> io::Result<()> {
     let policy = Policy::new(PolicySpec { mode: Mode::ReadOnly, ..PolicySpec::default() });
     let (near, far) = UnixStream::pair()?;
     let (stdout, stderr) = io::pipe()?;
@@ -98,10 +119,10 @@ fn attempt(support: Support) -> io::Result<Support> {
         inherited: None,
     };
     let mut plan = Plan::new(None, streams, far);
-    confine(&mut plan, &support, &policy, &Substitutes::default(), None)?;
+    confine(&mut plan, support, &policy, &Substitutes::default(), None)?;
     let shared = Shared::default();
     let join =
         support.user_namespace.as_ref().map(|user| shared.namespaces(user.as_fd(), false)).transpose()?;
     supervise(plan, join, None, &near, |_| {})?;
-    Ok(support)
+    Ok(())
 }

@@ -73,10 +73,10 @@ impl Filter {
         // Other families, such as a virtual machine's sockets to its host, ignore network namespaces.
         let mut families = vec![libc::AF_NETLINK as u32];
         let internet = [libc::AF_INET as u32, libc::AF_INET6 as u32];
-        if policy.network() || !alone {
-            families.extend(internet);
-        } else {
+        if broker::makes_sockets(policy, support) {
             filter.ask_about_sockets(&internet);
+        } else {
+            families.extend(internet);
         }
         if support.abi >= probe::ABI_UNIX_SOCKETS {
             families.push(libc::AF_UNIX as u32);
@@ -84,6 +84,9 @@ impl Filter {
             // One of a pair of datagram sockets can still send to any address.
             let connected = [libc::SOCK_STREAM as u32, libc::SOCK_SEQPACKET as u32];
             filter.by_argument(libc::SYS_socketpair, 1, 0xf, &connected, ALLOW, DENY);
+            if broker::connects_unix_sockets(policy, support) {
+                filter.allow_unix_sockets(&connected);
+            }
         }
         filter.by_argument(libc::SYS_socket, 0, u32::MAX, &families, ALLOW, DENY);
 
@@ -116,7 +119,7 @@ impl Filter {
             // Newer forms of calls that the broker makes. It could not trust the flags of `openat2`.
             filter.always(&[libc::SYS_openat2, SYS_SETXATTRAT, SYS_REMOVEXATTRAT, SYS_FILE_SETATTR], ABSENT);
         }
-        if asks {
+        if broker::writes_files(policy, support) {
             filter.ask_about_files(broker::opens_for_reading(policy, support));
         }
         filter.program.push(verdict(ALLOW));
@@ -149,6 +152,18 @@ impl Filter {
         }
     }
 
+    fn allow_unix_sockets(&mut self, types: &[u32]) {
+        let length = types.len() as u8 + 4;
+        self.program.extend([
+            jump(BPF_JEQ, libc::SYS_socket as u32, 0, length + 2),
+            load(offset_of!(seccomp_data, args)),
+            jump(BPF_JEQ, libc::AF_UNIX as u32, 0, length),
+        ]);
+        self.decide_by(1, 0xf, types, ALLOW, DENY);
+        self.program.push(load(offset_of!(seccomp_data, nr)));
+        self.always(&[libc::SYS_bind, libc::SYS_connect], ASK);
+    }
+
     fn always(&mut self, calls: &[c_long], action: u32) {
         self.program
             .extend(calls.iter().flat_map(|&call| [jump(BPF_JEQ, call as u32, 0, 1), verdict(action)]));
@@ -164,9 +179,14 @@ impl Filter {
         found: u32,
         otherwise: u32,
     ) {
+        self.program.push(jump(BPF_JEQ, call as u32, 0, values.len() as u8 + 4));
+        self.decide_by(index, mask, values, found, otherwise);
+    }
+
+    /// It takes four instructions, and one for each value.
+    fn decide_by(&mut self, index: usize, mask: u32, values: &[u32], found: u32, otherwise: u32) {
         let count = values.len() as u8;
         self.program.extend([
-            jump(BPF_JEQ, call as u32, 0, count + 4),
             load(offset_of!(seccomp_data, args) + index * size_of::<u64>()),
             statement(BPF_ALU | BPF_AND, mask),
         ]);

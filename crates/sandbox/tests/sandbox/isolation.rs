@@ -1,10 +1,12 @@
 //! What a confined command can reach: the network, sockets and other processes.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 
+use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::io::{FdFlags, fcntl_getfd};
 use threadkeep_sandbox::{Session, Streams};
 
 use crate::world::{World, read_until, role};
@@ -43,6 +45,11 @@ async fn the_commands_of_one_session_share_a_loopback() {
 async fn socket_pairs_work_and_the_hosts_sockets_do_not() {
     if let Some(root) = role() {
         UnixStream::pair().unwrap();
+        // Having sockets of the same names makes no difference.
+        let own = tempfile::tempdir().unwrap();
+        let _namesake = UnixListener::bind(own.path().join("stream"));
+        let _namesake =
+            UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!("own/{root}")).unwrap());
         for folder in ["home", "work", "tmp"] {
             UnixStream::connect(format!("{root}/{folder}/stream")).unwrap_err();
             UnixDatagram::pair()
@@ -62,6 +69,40 @@ async fn socket_pairs_work_and_the_hosts_sockets_do_not() {
     for network in [false, true] {
         w.spec.network = network;
         w.passes_inside(&root).await;
+    }
+}
+
+#[tokio::test]
+async fn a_command_reaches_the_unix_sockets_that_it_serves() {
+    if let Some(root) = role() {
+        let path = format!("{root}/work/socket");
+        assert_eq!(UnixStream::connect(&path).unwrap_err().kind(), ErrorKind::NotFound);
+        let abstract_name = SocketAddr::from_abstract_name(&root).unwrap();
+        let (named, nameless) =
+            (UnixListener::bind(&path).unwrap(), UnixListener::bind_addr(&abstract_name).unwrap());
+        for (mut client, server) in [
+            (UnixStream::connect(&path).unwrap(), &named),
+            (UnixStream::connect("socket").unwrap(), &named),
+            (UnixStream::connect_addr(&abstract_name).unwrap(), &nameless),
+        ] {
+            server.accept().unwrap().0.write_all(b"served").unwrap();
+            assert_eq!(std::io::read_to_string(&mut client).unwrap(), "served");
+            assert!(!fcntl_getfl(&client).unwrap().contains(OFlags::NONBLOCK));
+            assert_eq!(fcntl_getfd(&client).unwrap(), FdFlags::CLOEXEC);
+        }
+        let client = tokio::net::UnixStream::connect(&path).await.unwrap();
+        assert!(fcntl_getfl(&client).unwrap().contains(OFlags::NONBLOCK));
+        return std::fs::remove_file(path).unwrap();
+    }
+    let Some(mut w) = World::confining().await else { return };
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let version: Vec<u32> = release.split('.').map_while(|number| number.parse().ok()).collect();
+    if version[..] < [6, 5][..] {
+        return;
+    }
+    for network in [false, true] {
+        w.spec.network = network;
+        w.passes_inside(w.root.to_str().unwrap()).await;
     }
 }
 

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::linux::checked;
@@ -58,7 +59,17 @@ impl<'a> Call<'a> {
 
     /// A field of the calling thread's status, such as `Umask:`.
     pub fn status(&self, field: &str) -> Option<String> {
-        let status = fs::read(self.thread().join("status")).ok()?;
+        self.field("status", field)
+    }
+
+    /// How one of the caller's descriptors is open, with `CLOEXEC` among the flags.
+    pub fn flags_of(&self, fd: RawFd) -> Option<OFlags> {
+        let flags = self.field(&format!("fdinfo/{fd}"), "flags:")?;
+        u32::from_str_radix(&flags, 8).ok().map(OFlags::from_bits_retain)
+    }
+
+    fn field(&self, file: &str, field: &str) -> Option<String> {
+        let status = fs::read(self.thread().join(file)).ok()?;
         let value =
             status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(field.as_bytes()))?;
         Some(str::from_utf8(value).ok()?.trim().to_owned())
@@ -93,13 +104,23 @@ impl<'a> Call<'a> {
         Err(Errno::NAMETOOLONG)
     }
 
+    /// Puts a copy of `fd` in the place of one of the caller's descriptors.
+    pub fn replace_descriptor(&self, number: RawFd, fd: &OwnedFd, close_on_exec: bool) -> Result<(), Errno> {
+        self.add_descriptor(fd, Some(number), close_on_exec).map(drop)
+    }
+
     /// Gives the caller a copy of `fd`, and returns its number there.
-    fn add_descriptor(&self, fd: &OwnedFd, close_on_exec: bool) -> Result<RawFd, Errno> {
+    fn add_descriptor(
+        &self,
+        fd: &OwnedFd,
+        number: Option<RawFd>,
+        close_on_exec: bool,
+    ) -> Result<RawFd, Errno> {
         let request = libc::seccomp_notif_addfd {
             id: self.notification.id,
-            flags: 0,
+            flags: if number.is_some() { libc::SECCOMP_ADDFD_FLAG_SETFD as u32 } else { 0 },
             srcfd: fd.as_raw_fd() as u32,
-            newfd: 0,
+            newfd: number.unwrap_or(0) as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: the request reads one `seccomp_notif_addfd`.
@@ -112,7 +133,7 @@ impl<'a> Call<'a> {
         let mut reply = libc::seccomp_notif_resp { id: self.notification.id, val: 0, error: 0, flags: 0 };
         // Our copy of a file is closed before the caller goes on, or running that file could fail as busy.
         let value = answer.and_then(|answer| match answer {
-            Answer::Descriptor { fd, close_on_exec } => self.add_descriptor(&fd, close_on_exec),
+            Answer::Descriptor { fd, close_on_exec } => self.add_descriptor(&fd, None, close_on_exec),
             Answer::Done => Ok(0),
             Answer::WouldBlock => Err(Errno::AGAIN),
             Answer::Continue => {

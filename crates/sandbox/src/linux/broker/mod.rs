@@ -12,6 +12,7 @@ mod metadata;
 mod paths;
 mod signals;
 mod sockets;
+mod unix;
 mod writes;
 mod zones;
 
@@ -29,9 +30,11 @@ pub use self::metadata::CALLS as METADATA_CALLS;
 pub use self::signals::CALLS as SIGNAL_CALLS;
 pub use self::sockets::OwnListeners;
 use self::sockets::Sockets;
+use self::unix::{Address, UnixSockets};
+pub use self::unix::{can_take_sockets, can_tell_peers};
 pub use self::writes::CALLS as WRITE_CALLS;
 use self::zones::Zones;
-use super::probe::Support;
+use super::probe::{self, Support};
 use crate::files::within;
 use crate::network::ProxyAccess;
 use crate::{Level, Policy};
@@ -48,12 +51,27 @@ pub struct Tree {
 
 /// Answers the calls of one command and its descendants.
 pub struct Broker<'a> {
-    zones: Zones<'a>,
-    sockets: Sockets<'a>,
+    zones: Option<Zones<'a>>,
+    sockets: Option<Sockets<'a>>,
+    unix: Option<UnixSockets>,
 }
 
 /// Whether a command under this policy has calls for a broker.
 pub fn is_needed(policy: &Policy, support: &Support) -> bool {
+    writes_files(policy, support) || connects_unix_sockets(policy, support)
+}
+
+/// Whether there is no network namespace to keep a command from the network.
+pub fn makes_sockets(policy: &Policy, support: &Support) -> bool {
+    support.level == Level::Landlock && !policy.network()
+}
+
+/// It then makes every other connection too, for which it needs the command's socket.
+pub fn connects_unix_sockets(policy: &Policy, support: &Support) -> bool {
+    support.brokers_unix_sockets && (support.can_take_sockets || makes_sockets(policy, support))
+}
+
+pub fn writes_files(policy: &Policy, support: &Support) -> bool {
     support.level == Level::Landlock
         || policy.granted_git_dirs().next().is_some()
         || !policy.missing_roots().is_empty()
@@ -75,9 +93,14 @@ impl<'a> Broker<'a> {
         own_listeners: &'a OwnListeners,
         proxy: Option<ProxyAccess>,
     ) -> Self {
+        let has_own_network = support.level == Level::Namespaces && !policy.network();
+        let unix = connects_unix_sockets(policy, support).then(|| UnixSockets::new(has_own_network));
+        let kernel_refuses_the_rest = support.abi >= probe::ABI_TCP && unix.is_none();
         Self {
-            zones: Zones::new(policy, support.level),
-            sockets: Sockets::new(own_listeners, policy.host_ports(), proxy, support.abi),
+            zones: writes_files(policy, support).then(|| Zones::new(policy, support.level)),
+            sockets: makes_sockets(policy, support)
+                .then(|| Sockets::new(own_listeners, policy.host_ports(), proxy, kernel_refuses_the_rest)),
+            unix,
         }
     }
 
@@ -114,11 +137,32 @@ impl<'a> Broker<'a> {
     }
 
     fn answer(&mut self, call: &Call, tree: Tree) -> Result<Answer, Errno> {
-        match call.number() {
-            number if SIGNAL_CALLS.contains(&number) => signals::answer(call, tree),
-            number if sockets::CALLS.contains(&number) => self.sockets.answer(call),
-            number if METADATA_CALLS.contains(&number) => metadata::answer(call, &self.zones),
-            _ => writes::answer(call, &self.zones),
+        match (call.number(), &self.zones) {
+            (number, _) if SIGNAL_CALLS.contains(&number) => signals::answer(call, tree),
+            (number, _) if sockets::CALLS.contains(&number) => self.answer_about_socket(call, tree),
+            (number, Some(zones)) if METADATA_CALLS.contains(&number) => metadata::answer(call, zones),
+            (_, Some(zones)) => writes::answer(call, zones),
+            (_, None) => Err(Errno::NOSYS),
+        }
+    }
+
+    fn answer_about_socket(&mut self, call: &Call, tree: Tree) -> Result<Answer, Errno> {
+        let connects = call.number() == libc::SYS_connect;
+        if let Some(unix) = &mut self.unix
+            && (connects || call.number() == libc::SYS_bind)
+        {
+            let address = Address::of(call)?;
+            match address.unix_name() {
+                Some(name) if connects => return unix.connect(call, &address, name, tree),
+                Some(name) => unix.note_binding(name),
+                None if connects && self.sockets.is_none() => return address.connect_for(call),
+                None => {}
+            }
+        }
+        match &mut self.sockets {
+            Some(sockets) => sockets.answer(call),
+            // All that is left is a `bind`, which mounts and Landlock confine.
+            None => Ok(Answer::Continue),
         }
     }
 }

@@ -26,13 +26,17 @@ pub fn answer(call: &Call, tree: Tree) -> Result<Answer, Errno> {
         0 => true,
         -1 => false,
         group if group == -tree.command.as_raw_nonzero().get() => true,
-        target => {
-            let first = parent(target.saturating_abs()).ok_or(Errno::SRCH)?;
-            let mut ancestors = std::iter::successors(Some(first), |&pid| parent(pid)).take(MAX_DEPTH);
-            ancestors.any(|pid| pid == tree.supervisor.as_raw_nonzero().get())
-        }
+        target => tree.contains(target.saturating_abs())?,
     };
     if is_inside { Ok(Answer::Continue) } else { Err(Errno::PERM) }
+}
+
+impl Tree {
+    pub(super) fn contains(self, pid: i32) -> Result<bool, Errno> {
+        let first = parent(pid).ok_or(Errno::SRCH)?;
+        let mut ancestors = std::iter::successors(Some(first), |&pid| parent(pid)).take(MAX_DEPTH);
+        Ok(ancestors.any(|pid| pid == self.supervisor.as_raw_nonzero().get()))
+    }
 }
 
 fn parent(pid: i32) -> Option<i32> {

@@ -18,8 +18,8 @@ use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType};
 
 use super::call::{Answer, Call};
 use super::paths::link_to;
+use crate::linux::checked;
 use crate::linux::listeners::{listeners, socket_inode};
-use crate::linux::{checked, probe};
 use crate::network::ProxyAccess;
 
 /// The filter asks about `socket` only for IPv4 and IPv6.
@@ -70,8 +70,8 @@ pub struct Sockets<'a> {
     own_listeners: &'a OwnListeners,
     host_ports: &'a [u16],
     proxy: Option<ProxyAccess>,
-    /// Whether Landlock refuses every TCP connection that we do not make.
-    kernel_refuses_tcp: bool,
+    /// Whether the kernel refuses every connection that is not ours to make, whatever socket it is tried on.
+    kernel_refuses_the_rest: bool,
     unused: Vec<Unused>,
 }
 
@@ -80,15 +80,9 @@ impl<'a> Sockets<'a> {
         own_listeners: &'a OwnListeners,
         host_ports: &'a [u16],
         proxy: Option<ProxyAccess>,
-        abi: i32,
+        kernel_refuses_the_rest: bool,
     ) -> Self {
-        Self {
-            own_listeners,
-            host_ports,
-            proxy,
-            kernel_refuses_tcp: abi >= probe::ABI_TCP,
-            unused: Vec::new(),
-        }
+        Self { own_listeners, host_ports, proxy, kernel_refuses_the_rest, unused: Vec::new() }
     }
 
     pub fn answer(&mut self, call: &Call) -> Result<Answer, Errno> {
@@ -149,7 +143,7 @@ impl<'a> Sockets<'a> {
 
     fn connect(&mut self, call: &Call, inode: Option<u64>, address: u64, size: u32) -> Result<Answer, Errno> {
         let Some(address) = read_address(call, address, size)? else {
-            return if self.kernel_refuses_tcp { Ok(Answer::Continue) } else { Err(Errno::PERM) };
+            return if self.kernel_refuses_the_rest { Ok(Answer::Continue) } else { Err(Errno::PERM) };
         };
         let ip = address.ip().to_canonical();
         if !ip.is_loopback() && !ip.is_unspecified() {
@@ -168,24 +162,30 @@ impl<'a> Sockets<'a> {
 
         // The proxy looks its peer up under this lock, so it cannot see the connection before the port.
         let mut peers = proxy.map(|proxy| proxy.peers.lock());
-        let flags = rustix::fs::fcntl_getfl(socket)?;
-        rustix::fs::fcntl_setfl(socket, flags | OFlags::NONBLOCK)?;
-        let mut result = rustix::net::connect(socket, &address);
-        let blocks = !flags.contains(OFlags::NONBLOCK);
-        if blocks && result == Err(Errno::INPROGRESS) {
-            result = rustix::net::connect(socket, &address);
-        }
-        rustix::fs::fcntl_setfl(socket, flags)?;
+        let answer = without_blocking(socket, || rustix::net::connect(socket, &address));
         if let Some(peers) = &mut peers {
             peers.insert(SocketAddr::try_from(rustix::net::getsockname(socket)?)?.port());
         }
 
-        match result {
-            Err(Errno::ALREADY) if blocks => return Ok(Answer::WouldBlock),
-            Ok(()) | Err(Errno::INPROGRESS) => drop(self.unused.swap_remove(index)),
-            Err(_) => {}
+        if matches!(answer, Ok(Answer::Done) | Err(Errno::INPROGRESS)) {
+            self.unused.swap_remove(index);
         }
-        result.map(|()| Answer::Done)
+        answer
+    }
+}
+
+/// Connects a caller's socket. If that would block, the caller waits and the broker does not.
+pub fn without_blocking(socket: &OwnedFd, connect: impl Fn() -> Result<(), Errno>) -> Result<Answer, Errno> {
+    let flags = rustix::fs::fcntl_getfl(socket)?;
+    if flags.contains(OFlags::NONBLOCK) {
+        return connect().map(|()| Answer::Done);
+    }
+    rustix::fs::fcntl_setfl(socket, flags | OFlags::NONBLOCK)?;
+    let result = connect().or_else(|errno| if errno == Errno::INPROGRESS { connect() } else { Err(errno) });
+    rustix::fs::fcntl_setfl(socket, flags)?;
+    match result {
+        Err(Errno::ALREADY | Errno::AGAIN) => Ok(Answer::WouldBlock),
+        result => result.map(|()| Answer::Done),
     }
 }
 
