@@ -33,6 +33,7 @@ mod providers;
 mod questions;
 mod queue;
 mod retries;
+mod rules;
 mod scene;
 mod sharing;
 mod slips;

@@ -46,14 +46,14 @@ impl Server {
     }
 }
 
-fn behind(world_proxy: &Server, top: &str, params: Value) -> Scene {
+pub fn behind(world_proxy: &Server, top: &str, params: Value) -> Scene {
     let world = World::new();
     world.configure(top, "");
     Scene::with_env(world, params, &[("http_proxy", &world_proxy.address())])
 }
 
 /// A script that asks the sandbox's proxy for each host in turn.
-fn get(hosts: &str) -> String {
+pub fn get(hosts: &str) -> String {
     format!(
         r#"for host in {hosts}; do exec 3<>"/dev/tcp/127.0.0.1/${{http_proxy##*:}}"; printf 'GET http://%s/ HTTP/1.0\r\n\r\n' $host >&3; tail -n1 <&3; done"#
     )

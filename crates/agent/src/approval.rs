@@ -22,6 +22,7 @@ const MAX_REASON_BYTES: usize = 600;
 /// The facts about an action that decide whether it may run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "nearly every subject is a command")]
 pub enum Subject {
     /// It changes nothing, or a client runs it.
     Harmless,
@@ -64,6 +65,16 @@ pub struct Command {
     /// Some of it runs in a folder outside the project, where the project's rules do not hold.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_elsewhere: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restriction: Option<Restriction>,
+}
+
+/// A rule against a command, which outweighs every rule for it. Each has a sentence that names the rule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Restriction {
+    Prompt(String),
+    Forbidden(String),
 }
 
 /// What somebody is asked to allow, and why it needs allowing.
@@ -169,6 +180,11 @@ impl Subject {
     }
 
     pub fn verdict(&self, settings: &Settings, grants: &[Grant], rules: &Rules) -> Verdict {
+        if let Self::Command(Command { restriction: Some(Restriction::Forbidden(why)), .. }) = self {
+            return Verdict::Refuse(format!(
+                "Not done. {why} Do not try to get the same effect another way."
+            ));
+        }
         if !self.needs_consent(settings) {
             return Verdict::Run;
         }
@@ -179,7 +195,7 @@ impl Subject {
             return Verdict::Run;
         }
         let reason = match self {
-            Self::Command(command) => command.unconfined.clone().or(command.justification.clone()),
+            Self::Command(command) => command.reason(),
             _ => self.reason_to_leave().map(str::to_owned),
         };
         if may_ask {
@@ -199,7 +215,7 @@ impl Subject {
         let policy = settings.approvals_in_force();
         match self {
             Self::Harmless | Self::UserInput(_) | Self::Mcp { trusted: true, .. } => false,
-            Self::Command(command) => command.is_distrusted(settings),
+            Self::Command(command) => command.restriction.is_some() || command.is_distrusted(settings),
             Self::Files { .. } => policy == AskForApproval::Untrusted,
             Self::Mcp { .. } => policy != AskForApproval::Never || !settings.has_full_access(),
             Self::Access(_) => true,
@@ -210,6 +226,9 @@ impl Subject {
         match (settings.approvals_in_force(), self) {
             (AskForApproval::Never, _) => false,
             (AskForApproval::Granular(kinds), Self::Mcp { .. }) => kinds.mcp_elicitations,
+            (AskForApproval::Granular(kinds), Self::Command(Command { restriction: Some(_), .. })) => {
+                kinds.rules && (kinds.sandbox_approval || !self.exceeds_sandbox())
+            }
             (AskForApproval::Granular(kinds), _) => kinds.sandbox_approval,
             _ => true,
         }
@@ -296,6 +315,15 @@ impl Subject {
 }
 
 impl Command {
+    fn reason(&self) -> Option<String> {
+        let wish = self.unconfined.as_ref().or(self.justification.as_ref());
+        match (&self.restriction, wish) {
+            (Some(Restriction::Prompt(why)), Some(wish)) => Some(format!("{why} {wish}")),
+            (Some(Restriction::Prompt(why)), None) => Some(why.clone()),
+            _ => wish.cloned(),
+        }
+    }
+
     /// Whether the policy asks before it runs, even in the sandbox as it is.
     fn is_distrusted(&self, settings: &Settings) -> bool {
         settings.approvals_in_force() == AskForApproval::Untrusted && !self.read_only
@@ -307,9 +335,6 @@ impl Command {
     }
 
     fn is_granted(&self, settings: &Settings, grants: &[Grant], rules: &Rules) -> bool {
-        if !self.is_distrusted(settings) && rules.cover_permissions(self, settings) {
-            return true;
-        }
         let mut prefixes = Vec::new();
         for grant in grants {
             match grant {
@@ -327,6 +352,12 @@ impl Command {
                 }
                 _ => {}
             }
+        }
+        if self.restriction.is_some() {
+            return false;
+        }
+        if !self.is_distrusted(settings) && rules.cover_permissions(self, settings) {
+            return true;
         }
         let parts = self.parts_that_need_rules();
         let is_covered = |words: &&[String]| {

@@ -8,6 +8,7 @@ use threadkeep_agent::approval::Rule;
 use threadkeep_config::{Config, HostPattern};
 use threadkeep_daemon::ProjectRules;
 use threadkeep_protocol::Home;
+use threadkeep_rules::RuleSet;
 
 use crate::output;
 use crate::settings::Settings;
@@ -97,7 +98,8 @@ fn list(config: &Config, stored: &ProjectRules, all: bool, json: bool) -> Result
         });
         return output::json(&entries.collect::<Value>());
     }
-    if projects.is_empty() {
+    let files = list_files(config)?;
+    if projects.is_empty() && files.is_empty() {
         let place = if all { "any project".to_owned() } else { stored.project().display().to_string() };
         return output::say(format!("No rules for {place}. Answering a question with \"always\" makes one."));
     }
@@ -106,7 +108,21 @@ fn list(config: &Config, stored: &ProjectRules, all: bool, json: bool) -> Result
         let rows: Vec<_> = (1..).zip(&rules).map(row).collect();
         output::say(format!("In {}, always:\n{}", project.display(), output::table(&rows, None)))?;
     }
+    if !files.is_empty() {
+        output::say(format!("From files of rules:\n{}", output::table(&files, None)))?;
+    }
     Ok(())
+}
+
+/// A row for each rule of a file that applies here.
+fn list_files(config: &Config) -> Result<Vec<Vec<String>>> {
+    let rules = RuleSet::load(config.rules_files()?).map_err(|error| anyhow!(error))?;
+    let commands = rules.commands().map(|rule| (rule.decision, rule.words().join(" ") + " …", &rule.place));
+    let hosts = rules.hosts().map(|rule| (rule.decision, rule.host.clone().into(), &rule.place));
+    Ok(commands
+        .chain(hosts)
+        .map(|(decision, what, place)| vec![format!("  {decision}"), what, place.clone()])
+        .collect())
 }
 
 fn add(config: &Config, stored: &ProjectRules, rules: Vec<Rule>) -> Result<()> {

@@ -18,6 +18,7 @@ mod network;
 mod project;
 mod provider;
 mod restrictions;
+mod rules;
 mod settings;
 pub mod skills;
 mod stored_restrictions;
@@ -42,6 +43,7 @@ pub use models::{EditTool, ListPrice, ModelInfo, ModelTable, Price, Tokens};
 pub use network::{HostPattern, Network};
 pub use project::{Project, ProjectFile, ProjectFileKind, set_trust};
 pub use provider::{Provider, ProviderKind, WireApi};
+pub use rules::RulesFile;
 pub use settings::{
     Checkpoints, Config, Daemon, SandboxPaths, SandboxWorkspaceWrite, Tools, WebSearch, WorktreeSettings,
 };

@@ -215,20 +215,7 @@ impl Project {
         };
         let mut files = Vec::new();
         for folder in self.folders.iter().map(|folder| folder.join(name)) {
-            let entries = match fs::read_dir(&folder) {
-                Ok(entries) => entries,
-                Err(error) if text::is_absent(&error) => continue,
-                Err(error) => return Err(ConfigError(format!("cannot read {}: {error}", folder.display()))),
-            };
-            let paths = entries.flatten().map(|entry| entry.path());
-            let wanted = paths.filter(|path| path.extension().is_some_and(|found| found == extension));
-            let mut paths: Vec<_> = wanted.take(MAX_FILES_IN_FOLDER + 1).collect();
-            if paths.len() > MAX_FILES_IN_FOLDER {
-                let folder = folder.display();
-                return Err(ConfigError(format!("{folder} has more than {MAX_FILES_IN_FOLDER} files")));
-            }
-            paths.sort();
-            for path in paths {
+            for path in files_in(&folder, extension)? {
                 files.extend(self.read(path)?);
             }
         }
@@ -237,11 +224,7 @@ impl Project {
 
     /// `None` if there is no such file.
     pub(crate) fn read(&self, path: PathBuf) -> Result<Option<ProjectFile>, ConfigError> {
-        let text = match text::open_own(&path).and_then(|file| text::read_whole(file, MAX_FILE_BYTES)) {
-            Ok(bytes) => text::decode(&bytes),
-            Err(error) if text::is_absent(&error) => return Ok(None),
-            Err(error) => return Err(ConfigError(format!("cannot read {}: {error}", path.display()))),
-        };
+        let Some(text) = read_text(&path)? else { return Ok(None) };
         let hash = crate::describe::version(&text);
         let known = self.trusted.iter().filter(|(relative, _)| self.root.join(relative) == path);
         let status = match known.map(|(_, trusted)| *trusted == hash).max() {
@@ -250,6 +233,33 @@ impl Project {
             None => TrustStatus::Untrusted,
         };
         Ok(Some(ProjectFile { path, text, status, hash }))
+    }
+}
+
+/// The paths in a folder that have this extension, by name.
+pub(crate) fn files_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, ConfigError> {
+    let entries = match fs::read_dir(folder) {
+        Ok(entries) => entries,
+        Err(error) if text::is_absent(&error) => return Ok(Vec::new()),
+        Err(error) => return Err(ConfigError(format!("cannot read {}: {error}", folder.display()))),
+    };
+    let paths = entries.flatten().map(|entry| entry.path());
+    let wanted =
+        paths.filter(|path| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension)));
+    let mut paths: Vec<_> = wanted.take(MAX_FILES_IN_FOLDER + 1).collect();
+    if paths.len() > MAX_FILES_IN_FOLDER {
+        return Err(ConfigError(format!("{} has more than {MAX_FILES_IN_FOLDER} files", folder.display())));
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// `None` if there is no such file.
+pub(crate) fn read_text(path: &Path) -> Result<Option<String>, ConfigError> {
+    match text::open_own(path).and_then(|file| text::read_whole(file, MAX_FILE_BYTES)) {
+        Ok(bytes) => Ok(Some(text::decode(&bytes))),
+        Err(error) if text::is_absent(&error) => Ok(None),
+        Err(error) => Err(ConfigError(format!("cannot read {}: {error}", path.display()))),
     }
 }
 

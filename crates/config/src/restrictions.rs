@@ -1,6 +1,5 @@
 //! Codex's ways of restricting an agent. Each is honoured, replaced by something stricter, or refused.
 
-use std::fs;
 use std::io;
 use std::path::Path;
 
@@ -74,11 +73,6 @@ pub(crate) fn apply(config: &mut Config, merged: &Value, system: &Path) -> Resul
         "It runs no hooks; approval_policy = \"untrusted\" makes it ask before it acts.",
     )?;
     refuse(
-        "rules",
-        &|| codex_folders().find_map(|folder| restricting_rules(&folder.join("rules"))),
-        "It has no rules that forbid or prompt; approval_policy = \"untrusted\" makes it ask before it acts.",
-    )?;
-    refuse(
         "auto_review",
         &|| merged["auto_review"]["policy"].is_string().then(|| setting(&["auto_review", "policy"])),
         "Its reviewer takes no extra policy.",
@@ -146,18 +140,6 @@ fn restricting(path: &Path, restricts: impl Fn(&str) -> bool) -> Option<String> 
     }
 }
 
-fn restricting_rules(folder: &Path) -> Option<String> {
-    let files = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path());
-    let rules = files.filter(|path| path.extension().is_some_and(|extension| extension == "rules"));
-    rules.filter_map(|path| restricting(&path, |text| code_lines(text).any(decides_other_than_allow))).min()
-}
-
 fn code_lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
-}
-
-/// Rules are Starlark calls such as `prefix_rule(pattern = ["rm"], decision = "forbidden")`.
-fn decides_other_than_allow(line: &str) -> bool {
-    let mut values = line.split("decision").skip(1).filter_map(|rest| rest.trim_start().strip_prefix('='));
-    values.any(|value| !value.trim_start().trim_start_matches(['"', '\'']).starts_with("allow"))
 }

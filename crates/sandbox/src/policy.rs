@@ -157,6 +157,11 @@ impl Policy {
         let mut protected: Vec<PathBuf> =
             AGENT_READABLE.iter().map(|name| real_child(&agent_home, name)).collect();
         protected.extend(codex_home.clone());
+        // Files of rules are often links into a repository of dotfiles, where a command could allow itself anything.
+        for home in codex_home.iter().chain([&agent_home]) {
+            let rules = with_link_targets(real_child(home, "rules")).into_iter();
+            protected.extend(rules.filter(|path| !hidden.iter().any(|store| within(path, store))));
+        }
 
         let mut roots = Vec::new();
         let mut add_root = |root: PathBuf| {

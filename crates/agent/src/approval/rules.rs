@@ -23,7 +23,7 @@ const BUILDS: [(&str, &[&str]); 5] = [
 /// What the user has allowed beyond one thread.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
-    /// The configuration's `approved_commands`.
+    /// The first words of the commands that `approved_commands` or a file of rules allows.
     pub prefixes: Vec<Vec<String>>,
     pub project: Vec<Rule>,
 }
@@ -159,7 +159,7 @@ impl Subject {
 
 impl Command {
     fn proposed_rules(&self, settings: &Settings) -> Vec<Rule> {
-        if self.is_elsewhere {
+        if self.is_elsewhere || self.restriction.is_some() {
             return Vec::new();
         }
         if !self.permissions.is_empty()

@@ -125,6 +125,22 @@ fn a_projects_rule_lapses_elsewhere_in_a_narrower_sandbox_and_unattended() {
 }
 
 #[test]
+fn a_restriction_outweighs_every_rule_and_full_access() {
+    let restricted =
+        |restriction| Command { restriction: Some(restriction), permissions: git(), ..confined("make") };
+    let prompted = Subject::Command(restricted(Restriction::Prompt("A rule asks.".into())));
+    let forbidden = Subject::Command(restricted(Restriction::Forbidden("No.".into())));
+    let rules = Rules { prefixes: vec![words("make")], ..remembered(&with(&git(), "make")) };
+    let grants = [prompted.grant(&Decision::AcceptForSession).unwrap()];
+    for settings in [usual(), Settings { sandbox: SandboxPolicy::DangerFullAccess, ..usual() }] {
+        assert_eq!(prompted.verdict(&settings, &[], &rules), Verdict::Ask(Some("A rule asks.".into())));
+        assert_eq!(prompted.verdict(&settings, &grants, &rules), Verdict::Run);
+        assert!(matches!(forbidden.verdict(&settings, &grants, &rules), Verdict::Refuse(_)));
+    }
+    assert_eq!(prompted.proposed_rules(&usual()), []);
+}
+
+#[test]
 fn stored_rules_keep_their_json() {
     let json = concat!(
         r#"[{"command":{"words":["make"],"rest":"nothing","unconfined":true}},"#,

@@ -120,10 +120,6 @@ fn what_only_concerns_codex_passes_quietly() {
         "user/.codex/config.toml",
         "from_the_future = 2027-01-01\nmodel_providers.amazon-bedrock.aws.region = 'r'",
     );
-    world.write(
-        "user/.codex/rules/default.rules",
-        "# decision=\"forbidden\"\nprefix_rule(pattern=[\"ls\"], decision=\"allow\")",
-    );
     world.write("user/.codex/hooks.json", r#"{"hooks": {"Stop": [{}], "PreToolUse": []}}"#);
     assert_eq!(
         warnings(&world, "notify = ['x']\n[analytics]\nenabled = false\n[features]\nplugins = false"),
@@ -242,11 +238,6 @@ fn other_restrictions_are_refused_until_waived() {
         ("permissions", "user/.codex/config.toml", "default_permissions = 'locked'"),
         ("hooks", "user/.codex/config.toml", "[[hooks.PreToolUse]]\nmatcher = 'Bash'"),
         ("hooks", "user/.codex/hooks.json", r#"{"hooks": {"PreToolUse": [{}]}}"#),
-        (
-            "rules",
-            "user/.codex/rules/a.rules",
-            "prefix_rule(\n  pattern = ['rm'],\n  decision = 'forbidden',\n)",
-        ),
         ("auto_review", "user/.codex/config.toml", "auto_review.policy = 'never push'"),
         ("rollout_budget", "user/.codex/config.toml", "features.rollout_budget.enabled = true"),
         ("requirements", "etc/requirements.toml", "allowed_sandbox_modes = ['read-only']"),

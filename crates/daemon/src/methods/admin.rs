@@ -15,6 +15,7 @@ use crate::connection::{Caller, ClientInfo};
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 use crate::pools;
+use crate::settings::load_rule_set;
 
 /// It accepts every approval that reaches it, and many of its requests name no reviewer.
 const PYTHON_SDK: &str = "codex_python_sdk";
@@ -99,6 +100,7 @@ pub async fn doctor(
                 daemon.services.mcp.status(&config, &context.cwd)
             );
             checks.push(check("endpoint", endpoint));
+            checks.extend(load_rule_set(&config).err().map(|error| check("rules", Err(error))));
             checks.extend(servers.into_iter().map(check_server));
         }
     }

@@ -6,6 +6,7 @@ mod client;
 mod patch;
 pub mod profiles;
 pub mod restrictions;
+mod rule_files;
 mod rules;
 
 use std::sync::OnceLock;
@@ -15,11 +16,13 @@ use threadkeep_agent::Settings;
 use threadkeep_agent::tools::{goal, job, plan, shell, view_image};
 use threadkeep_config::Config;
 use threadkeep_mcp as mcp;
+use threadkeep_rules::RuleSet;
 use threadkeep_sandbox::Policy;
 use threadkeep_tools::shell::policy_for;
 
 pub use self::client::ClientContext;
 pub use self::patch::{SettingsPatch, keep_in_worktree};
+pub use self::rule_files::load_rule_set;
 pub use self::rules::ProjectRules;
 use crate::error::Result;
 
@@ -34,6 +37,7 @@ pub struct TurnConfig {
     /// The `config` of requests that went into it. It can hold keys, so it is never stored.
     pub overrides: Overrides,
     policy: OnceLock<Policy>,
+    rule_set: OnceLock<Result<RuleSet>>,
 }
 
 /// Applies `patch` to a thread's settings, or to the defaults if there is no thread yet. The files are read
@@ -67,7 +71,7 @@ pub fn resolve(
     patch.add_config_keys(&config, &settings);
     patch.apply(&mut settings, &config)?;
     restrictions::hold_to_project(&mut settings, &mut config);
-    Ok(TurnConfig { config, settings, overrides, policy: OnceLock::new() })
+    Ok(TurnConfig { config, settings, overrides, policy: OnceLock::new(), rule_set: OnceLock::new() })
 }
 
 impl TurnConfig {

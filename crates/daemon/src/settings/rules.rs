@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use threadkeep_agent::approval::{Listing, Rule, Rules};
 use threadkeep_config::{Config, ConfigError, HostPattern, JsonFile, Network};
+use threadkeep_rules::Decision;
 use threadkeep_sandbox::proxy::{AddressRules, Permit, Protocol, Target, Upstream};
 use url::Url;
 
@@ -113,10 +114,15 @@ impl TurnConfig {
         rest.iter().fold(stored, |table, key| table?.get(key)).is_some()
     }
 
-    /// A file that cannot be read gives none, so the user is asked.
-    pub fn command_rules(&self) -> Rules {
+    pub(super) fn takes_allowing_rules(&self) -> bool {
+        !self.has_emptied(&["approved_commands"])
+    }
+
+    /// The rules that could allow a script with these parts. A file that cannot be read gives none, so the user is asked.
+    pub fn command_rules(&self, parts: &[Vec<String>]) -> Rules {
         let mut rules = Rules { prefixes: self.config.approved_commands.clone(), project: Vec::new() };
-        if !self.has_emptied(&["approved_commands"]) {
+        rules.prefixes.extend(parts.iter().filter(|words| self.file_allows(words)).cloned());
+        if self.takes_allowing_rules() {
             rules.project = self.project_rules().read().unwrap_or_default();
         }
         if self.has_emptied(&["network", "allow"]) {
@@ -142,11 +148,14 @@ impl TurnConfig {
         };
         let addresses = AddressRules { allowed: ranges(&allow), denied: ranges(&deny) };
         addresses.check_host(&target.host)?;
-        let listing = if allow.iter().any(matches) { Listing::Allowed } else { Listing::Unlisted };
+        let mut host_rules = self.rule_set().map_err(|error| error.message)?.hosts();
+        let prompts = host_rules.any(|rule| rule.decision == Decision::Prompt && matches(&rule.host));
+        let listing =
+            if !prompts && allow.iter().any(matches) { Listing::Allowed } else { Listing::Unlisted };
         Ok((listing, Permit { addresses, upstream: self.upstream_for(target)? }))
     }
 
-    /// The configuration's hosts and the project's. A file that cannot be read may hold a denial, so it is an error.
+    /// The hosts of the configuration, the project and the files of rules. A file that cannot be read may hold a denial, so it is an error.
     fn hosts(&self) -> Result<Network, String> {
         let mut hosts = self.config.network.clone();
         let may_allow = !self.has_emptied(&["network", "allow"]);
@@ -155,6 +164,13 @@ impl TurnConfig {
             match rule {
                 Rule::AllowHost(host) if may_allow => hosts.allow.push(parse(&host)?),
                 Rule::DenyHost(host) => hosts.deny.push(parse(&host)?),
+                _ => {}
+            }
+        }
+        for rule in self.rule_set().map_err(|error| error.message)?.hosts() {
+            match rule.decision {
+                Decision::Allow if may_allow => hosts.allow.push(rule.host.clone()),
+                Decision::Forbidden => hosts.deny.push(rule.host.clone()),
                 _ => {}
             }
         }

@@ -225,7 +225,7 @@ fn contexts(turn: &TurnContext, is_lean: bool, login_shell: &LoginShell) -> Resu
         },
         writable: policy.writable_roots(),
         network: policy.network(),
-        rules: &turn.turn_config.command_rules(),
+        rules: &turn.turn_config.rules_to_tell()?,
         has_reviewer: turn.has_reviewer(),
         is_attended: !turn.resources.nobody_can_be_asked() && !turn.subscribers().is_empty(),
     };

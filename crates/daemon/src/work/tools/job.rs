@@ -49,6 +49,9 @@ pub(super) fn prepare(turn: &TurnContext, id: String, request: JobRequest) -> Re
         command.permissions = permissions;
         command.justification = Some("It is input to a job that may.".to_owned());
     }
+    if let Some(input) = &request.input {
+        command.restriction = turn.turn_config.restriction_of_input(input)?;
+    }
     let item =
         command_item(id, CommandExecutionSource::UnifiedExecInteraction, Some(request.id.clone()), &command);
     Ok((PreparedCall::Job(PreparedJob { request, command }), item))

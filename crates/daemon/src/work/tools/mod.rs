@@ -13,7 +13,7 @@ mod recall;
 mod shell;
 mod view_image;
 
-use threadkeep_agent::approval::Rules;
+use threadkeep_agent::approval::{Rules, Subject};
 use threadkeep_agent::log::Outcome;
 use threadkeep_agent::machine::Assessment;
 use threadkeep_agent::tools::shell::PreparedShell;
@@ -36,9 +36,13 @@ pub async fn assess(turn: &TurnContext, id: String, action: Action) -> Result<As
         error
     })?;
     let mut rules = Rules::default();
-    if call.subject().needs_consent(turn.settings()) {
+    let subject = call.subject();
+    if subject.needs_consent(turn.settings())
+        && let Subject::Command(command) = subject
+    {
         let turn_config = turn.turn_config.clone();
-        rules = pools::TURNS.run(move || turn_config.command_rules()).await;
+        rules =
+            pools::TURNS.run(move || turn_config.command_rules(&command.parsed.unwrap_or_default())).await;
     }
     Ok(Assessment { item, call, rules })
 }

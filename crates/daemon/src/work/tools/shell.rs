@@ -75,7 +75,9 @@ fn prepare_script(id: String, shell: Shell, cwd: PathBuf, turn_config: &TurnConf
     let parsed = script::commands(&script);
     let read_only = !options.background
         && parsed.as_ref().is_some_and(|commands| commands.iter().all(|words| script::is_read_only(words)));
+    let restriction = if options.by_user { None } else { turn_config.restriction_of_script(&script)? };
     let mut command = Command {
+        restriction,
         script,
         cwd,
         parsed,
@@ -85,13 +87,22 @@ fn prepare_script(id: String, shell: Shell, cwd: PathBuf, turn_config: &TurnConf
         justification,
         ..Command::default()
     };
+    let parts = command.parsed.as_deref().unwrap_or_default();
+    // What only reads, or has said what little it needs, gains nothing outside but a view of what is hidden.
+    let is_sent_outside = command.unconfined.is_none()
+        && command.restriction.is_none()
+        && command.permissions.is_empty()
+        && !command.read_only
+        && turn_config.sends_outside(parts);
     // Only a rule needs to know these.
-    if Subject::Command(command.clone()).needs_consent(settings) {
-        let parts = command.parsed.as_deref().unwrap_or_default();
+    if is_sent_outside || Subject::Command(command.clone()).needs_consent(settings) {
         let project = turn_config.config.project_root(&settings.cwd);
         let readers = shell::readers(parts, &command.cwd, &project, turn_config.policy());
         command.is_elsewhere = readers.is_none();
         command.readers = readers.unwrap_or_default();
+    }
+    if is_sent_outside && !command.is_elsewhere {
+        command.unconfined = Some("A rule allows it.".to_owned());
     }
     let item = command_item(id, source, None, &command);
     Ok((PreparedCall::Shell(PreparedShell { command, options }), item))
