@@ -52,10 +52,11 @@ pub(crate) fn written_call<'a>(reply: &str, tools: &'a [ToolSpec]) -> Option<&'a
     if let Some(tagged) = tagged_ending(reply) {
         return names.find(|name| tagged.contains(name));
     }
-    let call = json_ending(reply.trim_end_matches(']').trim_end())?;
+    let (before, call) = json_ending(reply.trim_end_matches([']', ')']).trim_end())?;
+    let line_start = before.rsplit('\n').next().unwrap_or_default().trim_end_matches(['(', ':', ' ']);
     let call = call.get("function").unwrap_or(&call);
     let has_arguments = ["arguments", "parameters", "input"].iter().any(|key| call.get(key).is_some());
-    names.find(|name| has_arguments && call["name"] == *name)
+    names.find(|name| *name == line_start || has_arguments && call["name"] == *name)
 }
 
 /// The last paragraph if it opens a call, or all that follows the last opening if the reply closes one.
@@ -69,12 +70,13 @@ fn tagged_ending(reply: &str) -> Option<&str> {
     if starts_a_line && !tagged.contains("\n\n") { Some(tagged) } else { None }
 }
 
-fn json_ending(reply: &str) -> Option<Value> {
+/// The text before the object that ends `reply`, and that object.
+fn json_ending(reply: &str) -> Option<(&str, Value)> {
     if !reply.ends_with('}') {
         return None;
     }
     let mut starts = reply.rmatch_indices('{').take(MAX_CANDIDATES);
-    starts.find_map(|(start, _)| serde_json::from_str(&reply[start..]).ok())
+    starts.find_map(|(start, _)| Some((&reply[..start], serde_json::from_str(&reply[start..]).ok()?)))
 }
 
 #[cfg(test)]
@@ -91,6 +93,8 @@ mod tests {
             format!("I will look.\n```json\n{call}\n```\n"),
             format!("<tool_call>\n{call}\n</tool_call>"),
             format!("[TOOL_CALLS][{call}]"),
+            "Next:\n```\nshell{\"command\": \"ls\"}\n```".to_owned(),
+            r#"shell({"command": "ls"})"#.to_owned(),
             format!(r#"[{{"type": "function", "function": {call}}}]"#),
             "<tool_call>\n{\"name\": \"shell\", \"arguments\": {\"command\": \"broken".to_owned(),
             "<function=shell>\n<parameter=command>ls</parameter>\n</function>".to_owned(),
