@@ -112,15 +112,26 @@ pub(crate) fn release_some(
     values: impl rusqlite::Params,
     delete: &str,
 ) -> Result<bool> {
+    release_up_to(db, CHUNK_BYTES, holders, values, delete)
+}
+
+/// Like [`release_some`], for a slice of `bytes`.
+pub(crate) fn release_up_to(
+    db: &Connection,
+    bytes: usize,
+    holders: &str,
+    values: impl rusqlite::Params,
+    delete: &str,
+) -> Result<bool> {
     type Holder = (Option<i64>, i64, i64);
     let mut select = db.prepare_cached(holders)?;
     let rows = select.query_map(values, |row| Holder::try_from(row))?;
-    let rows: Vec<Holder> = rows.take(256).collect::<Result<_, _>>()?;
+    let rows: Vec<Holder> = rows.take(bytes / ROW_BYTES).collect::<Result<_, _>>()?;
     let mut freed = 0;
     for (blob, first, second) in &rows {
         db.prepare_cached(delete)?.execute([first, second])?;
         freed += blob.map_or(Ok(0), |blob| free_if_unheld(db, blob))?;
-        if freed >= CHUNK_BYTES as i64 {
+        if freed >= bytes as i64 {
             break;
         }
     }

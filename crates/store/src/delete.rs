@@ -8,6 +8,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use crate::log::Log;
 use crate::schema::{key, key_end};
+use crate::space::Space;
 use crate::writer::transaction;
 use crate::{Result, Store, blobs, index, search, space, undo, usage, workspaces};
 
@@ -15,6 +16,8 @@ use crate::{Result, Store, blobs, index, search, space, undo, usage, workspaces}
 const WAL_TRY: Duration = Duration::from_millis(10);
 const WAL_TRIES: u32 = 500;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+const SLICES_OF_A_WORKSPACE: usize = 24;
+const MAX_SLICE_BYTES: usize = 8 << 20;
 
 impl Store {
     /// Deletes a thread, all but what its forks share, and gives the space back to the file system.
@@ -59,13 +62,13 @@ struct Reclaim {
 
 impl Reclaim {
     fn slice(&mut self, db: &Connection) -> Result<Option<()>> {
-        let step = || {
-            let has_freed = free_some(db)? || workspaces::free_some(db)?;
+        let step = |bytes| {
+            let has_freed = free_some(db)? || workspaces::free_some(db, bytes)?;
             // SQLite searches its list of free pages for each page that it cuts off, so that list is
             // kept short.
-            Ok(shrink_some(db)? || has_freed)
+            Ok(shrink_some(db, bytes)? || has_freed)
         };
-        if transaction(db, step)? {
+        if free_slice(db, step)? {
             return Ok(None);
         }
         db.busy_timeout(WAL_TRY)?;
@@ -80,6 +83,25 @@ impl Reclaim {
         }
         Ok(Some(()))
     }
+}
+
+/// Runs `free` in a transaction, with the number of bytes that it may free.
+///
+/// Hashes have no order, so each slice rewrites pages all over their index. A large workspace therefore goes
+/// in larger slices, with a cache that holds one, if the disk has room for that in the WAL.
+pub(crate) fn free_slice<T>(db: &Connection, free: impl FnOnce(usize) -> Result<T>) -> Result<T> {
+    let bytes = (workspaces::unused_bytes(db)? / SLICES_OF_A_WORKSPACE).min(MAX_SLICE_BYTES);
+    let has_room = || {
+        db.path().and_then(|path| Space::at(path.as_ref())).is_some_and(|space| space.free > 8 * bytes as u64)
+    };
+    if bytes <= blobs::CHUNK_BYTES || !has_room() {
+        return transaction(db, || free(blobs::CHUNK_BYTES));
+    }
+    let usual: i64 = db.pragma_query_value(None, "cache_size", |row| row.get(0))?;
+    db.pragma_update(None, "cache_size", -(2 * bytes as i64 / 1024))?;
+    let outcome = transaction(db, || free(bytes));
+    db.pragma_update(None, "cache_size", usual)?;
+    outcome
 }
 
 fn next_doomed(db: &Connection) -> Result<Option<i64>> {
@@ -112,9 +134,9 @@ fn free_some(db: &Connection) -> Result<bool> {
     Ok(true)
 }
 
-/// Cuts some free pages off the file, and says whether there were any.
-pub(crate) fn shrink_some(db: &Connection) -> Result<bool> {
-    let mut vacuum = db.prepare("PRAGMA incremental_vacuum(1024)")?;
+/// Cuts the pages that a slice of `bytes` may have freed off the file, and says whether there were any.
+pub(crate) fn shrink_some(db: &Connection, bytes: usize) -> Result<bool> {
+    let mut vacuum = db.prepare(&format!("PRAGMA incremental_vacuum({})", (bytes / 1024).max(1024)))?;
     let (mut pages, mut any) = (vacuum.query([])?, false);
     while pages.next()?.is_some() {
         any = true;

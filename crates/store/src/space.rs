@@ -25,7 +25,7 @@ pub struct Space {
 }
 
 impl Space {
-    fn at(store: &Path) -> Option<Self> {
+    pub(crate) fn at(store: &Path) -> Option<Self> {
         let disk = rustix::fs::statvfs(store).ok().filter(|disk| disk.f_blocks > 0)?;
         let reserve = (disk.f_blocks.saturating_mul(disk.f_frsize) / 10).clamp(MIN_RESERVE, MAX_RESERVE);
         Some(Self { free: disk.f_bavail.saturating_mul(disk.f_frsize), reserve })

@@ -6,7 +6,6 @@ use rusqlite::{Connection, OptionalExtension, params};
 use crate::blobs::{self, CHUNK_BYTES, Chunk, ROW_BYTES};
 use crate::database::Pending;
 use crate::log::Log;
-use crate::writer::transaction;
 use crate::{Result, Store, StoreError, codec, delete, now_ms, workspaces};
 
 const DELETE_HOLD: &str = "DELETE FROM undo_holds WHERE log = ? AND blob = ?";
@@ -126,17 +125,17 @@ impl Store {
     /// `workspace_bytes` whose keys are not `in_use`. Sizes are before compression.
     pub fn prune(&self, history_bytes: u64, workspace_bytes: u64, in_use: Vec<String>) -> Result<()> {
         let cutoff = self.db.read(|db| history_cutoff(db, history_bytes))?;
-        let step = move |db: &Connection| {
+        let step = move |db: &Connection, bytes| {
             let old = "SELECT blob, log, blob FROM undo_holds WHERE at <= ?";
             let is_busy = blobs::release_some(db, old, [cutoff], DELETE_HOLD)?
-                || workspaces::free_some(db)?
+                || workspaces::free_some(db, bytes)?
                 || workspaces::evict_one(db, workspace_bytes, &in_use)?;
             if is_busy {
-                delete::shrink_some(db)?;
+                delete::shrink_some(db, bytes)?;
             }
             Ok((!is_busy).then_some(()))
         };
-        self.db.in_slices(move |db| transaction(db, || step(db))).wait()
+        self.db.in_slices(move |db| delete::free_slice(db, |bytes| step(db, bytes))).wait()
     }
 }
 

@@ -141,15 +141,22 @@ pub(crate) fn next_unused(db: &Connection) -> Result<Option<i64>> {
     Ok(db.prepare_cached(sql)?.query_row([], |row| row.get(0)).optional()?)
 }
 
+/// The size of the copies that [`free_some`] would free next.
+pub(crate) fn unused_bytes(db: &Connection) -> Result<usize> {
+    let Some(workspace) = next_unused(db)? else { return Ok(0) };
+    let mut select = db.prepare_cached("SELECT bytes FROM workspaces WHERE id = ?")?;
+    Ok(select.query_row([workspace], |row| row.get::<_, i64>(0))?.max(0) as usize)
+}
+
 /// Frees some copies of a workspace that no thread uses, and says whether there was anything to do.
-pub(crate) fn free_some(db: &Connection) -> Result<bool> {
+pub(crate) fn free_some(db: &Connection, bytes: usize) -> Result<bool> {
     let Some(workspace) = next_unused(db)? else { return Ok(false) };
     // Without its name, no thread can take up a workspace that has lost some of its copies.
     db.prepare_cached("UPDATE workspaces SET root = NULL WHERE id = ? AND root IS NOT NULL")?
         .execute([workspace])?;
     // The newest lie at the end of the file, which can then be cut off without moving other pages.
     let newest = "SELECT blob, workspace, blob FROM copies WHERE workspace = ? ORDER BY blob DESC";
-    if !blobs::release_some(db, newest, [workspace], DELETE_COPY)? {
+    if !blobs::release_up_to(db, bytes, newest, [workspace], DELETE_COPY)? {
         db.execute("DELETE FROM workspaces WHERE id = ?", [workspace])?;
     }
     Ok(true)
