@@ -1,5 +1,10 @@
 //! `threadkeep acp`, spoken to in raw ACP as an editor would.
 
+mod commands;
+mod editors;
+
+use std::process::Command;
+
 use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step};
 
@@ -11,9 +16,19 @@ struct Editor {
 }
 
 impl Editor {
+    fn spawn(command: Command) -> Self {
+        Self { wire: Client::spawn(command), last_id: 0 }
+    }
+
     fn new(world: &World) -> Self {
-        let mut editor = Self { wire: Client::spawn(world.command(&["acp"])), last_id: 0 };
-        let hello = editor.call("initialize", json!({"protocolVersion": 1, "clientCapabilities": {}}));
+        Self::new_as(world, json!({}))
+    }
+
+    /// `hello` has what the editor says of itself.
+    fn new_as(world: &World, mut hello: Value) -> Self {
+        let mut editor = Self::spawn(world.command(&["acp"]));
+        hello["protocolVersion"] = json!(1);
+        let hello = editor.call("initialize", hello);
         assert_eq!(
             (&hello["protocolVersion"], &hello["agentCapabilities"]["loadSession"]),
             (&json!(1), &json!(true))
@@ -23,7 +38,11 @@ impl Editor {
 
     /// An editor with a new session, and that session's id.
     fn start(world: &World) -> (Self, String) {
-        let mut editor = Self::new(world);
+        Self::start_as(world, json!({}))
+    }
+
+    fn start_as(world: &World, hello: Value) -> (Self, String) {
+        let mut editor = Self::new_as(world, hello);
         let session = editor.call("session/new", json!({"cwd": world.work, "mcpServers": []}));
         (editor, session["sessionId"].as_str().unwrap().to_owned())
     }
@@ -304,7 +323,7 @@ fn a_session_outlasts_the_daemon() {
     assert!(editor.response(prompt)["error"]["message"].as_str().unwrap().contains("The thread is saved"));
 
     editor.prompt(&session, "three");
-    assert_eq!(editor.text("agent_message_chunk"), "Before.After.");
+    assert_eq!(editor.text("agent_message_chunk"), "Before.*The turn was interrupted.*\n\nAfter.");
     assert_eq!(editor.text("user_message_chunk"), "");
     assert_eq!(editor.updates("tool_call_update").last().unwrap()["status"], "failed");
 }

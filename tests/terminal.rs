@@ -1,5 +1,8 @@
 //! The terminal client on a real pseudo-terminal, read through a terminal emulator.
 
+mod composing;
+mod working;
+
 use std::io::{Read, Write};
 use std::num::NonZeroU16;
 use std::process::{Child, Command};
@@ -164,7 +167,7 @@ fn escape_sequences_are_text_and_no_color_is_honoured() {
     command.env("NO_COLOR", "1");
     let mut terminal = Terminal::running(command);
     let text = terminal.wait_for_end_of_turn("^[]0;title^G code");
-    assert!(text.contains("│ ^[[31mred"), "{text}");
+    assert!(text.contains("│ red"), "{text}");
     let bytes = String::from_utf8_lossy(&terminal.bytes);
     let renditions =
         bytes.split("\x1b[").filter_map(|sequence| sequence.split_once('m')?.0.split(';').next_back());
@@ -264,7 +267,11 @@ fn permissions_and_the_model_reach_the_next_turn_and_the_next_thread() {
     world.model.script([Step::shell("touch made"), Step::say("Tried.")]);
     let mut terminal = Terminal::open(&world, &[]);
     terminal.wait(READY);
-    terminal.press("/permissions\rread only\r/model other high\r");
+    terminal.press("/permissions\r");
+    terminal.wait("Enter picks");
+    terminal.press("read only\r");
+    terminal.wait("Permissions: read only");
+    terminal.press("/model other high\r");
     terminal.wait("other high · read only");
     terminal.press("/new\r");
     terminal.wait_until(|text, _| text.matches("Thread ").count() == 2 && text.contains(READY));

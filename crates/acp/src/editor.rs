@@ -1,14 +1,12 @@
 //! The editor's end of the bridge: standard input and output, and what sessions send there.
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::v1::schema::{self as acp, SessionId, SessionUpdate};
 use agent_client_protocol::{Agent, Client, ConnectTo, Error, Lines};
 use futures_util::{SinkExt, TryStreamExt, future};
-use threadkeep_client::text::printable;
 use threadkeep_protocol::MAX_LINE_BYTES;
 use tokio::sync::watch;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead, FramedWrite, LinesCodec, LinesCodecError};
@@ -21,7 +19,18 @@ const MAX_UNWRITTEN: usize = 64;
 pub struct EditorPipes {
     /// The library's own queue has no limit, so updates are counted in and lines out.
     unwritten: watch::Sender<usize>,
-    shows_notices: Arc<AtomicBool>,
+    features: Arc<OnceLock<Features>>,
+}
+
+/// What the editor can show.
+#[derive(Clone, Copy, Default)]
+pub struct Features {
+    pub shows_notices: bool,
+    pub shows_forms: bool,
+    /// It has Zed's terminals that display output sent in `_meta`.
+    pub shows_terminals: bool,
+    /// It shows only the first diff of a question, and may put its own words in place of the title and the options.
+    pub abridges_questions: bool,
 }
 
 impl EditorPipes {
@@ -40,9 +49,17 @@ impl EditorPipes {
         Lines::new(outgoing.sink_map_err(io::Error::other), incoming)
     }
 
-    pub fn note_capabilities(&self, capabilities: &acp::ClientCapabilities) {
-        let notices = capabilities.session.as_ref().is_some_and(|session| session.notices.is_some());
-        self.shows_notices.store(notices, Ordering::Relaxed);
+    pub fn note_features(&self, request: &acp::InitializeRequest) {
+        let capabilities = &request.client_capabilities;
+        let name = request.client_info.as_ref().map_or(String::new(), |client| client.name.to_lowercase());
+        let extension = capabilities.meta.as_ref().and_then(|meta| meta.get("terminal_output"));
+        let _ = self.features.set(Features {
+            shows_notices: capabilities.session.as_ref().is_some_and(|session| session.notices.is_some()),
+            shows_forms: capabilities.elicitation.as_ref().is_some_and(|modes| modes.form.is_some()),
+            shows_terminals: extension.is_some_and(|value| value == true),
+            // No capability says this.
+            abridges_questions: ["agent-shell", "codecompanion"].iter().any(|known| name.starts_with(known)),
+        });
     }
 
     pub fn editor(&self, connection: ConnectionTo<Client>) -> Editor {
@@ -64,16 +81,8 @@ impl Editor {
         }
     }
 
-    pub fn warn(&self, session: &SessionId, message: &str) {
-        let message = printable(message);
-        let update = if self.pipes.shows_notices.load(Ordering::Relaxed) {
-            SessionUpdate::Notice(acp::Notice::new(acp::NoticeSeverity::Warning, message))
-        } else {
-            SessionUpdate::AgentMessageChunk(acp::ContentChunk::new(
-                format!("\n\nWarning: {message}\n\n").into(),
-            ))
-        };
-        self.update(session, update);
+    pub fn features(&self) -> Features {
+        self.pipes.features.get().copied().unwrap_or_default()
     }
 
     /// Asks now. Dropping the future withdraws the question with `$/cancel_request`.
@@ -82,6 +91,14 @@ impl Editor {
         question: acp::RequestPermissionRequest,
     ) -> impl Future<Output = Result<acp::RequestPermissionResponse, Error>> + use<> {
         self.connection.send_request(question).block_task()
+    }
+
+    /// As [`Self::ask`], for a form.
+    pub fn elicit(
+        &self,
+        form: acp::CreateElicitationRequest,
+    ) -> impl Future<Output = Result<acp::CreateElicitationResponse, Error>> + use<> {
+        self.connection.send_request(form).block_task()
     }
 
     /// Waits until the editor has read most of what it was sent.

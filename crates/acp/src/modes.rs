@@ -53,8 +53,8 @@ impl Modes {
         SessionModeState::new(self.all[self.current].shown.id.clone(), shown)
     }
 
-    pub fn find(&self, id: &SessionModeId) -> Result<&Mode, Error> {
-        self.all.iter().find(|mode| mode.shown.id == *id).ok_or_else(|| {
+    pub fn find(&self, id: &str) -> Result<&Mode, Error> {
+        self.all.iter().find(|mode| *mode.shown.id.0 == *id).ok_or_else(|| {
             let ids: Vec<_> = self.all.iter().map(|mode| mode.shown.id.to_string()).collect();
             super::invalid(format!("there is no mode `{id}`; the modes are {}", ids.join(", ")))
         })

@@ -1,5 +1,6 @@
 //! The `threadkeep` binary: one module for each command.
 
+mod acp;
 mod app_server;
 mod completions;
 mod conversation;
@@ -27,7 +28,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use threadkeep_client::text;
@@ -71,7 +72,7 @@ enum Command {
     #[command(flatten)]
     Resident(Resident),
     /// Serve the Agent Client Protocol to Zed, JetBrains, Neovim or Emacs
-    Acp,
+    Acp(acp::Args),
     /// List, add or remove MCP servers
     Mcp(mcp::Args),
     /// List, add or remove this project's rules for commands, hosts and ports
@@ -151,7 +152,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Usage(args) => block_on(usage::run(args, settings)),
         Command::Doctor(args) => block_on(doctor::run(args, settings)),
         Command::Resident(command) => command.run(settings),
-        Command::Acp => block_on(serve_acp(settings)),
+        Command::Acp(args) => block_on(acp::run(args, settings)),
         Command::Mcp(args) => mcp::run(args, settings),
         Command::Permissions(args) => permissions::run(args, settings),
         Command::Trust(args) => trust::run(args, settings),
@@ -160,13 +161,6 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Scripted(args) => scripted::run(args),
         Command::Completions(args) => completions::run(args),
     }
-}
-
-async fn serve_acp(settings: Settings) -> Result<ExitCode> {
-    threadkeep_acp::serve(settings.connector()?)
-        .await
-        .map_err(|error| anyhow!("lost the editor: {error}"))?;
-    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {

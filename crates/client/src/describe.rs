@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use threadkeep_protocol::{
-    ConfigWarningNotification, FileUpdateChange, PatchChangeKind, Thread, ThreadActiveFlag, ThreadItem,
-    ThreadStatus, Turn, TurnError, UserInput,
+    ConfigWarningNotification, FileUpdateChange, PatchChangeKind, Thread, ThreadActiveFlag, ThreadGoal,
+    ThreadGoalStatus, ThreadItem, ThreadStatus, Turn, TurnError, UserInput,
 };
 
 use crate::text::one_line;
@@ -17,6 +17,54 @@ pub fn title(thread: &Thread) -> String {
 pub fn needs_approval(thread: &Thread) -> bool {
     matches!(&thread.status, ThreadStatus::Active { active_flags }
         if active_flags.contains(&ThreadActiveFlag::WaitingOnApproval))
+}
+
+/// Whether a thread runs, and if it waits, for what.
+pub fn status(thread: &Thread) -> String {
+    match (&thread.status, &thread.waiting) {
+        _ if needs_approval(thread) => "needs approval".to_owned(),
+        (ThreadStatus::Active { active_flags }, _) if !active_flags.is_empty() => {
+            "needs an answer".to_owned()
+        }
+        (_, Some(waiting)) => waiting.message.clone(),
+        (ThreadStatus::Active { .. }, None) => "running".to_owned(),
+        _ => "idle".to_owned(),
+    }
+}
+
+pub fn goal(goal: &ThreadGoal) -> String {
+    let status = match goal.status {
+        ThreadGoalStatus::Active => "Working on the goal",
+        ThreadGoalStatus::Paused => "Paused the goal",
+        ThreadGoalStatus::Blocked => "Stuck on the goal",
+        ThreadGoalStatus::UsageLimited => "Out of quota for the goal",
+        ThreadGoalStatus::BudgetLimited => "Out of budget for the goal",
+        ThreadGoalStatus::Complete => "Met the goal",
+    };
+    let used = match (goal.tokens_used, goal.token_budget) {
+        (0, None) => String::new(),
+        (used, None) => format!(", with {} tokens", count(used)),
+        (used, Some(budget)) => format!(", with {} of {} tokens", count(used), count(budget)),
+    };
+    let reason = goal.reason.as_ref().map_or(String::new(), |reason| format!(" {reason}"));
+    format!("{status} “{}”{used}.{reason}", one_line(&goal.objective, 100))
+}
+
+/// A large number in few digits, such as 12.3k.
+pub fn count(number: i64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        1000..1_000_000 => format!("{:.1}k", number as f64 / 1e3),
+        _ => format!("{:.1}M", number as f64 / 1e6),
+    }
+}
+
+pub fn duration(ms: i64) -> String {
+    match ms.max(0) / 1000 {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
 }
 
 /// A folder's path, with `~` for the user's home.
@@ -35,9 +83,20 @@ pub fn turn(turn: &Turn) -> String {
     first.map_or("a turn with no message".to_owned(), |text| format!("“{}”", one_line(&text, 60)))
 }
 
-/// A message as its sender would write it.
+/// A message as its sender would write it. An attachment that the text names needs no line of its own.
 pub fn message(content: &[UserInput]) -> String {
-    content.iter().map(input).collect::<Vec<_>>().join("\n")
+    let texts: Vec<_> = content.iter().filter_map(UserInput::as_text).collect();
+    let is_named = |part: &&UserInput| {
+        let word = match part {
+            UserInput::Skill { name, .. } => format!("${name}"),
+            UserInput::Mention { path, .. } | UserInput::LocalImage { path } => {
+                path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+            }
+            UserInput::Text { .. } | UserInput::Image { .. } => return false,
+        };
+        texts.iter().any(|text| text.contains(['@', '$']) && text.contains(&word))
+    };
+    content.iter().filter(|part| !is_named(part)).map(input).collect::<Vec<_>>().join("\n")
 }
 
 pub fn input(input: &UserInput) -> String {

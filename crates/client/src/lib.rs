@@ -5,14 +5,20 @@
 //! hold what frontends share, so that they word and escape things alike.
 
 pub mod approval;
+pub mod browser;
 mod client;
+pub mod colours;
+pub mod commands;
 mod connect;
 pub mod describe;
 pub mod find;
+pub mod form;
 pub mod item;
 mod launch;
+pub mod message;
 pub mod presets;
 mod pump;
+pub mod state;
 pub mod text;
 pub mod undo;
 

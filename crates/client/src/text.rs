@@ -67,6 +67,18 @@ pub fn code(text: &str) -> String {
     format!("{quote}{space}{text}{space}{quote}")
 }
 
+/// Text that Markdown shows as it is, on one line.
+pub fn escaped(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if "\\`*_[]<>~&#".contains(character) {
+            shown.push('\\');
+        }
+        shown.push(if character == '\n' { ' ' } else { character });
+    }
+    shown
+}
+
 /// A Markdown code block.
 pub fn fenced(language: &str, text: &str) -> String {
     let fence = backticks(text, 3);

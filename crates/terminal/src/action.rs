@@ -1,9 +1,16 @@
 //! What the view asks of the world, and what it hears back.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
+use threadkeep_client::approval::SubAgent;
+use threadkeep_client::commands::{Listed, Outcome, Step};
 use threadkeep_protocol::{
-    Model, RequestId, Thread, ThreadOverrides, ThreadRevertResponse, ThreadSettingsUpdateParams, Turn,
+    Model, QueuedSubmission, RequestId, Thread, ThreadOverrides, ThreadSettingsUpdateParams,
+    ThreadStartParams, Turn,
 };
+
+use crate::line::Line;
 
 /// Something that the view wants the driver to do.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +21,13 @@ pub enum Action {
     Answer(RequestId, Value),
     /// Leaves a request to other clients.
     Withdraw(RequestId),
+    OpenBrowser(String),
+    /// Opens this draft in the user's editor.
+    Edit(String),
+    Page(Vec<Line>),
+    Copy(String),
+    PasteImage,
+    SignIn,
     ClearScreen,
     Suspend,
     Quit,
@@ -22,7 +36,7 @@ pub enum Action {
 /// The thread that a new connection is to follow.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
-    New(Box<ThreadOverrides>),
+    New(Box<ThreadStartParams>),
     Existing(String, Box<ThreadOverrides>),
     ForkOf(String),
 }
@@ -32,45 +46,83 @@ pub enum Target {
 pub enum Call {
     /// Starts a turn, or steers the one that is running.
     Send(String),
+    /// Leaves a message for after the turn.
+    Queue(String),
+    /// Takes a message out of the queue, to change it.
+    Unqueue(QueuedSubmission),
+    /// Runs the user's own command.
+    Shell(String),
+    /// Answers a request with `refusal`, after telling the model why.
+    Decline {
+        id: RequestId,
+        refusal: Value,
+        reason: String,
+    },
     Interrupt {
         turn: String,
     },
-    Continue,
-    Compact,
+    /// One of the slash commands that all frontends have.
+    Command {
+        name: String,
+        words: String,
+    },
+    Take(Step),
     /// Its `thread_id` is filled in when it is sent.
     Configure(Box<ThreadSettingsUpdateParams>),
-    ListModels {
-        provider: String,
-    },
+    ListModels,
     ListThreads,
-    Diff,
-    /// A dry run of taking back the latest turn, or of bringing back what was last taken back.
-    PreviewUndo,
-    PreviewRedo,
-    Rewind(Rewind),
-    /// Finds where the thread ends after anybody's undo or redo.
-    DescribeRewind,
+    ListAgents,
+    /// Gets the latest turns for the pager.
+    ReadTurns,
+    /// Finds out who asks this request, and about what.
+    LookUpAgent {
+        id: RequestId,
+        thread: String,
+        item: Option<String>,
+    },
+    Fetch(Fetch),
 }
 
-/// An undo, or the taking back of one.
+/// Something that the user did not ask for, so that a failure to get it needs no message.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Rewind {
-    Undo { turn: String, files: bool },
-    Redo,
+pub enum Fetch {
+    Queue,
+    SandboxLevel,
+    /// Where the thread ends after anybody's undo or redo.
+    LastTurn,
+    /// The skills and MCP prompts.
+    Commands,
+    Files(String),
+    /// What was typed in the next older thread. The cursor is that of `thread/list`.
+    History(Option<String>),
 }
 
 /// The daemon's answer to a [`Call`].
 #[derive(Debug)]
 pub enum Reply {
     Done,
+    Outcome(Outcome),
+    Unqueued(String),
     Models(Vec<Model>),
     Threads(Vec<Thread>),
-    /// `None` where git cannot tell.
-    Diff(Option<String>),
-    UndoPreview(Turn, Box<ThreadRevertResponse>),
-    /// The turn can be taken back but its files cannot, for this reason.
-    UndoWithoutFiles(Turn, String),
-    RedoPreview(Box<ThreadRevertResponse>),
-    Rewound(Rewind, Box<ThreadRevertResponse>),
+    /// The root thread first.
+    Agents(Vec<Thread>),
+    Turns(Vec<Turn>),
+    Agent(RequestId, Box<SubAgent>),
+    Queue(Vec<QueuedSubmission>),
+    SandboxLevel(String),
     LastTurn(Option<Turn>),
+    Commands {
+        skills: Vec<Listed>,
+        prompts: Vec<Listed>,
+    },
+    Files {
+        query: String,
+        paths: Vec<PathBuf>,
+    },
+    /// Newest first. With no cursor there are no older threads.
+    History {
+        messages: Vec<String>,
+        cursor: Option<String>,
+    },
 }

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use threadkeep_client::describe;
+use threadkeep_client::commands::Report;
+use threadkeep_client::describe::{self, duration};
 use threadkeep_client::item::{self, Activity, Description, State};
 use threadkeep_protocol::{
     CommandExecutionSource, FileUpdateChange, ReasoningItem, ThreadItem, TurnPlanStep, TurnPlanStepStatus,
@@ -11,9 +12,10 @@ use threadkeep_protocol::{
 use crate::line::{
     BOLD, Breaks, CYAN, DIM, GREEN, ITALIC, Line, PLAIN, RED, Style, YELLOW, block, last_rows,
 };
+use crate::syntax::Highlighter;
 use crate::{diff, markdown};
 
-/// How many lines of each kind of text are shown. `threadkeep threads export` has the rest.
+/// How many lines of each kind of text are shown. The pager has the rest.
 const MESSAGE_LINES: usize = 40;
 const COMMAND_LINES: usize = 12;
 const OUTPUT_LINES: usize = 10;
@@ -29,6 +31,14 @@ const LONGEST_OUTPUT_LINE: usize = 1000;
 pub struct Place<'a> {
     pub cwd: &'a Path,
     pub columns: usize,
+    /// In the pager nothing is cut.
+    pub is_whole: bool,
+}
+
+impl Place<'_> {
+    fn limit(self, rows: usize) -> usize {
+        if self.is_whole { usize::MAX } else { rows }
+    }
 }
 
 /// An item: what it is about, and what came of it.
@@ -39,10 +49,14 @@ pub struct Cell {
 
 pub fn finished(item: &ThreadItem, place: Place) -> Cell {
     let subject = match item::describe(item, place.cwd) {
-        Description::User(item) => {
-            elide(block("› ", BOLD | CYAN, &describe::message(&item.content), BOLD), MESSAGE_LINES)
-        }
+        Description::User(item) => elide(
+            block("› ", BOLD | CYAN, &describe::message(&item.content), BOLD).into_iter(),
+            place.limit(MESSAGE_LINES),
+        ),
         Description::Answer(text) => markdown::render(text, place.columns),
+        Description::Thought(item) if place.is_whole => {
+            thought(&[&item.summary[..], &item.content].concat().join("\n\n"), place)
+        }
         Description::Thought(item) => thought(&item.summary.join("\n\n"), place),
         Description::Activity(activity) => return finished_activity(&activity, place),
         Description::Nothing => Vec::new(),
@@ -82,7 +96,13 @@ fn thought(text: &str, place: Place) -> Vec<Line> {
 }
 
 fn command(script: &str, mark: Style) -> Vec<Line> {
-    block("$ ", BOLD | mark, script, PLAIN)
+    let mut highlighter = Highlighter::new("sh");
+    let row = |(index, text)| {
+        let mut line = Line::default();
+        highlighter.push(&mut line, text, None);
+        line.marked(if index == 0 { "$ " } else { "  " }, BOLD | mark)
+    };
+    script.trim_end().lines().enumerate().map(row).collect()
 }
 
 fn title(activity: &Activity) -> Line {
@@ -101,16 +121,18 @@ fn subject(
     diff_rows: usize,
     place: Place,
 ) -> Vec<Line> {
-    match activity.script() {
-        Some(script) => elide(command(script, mark), script_rows),
-        None if activity.changes.is_empty() => vec![title(activity).clip(place.columns)],
-        None => changes(activity.changes, place, diff_rows),
+    let script =
+        if place.is_whole { activity.command.map(|run| run.command.as_str()) } else { activity.script() };
+    match script {
+        Some(script) => elide(command(script, mark).into_iter(), script_rows),
+        None if !activity.changes.is_empty() => changes(activity.changes, place, diff_rows),
+        None => vec![title(activity).clip(place.limit(place.columns))],
     }
 }
 
 fn finished_activity(activity: &Activity, place: Place) -> Cell {
     let is_users = activity.command.is_some_and(|item| item.source == CommandExecutionSource::UserShell);
-    let max_rows = if is_users { USERS_OUTPUT_LINES } else { OUTPUT_LINES };
+    let max_rows = place.limit(if is_users { USERS_OUTPUT_LINES } else { OUTPUT_LINES });
     let (style, verdict) = match activity.state {
         None | Some(State::Completed) => (DIM, activity.ending.as_deref()),
         Some(State::Declined) => (YELLOW, activity.ending.as_deref()),
@@ -118,7 +140,7 @@ fn finished_activity(activity: &Activity, place: Place) -> Cell {
         Some(State::InProgress) => (RED, Some("did not finish")),
     };
     let mut outcome = Vec::new();
-    if !activity.is_brief() {
+    if place.is_whole || !activity.is_brief() {
         outcome = output(&activity.output, max_rows / 3, max_rows - max_rows / 3, place);
         let took = activity.duration_ms.filter(|ms| *ms >= 1000).map(duration);
         let words: Vec<_> = verdict.map(str::to_owned).into_iter().chain(took).collect();
@@ -127,7 +149,8 @@ fn finished_activity(activity: &Activity, place: Place) -> Cell {
         }
     }
     let (mark, diff_rows) = if style == DIM { (GREEN, DIFF_LINES) } else { (style, 0) };
-    Cell { subject: subject(activity, mark, COMMAND_LINES, diff_rows, place), outcome }
+    let diff_rows = if place.is_whole { usize::MAX } else { diff_rows };
+    Cell { subject: subject(activity, mark, place.limit(COMMAND_LINES), diff_rows, place), outcome }
 }
 
 pub fn ending(text: &str, style: Style) -> Line {
@@ -138,9 +161,14 @@ pub fn ending(text: &str, style: Style) -> Line {
 fn output(text: &str, head: usize, tail: usize, place: Place) -> Vec<Line> {
     let lines =
         || text.trim_matches(['\n', '\r']).lines().flat_map(|line| line.trim_matches('\r').split('\r'));
-    let row = |line: &str| {
-        let line = &line[..line.floor_char_boundary(LONGEST_OUTPUT_LINE)];
-        Line::new(line, DIM).marked("  │ ", DIM).clip(place.columns)
+    let rows = |skipped: usize, count: usize| {
+        let mut style = PLAIN;
+        let row = |line: &str| {
+            let line = &line[..line.floor_char_boundary(place.limit(LONGEST_OUTPUT_LINE))];
+            let line = Line::coloured(line, &mut style, DIM).breaking(Breaks::Anywhere);
+            line.behind("  │ ", "  │ ", DIM).clip(place.limit(place.columns))
+        };
+        lines().skip(skipped).take(count).map(row).collect::<Vec<_>>()
     };
     let count = lines().count();
     let hidden = match count.saturating_sub(head + tail) {
@@ -148,8 +176,9 @@ fn output(text: &str, head: usize, tail: usize, place: Place) -> Vec<Line> {
         hidden => hidden,
     };
     // No count, because the daemon may already have left some out.
-    let gap = (hidden > 0 && head > 0).then(|| Line::new("  ┆ …", DIM));
-    lines().take(head).map(row).chain(gap).chain(lines().skip(head + hidden).map(row)).collect()
+    let gap = (hidden > 0 && head > 0)
+        .then(|| Line::new("  ┆ … Ctrl-O shows all", DIM | ITALIC).clip(place.columns));
+    rows(0, head).into_iter().chain(gap).chain(rows(head + hidden, usize::MAX)).collect()
 }
 
 /// Each file's name, and at most `max_rows` lines of its diff.
@@ -190,20 +219,27 @@ pub fn error(text: &str) -> Vec<Line> {
     block("✗ ", BOLD | RED, text, RED)
 }
 
-fn elide(mut lines: Vec<Line>, max_rows: usize) -> Vec<Line> {
-    if lines.len().saturating_sub(max_rows) > 1 {
-        let hidden = lines.len() - max_rows;
-        lines.truncate(max_rows);
-        lines.push(Line::new(&format!("  ┆ {hidden} more lines"), DIM | ITALIC));
+pub fn report(report: &Report, columns: usize) -> Vec<Line> {
+    let name_width = |(name, _): &(String, String)| Line::new(name, PLAIN).width();
+    let width = report.rows.iter().map(name_width).max().unwrap_or(0).min(columns / 2);
+    let mut lines = vec![Line::new(&report.title, BOLD).marked("• ", DIM)];
+    for (name, detail) in &report.rows {
+        let name = Line::new(name, DIM).clip(width);
+        let gap = " ".repeat(width - name.width() + 2);
+        lines.push(name.and(&gap, PLAIN).and(detail, PLAIN).behind("  ", &" ".repeat(width + 4), PLAIN));
     }
+    lines.extend(block("  ", DIM, &report.note, DIM | ITALIC));
     lines
 }
 
-pub fn duration(ms: i64) -> String {
-    match ms.max(0) / 1000 {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+/// Lines that are left out are never made, which for a large diff is most of the work.
+fn elide(lines: impl ExactSizeIterator<Item = Line>, max_rows: usize) -> Vec<Line> {
+    match lines.len().saturating_sub(max_rows) {
+        0 | 1 => lines.collect(),
+        hidden => {
+            let gap = Line::new(&format!("  ┆ {hidden} more lines; Ctrl-O shows all"), DIM | ITALIC);
+            lines.take(max_rows).chain([gap]).collect()
+        }
     }
 }
 
@@ -225,12 +261,12 @@ mod tests {
             duration_ms: Some(61_000),
             ..CommandExecutionItem::default()
         });
-        let place = Place { cwd: Path::new("/"), columns: 20 };
-        let end = "  │ 99\n  │ 100\n  │ 50%\n  │ 100%\n  │ ^[[31ma long la…";
+        let place = Place { cwd: Path::new("/"), columns: 20, is_whole: false };
+        let end = "  │ 99\n  │ 100\n  │ 50%\n  │ 100%\n  │ a long last line";
         assert_eq!(plain(&under_way(&item, place).outcome), end);
         assert_eq!(
             plain(&finished(&item, place).outcome),
-            format!("  │ 1\n  │ 2\n  │ 3\n  ┆ …\n  │ 97\n  │ 98\n{end}\n  └ exit 2 · 1m 01s")
+            format!("  │ 1\n  │ 2\n  │ 3\n  ┆ … Ctrl-O shows …\n  │ 97\n  │ 98\n{end}\n  └ exit 2 · 1m 01s")
         );
     }
 }

@@ -23,6 +23,7 @@ pub struct Composer {
     history: VecDeque<String>,
     /// Which entry is shown, and the draft that it stands in for.
     recalled: Option<(usize, String)>,
+    wants_older: bool,
     /// The room for text when it was last laid out.
     columns: usize,
 }
@@ -34,6 +35,32 @@ impl Composer {
 
     pub fn is_recalling(&self) -> bool {
         self.recalled.as_ref().is_some_and(|(index, _)| self.history.get(*index) == Some(&self.text))
+    }
+
+    /// The word that ends at the cursor.
+    pub fn word(&self) -> &str {
+        self.text[..self.cursor].rsplit(char::is_whitespace).next().unwrap_or_default()
+    }
+
+    pub fn complete_word(&mut self, with: &str) {
+        self.remove(self.cursor - self.word().len()..self.cursor);
+        self.insert(with);
+    }
+
+    /// Whether Up has gone past the oldest message since this was last asked.
+    pub fn take_wish_for_older(&mut self) -> bool {
+        std::mem::take(&mut self.wants_older)
+    }
+
+    /// Adds messages, newest first, behind the oldest. Returns whether any was new.
+    pub fn remember_older(&mut self, messages: Vec<String>) -> bool {
+        let before = self.history.len();
+        for text in messages {
+            if !text.trim().is_empty() && !self.history.contains(&text) {
+                self.history.push_back(text);
+            }
+        }
+        self.history.len() > before
     }
 
     pub fn set(&mut self, text: String) {
@@ -146,7 +173,9 @@ impl Composer {
             target.start + stops.take_while(|offset| width(&text[..*offset]) <= column).last().unwrap_or(0);
     }
 
-    fn recall(&mut self, older: bool) {
+    pub fn recall(&mut self, older: bool) {
+        self.wants_older =
+            older && self.recalled.as_ref().map_or(0, |(index, _)| index + 1) >= self.history.len();
         let (index, draft) = match (self.recalled.take(), older) {
             (None, true) if !self.history.is_empty() => (0, std::mem::take(&mut self.text)),
             (None, _) => return,

@@ -65,7 +65,7 @@ impl Console {
         loop {
             screen.draw(|size| {
                 let live = menu.rows(size.columns, size.rows - 1);
-                Frame { finished: Vec::new(), cursor: Some((0, live[0].width())), live }
+                Frame { cursor: Some((0, live[0].width())), live, ..Frame::default() }
             })?;
             match inputs.next().await? {
                 Input::Key(key) => match menu.key(key) {
@@ -100,7 +100,7 @@ impl Console {
                     count => format!("{} ({count})", "•".repeat(count.min(12))),
                 };
                 let row = Line::new(label, BOLD).and(": ", DIM).and(&shown, PLAIN).clip(size.columns - 1);
-                Frame { finished: Vec::new(), cursor: Some((0, row.width())), live: vec![row] }
+                Frame { cursor: Some((0, row.width())), live: vec![row], ..Frame::default() }
             })?;
             match inputs.next().await? {
                 Input::Key(key) => match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {

@@ -6,13 +6,15 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use threadkeep_client::{Client, Connector, Error, Events};
-use threadkeep_protocol::{DaemonStatusParams, RpcError};
+use tempfile::TempPath;
+use threadkeep_client::{Client, Connector, Error, Events, browser, commands};
+use threadkeep_protocol::RpcError;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::action::{Action, Call, Reply, Target};
-use crate::calls::{self, CallContext, Joined};
+use crate::calls::{self, Joined};
 use crate::input::{Input, Inputs};
+use crate::outside;
 use crate::screen::{Frame, Screen};
 use crate::view::{ConnectionState, View};
 
@@ -34,7 +36,8 @@ pub struct Driver {
     joining: Option<LocalBoxFuture<'static, Attempt>>,
     calls: FuturesUnordered<LocalBoxFuture<'static, (Call, Result<Reply>)>>,
     retry: Duration,
-
+    /// Images from the clipboard, which last until the client ends.
+    pasted: Vec<TempPath>,
     /// Unix milliseconds at an instant, so that setting the system's clock disturbs nothing.
     epoch: (i64, Instant),
 }
@@ -50,8 +53,16 @@ impl Driver {
     pub fn new(connector: Connector, view: View, target: &Target, joined: Joined) -> Self {
         let epoch = (jiff::Timestamp::now().as_millisecond(), Instant::now());
         let calls = FuturesUnordered::new();
-        let mut driver =
-            Self { connector, view, connection: None, joining: None, calls, retry: FIRST_RETRY, epoch };
+        let mut driver = Self {
+            connector,
+            view,
+            connection: None,
+            joining: None,
+            calls,
+            retry: FIRST_RETRY,
+            pasted: Vec::new(),
+            epoch,
+        };
         driver.adopt(target, joined);
         driver
     }
@@ -63,27 +74,11 @@ impl Driver {
     pub async fn run(mut self, screen: &mut Screen, inputs: &mut Inputs) -> Result<()> {
         let (mut earliest, mut due) = (Instant::now(), Some(Instant::now()));
         loop {
-            for action in self.view.take_actions() {
-                match action {
-                    Action::Quit => return self.leave(screen).await,
-                    Action::Suspend => screen.suspend()?,
-                    Action::ClearScreen => screen.clear()?,
-                    Action::Join(target) => self.join(target),
-                    Action::Call(call) => self.call(call),
-                    Action::Answer(id, answer) => {
-                        // If the connection is lost, the next one is asked again.
-                        if let Some(client) = self.client() {
-                            let _ = client.respond(id, answer).await;
-                        }
-                    }
-                    Action::Withdraw(id) => {
-                        let error =
-                            RpcError::new(RpcError::METHOD_NOT_FOUND, "the terminal client has no tools");
-                        if let Some(client) = self.client() {
-                            let _ = client.respond_error(id, error).await;
-                        }
-                    }
+            while let Some(action) = self.view.next_action() {
+                if action == Action::Quit {
+                    return self.leave(screen).await;
                 }
+                self.perform(action, screen, inputs).await?;
             }
             if due.is_some_and(|due| due <= Instant::now()) {
                 let (began, now) = (Instant::now(), self.now());
@@ -100,7 +95,10 @@ impl Driver {
                 biased;
                 input = inputs.next() => match input? {
                     Input::Key(key) => self.view.key(key, self.now()),
-                    Input::Paste(text) => self.view.paste(&text, self.now()),
+                    Input::Paste(text) => match outside::dropped_images(&text) {
+                        Some(paths) => paths.iter().for_each(|path| self.view.attach(path)),
+                        None => self.view.paste(&text, self.now()),
+                    },
                     Input::Resize => {}
                     Input::End => return self.leave(screen).await,
                 },
@@ -119,6 +117,61 @@ impl Driver {
         }
     }
 
+    async fn perform(&mut self, action: Action, screen: &mut Screen, inputs: &mut Inputs) -> Result<()> {
+        let mut outcome = Ok(());
+        match action {
+            Action::Quit => {}
+            Action::Suspend => screen.suspend()?,
+            Action::ClearScreen => screen.clear()?,
+            Action::Join(target) => self.join(target),
+            Action::Call(call) => self.call(call),
+            Action::Answer(id, answer) => {
+                // If the connection is lost, the next one is asked again.
+                if let Some(client) = self.client() {
+                    let _ = client.respond(id, answer).await;
+                }
+            }
+            Action::Withdraw(id) => {
+                let error =
+                    RpcError::new(RpcError::METHOD_NOT_FOUND, "the terminal client cannot answer this");
+                if let Some(client) = self.client() {
+                    let _ = client.respond_error(id, error).await;
+                }
+            }
+            Action::OpenBrowser(url) => {
+                self.view.show_link(if browser::open(&url) { "Opened:" } else { "Open:" }, &url)
+            }
+            Action::Edit(draft) => {
+                outcome = step_aside(screen, inputs, outside::edit(&draft))
+                    .await?
+                    .map(|text| self.view.edited(&text));
+            }
+            Action::Page(lines) => {
+                let text = screen.paint(lines);
+                outcome = step_aside(screen, inputs, outside::page(&text)).await?;
+            }
+            Action::SignIn => {
+                let method =
+                    step_aside(screen, inputs, Box::pin(crate::sign_in(&self.connector, None))).await?;
+                outcome = method.map(|method| method.iter().for_each(|_| self.view.note("Signed in.")));
+            }
+            Action::Copy(text) => {
+                screen.copy(&text)?;
+                outside::copy(&text).await;
+            }
+            Action::PasteImage => {
+                outcome = outside::paste_image().await.map(|image| {
+                    self.view.attach(&image);
+                    self.pasted.push(image);
+                });
+            }
+        }
+        if let Err(error) = outcome {
+            self.view.complain(&format!("{error:#}"));
+        }
+        Ok(())
+    }
+
     fn client(&self) -> Option<&Client> {
         self.connection.as_ref().map(|(client, _)| client)
     }
@@ -127,10 +180,9 @@ impl Driver {
         let Some(client) = self.client().cloned() else {
             return self.view.failed(call, "there is no connection to the daemon");
         };
-        let (thread, cwd) = (self.view.thread_id().to_owned(), self.view.cwd().to_owned());
-        let subject = CallContext { thread, cwd };
+        let state = self.view.state().clone();
         self.calls
-            .push(async move { (call.clone(), calls::perform(&client, subject, call).await) }.boxed_local());
+            .push(async move { (call.clone(), calls::perform(&client, &state, call).await) }.boxed_local());
     }
 
     fn join(&mut self, target: Target) {
@@ -193,15 +245,32 @@ impl Driver {
     async fn leave(mut self, screen: &mut Screen) -> Result<()> {
         // A message sent just before leaving must arrive, or the user must hear that it did not.
         while let Ok(Some((call, reply))) = timeout(LEAVE_TIMEOUT, self.calls.next()).await {
-            if let (Call::Send(text), Err(error)) = (call, reply) {
+            if let (Call::Send(text) | Call::Queue(text), Err(error)) = (call, reply) {
                 self.view.complain(&format!("This message was not sent: {error:#}\n{text}"));
             }
         }
-        // An answer has no response, so a request behind it shows that it has arrived.
-        let behind = OptionFuture::from(self.client().map(|client| client.call(DaemonStatusParams {})));
-        let _ = timeout(LEAVE_TIMEOUT, behind).await;
-        Ok(screen.draw(|_| Frame { finished: self.view.leave(), ..Frame::default() })?)
+        // An answer has no response, so this request behind it also shows that it has arrived.
+        let mut at_work = Vec::new();
+        if let Some(client) = self.client()
+            && let Ok(Ok(rows)) =
+                timeout(LEAVE_TIMEOUT, commands::at_work(client, self.view.thread_id())).await
+        {
+            at_work = rows;
+        }
+        Ok(screen.draw(|_| Frame { finished: self.view.leave(at_work), ..Frame::default() })?)
     }
+}
+
+/// Leaves the terminal to another program. The daemon holds the thread's events meanwhile.
+async fn step_aside<T>(
+    screen: &mut Screen,
+    inputs: &mut Inputs,
+    program: impl Future<Output = T>,
+) -> Result<T> {
+    screen.give_back()?;
+    let outcome = inputs.lend(program).await?;
+    Screen::take()?;
+    Ok(outcome)
 }
 
 async fn attempt(connector: &Connector, target: Target) -> Attempt {

@@ -15,8 +15,11 @@ mod line;
 mod login;
 mod markdown;
 mod menu;
+mod outside;
 mod question;
 mod screen;
+mod style;
+mod syntax;
 mod transcript;
 mod view;
 
@@ -24,7 +27,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use threadkeep_client::{Client, Connector, Events};
+use threadkeep_client::state::ThreadState;
+use threadkeep_client::{Client, Connector, Events, commands};
 use threadkeep_protocol::{GetAccountParams, ThreadStartParams, ThreadStartResponse};
 
 use self::action::{Call, Target};
@@ -33,6 +37,7 @@ use self::console::Console;
 use self::driver::Driver;
 use self::input::Inputs;
 pub use self::login::{LoginMethod, sign_in};
+use self::menu::{Entry, Menu};
 use self::screen::Screen;
 use self::view::View;
 
@@ -70,6 +75,7 @@ impl Terminal {
     /// Starts a thread. If that fails because no model is set up, it offers the ways to get one, and gives `None`
     /// if the user takes none of them.
     pub async fn start_thread(&self, params: ThreadStartParams) -> Result<Option<ThreadStartResponse>> {
+        self.offer_trust(params.overrides.cwd.as_deref().unwrap_or(Path::new("."))).await?;
         let failure = match self.client.call(params.clone()).await {
             Ok(session) => return Ok(Some(session)),
             Err(failure) => failure,
@@ -85,6 +91,27 @@ impl Terminal {
             return Ok(None);
         }
         Ok(Some(self.client.call(params).await?))
+    }
+
+    /// Asks before the thread starts, since a project's sandbox and model count only from then.
+    async fn offer_trust(&self, cwd: &Path) -> Result<()> {
+        // Starting the thread reports whatever is wrong with the settings.
+        let Ok(Some(proposal)) = commands::trust_proposal(&self.client, cwd).await else { return Ok(()) };
+        let mut console = Console::open()?;
+        console.say(&format!(
+            "{}:\n  {}\n{}\n",
+            proposal.title,
+            proposal.lines.join("\n  "),
+            proposal.question
+        ))?;
+        let entry =
+            |label: &str, detail: &str, value| Entry { label: label.into(), detail: detail.into(), value };
+        let step = proposal.choices.into_iter().next().map(|choice| choice.step);
+        let entries = vec![entry("no", "Go on without them", None), entry("yes", "Until they change", step)];
+        if let Some(step) = console.pick(Menu::new("Trust", entries, 0)).await?.flatten() {
+            step.take(&self.client, &ThreadState::default()).await?;
+        }
+        Ok(())
     }
 
     /// Shows the thread of `session`, sends `prompt` to it, and runs until the user leaves.

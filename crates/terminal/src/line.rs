@@ -2,35 +2,14 @@
 //!
 //! Text reaches the terminal only through [`Line::push`], which makes it printable.
 
+use threadkeep_client::colours::{self, Piece};
 use threadkeep_client::text::printable;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
+pub use crate::style::*;
+
 const TAB_STOP: usize = 4;
-
-/// A set of the terminal's graphic renditions: bit N stands for SGR code N.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Style(u64);
-
-pub const PLAIN: Style = Style(0);
-pub const BOLD: Style = Style(1 << 1);
-pub const DIM: Style = Style(1 << 2);
-pub const ITALIC: Style = Style(1 << 3);
-pub const UNDERLINED: Style = Style(1 << 4);
-pub const STRUCK: Style = Style(1 << 9);
-pub const RED: Style = Style(1 << 31);
-pub const GREEN: Style = Style(1 << 32);
-pub const YELLOW: Style = Style(1 << 33);
-pub const CYAN: Style = Style(1 << 36);
-const FIRST_COLOUR: u32 = 30;
-
-impl std::ops::BitOr for Style {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
 
 /// Where a line that is too long breaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,6 +34,18 @@ pub struct Line {
 impl Line {
     pub fn new(text: &str, style: Style) -> Self {
         Self::default().and(text, style)
+    }
+
+    /// A line of a command's output in its own colours, and otherwise in `plain`. `style` carries them to the next line.
+    pub fn coloured(output: &str, style: &mut Style, plain: Style) -> Self {
+        let mut line = Self::default();
+        for piece in colours::pieces(output) {
+            match piece {
+                Piece::Text(text) => line.push(text, if *style == PLAIN { plain } else { *style }),
+                Piece::Colour(parameters) => style.select(parameters),
+            }
+        }
+        line
     }
 
     pub fn and(mut self, text: &str, style: Style) -> Self {
@@ -187,13 +178,16 @@ impl Line {
         rows
     }
 
+    /// The rows that it takes in the scrollback.
+    pub fn into_rows(self, columns: usize) -> Vec<Self> {
+        if self.breaks == Breaks::ByTerminal { vec![self] } else { self.wrap(columns) }
+    }
+
     /// The line with the escape sequences for its styles.
     pub fn painted(&self, colour: bool) -> String {
-        let codes = 1..if colour { u64::BITS } else { FIRST_COLOUR };
-        let paint = |(text, Style(set)): &(String, Style)| {
-            let codes: Vec<_> =
-                codes.clone().filter(|code| set >> code & 1 == 1).map(|code| code.to_string()).collect();
-            if codes.is_empty() { text.clone() } else { format!("\x1b[{}m{text}\x1b[m", codes.join(";")) }
+        let paint = |(text, style): &(String, Style)| match style.parameters(colour) {
+            codes if codes.is_empty() => text.clone(),
+            codes => format!("\x1b[{codes}m{text}\x1b[m"),
         };
         self.spans.iter().map(paint).collect()
     }

@@ -1,11 +1,9 @@
 //! Signing in, for `threadkeep login` and for a first run with no model.
 
 use std::io::IsTerminal;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use threadkeep_client::{Client, Connector, Error, Event, Events};
+use threadkeep_client::{Client, Connector, Error, Event, Events, browser};
 use threadkeep_protocol::{
     CancelLoginAccountParams, ListAccountsParams, LoginAccountParams, LoginAccountResponse,
     LoginRedirectParams, Secret, ServerNotification,
@@ -109,7 +107,8 @@ impl Dialog {
              does not load.\nIn that case, copy the address of that page and paste it here."
         ))?;
         if opens_browser {
-            open_browser(&auth_url);
+            // The address is on the screen as well, so a failure needs no message.
+            browser::open(&auth_url);
         }
         let mut has_input = true;
         loop {
@@ -148,20 +147,4 @@ async fn completion(events: &mut Events, login_id: &str) -> Result<()> {
             return ended.success.then_some(()).context(ended.error.unwrap_or_default());
         }
     }
-}
-
-/// The address is on the screen as well, so a failure needs no message. With no display, `xdg-open` would start a
-/// text browser on this terminal.
-fn open_browser(url: &str) {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let program = match variable("BROWSER") {
-        Some(program) => program,
-        None if cfg!(target_os = "macos") => "open".into(),
-        None if variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some() => "xdg-open".into(),
-        None => return,
-    };
-    let mut command = Command::new(program);
-    command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
-    // Tokio reaps the process when it ends.
-    let _ = tokio::process::Command::from(command).spawn();
 }

@@ -2,8 +2,9 @@
 
 use pulldown_cmark::{Alignment, CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 
-use crate::diff;
+use crate::diff::Hunks;
 use crate::line::{BOLD, Breaks, CYAN, DIM, ITALIC, Line, PLAIN, STRUCK, Style, UNDERLINED};
+use crate::syntax::Highlighter;
 
 /// Lists and quotes nested deeper are indented no further.
 const MAX_MARGINS: usize = 12;
@@ -12,9 +13,14 @@ const MAX_MARGINS: usize = 12;
 #[derive(Debug, Default)]
 pub struct Stream {
     source: String,
-    /// Where the block that may still grow begins.
-    open: usize,
-    /// How many lines of that block have been handed out, and the width that they were made for.
+    /// The whole lines of the block that may still grow. The lines of an open code block are taken out once they
+    /// have been handed out, so that a long one is not parsed again for each new line.
+    open: String,
+    /// Where in `open` lines were last taken out, and how highlighting stood after them.
+    resume: Option<(usize, Highlighter)>,
+    /// Whether any block has been handed out whole.
+    follows_text: bool,
+    /// How many lines of the open block have been handed out, and the width that they were made for.
     taken: usize,
     columns: usize,
     /// How much of the source has been searched for settled lines.
@@ -37,20 +43,28 @@ impl Stream {
     }
 
     pub fn has_begun(&self) -> bool {
-        self.open > 0 || self.taken > 0
+        self.follows_text || self.taken > 0
     }
 
     pub fn take_settled(&mut self, columns: usize) -> Vec<Line> {
         let Some(newline) = self.source[self.examined..].rfind('\n') else { return Vec::new() };
+        self.open.push_str(&self.source[self.examined..=self.examined + newline]);
         self.examined += newline + 1;
         if self.taken == 0 {
             self.columns = columns;
         }
-        let page = Page::of(&self.source[self.open..self.examined], self.open > 0, self.columns);
-        let settled = page.settled.max(self.taken);
+        let page = Page::of(&self.open, self.follows_text, self.resume, self.columns);
+        let mut settled = page.settled.max(self.taken);
         let lines = page.lines.into_iter().take(settled).skip(self.taken).collect();
+        if let Some(Code { body: Some(start), highlighter, text, .. }) = page.unfinished_code {
+            self.open.truncate(start);
+            self.resume = Some((start, highlighter));
+            settled -= text.lines().count();
+        }
         let (offset, line) = page.last_block;
-        self.open += offset;
+        self.open.drain(..offset);
+        self.resume = self.resume.and_then(|(at, highlighter)| Some((at.checked_sub(offset)?, highlighter)));
+        self.follows_text |= offset > 0;
         self.taken = settled - line;
         lines
     }
@@ -58,7 +72,8 @@ impl Stream {
     /// The lines not yet handed out, as they would be if the text ended here.
     pub fn rest(&self, columns: usize) -> Vec<Line> {
         let columns = if self.taken == 0 { columns } else { self.columns };
-        Page::of(&self.source[self.open..], self.open > 0, columns)
+        let source = [self.open.as_str(), &self.source[self.examined..]].concat();
+        Page::of(&source, self.follows_text, self.resume, columns)
             .lines
             .into_iter()
             .skip(self.taken)
@@ -67,7 +82,7 @@ impl Stream {
 }
 
 pub fn render(source: &str, columns: usize) -> Vec<Line> {
-    Page::of(source, false, columns).lines
+    Page::of(source, false, None, columns).lines
 }
 
 #[derive(Default)]
@@ -90,6 +105,8 @@ struct Page {
     /// For each open link, its address and the text so far.
     links: Vec<(String, String)>,
     code: Option<Code>,
+    /// A fenced block that runs to the end of the source, and all of whose lines are settled.
+    unfinished_code: Option<Code>,
     table: Vec<Vec<Line>>,
     alignments: Vec<Alignment>,
 }
@@ -97,10 +114,14 @@ struct Page {
 struct Code {
     text: String,
     is_diff: bool,
+    highlighter: Highlighter,
+    /// Where its lines start in the source, if it is fenced.
+    body: Option<usize>,
+    reaches_end: bool,
 }
 
 impl Page {
-    fn of(source: &str, follows_text: bool, columns: usize) -> Self {
+    fn of(source: &str, follows_text: bool, resume: Option<(usize, Highlighter)>, columns: usize) -> Self {
         let mut page = Self { columns, wants_gap: follows_text, ..Self::default() };
         let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
         let mut depth = 0;
@@ -118,7 +139,18 @@ impl Page {
             }
             let ends_paragraph = event == Event::End(TagEnd::Paragraph);
             let ends_at_blank_line = ends_paragraph || event == Event::End(TagEnd::Table);
+            let opens_fence = matches!(event, Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))));
             page.take(event);
+            match &mut page.code {
+                Some(code) if opens_fence => {
+                    code.body = source[range.start..].find('\n').map(|newline| range.start + newline + 1);
+                    if let Some((_, highlighter)) = resume.filter(|(at, _)| Some(*at) == code.body) {
+                        code.highlighter = highlighter;
+                    }
+                }
+                Some(code) => code.reaches_end = range.end == source.len(),
+                None => {}
+            }
             page.paragraph_ended = ends_paragraph;
             if depth == 0 && ends_at_blank_line && source[range.end..].contains('\n') {
                 page.settled = page.lines.len();
@@ -201,7 +233,13 @@ impl Page {
             Tag::CodeBlock(kind) => {
                 let language = if let CodeBlockKind::Fenced(language) = &kind { language } else { "" };
                 self.emit(Line::new("```", DIM).and(language, DIM));
-                self.code = Some(Code { text: String::new(), is_diff: language == "diff" });
+                self.code = Some(Code {
+                    text: String::new(),
+                    is_diff: language == "diff",
+                    highlighter: Highlighter::new(language),
+                    body: None,
+                    reaches_end: false,
+                });
             }
             Tag::Table(alignments) => self.alignments = alignments,
             Tag::TableHead | Tag::TableRow => self.table.push(Vec::new()),
@@ -240,15 +278,23 @@ impl Page {
     }
 
     fn end_code(&mut self) {
-        let Some(Code { text, is_diff }) = self.code.take() else { return };
-        for line in text.lines() {
-            let style = if is_diff { diff::style(line) } else { CYAN };
-            self.emit(Line::new(line, style).breaking(Breaks::ByTerminal));
+        let Some(mut code) = self.code.take() else { return };
+        for text in code.text.lines() {
+            let mut line = Line::default();
+            if code.is_diff {
+                line = Hunks::default().line(text);
+            } else {
+                code.highlighter.push(&mut line, text, None);
+            }
+            self.emit(line.breaking(Breaks::ByTerminal));
         }
         // Blank lines at the end of an indented block belong to it only if more code follows.
-        self.settled =
-            self.lines.len() - text.lines().rev().take_while(|line| line.trim().is_empty()).count();
+        let blank_lines = code.text.lines().rev().take_while(|line| line.trim().is_empty()).count();
+        self.settled = self.lines.len() - blank_lines;
         self.emit(Line::new("```", DIM));
+        if code.reaches_end && blank_lines == 0 {
+            self.unfinished_code = Some(code);
+        }
     }
 
     fn end_line(&mut self) {
@@ -347,6 +393,20 @@ mod tests {
     }
 
     #[test]
+    fn a_long_code_block_is_not_kept_for_parsing_again() {
+        for (start, indent) in [("Intro\n\n```rust\n", ""), ("1. Step\n   ```rust\n", "   ")] {
+            let mut stream = Stream::default();
+            stream.push(start);
+            stream.take_settled(80);
+            for _ in 0..1000 {
+                stream.push(&format!("\n{indent}let x = 1;\n"));
+                assert_eq!(stream.take_settled(80).len(), 2);
+                assert!(stream.open.len() <= start.len());
+            }
+        }
+    }
+
+    #[test]
     fn any_cut_into_deltas_gives_the_same_lines() {
         let pieces = [
             "text 大\n",
@@ -359,6 +419,10 @@ mod tests {
             "> quote\n",
             "```\n",
             "  ```\n",
+            "```rust\n",
+            "> ```c\n",
+            "/* a\n",
+            "b */ fn\n",
             "    code\n",
             "|a|b|\n",
             "|-|-|\n",
@@ -381,7 +445,7 @@ mod tests {
             }
             stream.replace(&source);
             lines.extend(stream.rest(40));
-            assert_eq!(plain(&lines), plain(&render(&source, 40)), "seed {seed}: {source:?}");
+            assert_eq!(lines, render(&source, 40), "seed {seed}: {source:?}");
         }
     }
 }

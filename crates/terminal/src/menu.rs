@@ -1,5 +1,7 @@
 //! A list to pick from, narrowed by typing.
 
+use std::collections::BTreeSet;
+
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::line::{BOLD, CYAN, DIM, Line, PLAIN};
@@ -14,6 +16,8 @@ pub struct Menu<T> {
     filter: String,
     /// An index among the entries that match the filter.
     selected: usize,
+    /// Which entries are ticked, by their labels, if several can be picked.
+    ticked: Option<BTreeSet<String>>,
 }
 
 /// One row of a menu, and the value that picking it gives.
@@ -33,7 +37,21 @@ pub enum Outcome<T> {
 
 impl<T: Clone> Menu<T> {
     pub fn new(title: &'static str, entries: Vec<Entry<T>>, selected: usize) -> Self {
-        Self { title, entries, filter: String::new(), selected }
+        Self { title, entries, filter: String::new(), selected, ticked: None }
+    }
+
+    /// A menu in which Space ticks entries.
+    pub fn of_several(title: &'static str, entries: Vec<Entry<T>>) -> Self {
+        Self { ticked: Some(BTreeSet::new()), ..Self::new(title, entries, 0) }
+    }
+
+    /// The values of the entries that are ticked.
+    pub fn ticked(&self) -> Vec<T> {
+        self.entries.iter().filter(|entry| self.is_ticked(entry)).map(|entry| entry.value.clone()).collect()
+    }
+
+    fn is_ticked(&self, entry: &Entry<T>) -> bool {
+        self.ticked.as_ref().is_some_and(|ticked| ticked.contains(&entry.label))
     }
 
     /// The entries that match the filter. Those whose label holds it come first.
@@ -57,6 +75,14 @@ impl<T: Clone> Menu<T> {
         let last = self.matching().len().saturating_sub(1);
         match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
             (KeyCode::Esc, _) | (KeyCode::Char('c' | 'd'), true) => return Outcome::Dismissed,
+            (KeyCode::Char(' '), false) if self.ticked.is_some() => {
+                let label = self.matching().get(self.selected).map(|entry| entry.label.clone());
+                if let (Some(label), Some(ticked)) = (label, &mut self.ticked)
+                    && !ticked.remove(&label)
+                {
+                    ticked.insert(label);
+                }
+            }
             (KeyCode::Enter, _) => {
                 let picked = self.matching().get(self.selected).map(|entry| entry.value.clone());
                 return picked.map_or(Outcome::Open, Outcome::Picked);
@@ -81,10 +107,18 @@ impl<T: Clone> Menu<T> {
         let room = max_rows.saturating_sub(2).clamp(1, MAX_ROWS);
         let first = self.selected.saturating_sub(room / 2).min(matching.len().saturating_sub(room));
         let title = Line::new(self.title, BOLD).and(": ", DIM).and(&self.filter, PLAIN);
-        let pairs: Vec<_> =
-            matching.iter().skip(first).take(room).map(|entry| (&*entry.label, &*entry.detail)).collect();
+        let label = |entry: &Entry<T>| match &self.ticked {
+            Some(_) => format!("[{}] {}", if self.is_ticked(entry) { 'x' } else { ' ' }, entry.label),
+            None => entry.label.clone(),
+        };
+        let shown: Vec<_> =
+            matching.iter().skip(first).take(room).map(|entry| (label(entry), &*entry.detail)).collect();
+        let pairs: Vec<_> = shown.iter().map(|(label, detail)| (label.as_str(), *detail)).collect();
         let hint = match matching.len() {
             0 => "Nothing matches · Esc cancels".to_owned(),
+            count if self.ticked.is_some() => {
+                format!("{}/{count} · Space ticks · Enter goes on · Esc cancels", self.selected + 1)
+            }
             count => format!("{}/{count} · Enter picks · Esc cancels · type to narrow", self.selected + 1),
         };
         let list = list(&pairs, Some(self.selected - first), columns);
@@ -96,7 +130,9 @@ impl<T: Clone> Menu<T> {
 /// Labels with their details in a second column.
 pub fn list(pairs: &[(&str, &str)], selected: Option<usize>, columns: usize) -> Vec<Line> {
     let widest = pairs.iter().map(|(label, _)| Line::new(label, PLAIN).width()).max().unwrap_or(0);
-    let width = widest.min(columns / 2);
+    // A label with no detail beside it, such as a path, may take the whole row.
+    let has_details = pairs.iter().any(|(_, detail)| !detail.is_empty());
+    let width = widest.min(if has_details { columns / 2 } else { columns - 4 });
     let row = |(index, (label, detail)): (usize, &(&str, &str))| {
         let (marker, style) = if Some(index) == selected { ("▸ ", BOLD | CYAN) } else { ("  ", PLAIN) };
         let label = Line::new(label, style).clip(width);

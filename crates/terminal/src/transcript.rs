@@ -3,18 +3,19 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use threadkeep_client::describe;
 use threadkeep_client::item::{self, Description, Kind, State};
-use threadkeep_client::{approval, describe};
 use threadkeep_protocol::{
-    ServerNotification, ServerRequest, ThreadItem, Turn, TurnPlanStep, TurnPlanStepStatus, TurnStatus,
+    AgentMessageDeltaNotification, PlanDeltaNotification, ServerNotification, ThreadItem, Turn, TurnPlanStep,
+    TurnPlanStepStatus, TurnStatus,
 };
 
 use crate::cells::{self, Cell, Place};
 use crate::line::{DIM, Line};
 use crate::markdown::Stream;
 
-/// Joining a thread prints this many of its turns.
-const MAX_TURNS: usize = 20;
+/// Joining a thread prints this many of its turns, and the pager has as many.
+pub const MAX_TURNS: usize = 20;
 /// How much of a running command's output is kept. Its last lines are all that is shown.
 const LIVE_OUTPUT_BYTES: usize = 16 << 10;
 
@@ -32,6 +33,9 @@ pub struct Transcript {
     just_introduced: Option<String>,
     /// The last thing printed is the model's message, and the turn has done nothing since.
     ends_with_answer: bool,
+    /// The last thing printed is a line for a read or a search, which the next such line follows with no gap.
+    ends_with_brief: bool,
+    pub last_answer: Option<String>,
     warnings: HashSet<String>,
     plan: Vec<TurnPlanStep>,
     plan_is_printed: bool,
@@ -50,8 +54,8 @@ struct OpenItem {
 }
 
 impl Transcript {
-    fn place(&self) -> Place<'_> {
-        Place { cwd: &self.cwd, columns: self.columns }
+    pub fn place(&self) -> Place<'_> {
+        Place { cwd: &self.cwd, columns: self.columns, is_whole: false }
     }
 
     /// Adds a paragraph to the scrollback, after the message that is half in it.
@@ -78,6 +82,7 @@ impl Transcript {
             self.finished.extend(lines);
             self.just_introduced = None;
             self.ends_with_answer = false;
+            self.ends_with_brief = false;
         }
     }
 
@@ -87,6 +92,7 @@ impl Transcript {
         self.close_all();
         self.printed.clear();
         self.plan.clear();
+        self.last_answer = None;
     }
 
     /// Ends the items that a snapshot lacks, which were streaming when the daemon died.
@@ -127,9 +133,10 @@ impl Transcript {
         match notification {
             N::ItemStarted(event) => self.update(event.item, false),
             N::ItemCompleted(event) => self.update(event.item, true),
-            N::AgentMessageDelta(event) => {
-                if let Some(open) = self.find(&event.item_id) {
-                    open.stream.push(&event.delta);
+            N::AgentMessageDelta(AgentMessageDeltaNotification { item_id, delta, .. })
+            | N::PlanDelta(PlanDeltaNotification { item_id, delta, .. }) => {
+                if let Some(open) = self.find(&item_id) {
+                    open.stream.push(&delta);
                 }
             }
             N::ReasoningSummaryTextDelta(event) => {
@@ -205,6 +212,9 @@ impl Transcript {
         let open = &mut self.open[index];
         if let Description::Answer(text) = item::describe(&item, &self.cwd) {
             open.stream.replace(text);
+            if !text.trim().is_empty() {
+                self.last_answer = Some(text.trim().to_owned());
+            }
         }
         open.item = item;
         open.is_complete = is_complete;
@@ -213,13 +223,22 @@ impl Transcript {
 
     /// Prints the complete items, except those that would land in the middle of a message.
     fn advance(&mut self) {
-        while let Some(index) = self.open.iter().position(|open| open.is_complete || is_message(open)) {
+        while let Some(index) = self.open.iter().position(|open| self.is_next(open)) {
             if !self.open[index].is_complete {
                 return;
             }
             let open = self.open.remove(index);
             self.close(open);
         }
+    }
+
+    /// A message from the user, such as the reason for a no, does not part a call from its outcome.
+    fn is_next(&self, open: &OpenItem) -> bool {
+        let awaits_outcome = |other: &OpenItem| self.just_introduced.as_deref() == Some(other.item.id());
+        if matches!(open.item, ThreadItem::UserMessage(_)) && self.open.iter().any(awaits_outcome) {
+            return false;
+        }
+        open.is_complete || is_message(open)
     }
 
     fn close_all(&mut self) {
@@ -237,7 +256,13 @@ impl Transcript {
         if open.is_introduced && outcome.is_empty() {
             outcome.push(cells::ending("done", DIM));
         }
+        let is_brief = outcome.is_empty()
+            && matches!(item::describe(&open.item, &self.cwd), Description::Activity(activity) if activity.is_brief());
         match &open.item {
+            _ if is_brief && !self.open.iter().any(|open| open.stream.has_begun()) => {
+                self.print_part(self.ends_with_brief, subject);
+                self.ends_with_brief = true;
+            }
             item if self.just_introduced.as_deref() == Some(item.id()) => self.finished.extend(outcome),
             ThreadItem::FileChange(item) if open.is_introduced => {
                 self.print([cells::changes(&item.changes, self.place(), 0), outcome].concat());
@@ -276,9 +301,8 @@ impl Transcript {
     }
 
     /// Prints all of what an approval is for, however long, since the live rows may not hold it.
-    pub fn introduce(&mut self, request: &ServerRequest) {
-        let is_subject = |open: &OpenItem| approval::item_id(request) == Some(open.item.id());
-        let Some(index) = self.open.iter().rposition(is_subject) else { return };
+    pub fn introduce(&mut self, item_id: &str) {
+        let Some(index) = self.open.iter().rposition(|open| open.item.id() == item_id) else { return };
         if std::mem::replace(&mut self.open[index].is_introduced, true) {
             return;
         }
@@ -312,6 +336,19 @@ impl Transcript {
             lines.extend(open.followed_by.iter().flat_map(|part| [&[Line::default()], &part[..]].concat()));
         }
         lines
+    }
+
+    /// These turns for the pager, with nothing cut.
+    pub fn whole(&self, turns: &[Turn]) -> Vec<Line> {
+        let place = Place { is_whole: true, ..self.place() };
+        let mut paragraphs = Vec::new();
+        for turn in turns {
+            let cells = turn.items.iter().map(|item| cells::finished(item, place));
+            paragraphs.extend(cells.map(|Cell { subject, outcome }| [subject, outcome].concat()));
+            paragraphs.extend(turn.error.iter().map(|error| cells::error(&describe::error(error))));
+        }
+        paragraphs.retain(|lines| !lines.is_empty());
+        paragraphs.join(&Line::default())
     }
 
     pub fn live_plan(&self) -> &[TurnPlanStep] {

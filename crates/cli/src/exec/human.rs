@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use threadkeep_client::colours::without_colours;
 use threadkeep_client::item::{self, Activity, Description};
 use threadkeep_client::text::{one_line, printable, printable_piece};
 use threadkeep_protocol::{
@@ -89,7 +90,8 @@ impl Human {
     }
 
     fn activity_finished(&mut self, id: &str, activity: &Activity) {
-        let output: Vec<_> = activity.output.trim_end().lines().collect();
+        let output = without_colours(&activity.output);
+        let output: Vec<_> = output.trim_end().lines().collect();
         let hidden = output.len().saturating_sub(OUTPUT_LINES);
         let mut lines = Vec::from_iter((hidden > 0).then(|| format!("… ({hidden} more above)")));
         lines.extend(output[hidden..].iter().map(|line| line.chars().take(COLUMNS).collect()));

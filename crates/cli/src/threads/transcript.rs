@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use threadkeep_client::colours::without_colours;
 use threadkeep_client::describe::{input, title};
 use threadkeep_client::item::{Activity, Description, describe};
 use threadkeep_client::text::{code, fenced, one_line};
@@ -70,7 +71,7 @@ fn item_blocks(item: &ThreadItem, cwd: &Path, detail: Detail) -> Vec<String> {
 
 fn details(activity: &Activity) -> Vec<String> {
     if let Some(run) = activity.command {
-        return vec![fenced("console", &format!("$ {}\n{}", run.command, activity.output))];
+        return vec![fenced("console", &format!("$ {}\n{}", run.command, without_colours(&activity.output)))];
     }
     let mut blocks = Vec::new();
     for value in activity.arguments.iter().chain(&activity.attachments) {

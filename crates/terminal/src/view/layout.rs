@@ -1,6 +1,8 @@
-//! The live rows, from the top: what is under way, the plan, a question, the composer and the status line.
+//! The live rows, from the top: what is under way, the plan, the queue, a question, the composer and the status line.
 
-use threadkeep_protocol::{SandboxPolicy, TurnPlanStepStatus};
+use threadkeep_client::describe;
+use threadkeep_client::text::one_line;
+use threadkeep_protocol::{SandboxPolicy, ThreadGoalStatus, TurnPlanStepStatus};
 
 use super::{ConnectionState, View};
 use crate::line::{CYAN, DIM, Line, PLAIN, RED, Style, YELLOW, last_rows};
@@ -10,6 +12,8 @@ use crate::{cells, menu};
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 const SPINNER_MS: i64 = 100;
+const QUEUE_ROWS: usize = 3;
+const SUGGESTION_ROWS: usize = 10;
 
 impl View {
     /// In how many milliseconds the frame changes by itself.
@@ -36,11 +40,46 @@ impl View {
         };
         let mut lines = self.transcript.live();
         lines.extend(self.plan(columns, room / 3));
+        lines.extend(self.queue_rows(columns));
         lines.push(Line::default());
         let mut live = last_rows(&lines, columns, room.saturating_sub(controls.len()));
         let cursor = cursor.map(|(row, column)| (live.len() + row, column));
         live.extend(controls);
-        Frame { finished, live, cursor }
+        Frame { finished, live, cursor, title: self.title(), alert: self.alert.take() }
+    }
+
+    /// The state comes first, where a narrow tab still shows it.
+    fn title(&self) -> String {
+        let state = match (self.questions.is_empty(), &self.running) {
+            (false, _) => "Waiting for you",
+            (true, Some(_)) => "Working",
+            (true, None) => "Ready",
+        };
+        let thread = &self.state.thread;
+        if thread.name.is_none() && thread.preview.is_empty() {
+            return format!("{state} · Threadkeep");
+        }
+        format!("{state} · {}", describe::title(thread))
+    }
+
+    fn queue_rows(&self, columns: usize) -> Vec<Line> {
+        if self.queue.is_empty() {
+            return Vec::new();
+        }
+        let how = if self.running.is_some() {
+            "Alt-Up takes the last back"
+        } else {
+            "/queue start sends the first"
+        };
+        let mut lines =
+            vec![Line::default(), Line::new(&format!("  {} queued · {how}", self.queue.len()), DIM)];
+        let texts = self
+            .queue
+            .iter()
+            .take(QUEUE_ROWS)
+            .map(|entry| one_line(&describe::message(&entry.input), columns));
+        lines.extend(texts.map(|text| Line::new(&text, PLAIN).marked("  ↳ ", DIM)));
+        lines.into_iter().map(|line| line.clip(columns)).collect()
     }
 
     /// The whole plan if it fits, and otherwise the step at hand.
@@ -61,6 +100,7 @@ impl View {
     fn controls(&mut self, columns: usize, room: usize, now: i64) -> (Vec<Line>, Option<(usize, usize)>) {
         if let Some(question) = self.questions.front_mut() {
             question.listens_from.get_or_insert(now + QUIET_MS);
+            question.owns_draft |= self.composer.text().is_empty();
         }
         let is_listening = self.is_listening(now);
         let mut rows = Vec::new();
@@ -74,32 +114,39 @@ impl View {
         let cursor = (!is_listening).then_some((rows.len() + row, column));
         rows.extend(draft.into_iter().map(|row| row.styled(if is_listening { DIM } else { PLAIN })));
 
-        let pairs: Vec<_> = self.suggestions().iter().map(|command| (command.name, command.help)).collect();
-        let list = menu::list(&pairs, Some(self.suggestion), columns);
+        let (suggestions, selected) = (self.suggestions(), self.completion.selected);
+        let pairs: Vec<_> = suggestions.iter().map(|one| (one.word.as_str(), one.detail.as_str())).collect();
+        let list = menu::list(&pairs, Some(selected), columns);
         if list.is_empty() {
             rows.push(self.status(columns, now));
         } else {
-            let max_rows = room - rows.len();
-            let shown = list.into_iter().skip((self.suggestion + 1).saturating_sub(max_rows)).take(max_rows);
+            let max_rows = (room - rows.len()).min(SUGGESTION_ROWS);
+            let shown = list.into_iter().skip((selected + 1).saturating_sub(max_rows)).take(max_rows);
             rows.extend(shown.map(|row| row.clip(columns)));
         }
         (rows, cursor)
     }
 
     fn placeholder(&self) -> &'static str {
+        if let Some(text) = self.questions.front().and_then(|question| question.placeholder()) {
+            return text;
+        }
         match (self.connection, self.questions.front(), &self.running) {
-            (ConnectionState::Online, Some(question), _) if question.request.is_none() => "",
-            (ConnectionState::Online, _, Some(_)) => {
-                "Type to steer · Esc interrupts · Ctrl-D leaves it running"
+            (ConnectionState::Online, None, _) if self.is_sub_agent() => {
+                "A sub-agent takes no messages · /agents leads back"
             }
-            (ConnectionState::Online, _, None) => "Write a message, or / for commands",
+            (ConnectionState::Online, None, Some(_)) => {
+                "Enter steers · Tab queues · Esc interrupts · Ctrl-D leaves it running"
+            }
+            (ConnectionState::Online, None, None) => "Write a message, or / for commands",
             _ => "",
         }
     }
 
     fn activity(&self, now: i64) -> Option<(String, Style)> {
-        let needs_tab =
-            self.questions.front().is_some_and(|asked| !asked.has_focus) && !self.composer.text().is_empty();
+        let needs_tab = self.questions.front().is_some_and(|asked| !asked.has_focus)
+            && !self.composer.text().is_empty()
+            && !self.is_answering();
         let words = |text: &str, style| Some((text.to_owned(), style));
         match (self.connection, &self.running) {
             (ConnectionState::Joining, _) => words("Connecting…", YELLOW),
@@ -110,31 +157,40 @@ impl View {
             _ if !self.questions.is_empty() => words("Waiting for you", YELLOW),
             (_, Some(running)) => {
                 let spinner = SPINNER[(now / SPINNER_MS).unsigned_abs() as usize % SPINNER.len()];
-                let verb = if running.is_stopping { "Stopping" } else { "Working" };
-                Some((format!("{spinner} {verb} {}", cells::duration(now - running.since)), CYAN))
+                let verb = match &running.hook {
+                    _ if running.is_stopping => "Stopping",
+                    Some(status) => status,
+                    None if self.state.thread.waiting.is_some() => "Waiting",
+                    None => "Working",
+                };
+                Some((format!("{spinner} {verb} {}", describe::duration(now - running.since)), CYAN))
             }
-            (_, None) => self.last_turn_ms.map(|ms| (format!("Took {}", cells::duration(ms)), DIM)),
+            (_, None) => self.last_turn_ms.map(|ms| (format!("Took {}", describe::duration(ms)), DIM)),
         }
     }
 
-    /// Parts that do not fit are left out, from the right. That there is no sandbox never is.
+    /// Parts that do not fit are left out, from the right, so whatever weakens the sandbox comes early.
     fn status(&self, columns: usize, now: i64) -> Line {
+        let state = &self.state;
         let mut parts = Vec::from_iter(self.activity(now));
-        let is_unconfined = self.session.sandbox == SandboxPolicy::DangerFullAccess;
-        parts.extend(is_unconfined.then(|| (self.permissions_label(), RED)));
-        parts.push((self.model_label(), DIM));
-        if let Some(usage) = self.usage.as_ref().filter(|usage| usage.last.input_tokens > 0) {
-            let percent = |part: i64, whole: i64| part.saturating_mul(100) / whole;
-            parts.push(match usage.model_context_window.filter(|window| *window > 0) {
-                Some(window) => (format!("{}% context", percent(usage.last.total_tokens, window)), DIM),
-                None => (format!("{} tokens", usage.last.total_tokens), DIM),
-            });
-            parts.push((
-                format!("{}% cached", percent(usage.last.cached_input_tokens, usage.last.input_tokens)),
-                DIM,
-            ));
+        let is_unconfined = state.sandbox == SandboxPolicy::DangerFullAccess;
+        match self.sandbox_level.as_str() {
+            _ if is_unconfined => parts.push((state.permissions_label(), RED)),
+            "none" => parts.push(("no sandbox".to_owned(), RED)),
+            "landlock" => parts.push(("weaker sandbox (landlock)".to_owned(), YELLOW)),
+            _ => {}
         }
-        parts.extend((!is_unconfined).then(|| (self.permissions_label(), DIM)));
+        let has_goal = state.goal.as_ref().is_some_and(|goal| goal.status == ThreadGoalStatus::Active);
+        for (is_on, label) in [
+            (state.is_planning, "plan mode"),
+            (has_goal, "goal"),
+            (state.thread.worktree.is_some(), "worktree"),
+        ] {
+            parts.extend(is_on.then(|| (label.to_owned(), CYAN)));
+        }
+        parts.push((state.model_label(), DIM));
+        parts.extend(state.context_labels().into_iter().map(|label| (label, DIM)));
+        parts.extend((!is_unconfined).then(|| (state.permissions_label(), DIM)));
         let mut line = Line::new("  ", PLAIN);
         for (index, (text, style)) in parts.into_iter().enumerate() {
             let longer = line.clone().and(if index == 0 { "" } else { " · " }, DIM).and(&text, style);

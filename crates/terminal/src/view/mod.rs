@@ -2,8 +2,10 @@
 //! out.
 
 mod commands;
+mod completion;
 mod keys;
 mod layout;
+mod questions;
 mod replies;
 mod settings;
 #[cfg(test)]
@@ -12,40 +14,70 @@ mod tests;
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
+use threadkeep_client::commands::{Proposal, Report};
+use threadkeep_client::state::{Notice, ThreadState};
 use threadkeep_client::{Event, describe};
 use threadkeep_protocol::{
-    ServerNotification, ThreadItem, ThreadStartResponse, ThreadTokenUsage, Turn, TurnStatus, VERSION,
+    QueuedSubmission, ServerNotification, ThreadGoalStatus, ThreadStartResponse, Turn, TurnStatus, VERSION,
 };
 
+use self::completion::Completion;
 pub use self::replies::thread_menu;
-use super::action::{Action, Call, Target};
+use super::action::{Action, Call, Fetch, Target};
+use super::calls::typed_in;
 use super::cells;
 use super::composer::Composer;
-use super::line::{BOLD, Breaks, DIM, Line};
+use super::line::{BOLD, Breaks, DIM, Line, PLAIN};
 use super::menu::Menu;
 use super::question::Question;
 use super::transcript::Transcript;
 
+/// A user who has waited this long for a turn is probably in another window.
+const LONG_TURN_MS: i64 = 15_000;
+
 /// All that the terminal client knows and shows.
 #[derive(Debug, Default)]
 pub struct View {
-    /// The thread, without its turns, and its settings.
-    session: ThreadStartResponse,
+    state: ThreadState,
     user_home: Option<PathBuf>,
     connection: ConnectionState,
+    sandbox_level: String,
     transcript: Transcript,
     composer: Composer,
-    /// Which of the commands that fit the draft is highlighted.
-    suggestion: usize,
-    menu: Option<Menu<Action>>,
+    completion: Completion,
+    older_history: OlderHistory,
+    menu: Option<Menu<Picked>>,
     questions: VecDeque<Question>,
+    /// Sub-agents' questions, until it is known what they are about.
+    agents_questions: Vec<Question>,
+    queue: Vec<QueuedSubmission>,
     running: Option<Running>,
+    /// When the turns that have followed one another since the last pause began.
+    busy_since: Option<i64>,
     has_turns: bool,
     last_turn_ms: Option<i64>,
-    usage: Option<ThreadTokenUsage>,
     /// The diff of the latest turn that changed files.
     turn_diff: String,
-    actions: Vec<Action>,
+    /// What to call the user back for, at the next frame.
+    alert: Option<String>,
+    actions: VecDeque<Action>,
+}
+
+/// What a menu's entry stands for.
+#[derive(Clone, Debug)]
+enum Picked {
+    Action(Action),
+    /// One of the files to undo.
+    File(String),
+}
+
+/// How far Up has gone into other threads' messages.
+#[derive(Debug, Default)]
+struct OlderHistory {
+    cursor: Option<String>,
+    /// The draft at the time of a request that is on its way.
+    asked_at: Option<String>,
+    is_exhausted: bool,
 }
 
 /// How the view stands with the daemon.
@@ -68,6 +100,8 @@ struct Running {
     /// Unix milliseconds.
     since: i64,
     is_stopping: bool,
+    /// What a hook that is running says of itself.
+    hook: Option<String>,
 }
 
 impl View {
@@ -77,24 +111,38 @@ impl View {
         view
     }
 
+    pub fn state(&self) -> &ThreadState {
+        &self.state
+    }
+
     pub fn thread_id(&self) -> &str {
-        &self.session.thread.id
+        &self.state.thread.id
     }
 
-    pub fn cwd(&self) -> &Path {
-        &self.session.cwd
+    fn cwd(&self) -> &Path {
+        &self.state.cwd
     }
 
-    pub fn take_actions(&mut self) -> Vec<Action> {
-        std::mem::take(&mut self.actions)
+    fn is_sub_agent(&self) -> bool {
+        self.state.thread.session_id != self.state.thread.id && self.state.thread.thread_source.is_some()
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
     }
 
     pub fn call(&mut self, call: Call) {
-        self.actions.push(Action::Call(call));
+        self.act(Action::Call(call));
     }
 
-    fn note(&mut self, text: &str) {
+    pub fn note(&mut self, text: &str) {
         self.transcript.print(cells::note(text));
+    }
+
+    /// The terminal wraps the address, so that it can be copied whole.
+    pub fn show_link(&mut self, text: &str, url: &str) {
+        self.transcript
+            .print([cells::note(text), vec![Line::new(url, PLAIN).breaking(Breaks::ByTerminal)]].concat());
     }
 
     pub fn complain(&mut self, text: &str) {
@@ -106,10 +154,10 @@ impl View {
     }
 
     /// A connection has joined a thread, which may be the one already shown.
-    pub fn joined(&mut self, mut session: ThreadStartResponse, target: &Target, now: i64) {
-        let turns = std::mem::take(&mut session.thread.turns);
-        let left = std::mem::replace(&mut self.session, session).thread.id;
-        self.transcript.cwd = self.session.cwd.clone();
+    pub fn joined(&mut self, session: ThreadStartResponse, target: &Target, now: i64) {
+        let (state, turns) = ThreadState::new(session);
+        let left = std::mem::replace(&mut self.state, state).thread.id;
+        self.transcript.cwd = self.state.cwd.clone();
         if matches!(target, Target::ForkOf(_)) {
             self.transcript.end_lost(&turns);
             let original = if self.running.is_some() {
@@ -123,21 +171,18 @@ impl View {
             if self.running.is_some() {
                 self.note(&format!("The turn goes on in {left}."));
             }
-            if !left.is_empty() {
-                self.usage = None;
-                self.turn_diff.clear();
-            }
+            self.turn_diff.clear();
+            self.queue.clear();
             self.transcript.print(self.banner());
-            for item in turns.iter().flat_map(|turn| &turn.items) {
-                if let ThreadItem::UserMessage(message) = item {
-                    self.composer.remember(&describe::message(&message.content));
-                }
+            if !self.is_sub_agent() {
+                turns.iter().flat_map(typed_in).for_each(|text| self.composer.remember(&text));
             }
         } else if self.connection != ConnectionState::Joining {
             self.transcript.end_lost(&turns);
             self.note("Reconnected.");
         }
         self.running = None;
+        self.busy_since = None;
         self.last_turn_ms = None;
         self.has_turns = false;
         if let Some(turn) = turns.last() {
@@ -145,12 +190,23 @@ impl View {
         }
         self.transcript.load(turns);
         self.set_connection(ConnectionState::Online);
+        if let Some(waiting) = self.state.thread.waiting.clone() {
+            self.note(&waiting.message);
+        }
+        self.offer_plan();
+        self.call(Call::Fetch(Fetch::SandboxLevel));
+        self.call(Call::Fetch(Fetch::Queue));
     }
 
     fn banner(&self) -> Vec<Line> {
-        let cwd = describe::folder(self.cwd(), self.user_home.as_deref());
-        let title = Line::new("Threadkeep", BOLD).and(&format!(" {VERSION} in {cwd}"), DIM);
-        vec![title, Line::new(&format!("Thread {}", self.thread_id()), DIM)]
+        let folder = |path| describe::folder(path, self.user_home.as_deref());
+        let place = match &self.state.thread.worktree {
+            Some(worktree) => format!("a worktree of {}", folder(&worktree.project)),
+            None => folder(self.cwd()),
+        };
+        let name = String::new();
+        let title = Line::new("Threadkeep", BOLD).and(&format!(" {VERSION} in {place}"), DIM);
+        vec![title, Line::new(&format!("Thread {}{name}", self.thread_id()), DIM)]
     }
 
     /// Notes a change of the connection, and drops its questions. The daemon asks a new connection again.
@@ -158,6 +214,7 @@ impl View {
         self.connection = state;
         if state != ConnectionState::Joining {
             self.questions.clear();
+            self.agents_questions.clear();
         }
         if matches!(state, ConnectionState::Stopped | ConnectionState::Gone) {
             self.running = None;
@@ -171,57 +228,62 @@ impl View {
 
     fn follow(&mut self, turn: &Turn, since: i64) {
         let is_running = turn.status == TurnStatus::InProgress;
-        self.running = is_running.then(|| Running { turn: turn.id.clone(), since, is_stopping: false });
+        self.running =
+            is_running.then(|| Running { turn: turn.id.clone(), since, is_stopping: false, hook: None });
+        if is_running {
+            self.busy_since.get_or_insert(since);
+        }
         self.last_turn_ms = turn.duration_ms;
         self.has_turns = true;
     }
 
     pub fn event(&mut self, event: Event, now: i64) {
         match event {
+            // A sub-agent's question is closed under its own thread's id.
+            Event::Notification(ServerNotification::ServerRequestResolved(event)) => {
+                self.withdraw(&event.request_id)
+            }
             Event::Notification(notification) => {
                 if notification.thread_id().is_none_or(|id| id == self.thread_id()) {
                     self.notified(notification, now);
                 }
             }
-            Event::Request { id, request } => match Question::approval(&id, &request, self.cwd()) {
-                Some(_) if self.questions.iter().any(|asked| asked.request.as_ref() == Some(&id)) => {}
-                Some(question) => {
-                    self.transcript.introduce(&request);
-                    self.questions.push_back(question);
-                }
-                None => self.actions.push(Action::Withdraw(id)),
-            },
+            Event::Request { id, request } => self.asked(id, &request),
         }
     }
 
     fn notified(&mut self, notification: ServerNotification, now: i64) {
         use ServerNotification as N;
+        for notice in self.state.follow(&notification) {
+            match notice {
+                Notice::Setting(text) | Notice::Info(text) => self.note(&text),
+                Notice::Warning(text)
+                    if self.running.is_some() && !matches!(notification, N::ConfigWarning(_)) =>
+                {
+                    self.transcript.print(cells::warning(&text));
+                }
+                Notice::Warning(text) => self.warn_once(&text),
+            }
+        }
         match notification {
             N::TurnStarted(event) => {
                 self.follow(&event.turn, now);
-                // An undo was previewed for a thread that has moved on.
-                self.questions.clear();
+                self.withdraw_proposals();
             }
             N::TurnCompleted(ref event) => {
                 self.follow(&event.turn, now);
-                self.questions.clear();
+                self.alert_at_end(&event.turn, now);
+                self.withdraw_proposals();
                 self.transcript.notified(notification);
+                self.offer_plan();
             }
-            N::ServerRequestResolved(event) => {
-                self.questions.retain(|question| question.request.as_ref() != Some(&event.request_id));
-            }
-            N::ThreadTokenUsageUpdated(event) => self.usage = Some(event.token_usage),
             N::TurnDiffUpdated(event) => self.turn_diff = event.diff,
-            N::ThreadSettingsUpdated(event) => self.configured(event.thread_settings),
-            N::Warning(event) if self.running.is_some() => {
-                self.transcript.print(cells::warning(&event.message))
-            }
-            N::Warning(event) => self.warn_once(&event.message),
-            N::ConfigWarning(event) => self.warn_once(&describe::config_warning(&event)),
+            N::ThreadSettingsUpdated(_) => self.transcript.cwd = self.state.cwd.clone(),
+            N::ThreadQueueChanged(_) => self.call(Call::Fetch(Fetch::Queue)),
             N::ThreadReverted(_) => {
-                self.questions.clear();
+                self.withdraw_proposals();
                 self.turn_diff.clear();
-                self.call(Call::DescribeRewind);
+                self.call(Call::Fetch(Fetch::LastTurn));
             }
             N::ThreadArchived(_) => {
                 self.note("This thread was archived. `threadkeep threads unarchive` brings it back.")
@@ -239,13 +301,39 @@ impl View {
         }
     }
 
-    /// The last lines for the scrollback.
-    pub fn leave(&mut self) -> Vec<Line> {
+    fn offer_plan(&mut self) {
+        if let (None, Some(proposal)) = (&self.running, Proposal::of_plan(&self.state)) {
+            self.propose(proposal);
+        }
+    }
+
+    /// A goal's turns, and those of queued messages, count as one.
+    fn alert_at_end(&mut self, turn: &Turn, now: i64) {
+        let has_goal = self.state.goal.as_ref().is_some_and(|goal| goal.status == ThreadGoalStatus::Active);
+        if turn.status == TurnStatus::Completed && (has_goal || !self.queue.is_empty()) {
+            return;
+        }
+        if self.busy_since.take().is_some_and(|since| now - since >= LONG_TURN_MS) {
+            self.alert = match turn.status {
+                TurnStatus::Completed => Some(format!("Done: {}", describe::title(&self.state.thread))),
+                TurnStatus::Failed => Some(format!("Failed: {}", describe::title(&self.state.thread))),
+                TurnStatus::Interrupted | TurnStatus::InProgress => None,
+            };
+        }
+    }
+
+    /// The last lines for the scrollback. `at_work` has the turns and jobs that go on.
+    pub fn leave(&mut self, at_work: Vec<(String, String)>) -> Vec<Line> {
         self.transcript.leave_thread();
+        if !at_work.is_empty() {
+            let note = "`threadkeep ps` shows them, and stops any.".to_owned();
+            let report = Report { title: "These go on".to_owned(), rows: at_work, note };
+            self.transcript.print(cells::report(&report, self.transcript.columns));
+        }
         if self.has_turns && self.connection != ConnectionState::Gone {
             let state = match (&self.running, self.questions.is_empty()) {
                 (Some(_), true) => "The turn goes on. To come back:",
-                (Some(_), false) => "The turn waits for an approval. To come back:",
+                (Some(_), false) => "The turn waits for your answer. To come back:",
                 (None, _) => "To come back:",
             };
             let command = format!("threadkeep resume {}", self.thread_id());

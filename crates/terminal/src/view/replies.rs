@@ -2,82 +2,123 @@
 
 use std::path::Path;
 
-use threadkeep_client::{describe, find, undo};
-use threadkeep_protocol::{Model, PathProblem, Thread, ThreadRevertResponse, ThreadStatus, Turn};
+use threadkeep_client::commands::{Outcome, built_in};
+use threadkeep_client::{describe, find};
+use threadkeep_protocol::{Model, Thread, ThreadStatus};
 
-use super::View;
 use super::settings::use_model;
-use crate::action::{Action, Call, Reply, Rewind, Target};
-use crate::calls::MAX_DIFF_BYTES;
-use crate::line::{BOLD, DIM, Line, PLAIN};
+use super::{Picked, View};
+use crate::action::{Action, Call, Fetch, Reply, Target};
+use crate::line::{BOLD, DIM, Line};
 use crate::menu::{Entry, Menu};
-use crate::question::Question;
 use crate::{cells, diff};
+
+const MAX_DIFF_BYTES: usize = 1 << 20;
 
 impl View {
     pub fn replied(&mut self, reply: Reply, now: i64) {
         match reply {
             Reply::Done => {}
+            Reply::Outcome(outcome) => self.show_outcome(outcome),
+            Reply::Unqueued(text) => self.restore(text),
             Reply::Models(models) => self.offer_models(&models),
             Reply::Threads(mut threads) => {
                 threads.retain(|thread| thread.id != self.thread_id());
-                let join = |id| Action::Join(Target::Existing(id, Box::default()));
                 self.menu = thread_menu(threads, self.cwd(), now, join);
                 if self.menu.is_none() {
                     self.note("There are no other threads.");
                 }
             }
-            Reply::Diff(Some(diff)) if diff.is_empty() => self.note("Everything is committed."),
-            Reply::Diff(Some(diff)) => {
-                self.show_diff("Changes that are not committed", &diff);
-                if diff.len() >= MAX_DIFF_BYTES {
-                    self.note(&format!("That is the first {} MiB; git has the rest.", MAX_DIFF_BYTES >> 20));
-                }
+            Reply::Agents(threads) if threads.len() < 2 => self.note("This thread has no sub-agents."),
+            Reply::Agents(threads) => {
+                let current = threads.iter().position(|thread| thread.id == self.thread_id());
+                let entry = |thread: Thread| Entry {
+                    label: describe::title(&thread),
+                    detail: describe::status(&thread),
+                    value: join(thread.id),
+                };
+                self.menu =
+                    Some(Menu::new("Watch", threads.into_iter().map(entry).collect(), current.unwrap_or(0)));
             }
-            Reply::Diff(None) if self.turn_diff.is_empty() => {
-                self.note(
-                    "Git cannot show the changes here, and no turn has changed a file since you joined.",
-                );
-            }
-            Reply::Diff(None) => {
-                self.show_diff("Changes of the last turn that made any", &self.turn_diff.clone())
-            }
-            Reply::UndoPreview(turn, preview) => {
-                let is_possible = self.preview(undo_title(&turn), &preview);
-                self.offer_undo(turn, is_possible, !is_possible || !preview.files.is_empty());
-            }
-            Reply::UndoWithoutFiles(turn, why) => {
-                self.transcript
-                    .print([vec![undo_title(&turn).marked("• ", DIM)], cells::warning(&why)].concat());
-                self.offer_undo(turn, false, true);
-            }
-            Reply::RedoPreview(preview) => {
-                if self.preview(Line::new("Redo", BOLD), &preview) {
-                    let redo = Some(Action::Call(Call::Rewind(Rewind::Redo)));
-                    let question = Question::new("Bring back what was undone?").choice('y', "yes", redo);
-                    self.questions.push_back(question.choice('n', "no", None));
-                }
-            }
-            Reply::Rewound(_, outcome) if !outcome.conflicts.is_empty() => self.conflicts(&outcome),
-            Reply::Rewound(Rewind::Undo { .. }, _) => self.note("Undone. /redo takes that back."),
-            Reply::Rewound(Rewind::Redo, _) => self.note("Redone."),
+            Reply::Turns(turns) if turns.is_empty() => self.note("The thread is empty."),
+            Reply::Turns(turns) => self.act(Action::Page(self.transcript.whole(&turns))),
+            Reply::Agent(id, agent) => self.agent_asks(&id, *agent),
+            Reply::Queue(queue) => self.queue = queue,
+            Reply::SandboxLevel(level) => self.sandbox_level = level,
             Reply::LastTurn(Some(turn)) => {
                 self.note(&format!("The thread now ends with {}.", describe::turn(&turn)))
             }
             Reply::LastTurn(None) => self.note("The thread is now empty."),
+            Reply::Commands { skills, prompts } => {
+                self.completion.skills = skills;
+                self.completion.prompts = prompts;
+            }
+            Reply::Files { query, paths } => self.found_files(&query, paths),
+            Reply::History { messages, cursor } => self.extend_history(messages, cursor),
+        }
+    }
+
+    fn show_outcome(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Quiet | Outcome::Turn(_) | Outcome::Unknown => {}
+            Outcome::Said(text) => self.note(&text),
+            Outcome::Link { text, url } => self.show_link(&text, &url),
+            Outcome::Report(report) => self.transcript.print(cells::report(&report, self.transcript.columns)),
+            Outcome::Diff(diff) => self.show_diff("Changes that are not committed", &diff),
+            Outcome::Proposal(proposal) => self.propose(proposal),
         }
     }
 
     pub fn failed(&mut self, call: Call, why: &str) {
         match call {
-            Call::Send(text) => {
-                let draft = self.composer.text();
-                self.composer.set(if draft.is_empty() { text } else { format!("{text}\n{draft}") });
+            Call::Send(text) | Call::Queue(text) | Call::Decline { reason: text, .. } => {
+                self.restore(text);
                 self.complain(&format!("The message is back in the composer: {why}"));
+            }
+            Call::Command { name, .. } if name == "diff" && !self.turn_diff.is_empty() => {
+                self.show_diff("Changes of the last turn that made any", &self.turn_diff.clone());
+            }
+            Call::Command { name, words } => {
+                if !words.is_empty() || !built_in().iter().any(|command| command.name == name) {
+                    self.restore(format!("/{name} {words}").trim_end().to_owned());
+                }
+                self.complain(why);
+            }
+            Call::LookUpAgent { id, .. } => {
+                self.withdraw(&id);
+                self.act(Action::Withdraw(id));
+                self.complain(why);
             }
             // The turn ended by itself first.
             Call::Interrupt { turn } if self.running.as_ref().is_none_or(|running| running.turn != turn) => {}
+            Call::Fetch(Fetch::History(_)) => self.older_history.asked_at = None,
+            Call::Fetch(_) => {}
             _ => self.complain(why),
+        }
+    }
+
+    /// Puts a message back in the composer, before whatever has been typed since.
+    fn restore(&mut self, text: String) {
+        let draft = self.composer.text();
+        self.composer.set(if draft.is_empty() { text } else { format!("{text}\n{draft}") });
+    }
+
+    pub(super) fn fetch_history(&mut self) {
+        let older = &mut self.older_history;
+        if !older.is_exhausted && older.asked_at.is_none() {
+            older.asked_at = Some(self.composer.text().to_owned());
+            self.call(Call::Fetch(Fetch::History(self.older_history.cursor.clone())));
+        }
+    }
+
+    fn extend_history(&mut self, messages: Vec<String>, cursor: Option<String>) {
+        let is_still_wanted = self.older_history.asked_at.take().as_deref() == Some(self.composer.text());
+        self.older_history.is_exhausted = cursor.is_none();
+        self.older_history.cursor = cursor;
+        match (self.composer.remember_older(messages), is_still_wanted) {
+            (true, true) => self.composer.recall(true),
+            (false, true) => self.fetch_history(),
+            (_, false) => {}
         }
     }
 
@@ -90,84 +131,42 @@ impl View {
             } else {
                 format!("efforts: {}", efforts.join(", "))
             };
-            Entry { label: model.model.clone(), detail, value: Action::Call(use_model(&model.model, None)) }
+            Entry {
+                label: model.model.clone(),
+                detail,
+                value: Picked::Action(Action::Call(use_model(&model.model, None))),
+            }
         };
         let entries: Vec<_> = models.iter().filter(|model| !model.hidden).map(entry).collect();
-        let current = entries.iter().position(|entry| entry.label == self.session.model);
+        let current = entries.iter().position(|entry| entry.label == self.state.model);
         self.menu = Some(Menu::new("Model", entries, current.unwrap_or(0)));
     }
 
     fn show_diff(&mut self, title: &str, diff: &str) {
-        self.transcript.print([vec![Line::new(title, BOLD).marked("• ", DIM)], diff::unified(diff)].concat());
-    }
-
-    fn offer_undo(&mut self, turn: Turn, with_files: bool, without_files: bool) {
-        let undo = |files| Some(Action::Call(Call::Rewind(Rewind::Undo { turn: turn.id.clone(), files })));
-        let mut question = Question::new("Take this turn back?");
-        if with_files {
-            question = question.choice('y', "yes", undo(true));
+        let shown = diff::unified(&diff[..diff.floor_char_boundary(MAX_DIFF_BYTES)]);
+        self.transcript.print([vec![Line::new(title, BOLD).marked("• ", DIM)], shown].concat());
+        if diff.len() > MAX_DIFF_BYTES {
+            self.note(&format!("That is the first {} MiB; git has the rest.", MAX_DIFF_BYTES >> 20));
         }
-        if without_files {
-            question = question.choice('k', "yes, but keep the files as they are", undo(false));
-        }
-        self.questions.push_back(question.choice('n', "no", None));
-    }
-
-    /// Prints what a dry run found, and says whether it can be done.
-    fn preview(&mut self, title: Line, preview: &ThreadRevertResponse) -> bool {
-        let mut lines = vec![title.marked("• ", DIM)];
-        if preview.conflicts.is_empty() {
-            if preview.files.len() <= undo::MAX_LISTED {
-                lines.extend(diff::unified(&preview.diff));
-            }
-            let files = undo::describe_files(&preview.files, |path| self.relative(path));
-            lines.extend(files.iter().map(|line| cells::ending(line, PLAIN)));
-            lines.extend(preview.files.is_empty().then(|| cells::ending("changes no file", DIM)));
-        }
-        self.transcript.print(lines);
-        self.problems("These cannot be restored, and stay as they are:", &preview.skipped);
-        self.conflicts(preview);
-        preview.conflicts.is_empty()
-    }
-
-    fn conflicts(&mut self, outcome: &ThreadRevertResponse) {
-        self.problems(
-            "No file can be restored until these are settled (see `threadkeep undo --help`):",
-            &outcome.conflicts,
-        );
-    }
-
-    fn problems(&mut self, heading: &str, problems: &[PathProblem]) {
-        if !problems.is_empty() {
-            let lines = undo::describe_problems(problems, |path| self.relative(path));
-            self.transcript.print(cells::warning(&format!("{heading}\n{}", lines.join("\n"))));
-        }
-    }
-
-    fn relative(&self, path: &Path) -> String {
-        let inside = path.strip_prefix(self.cwd()).ok().filter(|rest| !rest.as_os_str().is_empty());
-        inside.unwrap_or(path).display().to_string()
     }
 }
 
-fn undo_title(turn: &Turn) -> Line {
-    Line::new("Undo ", BOLD).and(&describe::turn(turn), PLAIN)
+fn join(id: String) -> Picked {
+    Picked::Action(Action::Join(Target::Existing(id, Box::default())))
 }
 
-/// The threads that have a message, those of this directory first. `None` if there are none.
+/// The threads, those of this directory first. `None` if there are none.
 pub fn thread_menu<T: Clone>(
     mut threads: Vec<Thread>,
     cwd: &Path,
     now: i64,
     value: impl Fn(String) -> T,
 ) -> Option<Menu<T>> {
-    threads.retain(|thread| thread.name.is_some() || !thread.preview.is_empty());
     threads.sort_by_key(|thread| thread.cwd != cwd);
     let shorten = find::shortener(threads.iter().map(|thread| thread.id.as_str()));
     let entry = |thread: &Thread| {
         let state = match (&thread.status, (now / 1000 - thread.updated_at) / 60) {
-            _ if describe::needs_approval(thread) => "needs approval".to_owned(),
-            (ThreadStatus::Active { .. }, _) => "running".to_owned(),
+            (ThreadStatus::Active { .. }, _) => describe::status(thread),
             (_, ..1) => "just now".to_owned(),
             (_, minutes @ ..60) => format!("{minutes}m ago"),
             (_, minutes @ ..1440) => format!("{}h ago", minutes / 60),

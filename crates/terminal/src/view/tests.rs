@@ -3,7 +3,6 @@ use serde_json::json;
 use threadkeep_protocol::*;
 
 use super::*;
-use crate::action::{Reply, Rewind};
 use crate::line::plain;
 use crate::question::QUIET_MS;
 use crate::screen::Size;
@@ -76,7 +75,11 @@ impl Bench {
 
     fn ask(&mut self, id: i64) {
         self.start(command(CommandExecutionStatus::InProgress));
-        let asked = CommandExecutionRequestApprovalParams { item_id: "call".into(), ..Default::default() };
+        let asked = CommandExecutionRequestApprovalParams {
+            thread_id: THREAD.into(),
+            item_id: "call".into(),
+            ..Default::default()
+        };
         self.view.event(Event::Request { id: RequestId::Integer(id), request: asked.into() }, self.now);
         self.live();
     }
@@ -95,7 +98,8 @@ impl Bench {
             self.view.key(key, self.now);
             self.live();
         }
-        self.view.take_actions()
+        let actions = std::iter::from_fn(|| self.view.next_action());
+        actions.filter(|action| !matches!(action, Action::Call(Call::Fetch(_)))).collect()
     }
 }
 
@@ -258,22 +262,33 @@ fn a_message_that_cannot_be_sent_is_kept() {
 }
 
 #[test]
-fn an_undo_with_conflicts_offers_only_the_conversation() {
+fn a_draft_from_before_a_question_is_not_its_answer() {
     let mut bench = Bench::new();
-    assert_eq!(bench.keys("/undo\r"), [Action::Call(Call::PreviewUndo)]);
-    let turn = Turn { id: TURN.into(), items: vec![message("edit")], ..Turn::default() };
-    let conflicts = vec![PathProblem { path: "/w/a.txt".into(), reason: "line 1 changed".into() }];
-    bench.view.replied(
-        Reply::UndoPreview(turn, ThreadRevertResponse { conflicts, ..Default::default() }.into()),
-        0,
-    );
-    assert!(bench.printed().ends_with("a.txt: line 1 changed"));
-    assert!(!bench.live().contains("[y]"));
-    bench.now += QUIET_MS;
-    assert_eq!(
-        bench.keys("k"),
-        [Action::Call(Call::Rewind(Rewind::Undo { turn: TURN.into(), files: false }))]
-    );
+    bench.keys("steer");
+    let question =
+        ToolRequestUserInputQuestion { id: "q".into(), question: "Which?".into(), ..Default::default() };
+    let asked = ToolRequestUserInputParams {
+        thread_id: THREAD.into(),
+        questions: vec![question],
+        ..Default::default()
+    };
+    bench.view.event(Event::Request { id: RequestId::Integer(1), request: asked.into() }, 0);
+    assert_eq!(bench.keys("\r"), [Action::Call(Call::Send("steer".into()))]);
+    let answer = json!({ "answers": { "q": { "answers": ["mine"] } } });
+    assert_eq!(bench.keys("mine\r"), [Action::Answer(RequestId::Integer(1), answer)]);
+}
+
+#[test]
+fn a_long_turn_calls_the_user_back_and_a_short_one_does_not() {
+    for (took, is_alerted) in [(LONG_TURN_MS - 1, false), (LONG_TURN_MS, true)] {
+        let mut bench = Bench::new();
+        let turn = Turn { id: TURN.into(), status: TurnStatus::Completed, ..Turn::default() };
+        bench.view.event(
+            Event::Notification(TurnCompletedNotification { thread_id: THREAD.into(), turn }.into()),
+            took,
+        );
+        assert_eq!(bench.view.frame(Size { columns: 70, rows: 30 }, took).alert.is_some(), is_alerted);
+    }
 }
 
 #[test]
