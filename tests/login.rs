@@ -1,7 +1,7 @@
 //! Signing in and out, and what an account's requests then carry.
 
 mod chatgpt;
-mod issuer;
+pub mod issuer;
 mod keys;
 mod limits;
 

@@ -1,5 +1,10 @@
 //! MCP servers as threads use them.
 
+mod hosted;
+mod joining;
+mod offers;
+mod sign_in;
+
 use serde_json::json;
 use threadkeep_scripted::{Step, assert_each_extends_the_last};
 

@@ -88,7 +88,7 @@ objects! {
         pub success: bool,
     }
 
-    /// Asks for approval of an MCP tool call, as a form with no fields.
+    /// An MCP server's question to the user. With `_meta.codex_approval_kind` it asks for approval of a call instead.
     #[derive(Default)]
     pub struct McpServerElicitationRequestParams {
         pub thread_id: String,
@@ -96,18 +96,29 @@ objects! {
         pub server_name: String,
         pub mode: McpElicitationMode,
         pub message: String,
+        /// The fields of a form.
         pub requested_schema: Value,
+        /// The page to open, in that mode.
+        pub url: Option<String>,
+        pub elicitation_id: Option<String>,
         #[serde(rename = "_meta")]
         pub meta: Option<Value>,
     }
 
-    /// A client's decision on an MCP tool call.
+    /// A client's answer to an MCP server, or its decision on a call.
     pub struct McpServerElicitationRequestResponse {
         pub action: McpServerElicitationAction,
         pub content: Option<Value>,
         /// `{"persist": "session"}` accepts later calls of the tool too.
         #[serde(rename = "_meta")]
         pub meta: Option<Value>,
+    }
+}
+
+impl McpServerElicitationRequestParams {
+    /// Whether it asks for approval of a call, and is no question of the server's own.
+    pub fn is_approval(&self) -> bool {
+        self.meta.as_ref().is_some_and(|meta| meta.get("codex_approval_kind").is_some())
     }
 }
 
@@ -159,6 +170,7 @@ words! {
     pub enum McpElicitationMode {
         #[default]
         Form,
+        Url,
     }
 
     /// The answers that a question about an MCP tool can have.

@@ -1,9 +1,6 @@
-//! What the agent has to work with: models, skills and MCP servers.
+//! What the agent has to work with: models and skills.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
-
-use serde_json::Value;
 
 use crate::ReasoningEffort;
 
@@ -22,25 +19,6 @@ words! {
         #[default]
         User,
         Repo,
-    }
-
-    /// How requests to an MCP server are authorized.
-    #[derive(Default)]
-    #[serde(rename_all = "camelCase")]
-    pub enum McpAuthStatus {
-        #[default]
-        Unsupported,
-        BearerToken,
-    }
-
-    /// Whether an MCP server is running.
-    #[serde(rename_all = "camelCase")]
-    pub enum McpServerConnectionStatus {
-        NotStarted,
-        Starting,
-        Connected,
-        Failed,
-        Disabled,
     }
 }
 
@@ -117,46 +95,4 @@ objects! {
         pub path: PathBuf,
         pub message: String,
     }
-
-    /// Asks for the configured MCP servers and their tools.
-    #[derive(Default)]
-    pub struct ListMcpServerStatusParams {
-        pub cursor: Option<String>,
-        pub limit: Option<u32>,
-        pub thread_id: Option<String>,
-        pub server_name: Option<String>,
-    }
-
-    /// A page of MCP servers.
-    #[derive(Default)]
-    pub struct ListMcpServerStatusResponse {
-        pub data: Vec<McpServerStatus>,
-        pub next_cursor: Option<String>,
-    }
-
-    /// An MCP server's state and its tools.
-    #[derive(Default)]
-    pub struct McpServerStatus {
-        pub name: String,
-        pub auth_status: McpAuthStatus,
-        pub runtime_status: Option<McpServerConnectionStatus>,
-        pub tools: BTreeMap<String, Tool>,
-        /// Why the tools could not be listed.
-        pub tools_error: Option<String>,
-        pub resources: Vec<Value>,
-        pub resource_templates: Vec<Value>,
-    }
-
-    /// A tool as its MCP server lists it.
-    #[derive(Default)]
-    pub struct Tool {
-        pub name: String,
-        pub description: Option<String>,
-        pub input_schema: Value,
-        pub annotations: Option<Value>,
-    }
-
-    /// Restarts the MCP servers, so that threads take their present tools.
-    #[derive(Default)]
-    pub struct McpServerRefreshParams {}
 }

@@ -136,6 +136,11 @@ requests! {
         Codex "configRequirements/read" ConfigRequirementsRead(ConfigRequirementsReadParams) -> ConfigRequirementsReadResponse,
         Codex "permissionProfile/list" PermissionProfileList(PermissionProfileListParams) -> PermissionProfileListResponse,
         Codex "mcpServerStatus/list" ListMcpServerStatus(ListMcpServerStatusParams) -> ListMcpServerStatusResponse,
+        Codex "mcpServer/resource/read" McpResourceRead(McpResourceReadParams) -> McpResourceReadResponse,
+        Threadkeep "mcpServer/prompt/list" McpPromptList(McpPromptListParams) -> McpPromptListResponse,
+        Threadkeep "mcpServer/prompt/get" McpPromptGet(McpPromptGetParams) -> McpPromptGetResponse,
+        Codex "mcpServer/oauth/login" McpServerOauthLogin(McpServerOauthLoginParams) -> McpServerOauthLoginResponse,
+        Threadkeep "mcpServer/oauth/logout" McpServerOauthLogout(McpServerOauthLogoutParams) -> McpServerOauthLogoutResponse,
         Codex "command/exec" CommandExec(CommandExecParams) -> CommandExecResponse,
         Codex "fuzzyFileSearch" FuzzyFileSearch(FuzzyFileSearchParams) -> FuzzyFileSearchResponse,
         Codex "fs/readFile" FsReadFile(FsReadFileParams) -> FsReadFileResponse,
@@ -175,6 +180,8 @@ messages! {
         Codex "account/login/completed" AccountLoginCompleted(AccountLoginCompletedNotification),
         Codex "account/updated" AccountUpdated(AccountUpdatedNotification),
         Codex "account/rateLimits/updated" AccountRateLimitsUpdated(AccountRateLimitsUpdatedNotification),
+        Codex "mcpServer/startupStatus/updated" McpServerStatusUpdated(McpServerStatusUpdatedNotification),
+        Codex "mcpServer/oauthLogin/completed" McpServerOauthLoginCompleted(McpServerOauthLoginCompletedNotification),
         Codex "serverRequest/resolved" ServerRequestResolved(ServerRequestResolvedNotification),
         Codex "thread/started" ThreadStarted(ThreadStartedNotification),
         Codex "thread/status/changed" ThreadStatusChanged(ThreadStatusChangedNotification),
@@ -225,8 +232,10 @@ impl ServerNotification {
             | Self::ThreadListChanged(_)
             | Self::AccountLoginCompleted(_)
             | Self::AccountUpdated(_)
+            | Self::McpServerOauthLoginCompleted(_)
             | Self::AccountRateLimitsUpdated(_) => return None,
             Self::Warning(event) => event.thread_id.as_ref()?,
+            Self::McpServerStatusUpdated(event) => event.thread_id.as_ref()?,
             Self::ThreadStarted(event) => &event.thread.id,
             Self::Error(event) => &event.thread_id,
             Self::ServerRequestResolved(event) => &event.thread_id,

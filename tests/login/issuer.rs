@@ -143,7 +143,7 @@ fn overlay(mut base: Value, changes: &Value) -> Value {
     base
 }
 
-fn form(request: &Request) -> Form {
+pub fn form(request: &Request) -> Form {
     assert_eq!(request.header("content-type"), Some("application/x-www-form-urlencoded"));
     url::form_urlencoded::parse(&request.raw).into_owned().collect()
 }

@@ -9,7 +9,7 @@ mod tests;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use threadkeep_protocol::{AskForApproval, SandboxPolicy, ToolRequestUserInputQuestion};
+use threadkeep_protocol::{AskForApproval, McpServerElicitationRequestParams, SandboxPolicy, ToolRequestUserInputQuestion};
 
 pub use self::access::{Access, AccessRequest, Listing};
 pub use self::permissions::Permissions;
@@ -41,6 +41,8 @@ pub enum Subject {
     Access(AccessRequest),
     /// The model's own questions, whose answers grant nothing.
     UserInput(Vec<ToolRequestUserInputQuestion>),
+    /// An MCP server wants to know something during a call. The answer grants nothing.
+    Elicitation(Box<McpServerElicitationRequestParams>),
 }
 
 /// The facts about a script that decide whether it may run.
@@ -164,6 +166,7 @@ impl Subject {
             }
             Self::Files { denied: None, .. } => "It changes these files, and no others.".to_owned(),
             Self::UserInput(_) => String::new(),
+            Self::Elicitation(_) => "The answer goes to the MCP server.".to_owned(),
             Self::Mcp { .. } => "It runs outside the sandbox, with the server's full access.".to_owned(),
             Self::Access(AccessRequest { access: Access::Host(host), .. }) => {
                 format!("The command stays in the sandbox, and may send to {host} whatever it can read.")
@@ -176,7 +179,7 @@ impl Subject {
 
     /// Whether only a person can answer, whoever reviews approvals.
     pub fn is_for_person(&self) -> bool {
-        matches!(self, Self::UserInput(_))
+        matches!(self, Self::UserInput(_) | Self::Elicitation(_))
     }
 
     pub fn verdict(&self, settings: &Settings, grants: &[Grant], rules: &Rules) -> Verdict {
@@ -218,7 +221,7 @@ impl Subject {
             Self::Command(command) => command.restriction.is_some() || command.is_distrusted(settings),
             Self::Files { .. } => policy == AskForApproval::Untrusted,
             Self::Mcp { .. } => policy != AskForApproval::Never || !settings.has_full_access(),
-            Self::Access(_) => true,
+            Self::Access(_) | Self::Elicitation(_) => true,
         }
     }
 
@@ -254,7 +257,7 @@ impl Subject {
     fn is_granted(&self, settings: &Settings, grants: &[Grant], rules: &Rules) -> bool {
         match self {
             Self::Harmless | Self::UserInput(_) => true,
-            Self::Access(_) => false,
+            Self::Access(_) | Self::Elicitation(_) => false,
             Self::Command(command) => command.is_granted(settings, grants, rules),
             Self::Files { paths, .. } => paths.iter().all(|path| {
                 grants.iter().any(|grant| matches!(grant, Grant::Files(granted) if granted.contains(path)))
@@ -281,7 +284,7 @@ impl Subject {
         match self {
             Self::Command(command) => command.unconfined.as_deref(),
             Self::Files { denied, .. } => denied.as_deref(),
-            Self::Harmless | Self::UserInput(_) | Self::Mcp { .. } | Self::Access(_) => None,
+            Self::Harmless | Self::UserInput(_) | Self::Mcp { .. } | Self::Access(_) | Self::Elicitation(_) => None,
         }
     }
 

@@ -17,7 +17,7 @@ impl ContextKind {
     pub(crate) fn role(self) -> Role {
         match self {
             Self::Permissions | Self::Developer => Role::Developer,
-            Self::Project | Self::Environment => Role::User,
+            Self::Project | Self::Environment | Self::Mcp => Role::User,
         }
     }
 
@@ -26,6 +26,7 @@ impl ContextKind {
         let subject = match self {
             Self::Permissions | Self::Environment => return String::new(),
             Self::Developer => "developer instructions",
+            Self::Mcp => "notes on MCP servers",
             Self::Project => "project instructions and skills",
         };
         match text {
@@ -226,7 +227,7 @@ pub fn client_context(source: &str, entry: &AdditionalContextEntry) -> String {
 }
 
 /// Wraps `text` so that it cannot close its own tag.
-fn tagged(tag: &str, attribute: &str, value: &str, text: &str) -> String {
+pub fn tagged(tag: &str, attribute: &str, value: &str, text: &str) -> String {
     let value = escape(value).replace('"', "&quot;");
     format!(
         "<{tag} {attribute}=\"{value}\">\n{}\n</{tag}>",

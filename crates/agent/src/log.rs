@@ -212,6 +212,8 @@ pub enum ContextKind {
     Developer,
     Project,
     Environment,
+    /// What MCP servers say of themselves, and their tools that are not in the prefix.
+    Mcp,
 }
 
 /// What a user sent.

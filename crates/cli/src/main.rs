@@ -73,7 +73,7 @@ enum Command {
     Resident(Resident),
     /// Serve the Agent Client Protocol to Zed, JetBrains, Neovim or Emacs
     Acp(acp::Args),
-    /// List, add or remove MCP servers
+    /// List, add, remove or sign in to MCP servers
     Mcp(mcp::Args),
     /// List, add or remove this project's rules for commands, hosts and ports
     Permissions(permissions::Args),

@@ -7,8 +7,10 @@ use serde_json::{Map, Value, json};
 use threadkeep_client::text::printable_json;
 use threadkeep_config::{Config, McpServer, Sources};
 use threadkeep_protocol::{
-    ConfigBatchWriteParams, ConfigEdit, ConfigLayer, ConfigLayerSource, Home, MergeStrategy,
+    ConfigBatchWriteParams, ConfigEdit, ConfigLayer, ConfigLayerSource, Home, McpServerOauthLoginParams,
+    McpServerOauthLogoutParams, MergeStrategy,
 };
+use threadkeep_terminal::sign_in_to_mcp_server;
 
 use crate::output;
 use crate::settings::Settings;
@@ -22,6 +24,25 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Settings(SettingsCommand),
+    /// Sign in to a server with OAuth
+    Login {
+        name: String,
+        /// Ask for these in place of the scopes that the server names
+        #[arg(long, value_delimiter = ',', value_name = "SCOPE,SCOPE")]
+        scopes: Option<Vec<String>>,
+        /// Only print the address, for a browser on another machine
+        #[arg(long)]
+        no_browser: bool,
+    },
+    /// Remove a server's stored login
+    Logout { name: String },
+}
+
+/// The commands that need no daemon.
+#[derive(clap::Subcommand)]
+enum SettingsCommand {
     /// List the configured servers, without starting them
     List {
         /// Print JSON
@@ -52,11 +73,29 @@ struct Add {
 }
 
 pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    output::say(args.command.run(&settings.sources()?)?)?;
+    match args.command {
+        Command::Settings(command) => output::say(command.run(&settings.sources()?)?)?,
+        Command::Login { name, scopes, no_browser } => {
+            let params = McpServerOauthLoginParams { name: name.clone(), scopes, ..Default::default() };
+            if !crate::block_on(sign_in_to_mcp_server(&settings.connector()?, params, !no_browser))? {
+                return Ok(ExitCode::FAILURE);
+            }
+            output::say(format!("Signed in to `{name}`."))?;
+        }
+        Command::Logout { name } => {
+            let params = McpServerOauthLogoutParams { name: name.clone(), thread_id: None };
+            let outcome = crate::block_on(async { Ok(settings.client().await?.call(params).await?) })?;
+            output::say(if outcome.removed {
+                format!("Signed out of `{name}`.")
+            } else {
+                format!("No login is stored for `{name}`.")
+            })?;
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-impl Command {
+impl SettingsCommand {
     fn run(self, sources: &Sources) -> Result<String> {
         match self {
             Self::List { json } => list(sources, json),
@@ -162,9 +201,11 @@ mod tests {
 
     fn mcp(root: &Path, line: &str) -> Result<String> {
         let cli = crate::Cli::try_parse_from(["threadkeep", "mcp"].into_iter().chain(line.split(' ')))?;
-        let Some(crate::Command::Mcp(args)) = cli.command else { panic!() };
+        let Some(crate::Command::Mcp(Args { command: Command::Settings(command) })) = cli.command else {
+            panic!()
+        };
         let env = threadkeep_config::Env::from_iter([("CODEX_HOME", root)]);
-        args.command.run(&Sources { home: root.join("ours"), env, cwd: "/here".into(), ..Sources::default() })
+        command.run(&Sources { home: root.join("ours"), env, cwd: "/here".into(), ..Sources::default() })
     }
 
     #[test]

@@ -16,6 +16,7 @@ struct Known {
 const TOP: Known = Known {
     ours: "allow_login_shell approval_policy approvals_reviewer approved_commands chatgpt_base_url checkpoints \
         daemon default_permissions developer_instructions features instructions mcp_optional_startup_grace_ms \
+        mcp_oauth_callback_port mcp_oauth_callback_url mcp_tool_budget_bytes \
         mcp_servers model model_auto_compact_token_limit model_context_window model_instructions_file \
         model_provider model_providers model_reasoning_effort model_reasoning_summary model_verbosity \
         models network service_tier \
@@ -30,8 +31,8 @@ const TOP: Known = Known {
         forced_login_method ghost_snapshot goals hide_agent_reasoning history hooks \
         include_apps_instructions include_collaboration_mode_instructions include_environment_context \
         include_environment_context_time include_permissions_instructions js_repl_node_module_dirs \
-        js_repl_node_path log_dir marketplaces mcp_enterprise_managed_auth mcp_oauth_callback_port \
-        mcp_oauth_callback_url mcp_oauth_credentials_store memories model_auto_compact_token_limit_scope \
+        js_repl_node_path log_dir marketplaces mcp_enterprise_managed_auth \
+        mcp_oauth_credentials_store memories model_auto_compact_token_limit_scope \
         model_catalog_json model_post_turn_compact_threshold_percent model_supports_reasoning_summaries \
         notice notify orchestrator otel permissions personality plan_mode_reasoning_effort \
         plugins preferred_auth_method realtime responses responses_api_metadata review_model rollout_trace \
@@ -62,9 +63,13 @@ fn known(path: &[&str]) -> Option<Known> {
         ["mcp_servers", _] => (
             "args bearer_token bearer_token_env_var command cwd default_tools_approval_mode disabled_tools \
              enabled enabled_tools env env_http_headers env_vars environment_id http_headers required shared \
-             startup_timeout_ms startup_timeout_sec tool_timeout_sec tools url",
-            "auth http_headers_helper http_headers_helper_env_vars name oauth oauth_resource omit_tools_from \
-             scopes startup_readiness supports_parallel_tool_calls tool_input_schema_max_bytes type",
+             oauth scopes startup_timeout_ms startup_timeout_sec tool_timeout_sec tools url",
+            "auth http_headers_helper http_headers_helper_env_vars name oauth_resource omit_tools_from \
+             startup_readiness supports_parallel_tool_calls tool_input_schema_max_bytes type",
+        ),
+        ["mcp_servers", _, "oauth"] => (
+            "callback_port callback_url client_id client_metadata_url client_secret client_secret_env_var",
+            "authorization_server_issuer",
         ),
         ["mcp_servers", _, "tools", _] => ("approval_mode enabled", "output_token_limit"),
         ["model_providers", _] => (

@@ -38,7 +38,7 @@ pub use env::Env;
 pub use json_file::JsonFile;
 pub use layers::Origin;
 pub use load::Sources;
-pub use mcp::{McpLaunch, McpServer};
+pub use mcp::{McpLaunch, McpOAuth, McpServer};
 pub use models::{EditTool, ListPrice, ModelInfo, ModelTable, Price, Tokens};
 pub use network::{HostPattern, Network};
 pub use project::{Project, ProjectFile, ProjectFileKind, set_trust};

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::describe::REDACTED;
 use crate::layers::{Table, expand_home};
 use crate::provider::{authority, is_http};
 
-/// All that a stdio server inherits unless its settings ask for more.
+/// What a stdio server inherits unless its settings ask for more.
 const INHERITED: [&str; 11] = [
     "HOME",
     "LANG",
@@ -29,6 +29,10 @@ const INHERITED: [&str; 11] = [
     "USER",
     "__CF_USER_TEXT_ENCODING",
 ];
+/// It inherits these too, in either case, or it could reach nothing from behind a proxy.
+const NETWORK: &str = "ALL_PROXY AWS_CA_BUNDLE CURL_CA_BUNDLE DENO_CERT GIT_SSL_CAINFO HTTPS_PROXY HTTP_PROXY \
+    NODE_EXTRA_CA_CERTS NODE_USE_ENV_PROXY NODE_USE_SYSTEM_CA NO_PROXY NPM_CONFIG_CAFILE PIP_CERT \
+    REQUESTS_CA_BUNDLE SSL_CERT_DIR SSL_CERT_FILE UV_NATIVE_TLS UV_SYSTEM_CERTS";
 const MIN_SECRET_BYTES: usize = 8;
 const MAX_TIMEOUT_SECS: f64 = 86_400.0;
 
@@ -51,6 +55,9 @@ pub struct McpServer {
     bearer_token_env_var: Option<String>,
     http_headers: BTreeMap<String, String>,
     env_http_headers: BTreeMap<String, String>,
+    /// The scopes to ask for at a sign-in, in place of those that the server names.
+    pub scopes: Vec<String>,
+    pub oauth: McpOAuth,
     startup_timeout_sec: Option<f64>,
     startup_timeout_ms: Option<f64>,
     tool_timeout_sec: f64,
@@ -76,6 +83,8 @@ impl Default for McpServer {
             bearer_token_env_var: None,
             http_headers: BTreeMap::new(),
             env_http_headers: BTreeMap::new(),
+            scopes: Vec::new(),
+            oauth: McpOAuth::default(),
             startup_timeout_sec: None,
             startup_timeout_ms: None,
             tool_timeout_sec: 300.0,
@@ -84,6 +93,27 @@ impl Default for McpServer {
             default_tools_approval_mode: Approval::Writes,
             tools: BTreeMap::new(),
         }
+    }
+}
+
+/// A client that was registered beforehand, for a server that registers none by itself.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct McpOAuth {
+    pub client_id: Option<String>,
+    client_secret: Option<String>,
+    client_secret_env_var: Option<String>,
+    /// A published description of the client, which some servers take in place of a registration.
+    pub client_metadata_url: Option<String>,
+    pub callback_port: Option<u16>,
+    pub callback_url: Option<String>,
+}
+
+impl McpOAuth {
+    pub fn client_secret(&self, env: &Env) -> Result<Option<String>, String> {
+        let Some(name) = &self.client_secret_env_var else { return Ok(self.client_secret.clone()) };
+        let secret = env.get(name).ok_or(format!("its oauth.client_secret_env_var, {name}, is not set"))?;
+        Ok(Some(secret.to_owned()))
     }
 }
 
@@ -121,9 +151,9 @@ impl McpLaunch {
     pub fn redact(&self, text: &str) -> String {
         let (text, mut values): (String, Vec<&str>) = match self {
             Self::Stdio { env, args, .. } => {
-                let given =
-                    env.iter().filter(|(name, _)| !INHERITED.iter().any(|inherited| name == inherited));
-                let given = given.filter_map(|(_, value)| value.to_str());
+                let given = env.iter().filter_map(|(name, value)| Some((name, value.to_str()?)));
+                let given = given.filter(|(name, value)| !is_inherited(name) || holds_password(value));
+                let given = given.map(|(_, value)| value);
                 (text.to_owned(), given.chain(secret_arguments(args)).collect())
             }
             Self::Http { url, headers } => (
@@ -136,6 +166,11 @@ impl McpLaunch {
         values.sort_by_key(|value| Reverse(value.len()));
         values.into_iter().fold(text, |text, value| text.replace(value, REDACTED))
     }
+}
+
+fn is_inherited(name: &OsStr) -> bool {
+    INHERITED.iter().any(|known| name == *known)
+        || NETWORK.split_whitespace().any(|known| name.eq_ignore_ascii_case(known))
 }
 
 /// The other arguments are mostly paths and package names, which an error needs.
@@ -188,7 +223,9 @@ impl McpServer {
         let asked =
             self.env_vars.iter().map(|(Variable::Name(name) | Variable::Table { name })| name.as_str());
         let inherit = |name: &str| Some((name.into(), env.get_os(name)?.to_owned()));
-        let inherited = INHERITED.into_iter().chain(asked).filter_map(inherit);
+        let inherited = env.iter().filter(|(name, _)| is_inherited(name));
+        let inherited = inherited.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let inherited = inherited.chain(asked.filter_map(inherit));
         Ok(McpLaunch::Stdio {
             program: expand_home(self.command.as_deref().ok_or("it has no command")?, home),
             args: self.args.clone(),
@@ -215,8 +252,12 @@ impl McpServer {
         self.url.is_some()
     }
 
+    /// Whether the settings authorize its requests, so that no sign-in does.
     pub fn has_bearer_token(&self) -> bool {
-        self.bearer_token.is_some() || self.bearer_token_env_var.is_some()
+        let mut headers = self.http_headers.keys().chain(self.env_http_headers.keys());
+        self.bearer_token.is_some()
+            || self.bearer_token_env_var.is_some()
+            || headers.any(|name| name.eq_ignore_ascii_case("authorization"))
     }
 
     pub fn startup_timeout(&self) -> Duration {
@@ -247,7 +288,8 @@ impl McpServer {
     }
 
     pub(crate) fn credential_variables(&self) -> impl Iterator<Item = &String> {
-        self.bearer_token_env_var.iter().chain(self.env_http_headers.values())
+        let secrets = self.bearer_token_env_var.iter().chain(&self.oauth.client_secret_env_var);
+        secrets.chain(self.env_http_headers.values())
     }
 
     pub(crate) fn validate(&self) -> Result<(), &'static str> {

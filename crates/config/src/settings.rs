@@ -62,6 +62,10 @@ pub struct Config {
     pub daemon: Daemon,
     /// How long a new thread waits for an optional MCP server whose tools are not remembered.
     pub mcp_optional_startup_grace_ms: u64,
+    /// Past this size of MCP tools' definitions, the model gets a search for them in their place.
+    pub mcp_tool_budget_bytes: Option<usize>,
+    pub mcp_oauth_callback_port: Option<u16>,
+    pub mcp_oauth_callback_url: Option<String>,
     pub(crate) waived_restrictions: Vec<String>,
 
     #[serde(skip_serializing)]
@@ -131,6 +135,9 @@ impl Default for Config {
             worktree: WorktreeSettings::default(),
             daemon: Daemon::default(),
             mcp_optional_startup_grace_ms: 1000,
+            mcp_tool_budget_bytes: None,
+            mcp_oauth_callback_port: None,
+            mcp_oauth_callback_url: None,
             waived_restrictions: Vec::new(),
             shell_environment_policy: ShellEnvironmentPolicy::default(),
             mcp_servers: BTreeMap::new(),

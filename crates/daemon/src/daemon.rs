@@ -57,6 +57,13 @@ impl Daemon {
             stopping: CancellationToken::new(),
         };
         daemon.services.on_guard_notice.get_or_init(|| daemon.guard_notifier());
+        let threads = Arc::downgrade(&daemon.threads);
+        daemon.services.mcp.on_startup.get_or_init(|| {
+            Arc::new(move |update| {
+                let thread = update.thread_id.as_ref().and_then(|id| threads.upgrade()?.get(id));
+                thread.inspect(|thread| thread.subscribers.notify(&update.into()));
+            })
+        });
         daemon
     }
 

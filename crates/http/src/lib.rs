@@ -1,6 +1,9 @@
 //! HTTP clients for model endpoints and MCP servers. They follow the proxy and certificate variables of
 //! the front that began the turn, because the daemon's own environment has none.
 
+mod callback;
+mod sign_in;
+
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,6 +11,9 @@ use std::time::Duration;
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::{Certificate, Client, Proxy, Url, redirect};
 use threadkeep_config::Env;
+
+pub use self::callback::{CallbackAddress, Redirect};
+pub use self::sign_in::{SignIn, SignIns};
 
 const MAX_REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -3,16 +3,20 @@
 //! `rmcp` limits the size of a message, but starts a task for each one that arrives and queues every answer.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use rmcp::RoleClient;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientResult, ErrorCode, ErrorData, JsonRpcMessage, JsonRpcRequest, RequestId,
-    ServerJsonRpcMessage, ServerRequest,
+    ClientJsonRpcMessage, ClientResult, CustomResult, ErrorCode, ErrorData, JsonRpcMessage, JsonRpcRequest,
+    RequestId, ServerJsonRpcMessage, ServerRequest,
 };
 use rmcp::transport::Transport;
 use tokio::task::JoinSet;
 
+use crate::connection::Shared;
+use crate::elicitation;
+
+const MAX_OPEN_QUESTIONS: usize = 16;
 const MAX_UNSENT_ANSWERS: usize = 256;
 /// An answer repeats the id of its request and nothing else of it.
 const MAX_ID_BYTES: usize = 4096;
@@ -21,13 +25,14 @@ const MAX_ID_BYTES: usize = 4096;
 pub(super) struct Bounded<T> {
     inner: T,
     unsent_answers: JoinSet<()>,
-    /// Set on hanging up, so that the user can be told why.
-    is_flooded: Arc<AtomicBool>,
+    /// The server's questions to the user. Each ends with its answer.
+    questions: JoinSet<ClientJsonRpcMessage>,
+    shared: Arc<Shared>,
 }
 
 impl<T: Transport<RoleClient>> Bounded<T> {
-    pub fn new(inner: T, is_flooded: Arc<AtomicBool>) -> Self {
-        Self { inner, unsent_answers: JoinSet::new(), is_flooded }
+    pub fn new(inner: T, shared: Arc<Shared>) -> Self {
+        Self { inner, unsent_answers: JoinSet::new(), questions: JoinSet::new(), shared }
     }
 
     fn has_room_to_answer(&mut self, id: &RequestId) -> bool {
@@ -36,14 +41,30 @@ impl<T: Transport<RoleClient>> Bounded<T> {
         !is_oversized && self.unsent_answers.len() < MAX_UNSENT_ANSWERS
     }
 
-    /// We declare no capabilities, so a ping is the only request that a server may make.
-    fn answer(&mut self, JsonRpcRequest { id, request, .. }: JsonRpcRequest<ServerRequest>) {
-        let answer = if matches!(request, ServerRequest::PingRequest(_)) {
-            ClientJsonRpcMessage::response(ClientResult::empty(()), id)
-        } else {
-            let error = ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "this client only answers pings", None);
-            ClientJsonRpcMessage::error(error, Some(id))
-        };
+    fn take_request(&mut self, JsonRpcRequest { id, request, .. }: JsonRpcRequest<ServerRequest>) {
+        match request.method() {
+            "ping" => self.answer(ClientJsonRpcMessage::response(ClientResult::empty(()), id)),
+            elicitation::METHOD if self.questions.len() < MAX_OPEN_QUESTIONS => {
+                let params = serde_json::to_value(request).unwrap_or_default()["params"].take();
+                let shared = self.shared.clone();
+                self.questions.spawn(async move {
+                    let result = CustomResult(shared.callers.ask(params).await);
+                    ClientJsonRpcMessage::response(ClientResult::CustomResult(result), id)
+                });
+            }
+            elicitation::METHOD => {
+                let error = ErrorData::internal_error("too many questions are waiting for the user", None);
+                self.answer(ClientJsonRpcMessage::error(error, Some(id)));
+            }
+            _ => {
+                let error =
+                    ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "this client has no such method", None);
+                self.answer(ClientJsonRpcMessage::error(error, Some(id)));
+            }
+        }
+    }
+
+    fn answer(&mut self, answer: ClientJsonRpcMessage) {
         let sent = self.inner.send(answer);
         self.unsent_answers.spawn(async move {
             // A transport that has failed is noticed where it is read.
@@ -66,12 +87,19 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Bounded<T> {
         loop {
             // The task that handles the last message gets to run before another is read.
             tokio::task::yield_now().await;
-            match self.inner.receive().await? {
+            let message = tokio::select! {
+                message = self.inner.receive() => message?,
+                Some(answered) = self.questions.join_next() => {
+                    self.answer(answered.ok()?);
+                    continue;
+                }
+            };
+            match message {
                 JsonRpcMessage::Request(request) if self.has_room_to_answer(&request.id) => {
-                    self.answer(request)
+                    self.take_request(request)
                 }
                 JsonRpcMessage::Request(_) => {
-                    self.is_flooded.store(true, Relaxed);
+                    self.shared.is_flooded.store(true, Relaxed);
                     self.unsent_answers.abort_all();
                     return None;
                 }

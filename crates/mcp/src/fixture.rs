@@ -164,6 +164,10 @@ impl Fixture {
                 json!({"content": [{"type": "text", "text": params["arguments"].to_string()}], "isError": name == "fail"})
             }
             "ping" => json!({}),
+            _ if request["id"].is_number() => {
+                let error = json!({"code": -32601, "message": "Method not found"});
+                return Some(vec![json!({"jsonrpc": "2.0", "id": request["id"], "error": error})]);
+            }
             notification => {
                 self.note(notification);
                 return Some(replies);

@@ -6,25 +6,45 @@ use threadkeep_protocol::McpToolCallResult;
 use threadkeep_tools::image::{self, Image};
 
 const MAX_IMAGES: usize = 8;
-const MAX_RESULT_BYTES: usize = 1 << 20;
 
-/// The outcome of a call, in the forms that the model and the clients get.
-#[derive(Clone, Debug, PartialEq)]
+/// The outcome of a request, in the forms that the model and the clients get.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct McpOutput {
-    /// For the model: the start and the end, if it is long.
+    /// For the model, however long it is.
     pub text: String,
     pub images: Vec<Image>,
     pub is_error: bool,
-    /// For the item: what the server sent, or `text` in place of over 1 MiB. `None` if no result came.
+    /// For the item: what the server sent. `None` if no result came.
     pub result: Option<McpToolCallResult>,
 }
 
 impl McpOutput {
-    pub(super) fn failed(reason: &str, budget: usize) -> Self {
-        Self { text: excerpt(reason, budget), images: Vec::new(), is_error: true, result: None }
+    pub fn failed(reason: String) -> Self {
+        Self { text: reason, is_error: true, ..Self::default() }
     }
 
-    pub(super) fn new(mut result: McpToolCallResult, is_error: bool, budget: usize) -> Self {
+    pub fn of_resource(contents: Vec<Value>) -> Self {
+        let content = contents.into_iter().map(|resource| json!({"type": "resource", "resource": resource}));
+        Self::new(McpToolCallResult { content: content.collect(), structured_content: None }, false)
+    }
+
+    pub(super) fn of_call(result: Value) -> Self {
+        let Value::Object(mut result) = result else {
+            return Self::failed("The result is not valid.".to_owned());
+        };
+        let content = match result.remove("content") {
+            Some(Value::Array(blocks)) => blocks,
+            Some(Value::Null) | None => Vec::new(),
+            Some(block) => vec![block],
+        };
+        let structured_content = result.remove("structuredContent").filter(|value| !value.is_null());
+        Self::new(
+            McpToolCallResult { content, structured_content },
+            result.get("isError") == Some(&true.into()),
+        )
+    }
+
+    fn new(result: McpToolCallResult, is_error: bool) -> Self {
         let mut images = Vec::new();
         let mut parts: Vec<String> =
             result.content.iter().map(|block| describe(block, &mut images)).collect();
@@ -44,20 +64,13 @@ impl McpOutput {
                 parts.push(structured.to_string());
             }
         }
-        let text =
-            if parts.is_empty() { "[no output]".to_owned() } else { excerpt(&parts.join("\n"), budget) };
-        if serde_json::to_vec(&result).is_ok_and(|json| json.len() > MAX_RESULT_BYTES) {
-            result = McpToolCallResult {
-                content: vec![json!({"type": "text", "text": text})],
-                structured_content: None,
-            };
-        }
+        let text = if parts.is_empty() { "[no output]".to_owned() } else { parts.join("\n") };
         Self { text, images, is_error, result: Some(result) }
     }
 }
 
 /// A content block in words. An image is added to `images`.
-fn describe(block: &Value, images: &mut Vec<Image>) -> String {
+pub(super) fn describe(block: &Value, images: &mut Vec<Image>) -> String {
     let body = block.get("resource").unwrap_or(block);
     let field = |name: &str| body[name].as_str();
     let kind = field("mimeType").unwrap_or("binary");
@@ -84,26 +97,12 @@ fn describe(block: &Value, images: &mut Vec<Image>) -> String {
     }
 }
 
-fn excerpt(text: &str, budget: usize) -> String {
-    if text.len() <= budget {
-        return text.to_owned();
-    }
-    let head = &text[..text.floor_char_boundary(budget / 2)];
-    let tail = &text[text.ceil_char_boundary(text.len() - budget / 2)..];
-    let missing = text.len() - head.len() - tail.len();
-    format!("{head}\n[{missing} of {} bytes left out; ask the tool for less]\n{tail}", text.len())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn output(content: Value, structured_content: Option<Value>) -> McpOutput {
-        McpOutput::new(
-            McpToolCallResult { content: content.as_array().unwrap().clone(), structured_content },
-            false,
-            200,
-        )
+        McpOutput::of_call(json!({"content": content, "structuredContent": structured_content}))
     }
 
     #[test]
@@ -131,12 +130,5 @@ mod tests {
         assert_eq!(text(r#"{ "a": 1 }"#, json!({"a": 1})), r#"{ "a": 1 }"#);
         assert_eq!(text("ok", json!({"result": "ok"})), "ok");
         assert_eq!(text("found one", json!({"a": 1})), "found one\n{\"a\":1}");
-    }
-
-    #[test]
-    fn a_huge_result_keeps_its_start_and_end() {
-        let output = output(json!([{"type": "text", "text": format!("S{}E", "é".repeat(1 << 20))}]), None);
-        assert!(output.text.starts_with("Sé") && output.text.ends_with("éE") && output.text.len() < 300);
-        assert_eq!(output.result.unwrap().content[0]["text"], output.text);
     }
 }

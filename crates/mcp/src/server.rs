@@ -1,35 +1,39 @@
-//! One configured server: started when needed, started again when dead, its tools remembered.
+//! One configured server: started when needed, started again when dead, what it offers remembered.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::{Map, Value};
-use threadkeep_config::{Env, McpLaunch, McpServer};
+use serde_json::Value;
+use threadkeep_config::{Config, Env, McpLaunch, McpServer};
 use threadkeep_http::Route;
-use threadkeep_protocol::{McpToolCallResult, Tool};
 use threadkeep_store::Store;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::connect::{self, Connection};
-use super::{split, tool};
+use crate::catalog::Catalog;
+use crate::connection::Connection;
+use crate::elicitation::Ask;
+use crate::failure::Failure;
+use crate::oauth::Account;
+use crate::{connect, tool};
 
 /// A server that fails to start is not tried again sooner, unless something cannot do without it.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
-
-type Tools = Arc<[Tool]>;
+/// How long a turn waits for a list that has changed.
+const RELIST_WAIT: Duration = Duration::from_secs(2);
 
 /// All that decides how a server runs. Threads with equal specs can use one server.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Spec {
+    pub name: String,
     pub launch: McpLaunch,
     /// The proxy and certificates to use. Only a server with a valid URL has them.
     pub route: Option<Route>,
     pub startup_timeout: Duration,
     shared: bool,
-    /// Where its tools are remembered: for this folder, and for a folder that it has yet to run in.
+    /// Where its catalog is remembered: for this folder, and for a folder that it has yet to run in.
     memory_keys: [String; 2],
 }
 
@@ -43,6 +47,7 @@ impl Spec {
             McpLaunch::Stdio { .. } => None,
         };
         Ok(Self {
+            name: name.to_owned(),
             launch,
             route,
             startup_timeout: settings.startup_timeout(),
@@ -61,7 +66,17 @@ pub(super) struct Server {
 /// What a server's runs have in common.
 struct Base {
     spec: Spec,
+    account: Option<Account>,
     store: Store,
+    startup: watch::Sender<Startup>,
+}
+
+/// How a server's latest start went. A failure stands while the server is tried again.
+#[derive(Clone, PartialEq)]
+pub(super) enum Startup {
+    Starting,
+    Ready(Duration),
+    Failed(Failure),
 }
 
 /// One process or session. It ends when the last clone is dropped.
@@ -74,93 +89,147 @@ struct Run {
 #[derive(Clone)]
 enum State {
     Starting,
-    Ready(Arc<Connection>, Arc<Mutex<Tools>>),
-    Failed(String, Instant),
+    Ready(Arc<Ready>),
+    Failed(Failure, Instant),
     Ended,
 }
 
+struct Ready {
+    connection: Connection,
+    catalog: Mutex<Arc<Catalog>>,
+}
+
 impl Server {
-    pub fn new(spec: Spec, store: Store) -> Self {
-        Self { base: Arc::new(Base { spec, store }), run: Mutex::default() }
+    pub fn new(spec: Spec, config: &Config, store: Store) -> Self {
+        let account = Account::of(config, &spec);
+        let startup = watch::Sender::new(Startup::Starting);
+        Self { base: Arc::new(Base { spec, account, store, startup }), run: Mutex::default() }
     }
 
     pub fn is(&self, spec: &Spec) -> bool {
         self.base.spec == *spec
     }
 
+    pub fn account(&self) -> Option<&Account> {
+        self.base.account.as_ref()
+    }
+
+    pub fn startup(&self) -> watch::Receiver<Startup> {
+        self.base.startup.subscribe()
+    }
+
+    /// Grows when it becomes ready, and when its lists change.
+    pub fn version(&self) -> u64 {
+        self.if_ready().map_or(0, |ready| 1 + ready.connection.changes())
+    }
+
     pub fn warm(&self) {
         self.run(RETRY_AFTER);
     }
 
-    pub async fn restart(&self) {
+    /// Calls under way finish first on the old process.
+    pub fn restart(&self) {
         self.run.lock().take();
-        let _ = self.run(Duration::ZERO).ready().await;
+        self.base.startup.send_replace(Startup::Starting);
+        self.warm();
     }
 
-    /// Its tools as they are now.
-    pub async fn tools(&self) -> Result<Tools, String> {
-        self.list(self.run(Duration::ZERO)).await
+    /// What it offers now, however long that takes to find out.
+    pub async fn catalog(&self) -> Result<Arc<Catalog>, Failure> {
+        let mut run = self.run(Duration::ZERO);
+        let ready = run.ready().await?;
+        Ok(self.refresh(&ready, self.base.spec.startup_timeout).await)
     }
 
-    /// Its tools, or the remembered ones once `grace` has passed since it began to start; and what the
-    /// user should know.
-    pub async fn tools_within(&self, grace: Duration) -> (Tools, Option<String>) {
-        let run = self.run(RETRY_AFTER);
-        if !matches!(*run.state.borrow(), State::Starting)
-            && let Ok(Ok(tools)) = timeout(grace, self.list(run.clone())).await
-        {
-            return (tools, None);
+    /// What it offers, or what it offered last time if it is not ready `grace` after it began to start. With a
+    /// remembered catalog it waits `grace_if_known`.
+    pub async fn catalog_within(&self, grace: Duration, grace_if_known: Duration) -> Option<Arc<Catalog>> {
+        let mut run = self.run(RETRY_AFTER);
+        if let Some(ready) = self.if_ready() {
+            return Some(self.refresh(&ready, RELIST_WAIT).await);
         }
         let remembered = self.base.recall();
-        // Even with a list at hand a quick server is worth a moment: it may have changed.
-        let grace = if remembered.is_some() { grace / 4 } else { grace };
-        match (timeout(grace.saturating_sub(run.began.elapsed()), self.list(run)).await, remembered) {
-            (Ok(Err(reason)), Some(tools)) => (tools, Some(reason)),
-            (Ok(listed), _) => split(listed),
-            (Err(_), Some(tools)) => (tools, None),
-            (Err(_), None) => {
-                split(Err("it is still starting; a new thread or a reload will have its tools, \
-                and `required = true` waits for them"
-                    .to_owned()))
-            }
+        let grace = match remembered {
+            _ if self.failure().is_some() => Duration::ZERO,
+            Some(_) => grace_if_known,
+            None => grace,
+        };
+        let left = grace.saturating_sub(run.began.elapsed());
+        if !left.is_zero()
+            && let Ok(Ok(ready)) = timeout(left, run.ready()).await
+        {
+            return Some(self.refresh(&ready, RELIST_WAIT).await);
+        }
+        remembered
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        match &*self.base.startup.borrow() {
+            Startup::Failed(failure) => Some(failure.clone()),
+            Startup::Starting | Startup::Ready(_) => None,
         }
     }
 
     pub fn lists_as_writing(&self, name: &str) -> bool {
-        let Some(State::Ready(_, tools)) = self.run.lock().as_ref().map(|run| run.state.borrow().clone())
-        else {
-            return false;
-        };
-        tools.lock().iter().any(|listed| listed.name == name && !tool::is_read_only(listed))
+        let Some(ready) = self.if_ready() else { return false };
+        ready.catalog.lock().tools.iter().any(|listed| listed.name == name && !tool::is_read_only(listed))
     }
 
-    /// The result, and whether the tool calls it an error.
-    pub async fn call(
+    /// Sends a request, at most once.
+    pub async fn request(
         &self,
-        tool: &str,
-        arguments: Map<String, Value>,
+        method: &str,
+        params: Value,
         limit: Duration,
-    ) -> Result<(McpToolCallResult, bool), String> {
-        let not_sent = |reason| format!("it is not available, so the tool was not called: {reason}");
+        ask: Ask<'_>,
+    ) -> Result<Value, String> {
+        let (_run, ready) = self.answering().await?;
+        match ready.connection.interact(method, params, limit, ask).await {
+            Ok(result) => Ok(result),
+            Err(failure) => Err(self.base.explain(failure).await.reason),
+        }
+    }
+
+    pub async fn list(&self, method: &str, key: &str) -> Result<Vec<Value>, String> {
+        let (_run, ready) = self.answering().await?;
+        match timeout(self.base.spec.startup_timeout, ready.connection.list(method, key)).await {
+            Ok(Ok(entries)) => Ok(entries),
+            Ok(Err(failure)) => Err(self.base.explain(failure).await.reason),
+            Err(_) => Err(format!("no answer in {:?}", self.base.spec.startup_timeout)),
+        }
+    }
+
+    /// A run that answers. Holding it keeps the process.
+    async fn answering(&self) -> Result<(Run, Arc<Ready>), String> {
+        let not_sent =
+            |failure: Failure| format!("it is not available, so nothing was done: {}", failure.reason);
         let mut run = self.run(Duration::ZERO);
-        let (mut connection, _) = run.ready().await.map_err(not_sent)?;
-        if !connection.is_answering().await {
+        let mut ready = run.ready().await.map_err(not_sent)?;
+        if !ready.connection.is_answering().await {
             self.run.lock().take_if(|current| current.state.same_channel(&run.state));
             run = self.run(Duration::ZERO);
-            connection = run.ready().await.map_err(not_sent)?.0;
+            ready = run.ready().await.map_err(not_sent)?;
         }
-        connection.call(tool, arguments, limit).await.map_err(|reason| self.base.spec.launch.redact(&reason))
+        Ok((run, ready))
     }
 
-    async fn list(&self, mut run: Run) -> Result<Tools, String> {
-        let (connection, tools) = run.ready().await?;
-        if connection.tools_changed()
-            && let Ok(Ok(changed)) = timeout(self.base.spec.startup_timeout, connection.list()).await
+    fn if_ready(&self) -> Option<Arc<Ready>> {
+        match &*self.run.lock().as_ref()?.state.borrow() {
+            State::Ready(ready) => Some(ready.clone()),
+            _ => None,
+        }
+    }
+
+    async fn refresh(&self, ready: &Ready, limit: Duration) -> Arc<Catalog> {
+        if ready.connection.has_changed()
+            && let Ok(Ok(changed)) = timeout(limit, Box::pin(ready.connection.catalog())).await
+            && changed != **ready.catalog.lock()
         {
-            *tools.lock() = changed.clone();
+            let changed = Arc::new(changed);
+            *ready.catalog.lock() = changed.clone();
             self.base.remember(&changed).await;
         }
-        Ok(tools.lock().clone())
+        ready.catalog.lock().clone()
     }
 
     /// The current run, or a new one in place of one that ended, or that failed over `retry_after` ago.
@@ -168,7 +237,7 @@ impl Server {
         let mut current = self.run.lock();
         current.take_if(|run| match &*run.state.borrow() {
             State::Starting => false,
-            State::Ready(connection, _) => connection.is_closed(),
+            State::Ready(ready) => ready.connection.is_closed(),
             State::Failed(_, at) => at.elapsed() >= retry_after,
             State::Ended => true,
         });
@@ -182,11 +251,11 @@ impl Server {
 }
 
 impl Run {
-    async fn ready(&mut self) -> Result<(Arc<Connection>, Arc<Mutex<Tools>>), String> {
+    async fn ready(&mut self) -> Result<Arc<Ready>, Failure> {
         match self.state.wait_for(|state| !matches!(state, State::Starting)).await.as_deref() {
-            Ok(State::Ready(connection, tools)) => Ok((connection.clone(), tools.clone())),
-            Ok(State::Failed(reason, _)) => Err(reason.clone()),
-            _ => Err("it ended as soon as it had started".to_owned()),
+            Ok(State::Ready(ready)) => Ok(ready.clone()),
+            Ok(State::Failed(failure, _)) => Err(failure.clone()),
+            _ => Err("it ended as soon as it had started".into()),
         }
     }
 }
@@ -194,25 +263,54 @@ impl Run {
 impl Base {
     /// A run's task: starts the server, and ends it when nobody is left to watch `state`.
     async fn supervise(self: Arc<Self>, state: watch::Sender<State>) {
+        let began = Instant::now();
+        if matches!(*self.startup.borrow(), Startup::Ready(_)) {
+            self.announce(Startup::Starting);
+        }
         let started = tokio::select! {
-            started = connect::start(&self.spec) => started,
+            started = Box::pin(connect::start(&self.spec, self.account.as_ref())) => started,
             () = state.closed() => return,
         };
         match started {
-            Ok((running, connection, tools)) => {
-                state.send_replace(State::Ready(Arc::new(connection), Arc::new(Mutex::new(tools.clone()))));
-                self.remember(&tools).await;
+            Ok((running, connection, catalog)) => {
+                let catalog = Arc::new(catalog);
+                state.send_replace(State::Ready(Arc::new(Ready {
+                    connection,
+                    catalog: catalog.clone().into(),
+                })));
+                self.announce(Startup::Ready(began.elapsed()));
+                self.remember(&catalog).await;
                 running.serve_until(state.closed()).await;
                 state.send_replace(State::Ended);
             }
-            Err(reason) => {
-                state.send_replace(State::Failed(self.spec.launch.redact(&reason), Instant::now()));
+            Err(failure) => {
+                let failure = self.explain(failure).await;
+                self.announce(Startup::Failed(failure.clone()));
+                state.send_replace(State::Failed(failure, Instant::now()));
             }
         }
     }
 
-    async fn remember(&self, tools: &[Tool]) {
-        let Ok(json) = serde_json::to_vec(tools) else { return };
+    fn announce(&self, startup: Startup) {
+        self.startup.send_if_modified(|current| std::mem::replace(current, startup) != *current);
+    }
+
+    /// The failure with its remedy, and without the server's keys.
+    async fn explain(&self, Failure { reason, challenge }: Failure) -> Failure {
+        let login = format!("`threadkeep mcp login {}`", self.spec.name);
+        let reason = match (&challenge, &self.account) {
+            (Some(challenge), Some(account)) => match account.note_refusal(challenge).await.join(" ") {
+                scopes if scopes.is_empty() => format!("it needs the user to sign in, with {login}"),
+                scopes => format!("it needs the scopes `{scopes}`, which the user can grant with {login}"),
+            },
+            (Some(_), None) => return "it refused the token in its settings".into(),
+            (None, _) => self.spec.launch.redact(&reason),
+        };
+        Failure { reason, challenge }
+    }
+
+    async fn remember(&self, catalog: &Catalog) {
+        let Ok(json) = serde_json::to_vec(catalog) else { return };
         // Both are written at once, so that they share a commit.
         let [here, anywhere] =
             self.spec.memory_keys.each_ref().map(|key| self.store.remember(key, &json, None));
@@ -221,7 +319,7 @@ impl Base {
         }
     }
 
-    fn recall(&self) -> Option<Tools> {
+    fn recall(&self) -> Option<Arc<Catalog>> {
         self.spec
             .memory_keys
             .iter()

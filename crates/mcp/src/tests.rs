@@ -2,7 +2,9 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::json;
-use threadkeep_config::Sources;
+use threadkeep_config::{Config, Sources};
+use threadkeep_protocol::McpServerConnectionStatus;
+use threadkeep_store::Store;
 
 use super::fixture::Fixture;
 use super::*;
@@ -40,7 +42,7 @@ impl World {
     }
 
     fn scope<'a>(&'a self, thread: &'a str) -> Scope<'a> {
-        Scope { config: &self.config, cwd: &self.cwd, thread }
+        Scope { config: &self.config, cwd: &self.cwd, thread: Some(thread) }
     }
 
     async fn tools(&self, thread: &str) -> (String, String) {
@@ -49,7 +51,7 @@ impl World {
     }
 
     async fn call(&self, tool: &str) -> McpOutput {
-        sendable(self.pool.call(self.scope("t"), "f", tool, json!({"n": 1}), 1000)).await
+        sendable(self.pool.call(self.scope("t"), "f", tool, json!({"n": 1}), ASK_NOBODY)).await
     }
 }
 
@@ -115,7 +117,7 @@ async fn a_slow_optional_server_is_not_waited_for_and_its_list_is_remembered() {
     let mut world = World::new(&format!("mcp_optional_startup_grace_ms = 0\n{}", fixture.stdio()));
     fixture.held.send_replace(true);
     let (tools, warning) = world.tools("t").await;
-    assert!(tools.is_empty() && warning.contains("`f` is not available: it is still starting"));
+    assert!(tools.is_empty() && warning.contains("`f` is still starting"));
     fixture.held.send_replace(false);
     assert!(!world.call("echo").await.is_error);
 
@@ -213,7 +215,7 @@ async fn status_covers_every_server_and_leaves_none_running() {
     use McpServerConnectionStatus::{Connected, Disabled, Failed};
     let fixture = Fixture::start().await;
     let world = World::new(&(fixture.stdio() + "[mcp_servers]\ng.command = 'false'\nh.enabled = false"));
-    let status = sendable(world.pool.status(&world.config, &world.cwd)).await;
+    let status = sendable(world.pool.status(Scope { thread: None, ..world.scope("") }, true)).await;
     let summary: Vec<_> =
         status.iter().map(|s| (s.runtime_status.unwrap(), s.tools.len(), s.tools_error.is_some())).collect();
     assert_eq!(summary, [(Connected, 2, false), (Failed, 0, true), (Disabled, 0, false)]);

@@ -42,6 +42,11 @@ impl McpTool {
             read_only: is_read_only(listed),
         })
     }
+
+    /// The tool in one line, for a model that does not have it in its list.
+    pub fn definition(&self) -> String {
+        json!({"name": self.name, "description": self.description, "parameters": self.parameters}).to_string()
+    }
 }
 
 pub(super) fn is_read_only(tool: &Tool) -> bool {

@@ -36,7 +36,7 @@ use self::calls::Joined;
 use self::console::Console;
 use self::driver::Driver;
 use self::input::Inputs;
-pub use self::login::{LoginMethod, sign_in};
+pub use self::login::{LoginMethod, sign_in, sign_in_to_mcp_server};
 use self::menu::{Entry, Menu};
 use self::screen::Screen;
 use self::view::View;

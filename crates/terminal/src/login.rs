@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use threadkeep_client::{Client, Connector, Error, Event, Events, browser};
 use threadkeep_protocol::{
     CancelLoginAccountParams, ListAccountsParams, LoginAccountParams, LoginAccountResponse,
-    LoginRedirectParams, Secret, ServerNotification,
+    LoginRedirectParams, McpServerOauthLoginParams, Secret, ServerNotification,
 };
 
 use crate::calls::CLIENT_NAME;
@@ -41,6 +41,18 @@ pub async fn sign_in(connector: &Connector, method: Option<LoginMethod>) -> Resu
         None => false,
     };
     Ok(if is_done { method } else { None })
+}
+
+/// Signs in to an MCP server. Returns false if the user left.
+pub async fn sign_in_to_mcp_server(
+    connector: &Connector,
+    params: McpServerOauthLoginParams,
+    opens_browser: bool,
+) -> Result<bool> {
+    let (client, events) = Client::connect(connector, CLIENT_NAME).await?;
+    let login = client.call(params).await?;
+    let mut dialog = Dialog { client, events, console: Console::open()? };
+    dialog.wait_for_browser(login.login_id, &login.authorization_url, opens_browser).await
 }
 
 /// A sign-in in progress. It has a connection of its own, so that it takes no event from a conversation.
@@ -102,13 +114,22 @@ impl Dialog {
         else {
             bail!("the daemon gave no address to sign in at");
         };
+        self.wait_for_browser(login_id, &auth_url, opens_browser).await
+    }
+
+    async fn wait_for_browser(
+        &mut self,
+        login_id: String,
+        auth_url: &str,
+        opens_browser: bool,
+    ) -> Result<bool> {
         self.console.say(&format!(
             "Sign in at this address:\n\n{auth_url}\n\nA browser on another machine ends at a page on 127.0.0.1 that \
              does not load.\nIn that case, copy the address of that page and paste it here."
         ))?;
         if opens_browser {
             // The address is on the screen as well, so a failure needs no message.
-            browser::open(&auth_url);
+            browser::open(auth_url);
         }
         let mut has_input = true;
         loop {
@@ -141,10 +162,16 @@ impl Dialog {
 /// Waits for the end of one sign-in. Dropping the future loses nothing.
 async fn completion(events: &mut Events, login_id: &str) -> Result<()> {
     loop {
-        if let Event::Notification(ServerNotification::AccountLoginCompleted(ended)) = events.next().await?
-            && ended.login_id.as_deref() == Some(login_id)
-        {
-            return ended.success.then_some(()).context(ended.error.unwrap_or_default());
+        let Event::Notification(notification) = events.next().await? else { continue };
+        let (id, success, error) = match notification {
+            ServerNotification::AccountLoginCompleted(ended) => (ended.login_id, ended.success, ended.error),
+            ServerNotification::McpServerOauthLoginCompleted(ended) => {
+                (Some(ended.login_id), ended.success, ended.error)
+            }
+            _ => continue,
+        };
+        if id.as_deref() == Some(login_id) {
+            return success.then_some(()).context(error.unwrap_or_default());
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Questions and their answers, which hold only under the settings that they were asked in.
 
 use serde_json::Value;
-use threadkeep_protocol::{ApprovalsReviewer, TurnStatus};
+use threadkeep_protocol::{ApprovalsReviewer, McpServerElicitationRequestParams, TurnStatus};
 
 use super::calls::{Consent, Stage};
 use super::{Effect, Machine};
@@ -18,6 +18,14 @@ impl Machine {
         let question = self.state.next_seq;
         self.append(Entry::CallAsked { id: call.clone(), approval: Box::new(approval) });
         self.pose(question, call);
+    }
+
+    pub(super) fn elicited(&mut self, call: String, question: Box<McpServerElicitationRequestParams>) {
+        if self.progress.ending.is_none()
+            && self.state.call(&call).is_some_and(|call| call.phase == Phase::Running)
+        {
+            self.ask(call, Approval { subject: Subject::Elicitation(question), reason: None });
+        }
     }
 
     /// After a restart, nobody has been asked yet.
@@ -49,6 +57,10 @@ impl Machine {
         if let Subject::UserInput(questions) = &open.approval.subject {
             let response = if let Decision::Answer(response) = decision { response } else { Value::Null };
             return self.finish(open.call, Outcome::completed(tools::question::result(questions, response)));
+        }
+        if let Subject::Elicitation(_) = open.approval.subject {
+            // The call goes on whatever the answer is. That may be private, so it is not logged.
+            return self.append(Entry::QuestionClosed(question));
         }
         match decision {
             Decision::Answer(_) => {}

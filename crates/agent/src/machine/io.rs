@@ -3,7 +3,9 @@
 use std::fmt;
 
 use serde_json::Value;
-use threadkeep_protocol::{ReviewTarget, ServerNotification, ThreadItem, TurnError};
+use threadkeep_protocol::{
+    McpServerElicitationRequestParams, ReviewTarget, ServerNotification, ThreadItem, TurnError,
+};
 
 use super::{GoalChange, MAX_WAITING_BYTES, MAX_WAITING_MESSAGES};
 use crate::Settings;
@@ -81,6 +83,13 @@ pub enum Input {
     CommandEnded {
         call: String,
     },
+    /// The MCP server that runs this call has a question for the user.
+    Elicited {
+        call: String,
+        question: Box<McpServerElicitationRequestParams>,
+    },
+    /// The world has changed, so context is prepared again before the next request.
+    ContextOutdated,
     Notice(Notice),
     /// Says why what is due cannot start, or that it may be tried again.
     Stall(Option<String>),

@@ -221,6 +221,8 @@ impl Machine {
             Input::Spent(usage) => self.append(Entry::Spent(usage)),
             Input::AccessRequested { call, request } => self.access_requested(call, request),
             Input::CommandEnded { call } => self.command_ended(&call),
+            Input::Elicited { call, question } => self.elicited(call, question),
+            Input::ContextOutdated => self.progress.context_is_current = false,
             Input::Recovered(error) => self.recover(error),
         }
         Ok(())

@@ -18,6 +18,7 @@ use crate::machine::{
     Assessment, Effect, EndedJob, Input, Limits, ModelFailure, PromptContext, Remedy, Reply, TurnRequest,
 };
 use crate::state::QuestionId;
+use crate::state::{Phase, Question};
 use crate::tools::patch::{FileChange, PreparedPatch};
 use crate::tools::shell::PreparedShell;
 use crate::tools::{Action, PreparedCall};
@@ -87,7 +88,9 @@ impl World {
         self.witness.commands.sees_crash();
         // A running command's questions die with it.
         let state = self.machine.state();
-        let waited = state.awaits_person() && state.questions.values().any(|open| open.access().is_none());
+        let is_of_queued_call =
+            |open: &Question| state.call(&open.call).is_some_and(|call| call.phase == Phase::Queued);
+        let waited = state.awaits_person() && state.questions.values().any(is_of_queued_call);
         self.feed(Input::Recovered(None));
         assert_eq!(self.machine.state().awaits_person(), waited, "an approval must survive");
         assert!(
@@ -149,6 +152,7 @@ impl World {
         match self.rng.u8(..8) {
             0 if is_job => self.end_command(call),
             1..4 => self.answer_as_client(),
+            4 => self.feed(Input::Elicited { call, question: Box::default() }),
             _ => {
                 let access = self.rng.choice(every_access()).unwrap();
                 let request = AccessRequest { access, protocol: None, script: call.clone() };

@@ -7,6 +7,7 @@ mod arguments;
 pub mod edit;
 pub mod goal;
 pub mod job;
+pub mod mcp;
 pub mod patch;
 mod permissions;
 pub mod plan;
@@ -75,6 +76,8 @@ pub enum Action {
     ViewImage(PathBuf),
     Recall(recall::Recall),
     Mcp(routed::McpCall),
+    McpByName(mcp::CallByName),
+    McpQuery(mcp::McpQuery),
     Client(routed::ClientCall),
 }
 
@@ -85,6 +88,9 @@ impl Action {
             route.parse(arguments)
         } else if let Some(tool) = BUILT_IN.iter().find(|tool| tool.name == name) {
             (tool.parse)(arguments)
+        } else if name.starts_with(mcp::PREFIX) && routes.iter().any(|route| route.name() == mcp::CALL) {
+            // Some models call what a search has found as if it were in their list.
+            mcp::parse_direct_call(name, arguments)
         } else {
             return Err(format!(
                 "There is no tool named {name:?}. Use one of the tools that you were given."
@@ -105,6 +111,7 @@ pub enum PreparedCall {
     ViewImage(PathBuf),
     Recall(recall::Recall),
     Mcp(routed::McpCall),
+    McpQuery(mcp::McpQuery),
     Client(routed::ClientCall),
 }
 
@@ -115,6 +122,7 @@ impl PreparedCall {
             Self::Job(job) => Subject::Command(job.command.clone()),
             Self::Patch(patch) => patch.subject(),
             Self::Mcp(call) => call.subject(),
+            Self::McpQuery(query) => query.subject(),
             Self::ViewImage(_) | Self::Recall(_) | Self::Client(_) => Subject::Harmless,
         }
     }

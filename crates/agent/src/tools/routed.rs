@@ -11,8 +11,21 @@ use crate::approval::Subject;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Route {
-    Mcp { name: String, server: String, tool: String, read_only: bool },
-    Client { name: String, namespace: Option<String>, tool: String },
+    Mcp {
+        name: String,
+        server: String,
+        tool: String,
+        read_only: bool,
+    },
+    /// One of the tools of [`super::mcp`].
+    McpAccess {
+        name: String,
+    },
+    Client {
+        name: String,
+        namespace: Option<String>,
+        tool: String,
+    },
 }
 
 /// A call of an MCP server's tool.
@@ -37,17 +50,20 @@ pub struct ClientCall {
 
 impl Route {
     pub fn name(&self) -> &str {
-        let (Self::Mcp { name, .. } | Self::Client { name, .. }) = self;
+        let (Self::Mcp { name, .. } | Self::McpAccess { name } | Self::Client { name, .. }) = self;
         name
     }
 
     pub(super) fn parse(&self, arguments: &str) -> Result<Action, String> {
-        let arguments = Value::Object(read_object(arguments)?);
+        let object = || read_object(arguments).map(Value::Object);
         Ok(match self.clone() {
             Self::Mcp { server, tool, read_only, .. } => {
-                Action::Mcp(McpCall { server, tool, arguments, read_only, trusted: false })
+                Action::Mcp(McpCall { server, tool, arguments: object()?, read_only, trusted: false })
             }
-            Self::Client { namespace, tool, .. } => Action::Client(ClientCall { namespace, tool, arguments }),
+            Self::McpAccess { name } => super::mcp::parse(&name, arguments)?,
+            Self::Client { namespace, tool, .. } => {
+                Action::Client(ClientCall { namespace, tool, arguments: object()? })
+            }
         })
     }
 }

@@ -189,6 +189,9 @@ fn warn_unanswered(request: &ServerRequest, view: &mut dyn View) -> Result<()> {
     let what = match request {
         ServerRequest::CommandExecutionRequestApproval(_) => access.as_deref().unwrap_or("a command"),
         ServerRequest::FileChangeRequestApproval(_) => "a patch",
+        ServerRequest::McpServerElicitationRequest(asked) if !asked.is_approval() => {
+            "an MCP server's question"
+        }
         ServerRequest::McpServerElicitationRequest(_) => "an MCP tool call",
         ServerRequest::DynamicToolCall(_) | ServerRequest::ToolRequestUserInput(_) => return Ok(()),
     };

@@ -77,7 +77,8 @@ pub async fn log_in(
 }
 
 pub async fn redirect(daemon: Arc<Daemon>, _: Caller, params: LoginRedirectParams) -> Result<EmptyResponse> {
-    daemon.services.models.logins().paste_redirect(&params.login_id, &params.redirect_url.0).await?;
+    let sign_ins = &daemon.services.models.logins().sign_ins;
+    sign_ins.paste(&params.login_id, &params.redirect_url.0).await.map_err(Error::refused)?;
     Ok(EmptyResponse {})
 }
 
@@ -86,7 +87,7 @@ pub async fn cancel(
     _: Caller,
     params: CancelLoginAccountParams,
 ) -> Result<CancelLoginAccountResponse> {
-    let was_waiting = daemon.services.models.logins().cancel(&params.login_id);
+    let was_waiting = daemon.services.models.logins().sign_ins.cancel(&params.login_id);
     let status =
         if was_waiting { CancelLoginAccountStatus::Canceled } else { CancelLoginAccountStatus::NotFound };
     Ok(CancelLoginAccountResponse { status })

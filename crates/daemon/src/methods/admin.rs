@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use threadkeep_config::Config;
+use threadkeep_mcp::Scope;
 use threadkeep_protocol::{
     CheckStatus, ConfigWarningNotification, DaemonDoctorParams, DaemonDoctorResponse, DaemonStatusParams,
     DaemonStatusResponse, DaemonStopParams, DoctorCheck, EmptyResponse, InitializeParams, InitializeResponse,
@@ -97,7 +98,7 @@ pub async fn doctor(
         Ok(config) => {
             let (endpoint, servers) = tokio::join!(
                 check_endpoint(&daemon, &config),
-                daemon.services.mcp.status(&config, &context.cwd)
+                daemon.services.mcp.status(Scope { config: &config, cwd: &context.cwd, thread: None }, false)
             );
             checks.push(check("endpoint", endpoint));
             checks.extend(load_rule_set(&config).err().map(|error| check("rules", Err(error))));

@@ -1,14 +1,13 @@
-//! What the agent has to work with: skills, MCP servers and settings.
+//! What the agent has to work with: skills and settings.
 
 use std::sync::Arc;
 
 use threadkeep_config::{Config, skills};
 use threadkeep_protocol::{
     ConfigBatchWriteParams, ConfigEdit, ConfigReadParams, ConfigReadResponse, ConfigRequirementsReadParams,
-    ConfigRequirementsReadResponse, ConfigValueWriteParams, ConfigWriteResponse, EmptyResponse,
-    ListMcpServerStatusParams, ListMcpServerStatusResponse, McpServerRefreshParams,
-    PermissionProfileListParams, PermissionProfileListResponse, PermissionProfileSummary, SkillsListEntry,
-    SkillsListParams, SkillsListResponse,
+    ConfigRequirementsReadResponse, ConfigValueWriteParams, ConfigWriteResponse, PermissionProfileListParams,
+    PermissionProfileListResponse, PermissionProfileSummary, SkillsListEntry, SkillsListParams,
+    SkillsListResponse,
 };
 use threadkeep_tools::shell::policy_for;
 
@@ -17,7 +16,6 @@ use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::Result;
 use crate::pools;
-use crate::settings::SettingsPatch;
 use crate::settings::profiles::PROFILES;
 
 fn config(caller: &Caller) -> Result<Config> {
@@ -51,38 +49,6 @@ pub async fn permission_profiles(
     });
     let (data, next_cursor) = page(profiles.into(), params.cursor.as_deref(), params.limit)?;
     Ok(PermissionProfileListResponse { data, next_cursor })
-}
-
-pub async fn mcp_servers(
-    daemon: Arc<Daemon>,
-    caller: Caller,
-    params: ListMcpServerStatusParams,
-) -> Result<ListMcpServerStatusResponse> {
-    let (mut config, cwd) = match &params.thread_id {
-        Some(id) => {
-            let thread = daemon.threads.open(id).await?;
-            let resolved = thread.resolve_for(&caller.connection, SettingsPatch::default())?;
-            (resolved.config, resolved.settings.cwd)
-        }
-        None => {
-            let context = &caller.connection.context;
-            (context.config_in(&context.cwd)?, context.cwd.clone())
-        }
-    };
-    config.mcp_servers.retain(|name, _| params.server_name.as_ref().is_none_or(|wanted| wanted == name));
-    let (data, next_cursor) =
-        page(daemon.services.mcp.status(&config, &cwd).await, params.cursor.as_deref(), params.limit)?;
-    Ok(ListMcpServerStatusResponse { data, next_cursor })
-}
-
-pub async fn reload_mcp_servers(
-    daemon: Arc<Daemon>,
-    caller: Caller,
-    _: McpServerRefreshParams,
-) -> Result<EmptyResponse> {
-    config(&caller)?;
-    daemon.services.reload_mcp_servers().await?;
-    Ok(EmptyResponse {})
 }
 
 pub async fn read_config(

@@ -7,6 +7,7 @@ mod extension;
 mod goal;
 mod guard;
 mod history;
+mod mcp;
 mod models;
 mod queue;
 mod revert;
@@ -94,8 +95,13 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(models::list)
         .add(catalog::skills)
         .add(catalog::permission_profiles)
-        .add(catalog::mcp_servers)
-        .add(catalog::reload_mcp_servers)
+        .add(mcp::list_servers)
+        .add(mcp::reload)
+        .add_large(mcp::read_resource)
+        .add(mcp::list_prompts)
+        .add(mcp::get_prompt)
+        .add(mcp::log_in)
+        .add(mcp::log_out)
         .add(catalog::read_config)
         .add(catalog::write_config_value)
         .add(catalog::write_config)

@@ -87,7 +87,7 @@ impl TurnConfig {
     }
 
     pub fn mcp_scope<'a>(&'a self, thread: &'a str) -> mcp::Scope<'a> {
-        mcp::Scope { config: &self.config, cwd: &self.settings.cwd, thread }
+        mcp::Scope { config: &self.config, cwd: &self.settings.cwd, thread: Some(thread) }
     }
 
     /// Whether a built-in tool is switched on.

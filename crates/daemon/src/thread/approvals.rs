@@ -99,6 +99,7 @@ pub fn request(state: &State, id: QuestionId) -> Option<ServerRequest> {
                 message: format!("Run {tool:?} on the MCP server {server:?}? {reason}"),
                 requested_schema: json!({"type": "object", "properties": {}}),
                 meta: Some(meta),
+                ..Default::default()
             }
             .into()
         }
@@ -108,6 +109,13 @@ pub fn request(state: &State, id: QuestionId) -> Option<ServerRequest> {
             item_id,
             is_blocking: state.settings.planning,
             questions: questions.clone(),
+        }
+        .into(),
+        Subject::Elicitation(question) => McpServerElicitationRequestParams {
+            thread_id,
+            turn_id: Some(turn_id),
+            meta: Some(json!({"itemId": item_id})),
+            ..(**question).clone()
         }
         .into(),
         Subject::Harmless => return None,
@@ -214,6 +222,9 @@ pub fn read_choice(state: &State, id: QuestionId, answer: &RawValue) -> Option<C
         }
         Subject::UserInput(_) => {
             Decision::Answer(json!(serde_json::from_str::<ToolRequestUserInputResponse>(answer).ok()?))
+        }
+        Subject::Elicitation(_) => {
+            Decision::Answer(json!(serde_json::from_str::<McpServerElicitationRequestResponse>(answer).ok()?))
         }
         Subject::Harmless => return None,
     }))

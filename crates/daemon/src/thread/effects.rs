@@ -97,6 +97,7 @@ impl Thread {
                             );
                             let (ran, notices) = tokio::join!(work::tools::run(&turn, &id, call), folders);
                             inputs = notices;
+                            inputs.extend(work::mcp::news(&turn));
                             ran
                         }
                         Err(error) => Err(error),
@@ -166,6 +167,7 @@ impl Thread {
 }
 
 /// The way back from running work to its thread.
+#[derive(Clone)]
 pub(super) struct Reporter {
     pub handle: Arc<Handle>,
     generation: u64,

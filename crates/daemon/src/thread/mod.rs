@@ -4,6 +4,7 @@ mod access;
 mod approvals;
 mod configure;
 mod effects;
+mod elicitation;
 mod handle;
 mod index;
 mod journal;

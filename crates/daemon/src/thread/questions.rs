@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use threadkeep_agent::approval::{Access, Rule};
+use serde_json::Value;
+use threadkeep_agent::approval::{Access, Decision, Rule};
 use threadkeep_agent::auto_review;
 use threadkeep_agent::machine::{Input, warning};
 use threadkeep_agent::state::QuestionId;
 use threadkeep_protocol::{ApprovalsReviewer, ServerRequest};
+use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Span;
 
@@ -24,6 +26,8 @@ pub struct PosedQuestion {
     /// It closes with the question, so the log shows how long that waited.
     _span: Span,
     closed: DropGuard,
+    /// The way to the running call that waits for the answer, if one does.
+    pub(super) reply: Option<oneshot::Sender<Value>>,
 }
 
 enum Reviewer {
@@ -94,7 +98,12 @@ impl Thread {
             self.span_in_turn(|turn| tracing::info_span!(parent: turn, "approval", id, reviewer = name));
         self.questions.insert(
             id,
-            PosedQuestion { reviewer, _span: span, closed: CancellationToken::new().drop_guard() },
+            PosedQuestion {
+                reviewer,
+                _span: span,
+                closed: CancellationToken::new().drop_guard(),
+                reply: None,
+            },
         );
     }
 
@@ -197,6 +206,11 @@ impl Thread {
                 decision
             }
         };
+        if let Decision::Answer(answer) = &decision
+            && let Some(reply) = self.questions.get_mut(&id).and_then(|posed| posed.reply.take())
+        {
+            let _ = reply.send(answer.clone());
+        }
         let _ = self.feed(None, [Input::Decided { question: id, decision }]).await;
     }
 

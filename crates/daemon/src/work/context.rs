@@ -6,15 +6,16 @@ use threadkeep_agent::context::{self, Permissions, SandboxLevel};
 use threadkeep_agent::conversation::{Encoding, ToolSpec};
 use threadkeep_agent::log::{ContextKind, PromptPrefix};
 use threadkeep_agent::machine::{Limits, PromptContext};
-use threadkeep_agent::tools::{self, Route, edit, goal, patch, recall, view_image};
+use threadkeep_agent::tools::{self, edit, goal, patch, recall, view_image};
 use threadkeep_agent::{State, lean};
 use threadkeep_config::{Config, EditTool, ModelInfo, WebSearch, instructions};
+use threadkeep_mcp::McpTools;
 use threadkeep_model::Endpoint;
 use threadkeep_sandbox::Level;
 use threadkeep_tools::shell::LoginShell;
 
 use super::tools::client;
-use super::{DEFAULT_WINDOW, TurnContext, files, machine};
+use super::{DEFAULT_WINDOW, TurnContext, files, machine, mcp};
 use crate::error::{Error, Result};
 use crate::pools;
 use crate::settings::TurnConfig;
@@ -65,6 +66,7 @@ impl StoredPrefix {
             .any(|tool| matches!(tool, ToolSpec::Function { name, .. } if name == patch::NAME || name == edit::NAME && prefix.routes.iter().all(|route| route.name() != name)));
         has_workspace != settings.has_no_workspace
             && !searches_too_freely
+            && !mcp::has_refused_tool(turn, prefix)
             && prefix.model == settings.model
             && prefix.provider == settings.provider
             && settings.base_instructions.as_ref().is_none_or(|text| *text == prefix.instructions)
@@ -79,12 +81,15 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
         let mut endpoint = turn.connect().await?;
         let mut warnings = turn.config().project.warnings.clone();
         let mut prefix = None;
-        if !stored.still_holds(turn, &endpoint) {
-            prefix = Some(new_prefix(turn, &endpoint, &stored, &mut warnings).await?);
+        *turn.resources.endpoint.lock() = Some(endpoint.clone());
+        let holds = stored.still_holds(turn, &endpoint);
+        let servers = Box::pin(mcp::find(turn, holds, &mut warnings)).await?;
+        if !holds {
+            prefix = Some(new_prefix(turn, &endpoint, &stored, &servers)?);
         } else if let Some(encoding) = &stored.encoding {
             endpoint.recall(encoding);
+            *turn.resources.endpoint.lock() = Some(endpoint.clone());
         }
-        *turn.resources.endpoint.lock() = Some(endpoint.clone());
         let options = turn.options(&endpoint);
         if let (Some(wanted), None) = (&turn.settings().effort, &options.effort)
             && wanted.as_str() != ModelInfo::UNSET_EFFORT
@@ -97,11 +102,12 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
         let is_lean = prefix.as_ref().or(stored.prefix.as_deref()).is_some_and(|prefix| prefix.is_lean);
         let login_shell = turn.resources.login_shell_so_far(&turn.turn_config);
         let shared = turn.clone();
-        let (contexts, more_warnings) =
+        let (mut contexts, more_warnings) =
             pools::TURNS.run(move || contexts(&shared, is_lean, &login_shell)).await?;
         warnings.extend(more_warnings);
+        let in_force = prefix.as_ref().or(stored.prefix.as_deref());
+        contexts.extend(in_force.map(|prefix| (ContextKind::Mcp, mcp::notes(turn, prefix, &servers))));
         warn_once(turn, warnings);
-        turn.services().mcp.warm(turn.mcp_scope());
         Ok(PromptContext {
             prefix,
             encoding: endpoint.encoding(),
@@ -140,11 +146,11 @@ fn web_search(config: &Config, endpoint: &Endpoint) -> Option<ToolSpec> {
     Some(ToolSpec::WebSearch { live: config.web_search == WebSearch::Live })
 }
 
-async fn new_prefix(
+fn new_prefix(
     turn: &TurnContext,
     endpoint: &Endpoint,
     stored: &StoredPrefix,
-    warnings: &mut Vec<String>,
+    servers: &McpTools,
 ) -> Result<PromptPrefix> {
     let TurnConfig { config, settings, .. } = &*turn.turn_config;
     let info = config.model_info(&settings.model);
@@ -175,22 +181,9 @@ async fn new_prefix(
     tools.extend(web_search(config, endpoint));
 
     let mut routes = Vec::new();
-    let found = turn.services().mcp.tools(turn.mcp_scope()).await.map_err(Error::refused)?;
-    warnings.extend(found.warnings);
-    for tool in found.tools {
-        routes.push(Route::Mcp {
-            name: tool.name.clone(),
-            server: tool.server,
-            tool: tool.tool,
-            read_only: tool.read_only,
-        });
-        tools.push(ToolSpec::Function {
-            name: tool.name,
-            description: tool.description,
-            parameters: tool.parameters,
-        });
-    }
-    for (route, tool) in client_tools {
+    let mut mcp_tools = mcp::offer(turn, servers, tools.len() + client_tools.len());
+    mcp_tools.retain(|(route, _)| !is_the_clients(route.name()));
+    for (route, tool) in mcp_tools.into_iter().chain(client_tools) {
         routes.push(route);
         tools.push(tool);
     }

@@ -8,6 +8,7 @@ pub mod files;
 pub mod folders;
 mod machine;
 pub mod markers;
+pub mod mcp;
 pub mod message;
 pub mod model;
 pub mod network;
@@ -54,6 +55,7 @@ pub struct ThreadResources {
     secrets: environment::ThreadSecrets,
     pub files: files::FileTracking,
     endpoint: Mutex<Option<Endpoint>>,
+    mcp: Mutex<mcp::McpState>,
     /// The warnings from the last time that context was prepared, which are not given again.
     warned: Mutex<Vec<String>>,
     /// The connection that the turn is for, if it is for one.
@@ -83,6 +85,7 @@ impl ThreadResources {
             subscribers,
             services,
             endpoint: Mutex::default(),
+            mcp: Mutex::default(),
             warned: Mutex::default(),
             turn_client: Mutex::default(),
         }
@@ -121,7 +124,7 @@ impl Drop for ThreadResources {
 }
 
 /// The way from running work back to its thread, for what cannot wait until the work ends.
-pub trait Report: network::CommandAccess {
+pub trait Report: network::CommandAccess + mcp::Elicit {
     /// Returns once the thread has taken the inputs and stored their entries.
     fn report(&self, inputs: Vec<Input>) -> BoxFuture<'_, ()>;
 }

@@ -20,7 +20,7 @@ use threadkeep_protocol::{
 };
 use tokio::sync::mpsc;
 
-use super::TurnContext;
+use super::{TurnContext, mcp};
 use crate::connection::TextField;
 use crate::error::{Error, Result};
 use crate::{new_id, now_ms, pools};
@@ -190,7 +190,10 @@ pub async fn request(turn: TurnContext, mut step: Step) -> Result<Vec<Input>> {
             cut_short,
             goes_on,
         }),
-        Some(Err(error)) => Err(ModelFailure { remedy: remedy(&error), error: Error::from(error).into() }),
+        Some(Err(error)) => {
+            let remedy = remedy(&error).or_else(|| mcp::remedy(&turn, &step.prefix, &step.options, &error));
+            Err(ModelFailure { remedy, error: Error::from(error).into() })
+        }
         None => Err(ModelFailure { error: Error::cancelled().into(), remedy: None }),
     };
     inputs.extend([Input::Shown(items.unfinished()), Input::Replied(reply)]);

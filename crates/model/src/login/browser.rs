@@ -1,15 +1,12 @@
 //! Sign in with ChatGPT: an OAuth authorization code with PKCE, for a client that is registered on the way.
 
-use std::time::Duration;
-
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::Value;
 use threadkeep_config::{Env, Provider};
-use tokio::sync::{mpsc, oneshot};
+use threadkeep_http::{Redirect, SignIn, SignIns};
 
-use super::callback::{CallbackServer, Redirect};
 use super::identity::{Identity, claims};
 use super::issuer::{Issuer, OPENAI_ISSUER, PLAN_SCOPE, plain_code};
 use super::stored::{ChatGptLogin, StoredLogin, WriteAccess};
@@ -21,17 +18,13 @@ const AGENT_NAME: &str = "Threadkeep";
 const OTHER_SCOPES: &str = "openid profile email offline_access resource.invoke";
 /// Names another authorization server, for tests.
 const ISSUER_VARIABLE: &str = "THREADKEEP_CHATGPT_ISSUER";
-const TIME_ALLOWED: Duration = Duration::from_secs(15 * 60);
 
 /// A sign-in that waits for the user to open `url`. [`BrowserLogin::finish`] has to run for it to end.
 pub struct BrowserLogin {
     pub id: String,
     pub url: String,
     request: AuthorizationRequest,
-    server: CallbackServer,
-    redirect_sender: mpsc::Sender<Redirect>,
-    redirects: mpsc::Receiver<Redirect>,
-    cancelled: oneshot::Receiver<()>,
+    sign_in: SignIn,
 }
 
 /// What was asked of the authorization server, to which its answer has to belong.
@@ -48,13 +41,7 @@ struct AuthorizationRequest {
 }
 
 impl BrowserLogin {
-    pub(super) async fn new(
-        provider: &Provider,
-        env: &Env,
-        redirect_sender: mpsc::Sender<Redirect>,
-        redirects: mpsc::Receiver<Redirect>,
-        cancelled: oneshot::Receiver<()>,
-    ) -> Result<Self, ModelError> {
+    pub(super) async fn new(provider: &Provider, env: &Env, sign_ins: &SignIns) -> Result<Self, ModelError> {
         let issuer = env.get(ISSUER_VARIABLE).unwrap_or(OPENAI_ISSUER);
         if issuer == OPENAI_ISSUER && provider.base_url != Provider::OPENAI_URL {
             return Err(ModelError::other(format!(
@@ -63,7 +50,7 @@ impl BrowserLogin {
             )));
         }
         let issuer = Issuer::at(issuer, env).await?;
-        let server = CallbackServer::bind().await.map_err(cannot_listen)?;
+        let sign_in = sign_ins.begin(&provider.id, Default::default()).await.map_err(ModelError::other)?;
         let access = WriteAccess::acquire().await;
         let fresh_id = uuid::Builder::from_random_bytes(random()?).into_uuid().urn().to_string();
         let host_id = access.host_id(provider, fresh_id).await?;
@@ -72,40 +59,22 @@ impl BrowserLogin {
             provider: provider.clone(),
             env: env.clone(),
             issuer,
-            redirect_uri: server.address.clone(),
+            redirect_uri: sign_in.redirect_uri(),
             client_id,
             state: random_text()?,
             nonce: random_text()?,
             verifier: random_text()?,
         };
         let url = request.url(&host_id, email.as_deref());
-        Ok(Self {
-            id: uuid::Uuid::now_v7().to_string(),
-            url,
-            request,
-            server,
-            redirect_sender,
-            redirects,
-            cancelled,
-        })
+        Ok(Self { id: sign_in.id.clone(), url, request, sign_in })
     }
 
     /// Waits for the browser to come back, or for its address to be pasted, and stores the tokens.
-    pub async fn finish(mut self) -> Result<(), ModelError> {
-        let redirect = tokio::select! {
-            Some(redirect) = self.request.matching(&mut self.redirects) => redirect,
-            error = self.server.serve(&self.redirect_sender) => return Err(cannot_listen(error)),
-            _ = &mut self.cancelled => return Err(ModelError::other("The sign-in was cancelled.")),
-            () = tokio::time::sleep(TIME_ALLOWED) => {
-                let minutes = TIME_ALLOWED.as_secs() / 60;
-                return Err(ModelError::other(format!("The sign-in was not finished within {minutes} minutes.")));
-            }
-        };
-        // From here on it is too late to cancel, and no other redirect is taken.
-        self.redirects.close();
-        drop(self.server);
+    pub async fn finish(self) -> Result<(), ModelError> {
+        let redirect = self.sign_in.wait(&self.request.state, SignIns::TIME_ALLOWED).await;
+        let redirect = redirect.map_err(ModelError::other)?;
         let outcome = self.request.redeem(&redirect).await;
-        let _ = redirect.outcome.send(outcome.clone());
+        redirect.answer(outcome.clone().map_err(|error| error.message));
         outcome
     }
 }
@@ -131,21 +100,6 @@ impl AuthorizationRequest {
             ("code_challenge_method", "S256"),
         ]);
         self.issuer.authorization_page(&query)
-    }
-
-    /// The first redirect that answers this request. Any program or page can reach the port, so one with another
-    /// state neither ends the sign-in nor counts for it.
-    async fn matching(&self, redirects: &mut mpsc::Receiver<Redirect>) -> Option<Redirect> {
-        loop {
-            let redirect = redirects.recv().await?;
-            if redirect.get("state") == Some(&self.state) {
-                return Some(redirect);
-            }
-            let _ = redirect.outcome.send(Err(ModelError::other(format!(
-                "That is not the address of this sign-in. Copy the whole of the one that starts with {}.",
-                self.redirect_uri
-            ))));
-        }
     }
 
     async fn redeem(&self, redirect: &Redirect) -> Result<(), ModelError> {
@@ -226,8 +180,4 @@ fn random<const BYTES: usize>() -> Result<[u8; BYTES], ModelError> {
 
 fn random_text() -> Result<String, ModelError> {
     Ok(BASE64_URL_SAFE_NO_PAD.encode(random::<32>()?))
-}
-
-fn cannot_listen(error: std::io::Error) -> ModelError {
-    ModelError::other(format!("Cannot listen on 127.0.0.1 for the browser: {error}."))
 }

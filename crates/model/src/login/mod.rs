@@ -1,19 +1,16 @@
 //! Signing in and out: API keys for any provider, and OpenAI's Sign in with ChatGPT.
 
 mod browser;
-mod callback;
 mod codex;
 mod identity;
 mod issuer;
 mod session;
 mod stored;
 
-use parking_lot::Mutex;
 use threadkeep_config::{Env, Provider, ProviderKind};
-use tokio::sync::{mpsc, oneshot};
+use threadkeep_http::SignIns;
 
 pub use self::browser::BrowserLogin;
-use self::callback::Redirect;
 pub(crate) use self::codex::{CodexLogin, codex_api_key};
 pub(crate) use self::identity::Identity;
 use self::issuer::Issuer;
@@ -24,17 +21,10 @@ use crate::error::ModelError;
 
 const MAX_KEY_BYTES: usize = 16 << 10;
 
-/// Stores and removes logins, and knows the one sign-in that may be waiting for a browser.
+/// Stores and removes logins, and knows the sign-ins that wait for a browser.
 #[derive(Default)]
 pub struct Logins {
-    waiting: Mutex<Option<WaitingLogin>>,
-}
-
-/// The handle of a [`BrowserLogin`]. Dropping it cancels that.
-struct WaitingLogin {
-    id: String,
-    pasted: mpsc::Sender<Redirect>,
-    _cancel: oneshot::Sender<()>,
+    pub sign_ins: SignIns,
 }
 
 /// What signing out did.
@@ -65,38 +55,14 @@ impl Logins {
 
     /// Removes the provider's stored login. Codex's own is never touched.
     pub async fn log_out(&self, provider: &Provider, env: &Env) -> Result<Logout, ModelError> {
-        // Only `openai` has a sign-in, and one that is under way would bring a login back.
-        if provider.kind == ProviderKind::OpenAi {
-            self.waiting.lock().take();
-        }
+        // A sign-in that is under way would bring a login back.
+        self.sign_ins.cancel_for(&provider.id);
         replace(provider, env, None).await
     }
 
     /// Begins Sign in with ChatGPT for `provider`, and cancels the sign-in that was waiting.
     pub async fn start_in_browser(&self, provider: &Provider, env: &Env) -> Result<BrowserLogin, ModelError> {
-        let (pasted, redirects) = mpsc::channel(1);
-        let (cancel, cancelled) = oneshot::channel();
-        let login = BrowserLogin::new(provider, env, pasted.clone(), redirects, cancelled).await?;
-        *self.waiting.lock() = Some(WaitingLogin { id: login.id.clone(), pasted, _cancel: cancel });
-        Ok(login)
-    }
-
-    /// Says whether this sign-in was still waiting.
-    pub fn cancel(&self, id: &str) -> bool {
-        let cancelled = self.waiting.lock().take_if(|waiting| waiting.id == id);
-        cancelled.is_some_and(|waiting| !waiting.pasted.is_closed())
-    }
-
-    /// Finishes a sign-in with the address that a browser on another machine was sent to. After an address that
-    /// is not this sign-in's, it goes on waiting.
-    pub async fn paste_redirect(&self, id: &str, address: &str) -> Result<(), ModelError> {
-        let over =
-            || ModelError::other("That sign-in is over. Start another with `threadkeep login --chatgpt`.");
-        let pasted = match &*self.waiting.lock() {
-            Some(waiting) if waiting.id == id => waiting.pasted.clone(),
-            _ => return Err(over()),
-        };
-        Redirect::deliver(address, &pasted).await.ok_or_else(over)?
+        BrowserLogin::new(provider, env, &self.sign_ins).await
     }
 }
 

@@ -29,6 +29,18 @@ pub struct Output {
     pub is_saved: bool,
 }
 
+impl Output {
+    /// A text that is no command's output, masked, cut and saved as if it were.
+    pub async fn of_text(text: &str, OutputOptions { budget, file, secrets }: OutputOptions) -> Self {
+        let text = secrets.mask(text);
+        let mut file = OutputFile::new(budget, file);
+        file.push(&text).await;
+        let mut excerpt = Excerpt::new(budget);
+        excerpt.push(&text);
+        Self { text: excerpt.take(&file.directions()), is_saved: file.exists(), ..Self::default() }
+    }
+}
+
 /// Collects a command's output.
 pub(super) struct Collector {
     raw_masker: StreamMasker,

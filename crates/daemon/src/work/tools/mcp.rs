@@ -2,12 +2,19 @@
 
 use threadkeep_agent::log::{CallStatus, Outcome};
 use threadkeep_agent::tools::PreparedCall;
+use threadkeep_agent::tools::mcp::{CallByName, SEARCH};
 use threadkeep_agent::tools::routed::McpCall;
+use threadkeep_mcp::{McpOutput, McpTool, search};
 use threadkeep_protocol::{McpToolCallItem, McpToolCallResult, ThreadItem};
+use threadkeep_tools::shell::{Output, OutputOptions};
 
-use super::Prepared;
+use super::{Prepared, output_files};
 use crate::error::{Error, Result};
 use crate::work::{TurnContext, files};
+
+/// Past this, clients get the model's text in place of a result.
+const MAX_RESULT_BYTES: usize = 1 << 20;
+const MAX_SUGGESTIONS: usize = 3;
 
 pub fn prepare(turn: &TurnContext, id: String, mut call: McpCall) -> Prepared {
     call.trusted = turn.services().mcp.is_allowed(turn.mcp_scope(), &call.server, &call.tool, call.read_only);
@@ -21,26 +28,72 @@ pub fn prepare(turn: &TurnContext, id: String, mut call: McpCall) -> Prepared {
     (PreparedCall::Mcp(call), ThreadItem::McpToolCall(item))
 }
 
-pub async fn run(turn: &TurnContext, McpCall { server, tool, arguments, .. }: McpCall) -> Result<Outcome> {
+pub async fn prepare_by_name(
+    turn: &TurnContext,
+    id: String,
+    CallByName { name, arguments }: CallByName,
+) -> Result<Prepared> {
+    let pool = &turn.services().mcp;
+    let mut found = pool.known_tools(turn.mcp_scope()).await;
+    if named(&found.tools, &name).is_none() {
+        found = turn.unless_cancelled(async { Ok(pool.all_tools(turn.mcp_scope()).await) }).await?;
+    }
+    let Some(McpTool { server, tool, read_only, .. }) = named(&found.tools, &name).cloned() else {
+        let similar = search::rank(&found.tools, &name).into_iter().take(MAX_SUGGESTIONS);
+        let mut lines = vec![format!("There is no MCP tool named {name:?}. Find one with {SEARCH}.")];
+        lines.extend(similar.map(|tool| format!("Similar: {}", tool.name)).chain(found.warnings.clone()));
+        return Err(Error::refused(lines.join("\n")));
+    };
+    Ok(prepare(turn, id, McpCall { server, tool, arguments, read_only, trusted: false }))
+}
+
+/// The server's own name for a tool will do, if no other server has one of that name.
+fn named<'a>(tools: &'a [McpTool], name: &str) -> Option<&'a McpTool> {
+    let mut by_own_name = tools.iter().filter(|tool| tool.tool == name);
+    let only = by_own_name.next().filter(|_| by_own_name.next().is_none());
+    tools.iter().find(|tool| tool.name == name).or(only)
+}
+
+pub async fn run(
+    turn: &TurnContext,
+    id: &str,
+    McpCall { server, tool, arguments, .. }: McpCall,
+) -> Result<Outcome> {
     // The server is outside the sandbox, and may run git.
     files::check_guard(turn).await;
-    let call = turn.services().mcp.call(turn.mcp_scope(), &server, &tool, arguments, turn.output_bytes());
+    let ask = |question| turn.reporter.elicit(id.to_owned(), question);
+    let call = turn.services().mcp.call(turn.mcp_scope(), &server, &tool, arguments, &ask);
     let Some(output) = turn.cancel.run_until_cancelled(Box::pin(call)).await else {
         return Err(Error::refused("Interrupted. The tool may have acted."));
     };
+    Ok(outcome(turn, id, output).await)
+}
+
+/// A long text is cut for the model and saved whole, as a command's output is.
+pub(super) async fn outcome(turn: &TurnContext, id: &str, output: McpOutput) -> Outcome {
+    let options = OutputOptions {
+        budget: turn.output_bytes(),
+        file: output_files::path(turn, id),
+        secrets: turn.secrets().await,
+    };
+    let Output { text, is_saved, .. } = Output::of_text(&output.text, options).await;
+    if is_saved {
+        output_files::prune(turn).await;
+    }
     let mut images = Vec::new();
     for image in output.images {
         images.push(turn.resources.store_tool_image(image).await);
     }
-    let is_plain = |result: &McpToolCallResult| {
-        result.structured_content.is_none()
-            && matches!(&result.content[..], [block] if block["text"] == output.text)
+    let adds_to_text = |result: &McpToolCallResult| {
+        let is_plain = result.structured_content.is_none()
+            && matches!(&result.content[..], [block] if block["text"] == text);
+        !is_plain && serde_json::to_vec(result).is_ok_and(|json| json.len() <= MAX_RESULT_BYTES)
     };
-    Ok(Outcome {
+    Outcome {
         status: if output.is_error { CallStatus::Failed } else { CallStatus::Completed },
-        mcp_result: output.result.filter(|result| !is_plain(result)),
-        output: output.text.into(),
+        mcp_result: output.result.filter(adds_to_text),
+        output: text.into(),
         images,
         ..Outcome::default()
-    })
+    }
 }

@@ -7,6 +7,7 @@ pub mod client;
 mod grants;
 pub mod job;
 mod mcp;
+mod mcp_query;
 pub mod output_files;
 mod patch;
 mod recall;
@@ -55,6 +56,8 @@ async fn prepare(turn: &TurnContext, id: String, action: Action) -> Result<Prepa
         Action::ViewImage(path) => view_image::prepare(turn, id, path)?,
         Action::Recall(recall) => recall::prepare(id, recall),
         Action::Mcp(call) => mcp::prepare(turn, id, call),
+        Action::McpByName(call) => Box::pin(mcp::prepare_by_name(turn, id, call)).await?,
+        Action::McpQuery(query) => mcp_query::prepare(turn, id, query),
         Action::Client(call) => client::prepare(id, call),
         Action::Plan(_) | Action::Ask(_) | Action::EndGoal { .. } => {
             return Err(Error::internal("this call is the machine's own to answer"));
@@ -101,7 +104,8 @@ async fn dispatch(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Ou
         PreparedCall::Patch(patch) => patch::run(turn, patch).await,
         PreparedCall::ViewImage(path) => view_image::run(turn, path).await,
         PreparedCall::Recall(recall) => recall::run(turn, recall).await,
-        PreparedCall::Mcp(call) => mcp::run(turn, call).await,
+        PreparedCall::Mcp(call) => Box::pin(mcp::run(turn, id, call)).await,
+        PreparedCall::McpQuery(query) => Box::pin(mcp_query::run(turn, id, query)).await,
         PreparedCall::Client(call) => client::run(turn, id, call).await,
     }
 }

@@ -9,8 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-
-use crate::error::ModelError;
+use url::Url;
 
 /// OpenAI fixes the host and the path of the address, and lets the port vary.
 const PATH: &str = "/auth/callback";
@@ -20,21 +19,42 @@ const MAX_HEADERS: usize = 128;
 const MAX_CONNECTIONS: usize = 32;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Where the browser is to come back to, for an authorization server that will not take any loopback address.
+#[derive(Default)]
+pub struct CallbackAddress {
+    pub port: Option<u16>,
+    /// What the browser is sent to, if that is not the address that is listened on.
+    pub url: Option<Url>,
+}
+
+impl CallbackAddress {
+    /// 0 stands for any free port.
+    pub(crate) fn port(&self) -> u16 {
+        let local = self.url.as_ref().filter(|url| crate::is_loopback(url));
+        self.port.or(local.and_then(Url::port)).unwrap_or(0)
+    }
+}
+
 /// The address that a browser was sent to, and the way to tell its bringer what came of it.
-pub(super) struct Redirect {
+pub struct Redirect {
     query: Vec<(String, String)>,
-    pub outcome: oneshot::Sender<Result<(), ModelError>>,
+    outcome: oneshot::Sender<Result<(), String>>,
 }
 
 impl Redirect {
     /// Hands `address` to a sign-in and waits for the outcome, or gives `None` if the sign-in is over.
-    pub async fn deliver(address: &str, sign_in: &mpsc::Sender<Self>) -> Option<Result<(), ModelError>> {
+    pub(crate) async fn deliver(address: &str, sign_in: &mpsc::Sender<Self>) -> Option<Result<(), String>> {
         let address = address.trim().trim_matches(['"', '\'', '<', '>']);
         let query = address.split(['?', '#']).nth(1).unwrap_or_default();
         let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let (outcome, known) = oneshot::channel();
         sign_in.send(Self { query, outcome }).await.ok()?;
         known.await.ok()
+    }
+
+    /// Tells the browser, or whoever pasted the address, what came of it.
+    pub fn answer(self, outcome: Result<(), String>) {
+        let _ = self.outcome.send(outcome);
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -45,17 +65,25 @@ impl Redirect {
     }
 }
 
-/// Listens on a free port of 127.0.0.1.
-pub(super) struct CallbackServer {
+/// Listens on a port of 127.0.0.1.
+pub(crate) struct CallbackServer {
     listener: TcpListener,
-    pub address: String,
+    pub address: Url,
     connections: JoinSet<()>,
 }
 
 impl CallbackServer {
-    pub async fn bind() -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let address = format!("http://{}{PATH}", listener.local_addr()?);
+    pub async fn bind(wanted: CallbackAddress) -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, wanted.port())).await?;
+        let local = listener.local_addr()?;
+        let mut address = match wanted.url {
+            Some(url) => url,
+            None => format!("http://{local}{PATH}").parse().map_err(io::Error::other)?,
+        };
+        if crate::is_loopback(&address) && address.port().is_none() {
+            // Only an address with no host has no port.
+            let _ = address.set_port(Some(local.port()));
+        }
         Ok(Self { listener, address, connections: JoinSet::new() })
     }
 
@@ -66,7 +94,9 @@ impl CallbackServer {
                 self.connections.join_next().await;
             }
             match self.listener.accept().await {
-                Ok((stream, _)) => drop(self.connections.spawn(answer(stream, sign_in.clone()))),
+                Ok((stream, _)) => {
+                    self.connections.spawn(answer(stream, self.address.path().to_owned(), sign_in.clone()));
+                }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => return error,
             }
@@ -81,12 +111,12 @@ impl Drop for CallbackServer {
     }
 }
 
-async fn answer(mut stream: TcpStream, sign_in: mpsc::Sender<Redirect>) {
+async fn answer(mut stream: TcpStream, path: String, sign_in: mpsc::Sender<Redirect>) {
     let Ok(Some(target)) = timeout(READ_TIMEOUT, read_target(&mut stream)).await else { return };
-    let (status, text) = if target.split('?').next() == Some(PATH) {
+    let (status, text) = if target.split('?').next() == Some(&path) {
         match Redirect::deliver(&target, &sign_in).await {
             Some(Ok(())) => ("200 OK", "Threadkeep is signed in. You can close this page.".to_owned()),
-            Some(Err(error)) => ("400 Bad Request", error.message),
+            Some(Err(error)) => ("400 Bad Request", error),
             None => ("410 Gone", "This sign-in is over.".to_owned()),
         }
     } else {
