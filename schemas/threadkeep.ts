@@ -107,12 +107,12 @@ export type ClientInfo = { name: string, title?: string | null, version: string,
 /**
  * A request from a client, without its `id`.
  */
-export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/metadata/update", "params": ThreadMetadataUpdateParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/worktree/merge", "params": ThreadWorktreeMergeParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "thread/queue/add", "params": ThreadQueueAddParams } | { "method": "thread/queue/list", "params": ThreadQueueListParams } | { "method": "thread/queue/update", "params": ThreadQueueUpdateParams } | { "method": "thread/queue/delete", "params": ThreadQueueDeleteParams } | { "method": "thread/queue/reorder", "params": ThreadQueueReorderParams } | { "method": "thread/queue/start", "params": ThreadQueueStartParams } | { "method": "thread/goal/set", "params": ThreadGoalSetParams } | { "method": "thread/goal/get", "params": ThreadGoalGetParams } | { "method": "thread/goal/clear", "params": ThreadGoalClearParams } | { "method": "thread/pause", "params": ThreadPauseParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "collaborationMode/list", "params": CollaborationModeListParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "project/trust/read", "params": ProjectTrustReadParams } | { "method": "project/trust/write", "params": ProjectTrustWriteParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "app/list", "params": AppsListParams } | { "method": "plugin/list", "params": PluginListParams } | { "method": "experimentalFeature/list", "params": ExperimentalFeatureListParams } | { "method": "experimentalFeature/enablement/set", "params": ExperimentalFeatureEnablementSetParams } | { "method": "getAuthStatus", "params": GetAuthStatusParams } | { "method": "getConversationSummary", "params": GetConversationSummaryParams } | { "method": "gitDiffToRemote", "params": GitDiffToRemoteParams } | { "method": "guard/list", "params": GuardListParams } | { "method": "guard/restore", "params": GuardRestoreParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
+export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/import", "params": ThreadImportParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/metadata/update", "params": ThreadMetadataUpdateParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/worktree/merge", "params": ThreadWorktreeMergeParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "thread/queue/add", "params": ThreadQueueAddParams } | { "method": "thread/queue/list", "params": ThreadQueueListParams } | { "method": "thread/queue/update", "params": ThreadQueueUpdateParams } | { "method": "thread/queue/delete", "params": ThreadQueueDeleteParams } | { "method": "thread/queue/reorder", "params": ThreadQueueReorderParams } | { "method": "thread/queue/start", "params": ThreadQueueStartParams } | { "method": "thread/goal/set", "params": ThreadGoalSetParams } | { "method": "thread/goal/get", "params": ThreadGoalGetParams } | { "method": "thread/goal/clear", "params": ThreadGoalClearParams } | { "method": "thread/pause", "params": ThreadPauseParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "collaborationMode/list", "params": CollaborationModeListParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "project/trust/read", "params": ProjectTrustReadParams } | { "method": "project/trust/write", "params": ProjectTrustWriteParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "mcpServer/resource/read", "params": McpResourceReadParams } | { "method": "mcpServer/prompt/list", "params": McpPromptListParams } | { "method": "mcpServer/prompt/get", "params": McpPromptGetParams } | { "method": "mcpServer/oauth/login", "params": McpServerOauthLoginParams } | { "method": "mcpServer/oauth/logout", "params": McpServerOauthLogoutParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "app/list", "params": AppsListParams } | { "method": "plugin/list", "params": PluginListParams } | { "method": "experimentalFeature/list", "params": ExperimentalFeatureListParams } | { "method": "experimentalFeature/enablement/set", "params": ExperimentalFeatureEnablementSetParams } | { "method": "getAuthStatus", "params": GetAuthStatusParams } | { "method": "getConversationSummary", "params": GetConversationSummaryParams } | { "method": "gitDiffToRemote", "params": GitDiffToRemoteParams } | { "method": "guard/list", "params": GuardListParams } | { "method": "guard/restore", "params": GuardRestoreParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
 
 /**
  * The `result` of each method, by its name.
  */
-export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/metadata/update": ThreadReadResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/worktree/merge": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "thread/queue/add": ThreadQueueAddResponse, "thread/queue/list": ThreadQueueListResponse, "thread/queue/update": ThreadQueueAddResponse, "thread/queue/delete": ThreadQueueDeleteResponse, "thread/queue/reorder": EmptyResponse, "thread/queue/start": TurnStartResponse, "thread/goal/set": ThreadGoalSetResponse, "thread/goal/get": ThreadGoalGetResponse, "thread/goal/clear": ThreadGoalClearResponse, "thread/pause": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "collaborationMode/list": CollaborationModeListResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "project/trust/read": ProjectTrustResponse, "project/trust/write": ProjectTrustResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "app/list": EmptyListResponse, "plugin/list": PluginListResponse, "experimentalFeature/list": EmptyListResponse, "experimentalFeature/enablement/set": ExperimentalFeatureEnablementSetResponse, getAuthStatus: GetAuthStatusResponse, getConversationSummary: GetConversationSummaryResponse, gitDiffToRemote: GitDiffToRemoteResponse, "guard/list": GuardListResponse, "guard/restore": GuardRestoreResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
+export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/import": ThreadImportResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/metadata/update": ThreadReadResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/worktree/merge": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "thread/queue/add": ThreadQueueAddResponse, "thread/queue/list": ThreadQueueListResponse, "thread/queue/update": ThreadQueueAddResponse, "thread/queue/delete": ThreadQueueDeleteResponse, "thread/queue/reorder": EmptyResponse, "thread/queue/start": TurnStartResponse, "thread/goal/set": ThreadGoalSetResponse, "thread/goal/get": ThreadGoalGetResponse, "thread/goal/clear": ThreadGoalClearResponse, "thread/pause": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "collaborationMode/list": CollaborationModeListResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "project/trust/read": ProjectTrustResponse, "project/trust/write": ProjectTrustResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "mcpServer/resource/read": McpResourceReadResponse, "mcpServer/prompt/list": McpPromptListResponse, "mcpServer/prompt/get": McpPromptGetResponse, "mcpServer/oauth/login": McpServerOauthLoginResponse, "mcpServer/oauth/logout": McpServerOauthLogoutResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "app/list": EmptyListResponse, "plugin/list": PluginListResponse, "experimentalFeature/list": EmptyListResponse, "experimentalFeature/enablement/set": ExperimentalFeatureEnablementSetResponse, getAuthStatus: GetAuthStatusResponse, getConversationSummary: GetConversationSummaryResponse, gitDiffToRemote: GitDiffToRemoteResponse, "guard/list": GuardListResponse, "guard/restore": GuardRestoreResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
 
 /**
  * The kind of a failure, for a client that reacts to it.
@@ -709,7 +709,7 @@ export type ListAccountsResponse = { data: Array<ProviderAccount>, };
 /**
  * Asks for the configured MCP servers and their tools.
  */
-export type ListMcpServerStatusParams = { cursor?: string | null, limit?: number | null, threadId?: string | null, serverName?: string | null, };
+export type ListMcpServerStatusParams = { cursor?: string | null, limit?: number | null, threadId?: string | null, serverName?: string | null, detail?: McpServerStatusDetail | null, };
 
 /**
  * A page of MCP servers.
@@ -760,17 +760,57 @@ removed: boolean, warning?: string | null, };
 /**
  * How requests to an MCP server are authorized.
  */
-export type McpAuthStatus = "unsupported" | "bearerToken";
+export type McpAuthStatus = "unsupported" | "notLoggedIn" | "bearerToken" | "oAuth";
 
 /**
  * How a question about an MCP tool is put to the user.
  */
-export type McpElicitationMode = "form";
+export type McpElicitationMode = "form" | "url";
+
+/**
+ * A message that an MCP server can write for the user.
+ */
+export type McpPrompt = { server: string, name: string, title?: string | null, description?: string | null, arguments: Array<McpPromptArgument>, };
+
+/**
+ * A text that the user gives to a prompt.
+ */
+export type McpPromptArgument = { name: string, description?: string | null, required: boolean, };
+
+/**
+ * Has an MCP server write one of its prompts.
+ */
+export type McpPromptGetParams = { threadId: string, server: string, name: string, arguments?: { [key in string]: string }, };
+
+/**
+ * A prompt as the input of a turn.
+ */
+export type McpPromptGetResponse = { description?: string | null, input: Array<UserInput>, };
+
+/**
+ * Asks for the prompts of a thread's MCP servers, without waiting for those that are starting.
+ */
+export type McpPromptListParams = { threadId: string, };
+
+/**
+ * The prompts of a thread's MCP servers.
+ */
+export type McpPromptListResponse = { data: Array<McpPrompt>, };
+
+/**
+ * Reads a resource of an MCP server.
+ */
+export type McpResourceReadParams = { threadId?: string | null, server: string, uri: string, };
+
+/**
+ * The contents of a resource, as its server sent them.
+ */
+export type McpResourceReadResponse = { contents: Array<JsonValue>, };
 
 /**
  * Whether an MCP server is running.
  */
-export type McpServerConnectionStatus = "notStarted" | "starting" | "connected" | "failed" | "disabled";
+export type McpServerConnectionStatus = "notStarted" | "starting" | "connected" | "authenticationRequired" | "failed" | "disabled";
 
 /**
  * The answers that a question about an MCP tool can have.
@@ -778,12 +818,20 @@ export type McpServerConnectionStatus = "notStarted" | "starting" | "connected" 
 export type McpServerElicitationAction = "accept" | "decline" | "cancel";
 
 /**
- * Asks for approval of an MCP tool call, as a form with no fields.
+ * An MCP server's question to the user. With `_meta.codex_approval_kind` it asks for approval of a call instead.
  */
-export type McpServerElicitationRequestParams = { threadId: string, turnId?: string | null, serverName: string, mode: McpElicitationMode, message: string, requestedSchema: JsonValue, _meta?: JsonValue | null, };
+export type McpServerElicitationRequestParams = { threadId: string, turnId?: string | null, serverName: string, mode: McpElicitationMode, message: string,
+/**
+ * The fields of a form.
+ */
+requestedSchema: JsonValue,
+/**
+ * The page to open, in that mode.
+ */
+url?: string | null, elicitationId?: string | null, _meta?: JsonValue | null, };
 
 /**
- * A client's decision on an MCP tool call.
+ * A client's answer to an MCP server, or its decision on a call.
  */
 export type McpServerElicitationRequestResponse = { action: McpServerElicitationAction, content?: JsonValue | null,
 /**
@@ -792,18 +840,63 @@ export type McpServerElicitationRequestResponse = { action: McpServerElicitation
 _meta?: JsonValue | null, };
 
 /**
+ * A sign-in to an MCP server has ended.
+ */
+export type McpServerOauthLoginCompletedNotification = { name: string, threadId?: string | null, loginId: string, success: boolean, error?: string | null, };
+
+/**
+ * Begins a sign-in to an MCP server. `account/login/redirect` and `account/login/cancel` take its id too.
+ */
+export type McpServerOauthLoginParams = { name: string, threadId?: string | null, scopes?: Array<string> | null, timeoutSecs?: number | null, };
+
+/**
+ * The page at which the user signs in.
+ */
+export type McpServerOauthLoginResponse = { authorizationUrl: string, loginId: string, };
+
+/**
+ * Removes the stored login of an MCP server.
+ */
+export type McpServerOauthLogoutParams = { name: string, threadId?: string | null, };
+
+/**
+ * Whether there was a login to remove.
+ */
+export type McpServerOauthLogoutResponse = { removed: boolean, };
+
+/**
  * Restarts the MCP servers, so that threads take their present tools.
  */
 export type McpServerRefreshParams = Record<symbol, never>;
 
 /**
- * An MCP server's state and its tools.
+ * A cause of a failed start that a client can offer to remove.
+ */
+export type McpServerStartupFailureReason = "reauthenticationRequired";
+
+/**
+ * How far the start of an MCP server has come.
+ */
+export type McpServerStartupState = "starting" | "ready" | "failed";
+
+/**
+ * An MCP server's state, its tools and its resources.
  */
 export type McpServerStatus = { name: string, authStatus: McpAuthStatus, runtimeStatus?: McpServerConnectionStatus | null, tools: { [key in string]: Tool },
 /**
  * Why the tools could not be listed.
  */
 toolsError?: string | null, resources: Array<JsonValue>, resourceTemplates: Array<JsonValue>, };
+
+/**
+ * Whether a list of servers has their resources too.
+ */
+export type McpServerStatusDetail = "full" | "toolsAndAuthOnly";
+
+/**
+ * One of a thread's MCP servers is starting, is ready or has failed to start.
+ */
+export type McpServerStatusUpdatedNotification = { threadId?: string | null, name: string, status: McpServerStartupState, error?: string | null, failureReason?: McpServerStartupFailureReason | null, durationMs?: number | null, };
 
 /**
  * Why a call to an MCP tool failed.
@@ -1165,7 +1258,7 @@ export type Secret = string;
 /**
  * A message from the server that has no answer.
  */
-export type ServerNotification = { "method": "error", "params": ErrorNotification } | { "method": "warning", "params": WarningNotification } | { "method": "configWarning", "params": ConfigWarningNotification } | { "method": "account/login/completed", "params": AccountLoginCompletedNotification } | { "method": "account/updated", "params": AccountUpdatedNotification } | { "method": "account/rateLimits/updated", "params": AccountRateLimitsUpdatedNotification } | { "method": "serverRequest/resolved", "params": ServerRequestResolvedNotification } | { "method": "thread/started", "params": ThreadStartedNotification } | { "method": "thread/status/changed", "params": ThreadStatusChangedNotification } | { "method": "thread/name/updated", "params": ThreadNameUpdatedNotification } | { "method": "thread/settings/updated", "params": ThreadSettingsUpdatedNotification } | { "method": "thread/archived", "params": ThreadArchivedNotification } | { "method": "thread/unarchived", "params": ThreadUnarchivedNotification } | { "method": "thread/deleted", "params": ThreadDeletedNotification } | { "method": "thread/closed", "params": ThreadClosedNotification } | { "method": "thread/list/changed", "params": ThreadListChangedNotification } | { "method": "thread/reverted", "params": ThreadRevertedNotification } | { "method": "thread/queue/changed", "params": ThreadQueueChangedNotification } | { "method": "thread/goal/updated", "params": ThreadGoalUpdatedNotification } | { "method": "thread/goal/cleared", "params": ThreadGoalClearedNotification } | { "method": "thread/tokenUsage/updated", "params": ThreadTokenUsageUpdatedNotification } | { "method": "turn/started", "params": TurnStartedNotification } | { "method": "turn/completed", "params": TurnCompletedNotification } | { "method": "turn/diff/updated", "params": TurnDiffUpdatedNotification } | { "method": "turn/plan/updated", "params": TurnPlanUpdatedNotification } | { "method": "item/started", "params": ItemStartedNotification } | { "method": "item/completed", "params": ItemCompletedNotification } | { "method": "item/agentMessage/delta", "params": AgentMessageDeltaNotification } | { "method": "item/plan/delta", "params": PlanDeltaNotification } | { "method": "item/reasoning/summaryPartAdded", "params": ReasoningSummaryPartAddedNotification } | { "method": "item/reasoning/summaryTextDelta", "params": ReasoningSummaryTextDeltaNotification } | { "method": "item/reasoning/textDelta", "params": ReasoningTextDeltaNotification } | { "method": "item/commandExecution/outputDelta", "params": CommandExecutionOutputDeltaNotification };
+export type ServerNotification = { "method": "error", "params": ErrorNotification } | { "method": "warning", "params": WarningNotification } | { "method": "configWarning", "params": ConfigWarningNotification } | { "method": "account/login/completed", "params": AccountLoginCompletedNotification } | { "method": "account/updated", "params": AccountUpdatedNotification } | { "method": "account/rateLimits/updated", "params": AccountRateLimitsUpdatedNotification } | { "method": "mcpServer/startupStatus/updated", "params": McpServerStatusUpdatedNotification } | { "method": "mcpServer/oauthLogin/completed", "params": McpServerOauthLoginCompletedNotification } | { "method": "serverRequest/resolved", "params": ServerRequestResolvedNotification } | { "method": "thread/started", "params": ThreadStartedNotification } | { "method": "thread/status/changed", "params": ThreadStatusChangedNotification } | { "method": "thread/name/updated", "params": ThreadNameUpdatedNotification } | { "method": "thread/settings/updated", "params": ThreadSettingsUpdatedNotification } | { "method": "thread/archived", "params": ThreadArchivedNotification } | { "method": "thread/unarchived", "params": ThreadUnarchivedNotification } | { "method": "thread/deleted", "params": ThreadDeletedNotification } | { "method": "thread/import/progress", "params": ThreadImportProgressNotification } | { "method": "thread/closed", "params": ThreadClosedNotification } | { "method": "thread/list/changed", "params": ThreadListChangedNotification } | { "method": "thread/reverted", "params": ThreadRevertedNotification } | { "method": "thread/queue/changed", "params": ThreadQueueChangedNotification } | { "method": "thread/goal/updated", "params": ThreadGoalUpdatedNotification } | { "method": "thread/goal/cleared", "params": ThreadGoalClearedNotification } | { "method": "thread/tokenUsage/updated", "params": ThreadTokenUsageUpdatedNotification } | { "method": "turn/started", "params": TurnStartedNotification } | { "method": "turn/completed", "params": TurnCompletedNotification } | { "method": "turn/diff/updated", "params": TurnDiffUpdatedNotification } | { "method": "turn/plan/updated", "params": TurnPlanUpdatedNotification } | { "method": "item/started", "params": ItemStartedNotification } | { "method": "item/completed", "params": ItemCompletedNotification } | { "method": "item/agentMessage/delta", "params": AgentMessageDeltaNotification } | { "method": "item/plan/delta", "params": PlanDeltaNotification } | { "method": "item/reasoning/summaryPartAdded", "params": ReasoningSummaryPartAddedNotification } | { "method": "item/reasoning/summaryTextDelta", "params": ReasoningSummaryTextDeltaNotification } | { "method": "item/reasoning/textDelta", "params": ReasoningTextDeltaNotification } | { "method": "item/commandExecution/outputDelta", "params": CommandExecutionOutputDeltaNotification };
 
 /**
  * A request from the server, without its `id`.
@@ -1224,6 +1317,11 @@ cwds?: Array<string> | null, };
  * The skills of each folder that was asked about.
  */
 export type SkillsListResponse = { data: Array<SkillsListEntry>, };
+
+/**
+ * A file that was not imported.
+ */
+export type SkippedSession = { path: string, reason: string, };
 
 export type SortDirection = "asc" | "desc";
 
@@ -1430,6 +1528,33 @@ export type ThreadGoalUpdatedNotification = { threadId: string, turnId?: string 
  * `paginated` tells a client that it can page through turns and items.
  */
 export type ThreadHistoryMode = "legacy" | "paginated";
+
+/**
+ * Imports every session that is new or has gone on since the last import. It stops if the client leaves.
+ */
+export type ThreadImportParams = {
+/**
+ * Codex's folder, by default the one that the client's `CODEX_HOME` or `HOME` names.
+ */
+from?: string | null, };
+
+/**
+ * Tells the client that asked for an import how many sessions have been dealt with.
+ */
+export type ThreadImportProgressNotification = { done: number, total: number, };
+
+/**
+ * What an import did, in sessions.
+ */
+export type ThreadImportResponse = { from: string, imported: number,
+/**
+ * They were here, and have gained turns or lost some to a revert.
+ */
+updated: number, unchanged: number,
+/**
+ * They have no turn, or are sub-agents'.
+ */
+leftOut: number, skipped: Array<SkippedSession>, };
 
 /**
  * One piece of a turn that a client shows.

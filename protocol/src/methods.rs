@@ -84,6 +84,7 @@ requests! {
         Codex "thread/read" ThreadRead(ThreadReadParams) -> ThreadReadResponse,
         Codex "thread/list" ThreadList(ThreadListParams) -> ThreadListResponse,
         Codex "thread/loaded/list" ThreadLoadedList(ThreadLoadedListParams) -> ThreadLoadedListResponse,
+        Threadkeep "thread/import" ThreadImport(ThreadImportParams) -> ThreadImportResponse,
         Codex "thread/search" ThreadSearch(ThreadSearchParams) -> ThreadSearchResponse,
         Codex "thread/turns/list" ThreadTurnsList(ThreadTurnsListParams) -> ThreadTurnsListResponse,
         Codex "thread/items/list" ThreadItemsList(ThreadItemsListParams) -> ThreadItemsListResponse,
@@ -190,6 +191,7 @@ messages! {
         Codex "thread/archived" ThreadArchived(ThreadArchivedNotification),
         Codex "thread/unarchived" ThreadUnarchived(ThreadUnarchivedNotification),
         Codex "thread/deleted" ThreadDeleted(ThreadDeletedNotification),
+        Threadkeep "thread/import/progress" ThreadImportProgress(ThreadImportProgressNotification),
         Codex "thread/closed" ThreadClosed(ThreadClosedNotification),
         Threadkeep "thread/list/changed" ThreadListChanged(ThreadListChangedNotification),
         Codex "thread/reverted" ThreadReverted(ThreadRevertedNotification),
@@ -233,6 +235,7 @@ impl ServerNotification {
             | Self::AccountLoginCompleted(_)
             | Self::AccountUpdated(_)
             | Self::McpServerOauthLoginCompleted(_)
+            | Self::ThreadImportProgress(_)
             | Self::AccountRateLimitsUpdated(_) => return None,
             Self::Warning(event) => event.thread_id.as_ref()?,
             Self::McpServerStatusUpdated(event) => event.thread_id.as_ref()?,

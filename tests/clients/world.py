@@ -93,10 +93,10 @@ class World:
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
 
-    def script(self, *steps, otherwise="done"):
+    def script(self, *steps, otherwise="done", **options):
         """Starts a model that gives these answers. Turns use it from now on."""
         path = self.root / "script.json"
-        path.write_text(json.dumps({"steps": steps, "otherwise": say(otherwise)}))
+        path.write_text(json.dumps({"steps": steps, "otherwise": say(otherwise), **options}))
         model = self.spawn(BINARY, "scripted", path, stdout=subprocess.PIPE)
         config = os.read(model.stdout.fileno(), 1 << 16).decode()
         # The world itself is in a temporary folder, which would otherwise be writable.

@@ -9,7 +9,9 @@ mod tests;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use threadkeep_protocol::{AskForApproval, McpServerElicitationRequestParams, SandboxPolicy, ToolRequestUserInputQuestion};
+use threadkeep_protocol::{
+    AskForApproval, McpServerElicitationRequestParams, SandboxPolicy, ToolRequestUserInputQuestion,
+};
 
 pub use self::access::{Access, AccessRequest, Listing};
 pub use self::permissions::Permissions;
@@ -284,7 +286,11 @@ impl Subject {
         match self {
             Self::Command(command) => command.unconfined.as_deref(),
             Self::Files { denied, .. } => denied.as_deref(),
-            Self::Harmless | Self::UserInput(_) | Self::Mcp { .. } | Self::Access(_) | Self::Elicitation(_) => None,
+            Self::Harmless
+            | Self::UserInput(_)
+            | Self::Mcp { .. }
+            | Self::Access(_)
+            | Self::Elicitation(_) => None,
         }
     }
 

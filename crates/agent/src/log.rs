@@ -67,6 +67,8 @@ pub enum Entry {
         outputs: Vec<Output>,
         usage: Option<Usage>,
     },
+    /// What another agent's model was sent in this turn. Every call among it has its result.
+    Imported(Vec<PromptItem>),
     /// An item for clients alone, such as the text of a stream that broke.
     Shown(Box<ThreadItem>),
     /// Tokens used outside a step: by a compaction or an automatic review.

@@ -131,6 +131,14 @@ impl Prompt {
         self.push_slot(Slot { item: Arc::new(item), is_context: false });
     }
 
+    /// No request of ours has had these items, so there is no cache to lose.
+    pub(crate) fn import(&mut self, items: Vec<PromptItem>) {
+        for item in items {
+            self.push(item);
+        }
+        self.cache_is_lost = true;
+    }
+
     fn push_slot(&mut self, slot: Slot) {
         self.readable.push(slot.clone());
         self.input.push(slot);

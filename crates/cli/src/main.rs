@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod exec;
 mod guard;
+mod import;
 mod login;
 mod mcp;
 mod merge;
@@ -55,6 +56,8 @@ enum Command {
     Exec(Box<exec::Args>),
     /// List, search, show, export, archive or delete threads
     Threads(threads::Args),
+    /// Bring Codex's stored sessions in as threads
+    Import(import::Args),
     /// Take back a thread's last turn and what it did to files
     Undo(undo::Args),
     /// Bring a thread's changes from its worktree into your working tree
@@ -144,6 +147,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Resume(args) => block_on(conversation::resume(args, settings)),
         Command::Exec(args) => exec::run(*args, settings),
         Command::Threads(args) => block_on(threads::run(args, settings)),
+        Command::Import(args) => block_on(import::run(args, settings)),
         Command::Undo(args) => block_on(undo::run(args, settings)),
         Command::Merge(args) => block_on(merge::run(args, settings)),
         Command::Login(args) => block_on(login::run(args, settings)),

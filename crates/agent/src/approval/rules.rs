@@ -140,7 +140,11 @@ impl Subject {
                 Access::Host(host) => Rule::AllowHost(host.clone()),
                 Access::Port(port) => Rule::Port(*port),
             }],
-            Self::Harmless | Self::UserInput(_) | Self::Elicitation(_) | Self::Files { .. } | Self::Mcp { .. } => Vec::new(),
+            Self::Harmless
+            | Self::UserInput(_)
+            | Self::Elicitation(_)
+            | Self::Files { .. }
+            | Self::Mcp { .. } => Vec::new(),
         }
     }
 

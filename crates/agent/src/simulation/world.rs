@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::json;
 use threadkeep_protocol::{
     ApprovalsReviewer, AskForApproval, CommandExecutionItem, CommandExecutionSource, ReviewTarget,
-    SandboxMode, ThreadItem, TurnError, UserInput,
+    SandboxMode, ThreadItem, TurnError, TurnStatus, UserInput,
 };
 
 use super::access::every_access;
@@ -13,12 +13,13 @@ use crate::approval::{AccessRequest, Command, Decision, Permissions, Rules};
 use crate::compaction::CompactionResult;
 use crate::conversation::{OpaqueKind, PromptItem, RequestOptions, Role, Usage};
 use crate::index::IndexUpdate;
-use crate::log::{ContextKind, Entry, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record};
+use crate::log::{
+    ContextKind, Entry, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record, TurnKind,
+};
 use crate::machine::{
     Assessment, Effect, EndedJob, Input, Limits, ModelFailure, PromptContext, Remedy, Reply, TurnRequest,
 };
-use crate::state::QuestionId;
-use crate::state::{Phase, Question};
+use crate::state::{Phase, Question, QuestionId};
 use crate::tools::patch::{FileChange, PreparedPatch};
 use crate::tools::shell::PreparedShell;
 use crate::tools::{Action, PreparedCall};
@@ -54,7 +55,24 @@ impl World {
             counter: 0,
         };
         world.feed(Input::Create(Origin { id: "thread".into(), ..Origin::default() }, Settings::default()));
+        if seed.is_multiple_of(8) {
+            world.import_a_turn();
+        }
         world
+    }
+
+    /// An import writes to the log of a thread that is not loaded.
+    fn import_a_turn(&mut self) {
+        let entries = [
+            Entry::TurnStarted { id: "imported".into(), kind: TurnKind::Chat },
+            Entry::Imported(vec![
+                PromptItem::text(Role::User, "before"),
+                PromptItem::text(Role::Assistant, "so"),
+            ]),
+            Entry::TurnEnded { status: TurnStatus::Completed, error: None },
+        ];
+        self.log.extend(entries.map(|entry| Record { at: 0, entry }));
+        self.restart();
     }
 
     /// The world as a crash after `length` entries would leave it: whatever had started may have run.

@@ -202,6 +202,12 @@ impl State {
             Entry::Message(message) if self.preview.is_empty() => {
                 self.set_preview(message.input.iter().find_map(UserInput::as_text).unwrap_or_default());
             }
+            Entry::Shown(item)
+                if self.preview.is_empty()
+                    && let ThreadItem::UserMessage(message) = &**item =>
+            {
+                self.set_preview(message.content.iter().find_map(UserInput::as_text).unwrap_or_default());
+            }
             Entry::Goal(Some(goal)) if self.preview.is_empty() => self.set_preview(&goal.objective),
             Entry::Setup(setup) => self.setup = Some(setup.clone()),
             Entry::Archived(archived) => self.archived = *archived,

@@ -57,6 +57,7 @@ impl State {
             Entry::GitInfo(_) => {}
             Entry::Delivered => self.prompt.deliver(),
             Entry::Reply { outputs, usage } => self.add_reply(outputs, usage, changes),
+            Entry::Imported(items) => self.prompt.import(items),
             Entry::Shown(item) => self.show_whole(*item, changes),
             Entry::Spent(usage) => self.spend(usage, changes),
             Entry::JobNews { ended, text } => self.add_job_news(&ended, text),

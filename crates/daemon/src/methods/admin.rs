@@ -41,6 +41,7 @@ pub async fn initialize(
         caller.connection.notify(ConfigWarningNotification { summary, ..Default::default() });
     }
     daemon.tell_missed_notices(&caller.connection);
+    super::import::mention_sessions(&daemon, &caller.connection);
     if capabilities.watch_threads == Some(true) {
         daemon.tell_list_changes(caller.connection.clone());
     }

@@ -7,6 +7,7 @@ mod extension;
 mod goal;
 mod guard;
 mod history;
+mod import;
 mod mcp;
 mod models;
 mod queue;
@@ -52,6 +53,7 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(history::list)
         .add(history::list_loaded)
         .add(history::search)
+        .add(import::import)
         .add_large(history::list_turns)
         .add_large(history::list_items)
         .add(turns::start)

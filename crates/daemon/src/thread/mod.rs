@@ -6,6 +6,7 @@ mod configure;
 mod effects;
 mod elicitation;
 mod handle;
+mod import;
 mod index;
 mod journal;
 mod questions;
@@ -30,6 +31,7 @@ use tokio_util::task::TaskTracker;
 use tracing::Span;
 
 pub use self::handle::{Handle, Locked};
+pub use self::import::Imported;
 pub use self::index::{listed, stored_status};
 pub use self::journal::ForkSource;
 use self::journal::Journal;
