@@ -345,6 +345,26 @@ fn a_revert_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
 }
 
 #[test]
+fn a_merge_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
+    let world = with_many_files().world;
+    let commit =
+        ["-c", "user.name=u", "-c", "user.email=u@example.invalid", "commit", "-qm.", "--allow-empty"];
+    assert!(
+        std::process::Command::new("git").args(commit).current_dir(&world.work).status().unwrap().success()
+    );
+    let mut scene = Scene::start(world, json!({"worktree": true}));
+    scene.shell("for file in many/*; do echo new > $file; done");
+    crash_when_first_is(&mut scene, "new\n", |scene| {
+        let params = json!({"threadId": scene.thread});
+        scene.editor.send(json!({"id": "merge", "method": "thread/worktree/merge", "params": params}));
+    });
+    scene.resume(&[]);
+    assert_eq!(contents_of_many(&scene), ["new\n".to_owned()].into());
+    scene.call("thread/revert/undo", json!({}));
+    assert_eq!(contents_of_many(&scene), ["old\n".to_owned()].into());
+}
+
+#[test]
 fn the_undo_command_takes_back_no_turn_that_it_did_not_show() {
     let (mut scene, _) = edited();
     let mut command = scene.world.command(&["undo"]);
