@@ -34,7 +34,6 @@ impl Git {
             ("core.fsmonitor", "false"),
             // A copy of the index has to be whole by itself.
             ("core.splitIndex", "false"),
-            ("checkout.workers", "0"),
         ];
         Self { env, settings: settings.map(|(name, value)| (name.into(), value)).into() }
     }
