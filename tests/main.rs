@@ -15,6 +15,7 @@ mod demo;
 mod exec;
 mod faults;
 mod finding;
+mod full_disk;
 mod goals;
 mod grants;
 mod harness;

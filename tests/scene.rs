@@ -222,7 +222,7 @@ pub fn printed(world: &World, arguments: &[&str]) -> String {
 }
 
 pub fn make_pipe(path: &Path) {
-    rustix::fs::mkfifoat(rustix::fs::CWD, path, rustix::fs::Mode::RWXU).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(path).status().unwrap().success());
 }
 
 /// A named pipe that processes hold open for writing, which shows when the last of them has gone.

@@ -116,10 +116,14 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         // The peer's credentials name even a daemon that no longer answers.
-        let socket =
-            SocketAddress::new(&self.home.socket()).and_then(|address| UnixStream::connect(address.path()));
-        if let Ok(Ok(peer)) = socket.map(rustix::net::sockopt::socket_peercred) {
-            let _ = kill_process(peer.pid, Signal::KILL);
+        #[cfg(target_os = "linux")]
+        let daemon = SocketAddress::new(&self.home.socket()).ok().and_then(|address| {
+            Some(rustix::net::sockopt::socket_peercred(UnixStream::connect(address.path()).ok()?).ok()?.pid)
+        });
+        #[cfg(not(target_os = "linux"))]
+        let daemon = self.daemon_pid();
+        if let Some(daemon) = daemon {
+            let _ = kill_process(daemon, Signal::KILL);
             self.wait_for_no_daemon();
         }
     }

@@ -98,6 +98,7 @@ struct Rule {
 
 /// A rule on a path that exists, which differs from the one around it.
 #[derive(Debug)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) struct LiveRule<'a> {
     pub path: &'a Path,
     pub access: Access,

@@ -175,7 +175,7 @@ pub fn redirect(
         match &location {
             None if cache.below_base.is_empty() => continue,
             // pnpm leaves a store to which it cannot make hard links, unless it is told to stay.
-            Some(path) if is_usable(path) && cache.variable == PNPM_STORE => cache.point_at(path, env),
+            Some(path) if cache.variable == PNPM_STORE && is_usable(path) => cache.point_at(path, env),
             Some(path) if is_usable(path) => {}
             _ => {
                 let stand_in = stand_ins.join(cache.name);
