@@ -135,6 +135,7 @@ fn literal<'a>(kind: &str, text: &'a str) -> Option<&'a str> {
 }
 
 #[cfg(test)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;

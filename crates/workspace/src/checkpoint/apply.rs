@@ -235,7 +235,7 @@ fn write_file(dir: &OwnedFd, name: &str, sibling: &OsStr, mode: u16, bytes: &[u8
     file.write_all(bytes)?;
     let like = disk::stat(dir, sibling).or_else(|_| rustix::fs::fstat(dir))?;
     std::os::unix::fs::fchown(&file, Some(like.st_uid), Some(like.st_gid)).ok();
-    Ok(rustix::fs::fchmod(&file, Mode::from_raw_mode(mode.into()))?)
+    Ok(rustix::fs::fchmod(&file, Mode::from_raw_mode(mode as _))?)
 }
 
 fn remove(path: &Path, is_dir: bool) -> io::Result<()> {
@@ -250,7 +250,7 @@ fn set_modes(modes: &BTreeMap<PathBuf, u16>) -> Result<()> {
 
 fn set_mode(dir: &Path, mode: u16) -> io::Result<()> {
     let (parent, name) = disk::open_parent(dir)?;
-    Ok(rustix::fs::fchmod(disk::open_dir(parent, name)?, Mode::from_raw_mode(mode.into()))?)
+    Ok(rustix::fs::fchmod(disk::open_dir(parent, name)?, Mode::from_raw_mode(mode as _))?)
 }
 
 fn failed_at(path: &Path) -> impl FnOnce(io::Error) -> CheckpointError {

@@ -217,5 +217,5 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(rustix::fs::openat(to_dir, name, flags, Mode::RUSR | Mode::WUSR)?);
     io::copy(&mut open_regular(from)?, &mut file)?;
-    Ok(rustix::fs::fchmod(&file, Mode::from_raw_mode((disk::mode(&stat) & 0o777).into()))?)
+    Ok(rustix::fs::fchmod(&file, Mode::from_raw_mode((disk::mode(&stat) & 0o777) as _))?)
 }
