@@ -8,13 +8,14 @@ most_bytes=25000000
 target=${CARGO_TARGET_DIR:-$PWD/target}
 
 cargo build --release --locked -p threadkeep
+(cd editors/vscode && npm run package)
 binary=$target/release/threadkeep
 name=threadkeep-$("$binary" --version | cut -d' ' -f2)-$(rustc --print host-tuple)
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p "$scratch/$name/protocol" "$scratch/unpacked" "$target/dist"
-cp -R "$binary" README.md CHANGELOG.md docs "$scratch/$name"
+cp -R "$binary" editors/vscode/dist/threadkeep.vsix README.md CHANGELOG.md docs "$scratch/$name"
 cp protocol/README.md "$scratch/$name/protocol"
 tar -C "$scratch" -czf "$scratch/$name.tar.gz" "$name"
 

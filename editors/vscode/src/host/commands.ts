@@ -1,0 +1,167 @@
+// The commands that act on a view's thread. The palette, menus, buttons and slash commands all come here.
+
+import { appendFileSync, mkdirSync } from "node:fs";
+import { join } from "node:path";
+import * as vscode from "vscode";
+import type { Command } from "../shared/bridge";
+import { runningTurn } from "../shared/conversation";
+import { TASK } from "../shared/sample";
+import { plural, shortPath, title } from "../shared/words";
+import { findBinary, locateBinary } from "./binary";
+import { merge, openChanges, redo, undo } from "./changes";
+import { Demo } from "./demo";
+import { confirm, inform } from "./messages";
+import { pickEffort, pickModel, pickPermissions, setMode } from "./pickers";
+import { reviewTrust, showMcpServers } from "./project";
+import { chooseReviewTarget } from "./review";
+import type { Services } from "./services";
+import type { Session } from "./session";
+import type { View } from "./view";
+import type { Views } from "./views";
+
+type Handler = (view: View, argument?: string) => unknown;
+
+export function createCommands(services: Services, views: Views, extension: vscode.Uri): Record<Command, Handler> {
+  const { account, daemon, documents, list } = services;
+  const idOf = (view: View) => ({ threadId: view.requireSession().id });
+  const execute = vscode.commands.executeCommand;
+
+  function openTerminal(name: string, cwd: string, script: string, ...args: string[]): void {
+    const shellArgs = ["-c", script, findBinary(), ...args];
+    vscode.window.createTerminal({ name, cwd, env: daemon.demo?.env, shellPath: "/bin/sh", shellArgs }).show();
+  }
+
+  async function switchTo(demo: Demo | undefined): Promise<void> {
+    views.reset();
+    const before = daemon.demo;
+    daemon.demo = demo;
+    const connected = daemon.connect();
+    before?.dispose();
+    await connected;
+    await views.sideBar.open(undefined);
+  }
+
+  return {
+    async new(view) {
+      await view.open(undefined);
+      await view.focus();
+    },
+    async worktree(view) {
+      const progress = { location: vscode.ProgressLocation.Notification, title: "Making a worktree" };
+      await vscode.window.withProgress(progress, () => view.start({ worktree: true }));
+      await view.focus();
+    },
+    async resume() {
+      const found = await list.search();
+      if (found?.isArchived) await daemon.call("thread/unarchive", { threadId: found.id });
+      if (found) await views.show(found.id);
+    },
+    async fork(view) {
+      const { thread } = await daemon.call("thread/fork", { ...idOf(view), excludeTurns: true });
+      await view.open(thread.id);
+      await view.focus();
+    },
+    async rename(view, given) {
+      const { id, state } = view.requireSession();
+      const name =
+        given ?? (await vscode.window.showInputBox({ title: "Rename the thread", value: title(state.thread) }));
+      if (name) await daemon.call("thread/name/set", { threadId: id, name });
+    },
+    archive: (view) => archive(view.requireSession()),
+    model: async (view, name) => pickModel(await view.ensureSession(), name),
+    effort: async (view, name) => pickEffort(await view.ensureSession(), name),
+    permissions: async (view) => pickPermissions(await view.ensureSession()),
+    async plan(view) {
+      const session = await view.ensureSession();
+      await setMode(session, session.state.settings.mode === "plan" ? "default" : "plan");
+    },
+    async goal(view, given) {
+      const objective = given ?? (await vscode.window.showInputBox({ title: "Work until this is done" }));
+      if (!objective) return;
+      await daemon.call("thread/goal/set", { threadId: (await view.ensureSession()).id, objective, status: "active" });
+    },
+    async review(view, instructions) {
+      const target = instructions ? ({ type: "custom", instructions } as const) : await chooseReviewTarget();
+      if (!target) return;
+      const { id: threadId, state } = await view.ensureSession();
+      await daemon.call("review/start", { threadId, target });
+      // A review has no message for the thread to be known by.
+      if (!state.thread.name && !state.thread.preview)
+        await daemon.call("thread/name/set", { threadId, name: "Review" });
+      await view.focus();
+    },
+    async diff(view) {
+      const session = view.requireSession();
+      const turnId = session.state.changes?.turnId ?? session.state.turns[0]?.id;
+      if (turnId) await openChanges(documents, session, turnId);
+    },
+    async undo(view) {
+      const session = view.requireSession();
+      const last = session.state.turns.at(-1);
+      if (!last) throw new Error("This thread has no turn to take back.");
+      await undo(session, last.id);
+    },
+    redo: (view) => redo(view.requireSession()),
+    merge: (view) => merge(documents, view.requireSession()),
+    async stop(view) {
+      const turn = runningTurn(view.requireSession().state);
+      if (turn) await daemon.call("turn/interrupt", { ...idOf(view), turnId: turn.id });
+    },
+    continue: (view) => daemon.call("turn/continue", idOf(view)),
+    compact: (view) => daemon.call("thread/compact/start", idOf(view)),
+    mcp: (view) => showMcpServers(daemon, view.session?.id),
+    trust: (view) => reviewTrust(daemon, documents, view.cwd),
+    terminal: (view) => openTerminal("Threadkeep", view.cwd, 'exec "$0" resume "$1"', view.requireSession().id),
+    openInTab: (view) => views.openInTab(view),
+
+    login: () => account.login(),
+    loginWithChatGpt: () => account.loginWithChatGpt(),
+    loginWithKey: () => account.loginWithKey(),
+    logout: () => account.logout(),
+    async startDemo() {
+      if (!vscode.workspace.isTrusted) throw new Error("Threadkeep runs nothing in an untrusted workspace.");
+      const demo = new Demo(findBinary());
+      await demo.start();
+      await switchTo(demo);
+      views.sideBar.addToDraft(TASK);
+      await views.sideBar.focus();
+    },
+    leaveDemo: () => switchTo(undefined),
+
+    reconnect: () => daemon.connect(),
+    locateBinary,
+    installBinary: () => execute("markdown.showPreview", vscode.Uri.joinPath(extension, "readme.md")),
+    doctor(view) {
+      if (!vscode.workspace.isTrusted) throw new Error("Threadkeep runs nothing in an untrusted workspace.");
+      openTerminal("Threadkeep doctor", view.cwd, '"$0" doctor; printf "\\nPress Enter to close. "; read -r _');
+    },
+    async openConfig() {
+      const path = join(daemon.home, "config.toml");
+      mkdirSync(daemon.home, { recursive: true, mode: 0o700 });
+      appendFileSync(path, "", { mode: 0o600 });
+      await vscode.window.showTextDocument(vscode.Uri.file(path));
+    },
+    openFolder: () => execute("vscode.openFolder"),
+    trustWorkspace: () => execute("workbench.trust.manage"),
+    saveAll: () => vscode.workspace.saveAll(),
+  };
+}
+
+async function archive({ daemon, id: threadId, state }: Session): Promise<void> {
+  const { worktree } = state.thread;
+  if (runningTurn(state) && !(await confirm("Stop this thread and archive it?", [], "Archive"))) return;
+  let discardWorktree = false;
+  if (worktree && !runningTurn(state)) {
+    const { files, conflicts, skipped } = await daemon.call("thread/worktree/merge", { threadId, dryRun: true });
+    const unmerged = [...files, ...conflicts, ...skipped].map(({ path }) => shortPath(path, worktree.project));
+    if (unmerged.length > 0) {
+      const question = `Its worktree has ${plural(unmerged.length, "unmerged file")}.`;
+      const answer = await confirm(question, unmerged, "Archive and keep them", "Archive and discard them");
+      if (!answer) return;
+      discardWorktree = answer === "Archive and discard them";
+    }
+  }
+  await daemon.call("thread/archive", { threadId, discardWorktree });
+  if (await inform(`Archived “${title(state.thread)}”.`, "Bring back"))
+    await daemon.call("thread/unarchive", { threadId });
+}

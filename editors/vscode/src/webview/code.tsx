@@ -1,0 +1,62 @@
+// Commands, their output and diffs. All of it stays text.
+
+import Anser from "anser";
+import type { ComponentChildren } from "preact";
+
+/** Characters that show as nothing or reorder their neighbours, and so could disguise what is being approved. */
+const UNSEEN = /(?![\n\t])[\p{Cc}\p{Cf}\u2028\u2029]/gu;
+/** Titles and links, which only a terminal can use. */
+// biome-ignore lint/suspicious/noControlCharactersInRegex: These are escape sequences.
+const OPERATING_SYSTEM_COMMAND = /\u001b\][^\u0007\u001b]*(\u0007|\u001b\\)?/g;
+const MAX_OUTPUT_SHOWN = 20_000;
+
+export function reveal(text: string): string {
+  const code = (character: string) => character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0");
+  return text.replace(UNSEEN, (character) => `⟨U+${code(character)}⟩`);
+}
+
+/** Long lines wrap, so nothing is out of sight. */
+export function Code({ children }: { children: ComponentChildren }) {
+  return <pre class="code">{children}</pre>;
+}
+
+/** The last lines of some output, and whether there is more of it. */
+export function tail(output: string, count: number): { text: string; isCut: boolean } {
+  const lines = output.slice(-MAX_OUTPUT_SHOWN).trimEnd().split(/\r*\n/);
+  // A progress bar redraws its line after a carriage return.
+  const shown = lines.slice(-count).map((line) => line.slice(line.lastIndexOf("\r") + 1));
+  return { text: shown.join("\n"), isCut: lines.length > count || output.length > MAX_OUTPUT_SHOWN };
+}
+
+/** Output in the theme's terminal colours. */
+export function Coloured({ text }: { text: string }) {
+  const runs = Anser.ansiToJson(text.replace(OPERATING_SYSTEM_COMMAND, ""), { use_classes: true, remove_empty: true });
+  return (
+    <>
+      {runs.map(({ content, fg, decorations }, index) => (
+        <span key={index} class={decorations.map((name) => `ansi-${name}`).join(" ")} style={{ color: colour(fg) }}>
+          {content}
+        </span>
+      ))}
+    </>
+  );
+}
+
+/** A theme has the 16 named colours. Others could be unreadable on it, and are left out. */
+function colour(name: string | null): string | undefined {
+  if (!name || /palette|truecolor|^ansi-(black|white|bright-white)$/.test(name)) return undefined;
+  return `var(--vscode-terminal-${name.replace(/-(\w)/g, (_, letter: string) => letter.toUpperCase())})`;
+}
+
+export function Diff({ lines }: { lines: string[] }) {
+  const kind = (line: string) => ({ "+": "added", "-": "removed", "@": "hunk" })[line.charAt(0)] ?? "";
+  return (
+    <pre class="code diff">
+      {lines.map((line, index) => (
+        <div key={index} class={kind(line)}>
+          {reveal(line.replace(/\r$/, ""))}
+        </div>
+      ))}
+    </pre>
+  );
+}
