@@ -20,6 +20,8 @@ RESPONSES = {
     "config/value/write": "ConfigWriteResponse",
     "configRequirements/read": "ConfigRequirementsReadResponse",
 }
+# Codex answers these too, but its schema leaves them out.
+UNDESCRIBED = {"getAuthStatus", "getConversationSummary", "gitDiffToRemote"}
 
 
 def check(validator, value, name):
@@ -56,7 +58,7 @@ class AppServer:
             check(Draft7Validator(load(self.files["JSONRPCMessage"])), message, method)
             if "method" in message:
                 check(Draft7Validator(self.ours[method]), message, method)
-            elif "result" in message:
+            elif "result" in message and method not in UNDESCRIBED:
                 check(Draft7Validator(load(self.files[self.response(method)])), message["result"], method)
 
 

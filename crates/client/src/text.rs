@@ -67,11 +67,23 @@ pub fn code(text: &str) -> String {
     format!("{quote}{space}{text}{space}{quote}")
 }
 
-/// Text that Markdown shows as it is, on one line.
+/// Text that Markdown shows as it is, on one line. Some editors show the source, so little is escaped: a word's own
+/// underscores do nothing, and nor does anything inside a code span.
 pub fn escaped(text: &str) -> String {
+    let has_spans = text.matches('`').count().is_multiple_of(2) && !text.contains("``");
     let mut shown = String::with_capacity(text.len());
+    let mut is_in_span = false;
     for character in text.chars() {
-        if "\\`*_[]<>~&#".contains(character) {
+        let is_markup = match character {
+            '`' if has_spans => {
+                is_in_span = !is_in_span;
+                false
+            }
+            '_' => !shown.ends_with(char::is_alphanumeric),
+            '#' | '>' => shown.trim_start().is_empty(),
+            _ => "\\`*[<~&".contains(character),
+        };
+        if is_markup && !is_in_span {
             shown.push('\\');
         }
         shown.push(if character == '\n' { ' ' } else { character });
@@ -108,6 +120,12 @@ mod tests {
         assert_eq!(one_line("fix\n  the test", 12), "fix the test");
         assert_eq!(one_line("大きな変更", 6), "大き…");
         assert_eq!(one_line("a b c d e f", 3), "a …");
+    }
+
+    #[test]
+    fn markup_is_escaped_and_names_and_code_are_not() {
+        assert_eq!(escaped("# ![a](b) <i> _x_\nmy_file `*.rs`"), r"\# !\[a](b) \<i> \_x_ my_file `*.rs`");
+        assert_eq!(escaped("` *"), r"\` \*");
     }
 
     #[test]
