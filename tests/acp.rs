@@ -2,6 +2,7 @@
 
 mod commands;
 mod editors;
+mod servers;
 
 use std::process::Command;
 

@@ -120,12 +120,15 @@ fn elicitation(asked: &McpServerElicitationRequestParams) -> Asked {
         ..Approval::default()
     };
     let server = &asked.server_name;
-    if meta("codex_approval_kind").is_some() {
+    if asked.is_approval() {
         let answer = json!({ "action": "accept", "content": {}, "_meta": { "persist": "session" } });
         approval.choices.insert(1, Choice { kind: ChoiceKind::InThread, answer });
         approval.question = "Call this tool?".to_owned();
         approval.item_id = meta("itemId");
         approval.grants = meta("grants");
+    } else if let Some(url) = &asked.url {
+        approval.question = format!("Open {url} for the MCP server {server}?");
+        approval.opens = Some(url.clone());
     } else if let Some(form) = Form::of_server(asked) {
         return Asked::Form(form);
     } else {

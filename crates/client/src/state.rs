@@ -91,6 +91,12 @@ impl ThreadState {
                 self.thread.waiting.clone_from(&event.waiting);
                 return event.waiting.iter().map(|waiting| Notice::Info(waiting.message.clone())).collect();
             }
+            N::McpServerOauthLoginCompleted(event) => {
+                return vec![match &event.error {
+                    None => Notice::Info(format!("Signed in to {}.", event.name)),
+                    Some(error) => Notice::Warning(format!("Signing in to {} failed: {error}", event.name)),
+                }];
+            }
             N::Warning(event) => return vec![Notice::Warning(event.message.clone())],
             N::ConfigWarning(event) => return vec![Notice::Warning(describe::config_warning(event))],
             _ => {}

@@ -8,7 +8,7 @@ mod work;
 
 use std::pin::Pin;
 
-use threadkeep_protocol::{TurnStartParams, UserInput};
+use threadkeep_protocol::{McpPrompt, McpPromptGetParams, McpPromptListParams, TurnStartParams, UserInput};
 
 pub use self::proposal::{Proposal, ProposalChoice, Step};
 pub use self::reports::at_work;
@@ -124,8 +124,21 @@ pub async fn skills(client: &Client, state: &ThreadState) -> Result<Vec<Listed>>
 
 /// The prompts of the thread's MCP servers that are ready, as commands.
 pub async fn prompts(client: &Client, state: &ThreadState) -> Result<Vec<Listed>> {
-    let _ = (client, state);
-    Ok(Vec::new())
+    let prompts = client.call(McpPromptListParams { thread_id: state.id() }).await?.data;
+    Ok(prompts.iter().map(list_prompt).collect())
+}
+
+fn list_prompt(prompt: &McpPrompt) -> Listed {
+    let arguments = prompt.arguments.iter().map(|argument| {
+        let name = argument.name.to_uppercase();
+        if argument.required { name } else { format!("[{name}]") }
+    });
+    let is_in_name = |character: char| character.is_alphanumeric() || "-_:".contains(character);
+    Listed {
+        name: format!("{}:{}", prompt.server, prompt.name).replace(|character| !is_in_name(character), "-"),
+        hint: arguments.collect::<Vec<_>>().join(" "),
+        help: prompt.description.clone().or(prompt.title.clone()).unwrap_or_default(),
+    }
 }
 
 /// Runs a built-in command, an MCP prompt or a skill.
@@ -141,7 +154,11 @@ pub async fn run(client: &Client, state: &ThreadState, name: &str, words: &str) 
         let text = format!("${name} {words}");
         return call.send(message::input(client, &state.cwd, text.trim_end()).await?).await;
     }
-    Ok(Outcome::Unknown)
+    let prompts = client.call(McpPromptListParams { thread_id: state.id() }).await?.data;
+    match prompts.into_iter().find(|prompt| list_prompt(prompt).name == name) {
+        Some(prompt) => call.send_prompt(prompt).await,
+        None => Ok(Outcome::Unknown),
+    }
 }
 
 impl Call {
@@ -158,6 +175,27 @@ impl Call {
     async fn send(&self, input: Vec<UserInput>) -> Result<Outcome> {
         let params = TurnStartParams { thread_id: self.thread_id(), input, ..Default::default() };
         Ok(Outcome::Turn(Some(self.client.call(params).await?.turn.id)))
+    }
+
+    /// Each argument takes a word, and the last takes the rest.
+    async fn send_prompt(&self, prompt: McpPrompt) -> Result<Outcome> {
+        let mut params = McpPromptGetParams { thread_id: self.thread_id(), ..Default::default() };
+        let mut rest = self.words.as_str();
+        for (index, argument) in prompt.arguments.iter().enumerate() {
+            let (word, later) = match rest.split_once(char::is_whitespace) {
+                Some(split) if index + 1 < prompt.arguments.len() => split,
+                _ => (rest, ""),
+            };
+            rest = later.trim_start();
+            if !word.is_empty() {
+                params.arguments.insert(argument.name.clone(), word.to_owned());
+            } else if argument.required {
+                let Listed { name, hint, .. } = list_prompt(&prompt);
+                return Err(Error::Message(format!("The command is /{name} {hint}")));
+            }
+        }
+        let params = McpPromptGetParams { server: prompt.server, name: prompt.name, ..params };
+        self.send(self.client.call(params).await?.input).await
     }
 }
 

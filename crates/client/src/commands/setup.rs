@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use threadkeep_protocol::{
     GuardListParams, GuardRestoreParams, ListMcpServerStatusParams, McpServerConnectionStatus,
-    McpServerRefreshParams, ProjectTrustReadParams, ProjectTrustWriteParams, SkillsListParams, TrustStatus,
+    McpServerOauthLoginParams, McpServerRefreshParams, ProjectTrustReadParams, ProjectTrustWriteParams,
+    SkillsListParams, TrustStatus,
 };
 
 use super::proposal::StepKind;
 use super::{Call, Outcome, Proposal, Report};
 use crate::text::one_line;
-use crate::{Client, Error, Result, describe};
+use crate::{Client, Error, Result, browser, describe};
 
 pub(super) async fn mcp(call: Call) -> Result<Outcome> {
     let (client, thread_id) = (&call.client, Some(call.thread_id()));
@@ -19,12 +20,21 @@ pub(super) async fn mcp(call: Call) -> Result<Outcome> {
         ("reload", "") => {
             client.call(McpServerRefreshParams {}).await?;
         }
+        ("login", name) if !name.is_empty() => {
+            let params = McpServerOauthLoginParams { name: name.to_owned(), thread_id, ..Default::default() };
+            let url = client.call(params).await?.authorization_url;
+            browser::open(&url);
+            return Ok(Outcome::Link { text: format!("Sign in to {name} at this address:"), url });
+        }
         _ => return Err(Error::Message("The command is /mcp, /mcp login SERVER or /mcp reload.".to_owned())),
     }
     let mut report = Report::new("MCP servers", "A server's prompts are commands, named /SERVER:PROMPT.");
     for server in client.call(ListMcpServerStatusParams { thread_id, ..Default::default() }).await?.data {
         let tools: Vec<_> = server.tools.keys().map(String::as_str).collect();
         let detail = match (server.runtime_status, server.tools_error) {
+            (Some(McpServerConnectionStatus::AuthenticationRequired), _) => {
+                format!("not signed in; /mcp login {}", server.name)
+            }
             (Some(McpServerConnectionStatus::Disabled), _) => "disabled".to_owned(),
             (Some(McpServerConnectionStatus::Starting), _) => "starting".to_owned(),
             (_, Some(error)) => format!("failed: {error}"),
