@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from world import ROOT, call, say, shell
+from world import ROOT, call, say, shell, until
 
 ADAPTER = ROOT / "target/codex-acp"
 
@@ -39,18 +39,26 @@ class Editor:
         return "".join(chunk["content"]["text"] for chunk in chunks)
 
 
+def notified(world, method):
+    return [message["params"] for message in world.sent("app-server") if message.get("method") == method]
+
+
 def test_a_session_with_a_second_folder_writes_there_and_meets_a_goal(world):
     second = world.root / "second"
     second.mkdir()
-    steps = shell(f"touch {second}/made"), say("Made."), call("update_goal", status="complete"), say("Won.")
-    world.script(*steps)
+    world.script()
     editor = Editor(world)
     opened = editor.call("session/new", cwd=str(world.work), additionalDirectories=[str(second)], mcpServers=[])
+    # At the first message the adapter asks for a title in a thread of its own, which would take one of the steps.
+    editor.prompt(opened["sessionId"], "hello")
+    until(lambda: len(notified(world, "turn/completed")) == 2, lambda: "no title was asked for")
+
+    world.script(shell(f"touch {second}/made"), say("Made."), call("update_goal", status="complete"), say("Won."))
     assert editor.prompt(opened["sessionId"], "go") == "end_turn"
     assert (second / "made").exists()
 
     assert editor.prompt(opened["sessionId"], "/goal Win") == "end_turn"
     while "Won." not in editor.said():
         editor.read()
-    goals = [sent["params"]["goal"] for sent in world.sent("app-server") if sent.get("method") == "thread/goal/updated"]
-    assert (goals[-1]["objective"], goals[-1]["status"]) == ("Win", "complete")
+    goal = notified(world, "thread/goal/updated")[-1]["goal"]
+    assert (goal["objective"], goal["status"]) == ("Win", "complete")

@@ -6,7 +6,6 @@ The registries and the git remote are the test's own. The user's proxy stands fo
 import http.server
 import io
 import json
-import os
 import shutil
 import socket
 import subprocess

@@ -20,6 +20,8 @@ use crate::tool_call::tool_call;
 pub const REJECT: &str = "reject";
 /// The option of a field that leads to a typed answer.
 pub const OTHER: &str = "other";
+/// An editor may cut a longer title.
+const TITLE_BYTES: usize = 50;
 
 /// A question, as the editor is asked it.
 pub struct Permission {
@@ -128,7 +130,9 @@ pub fn of_proposal(proposal: &Proposal, features: Features) -> Permission {
 pub fn of_field(form: &Form) -> Option<Permission> {
     let field = form.current().filter(|field| !field.options.is_empty() && !field.is_list)?;
     let mut text = form.heading.iter().map(|heading| escaped(heading) + "\n\n").collect::<String>();
-    text += &format!("{}\n\n", escaped(&field.question));
+    if field.question.len() > TITLE_BYTES {
+        text += &format!("{}\n\n", escaped(&field.question));
+    }
     let mut options = Vec::new();
     for (index, option) in field.options.iter().enumerate() {
         options.push(PermissionOption::new(index.to_string(), printable(&option.label), Kind::AllowOnce));
