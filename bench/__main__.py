@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import compare, growth, processes
+from . import agents, compare, growth, processes
 from .errors import BenchError
 from .isolation import enter_private_network
 from .soak.run import soak
@@ -35,6 +35,10 @@ def minutes(text: str) -> float:
     return number(text, 1, 24 * 60)
 
 
+def files(text: str) -> int:
+    return int(number(text, 100, 1_000_000))
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -53,6 +57,8 @@ def parse_arguments() -> argparse.Namespace:
     growing.add_argument("--scale", type=scale, default=1, help="multiplies every size (default 1)")
     for subparser, names in (comparing, list(compare.SCENARIOS)), (growing, list(growth.SCENARIOS)):
         subparser.add_argument("--only", nargs="+", choices=names, default=names, help="scenarios to run")
+    delegating = command("agents", "run a parent with 20 children in worktrees")
+    delegating.add_argument("--files", type=files, default=agents.FILES, help="default 30,000")
     soaking = command("soak", "run mixed work with faults and kills, then check what is left")
     soaking.add_argument("--minutes", type=minutes, default=20, help="default 20")
     soaking.add_argument("--seed", type=int, default=random.randrange(10**6), help="default random")
@@ -70,6 +76,8 @@ async def run(arguments: argparse.Namespace) -> None:
             )
         case "growth":
             await growth.run(arguments.ours, arguments.only, arguments.scale)
+        case "agents":
+            await agents.run(arguments.ours, arguments.files)
         case "soak":
             await soak(arguments.ours, arguments.minutes * 60, arguments.seed)
 

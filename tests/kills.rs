@@ -1,4 +1,5 @@
 //! SIGKILL at random moments, with three clients attached, a queue, and in half of the threads a goal.
+//! Then the same for a parent with children.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,11 +9,14 @@ use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 use threadkeep_scripted::{Part, Step, assert_each_extends_the_last};
 
+use crate::agents::{ROOT, agent_of};
 use crate::harness::{Client, World, escalated, eventually, items_of, message, words};
 
 const LANES: u64 = 4;
 const KILLS_PER_THREAD: u64 = 10;
 const THREADS_PER_LANE: u64 = 200 / LANES / KILLS_PER_THREAD;
+const TREES_PER_LANE: u64 = 3;
+const CHILDREN: [&str; 3] = ["ant", "bee", "cod"];
 
 #[test]
 fn two_hundred_kills_lose_nothing_and_run_nothing_twice() {
@@ -152,4 +156,86 @@ fn settle(client: &mut Client, thread: &str) {
         client.call("thread/pause", params.clone());
         client.stored(thread)["status"]["type"] == "idle"
     });
+}
+
+/// Each agent goes by what its own prompt holds, so that a request which a kill has cut off is answered alike again.
+fn delegating_model() -> Step {
+    Step::with(|request| {
+        let (agent, said) = (agent_of(request), request.all_text());
+        let calls = request.input().iter().filter(|item| item["type"] == "function_call");
+        let (calls, results): (Vec<_>, _) = (calls.collect(), request.outputs());
+        // A call that a kill kept from running is made again.
+        let is_done = |words: &str| {
+            let mut made = calls.iter().zip(&results);
+            made.any(|(call, result)| call.to_string().contains(words) && !result.starts_with("Not run"))
+        };
+        let send = |tool: &str, key: &str, target: &str, message: String| {
+            (!is_done(&message)).then(|| Step::call(tool, json!({key: target, "message": message})))
+        };
+        let step = if let Some(name) = agent.strip_prefix("/root/") {
+            let command = format!("echo {name} >> log");
+            let run = (!is_done(&command)).then(|| Step::shell(command));
+            run.or_else(|| send("send_message", "target", ROOT, format!("[note from {name}]")))
+                .unwrap_or_else(|| Step::say(format!("[answer from {name}]")))
+        } else {
+            let spawn = |name: &&str| send("spawn_agent", "task_name", name, format!("[task for {name}]"));
+            let is_waiting = said.matches("[answer from").count() < CHILDREN.len();
+            let rest = if is_waiting { Step::call("wait_agent", json!({})) } else { Step::say("ALL DONE") };
+            CHILDREN.iter().find_map(spawn).unwrap_or(rest)
+        };
+        step.tokens(100)
+    })
+}
+
+#[test]
+fn kills_of_a_parent_with_children_deliver_each_message_once() {
+    std::thread::scope(|scope| {
+        for lane in 0..LANES {
+            scope.spawn(move || (0..TREES_PER_LANE).for_each(|n| delegate(lane * TREES_PER_LANE + n)));
+        }
+    });
+}
+
+fn delegate(seed: u64) {
+    let (world, mut random) = (World::new(), fastrand::Rng::with_seed(seed));
+    world.write("log", "");
+    world.model.otherwise(delegating_model());
+    let (mut editor, thread) = world.session();
+    let is_answer = |item: &Value| item["text"] == "ALL DONE";
+    editor.begin(&thread, "go");
+    for kills in 0.. {
+        let daemon = world.daemon_pid().unwrap();
+        let events = if kills < KILLS_PER_THREAD { random.usize(..24) } else { usize::MAX };
+        if (0..events).any(|_| is_answer(&editor.wait_for(|_| true)["params"]["item"])) {
+            break;
+        }
+        std::thread::sleep(Duration::from_micros(random.u64(..4_000)));
+        kill_process(daemon, Signal::KILL).unwrap();
+        world.wait_for_no_daemon();
+        editor = world.editor();
+        if items_of(&editor.rejoin(&thread)).into_iter().any(is_answer) {
+            break;
+        }
+        // It is refused if a child's answer has woken the parent already.
+        editor.request("turn/continue", json!({"threadId": thread}));
+    }
+
+    let requests = world.model.requests();
+    let longest_of = |path: &str| {
+        let own = requests.iter().filter(|request| agent_of(request) == path);
+        own.max_by_key(|request| request.input().len()).unwrap().all_text()
+    };
+    for name in CHILDREN {
+        let (parents, childs) = (longest_of(ROOT), longest_of(&format!("/root/{name}")));
+        let counts = [
+            childs.matches(&format!("[task for {name}]")).count(),
+            parents.matches(&format!("[note from {name}]")).count(),
+            parents.matches(&format!("[answer from {name}]")).count(),
+        ];
+        assert_eq!(counts, [1; 3], "seed {seed}: {name}");
+        assert!(world.read("log").matches(name).count() <= 1, "seed {seed}: a command of {name} ran twice");
+    }
+    let children = editor.call("thread/list", json!({"parentThreadId": thread}));
+    assert_eq!(children["data"].as_array().unwrap().len(), CHILDREN.len(), "seed {seed}");
+    requests.iter().for_each(|request| request.assert_calls_are_answered());
 }

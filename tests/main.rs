@@ -7,6 +7,7 @@
 
 mod acp;
 mod agent_loop;
+mod agents;
 mod command_output;
 mod compaction;
 mod confinement;

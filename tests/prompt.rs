@@ -30,10 +30,9 @@ fn the_first_prompt_goes_from_the_most_lasting_to_the_request() {
     let places = ["<permissions", "FROM SETTINGS", "FROM HOME", "FROM PROJECT", "<cwd>", "FROM USER"]
         .map(|words| request.all_text().find(words).expect(words));
     assert!(places.is_sorted());
-    assert_eq!(
-        request.tools(),
-        ["shell", "job", "edit", "update_plan", "view_image", "request_user_input", "update_goal"]
-    );
+    let tools = "shell job edit update_plan view_image request_user_input update_goal spawn_agent send_message \
+        followup_task wait_agent interrupt_agent list_agents merge_agent";
+    assert_eq!(request.tools().join(" "), tools);
 }
 
 #[test]

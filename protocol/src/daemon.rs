@@ -38,7 +38,7 @@ objects! {
     /// Asks the daemon to exit.
     #[derive(Default)]
     pub struct DaemonStopParams {
-        /// Interrupts running turns. Without it they make the request fail.
+        /// Interrupts running turns and ends jobs. Without it either makes the request fail.
         pub force: Option<bool>,
     }
 

@@ -25,9 +25,9 @@ objects! {
         pub included_thread_ids: Option<Vec<String>>,
         /// Not these threads, of which there may be 100.
         pub excluded_thread_ids: Option<Vec<String>>,
-        /// Asks for sub-agents' threads, of which there are none.
+        /// Lists this thread's children. Sub-agents are otherwise listed only by their ids or their `sourceKinds`.
         pub parent_thread_id: Option<String>,
-        /// As `parentThreadId`.
+        /// Lists this thread's children, theirs, and so on.
         pub ancestor_thread_id: Option<String>,
         /// No thread is attached to another, so any value matches none.
         pub attached_to_thread_id: Option<String>,

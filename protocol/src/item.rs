@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::{PlanItem, SharedText, null_as_default};
+use crate::{CollabAgentToolCallItem, PlanItem, SharedText, SubAgentActivityItem, null_as_default};
 
 unions! {
     /// One piece of a turn that a client shows.
@@ -20,6 +20,8 @@ unions! {
         DynamicToolCall(DynamicToolCallItem),
         WebSearch(WebSearchItem),
         ImageView(ImageViewItem),
+        SubAgentActivity(SubAgentActivityItem),
+        CollabAgentToolCall(CollabAgentToolCallItem),
         ContextCompaction(ContextCompactionItem),
         EnteredReviewMode(ReviewModeItem),
         ExitedReviewMode(ReviewModeItem),
@@ -291,6 +293,8 @@ impl ThreadItem {
             Self::DynamicToolCall(item) => &item.id,
             Self::WebSearch(item) => &item.id,
             Self::ImageView(item) => &item.id,
+            Self::SubAgentActivity(item) => &item.id,
+            Self::CollabAgentToolCall(item) => &item.id,
             Self::ContextCompaction(item) => &item.id,
             Self::EnteredReviewMode(item) | Self::ExitedReviewMode(item) => &item.id,
         }

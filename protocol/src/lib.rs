@@ -29,6 +29,7 @@ macro_rules! words {
 }
 
 mod account;
+mod agents;
 pub mod any_path;
 mod approval;
 mod catalog;
@@ -59,6 +60,7 @@ mod workspace;
 mod worktree;
 
 pub use account::*;
+pub use agents::*;
 pub use approval::*;
 pub use catalog::*;
 pub use config::*;

@@ -32,6 +32,7 @@ macro_rules! messages {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, TS)]
         #[serde(tag = "method", content = "params")]
+        #[allow(clippy::large_enum_variant, reason = "a message is built, written and dropped")]
         pub enum $name {
             $(#[serde(rename = $method)] $variant($params),)*
         }
@@ -95,6 +96,7 @@ requests! {
         Codex "thread/unarchive" ThreadUnarchive(ThreadUnarchiveParams) -> ThreadUnarchiveResponse,
         Codex "thread/delete" ThreadDelete(ThreadDeleteParams) -> EmptyResponse,
         Codex "thread/unsubscribe" ThreadUnsubscribe(ThreadUnsubscribeParams) -> ThreadUnsubscribeResponse,
+        Threadkeep "thread/stop" ThreadStop(ThreadStopParams) -> EmptyResponse,
         Codex "thread/compact/start" ThreadCompactStart(ThreadCompactStartParams) -> EmptyResponse,
         Codex "thread/shellCommand" ThreadShellCommand(ThreadShellCommandParams) -> EmptyResponse,
         Codex "thread/revert" ThreadRevert(ThreadRevertParams) -> ThreadRevertResponse,
@@ -156,6 +158,7 @@ requests! {
         Threadkeep "guard/restore" GuardRestore(GuardRestoreParams) -> GuardRestoreResponse,
         Threadkeep "usage/read" UsageRead(UsageReadParams) -> UsageReadResponse,
         Threadkeep "daemon/status" DaemonStatus(DaemonStatusParams) -> DaemonStatusResponse,
+        Threadkeep "daemon/ps" DaemonPs(DaemonPsParams) -> DaemonPsResponse,
         Threadkeep "daemon/stop" DaemonStop(DaemonStopParams) -> EmptyResponse,
         Threadkeep "daemon/doctor" DaemonDoctor(DaemonDoctorParams) -> DaemonDoctorResponse,
     }

@@ -89,7 +89,7 @@ objects! {
         pub thread_id: String,
     }
 
-    /// Interrupts the turn, if there is one, pauses the goal, holds the queue, and lets no running job wake the thread.
+    /// Interrupts the turn, if there is one, pauses the goal, holds the queue, stops the sub-agents, and lets no running job wake the thread.
     #[derive(Default)]
     pub struct ThreadPauseParams {
         pub thread_id: String,

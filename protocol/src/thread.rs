@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::{
     ActivePermissionProfile, ApprovalsReviewer, AskForApproval, CollaborationMode, ReasoningEffort,
-    SandboxMode, SandboxPolicy, SortDirection, ThreadTurnsListResponse, ThreadWaiting, Turn, TurnItemsView,
+    SandboxMode, SandboxPolicy, SortDirection, SubAgentSource, ThreadTurnsListResponse, ThreadWaiting, Turn,
+    TurnItemsView,
 };
 
 objects! {
@@ -15,8 +16,15 @@ objects! {
     #[derive(Default)]
     pub struct Thread {
         pub id: String,
+        /// The id of the thread at the top of its tree, which is its own unless it is a sub-agent.
         pub session_id: String,
         pub forked_from_id: Option<String>,
+        /// Set for a sub-agent.
+        pub parent_thread_id: Option<String>,
+        pub agent_nickname: Option<String>,
+        pub agent_role: Option<String>,
+        /// False for a sub-agent, which takes tasks only from its parent.
+        pub can_accept_direct_input: Option<bool>,
         /// Always null. Clients require the field.
         pub project_id: Option<String>,
         pub name: Option<String>,
@@ -260,6 +268,19 @@ unions! {
         Active { active_flags: Vec<ThreadActiveFlag> },
     }
 
+    /// The kind of client that started a thread, or the agent that did.
+    #[derive(Default)]
+    #[serde(rename_all = "camelCase")]
+    pub enum SessionSource {
+        Cli,
+        Vscode,
+        Exec,
+        #[default]
+        AppServer,
+        Unknown,
+        SubAgent(Box<SubAgentSource>),
+    }
+
     /// Told apart by shape, because older clients send no `type`.
     #[serde(untagged)]
     pub enum DynamicToolSpec {
@@ -274,18 +295,6 @@ words! {
     pub enum ThreadActiveFlag {
         WaitingOnApproval,
         WaitingOnUserInput,
-    }
-
-    /// The kind of client that started a thread.
-    #[derive(Default)]
-    #[serde(rename_all = "camelCase")]
-    pub enum SessionSource {
-        Cli,
-        Vscode,
-        Exec,
-        #[default]
-        AppServer,
-        Unknown,
     }
 
     /// `paginated` tells a client that it can page through turns and items.

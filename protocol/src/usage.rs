@@ -31,7 +31,7 @@ objects! {
     /// The tokens that a thread has used, and how many its model takes.
     #[derive(Default)]
     pub struct ThreadTokenUsage {
-        /// The whole thread.
+        /// The whole thread, with its sub-agents.
         pub total: TokenUsageBreakdown,
         /// The latest request.
         pub last: TokenUsageBreakdown,

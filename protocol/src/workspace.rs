@@ -82,6 +82,10 @@ objects! {
         pub item_id: String,
         pub command: String,
         pub cwd: PathBuf,
+        /// Threadkeep's own: the ports on which it can be reached at localhost.
+        #[serde(default, deserialize_with = "crate::null_as_default")]
+        #[ts(as = "Option<Vec<u16>>", optional)]
+        pub ports: Vec<u16>,
     }
 
     #[derive(Default)]

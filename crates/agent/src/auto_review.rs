@@ -1,7 +1,7 @@
 //! Automatic review: what a model is asked in the user's place, and how its answer is read.
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use threadkeep_protocol::{ThreadItem, UserInput};
 
 use crate::approval::{Decision, Subject};
@@ -12,8 +12,8 @@ pub const INSTRUCTIONS: &str = include_str!("prompts/auto_review.md");
 const LATEST_MESSAGES: usize = 6;
 const MAX_MESSAGE_TOKENS: u64 = 2_000;
 
-/// What the reviewer reads. It holds no tool output, which could be written to persuade it.
-pub fn request(state: &State, question: &Question) -> String {
+/// What the user last said. For a sub-agent that is in the root of its tree: its own tasks are a model's words.
+pub fn user_messages(state: &State) -> Vec<String> {
     let mut messages = Vec::new();
     for item in state.turns.iter().flat_map(|record| &record.turn.items) {
         if let ThreadItem::UserMessage(message) = item {
@@ -21,20 +21,28 @@ pub fn request(state: &State, question: &Question) -> String {
         }
     }
     let latest = &messages[messages.len().saturating_sub(LATEST_MESSAGES)..];
-    let latest: Vec<_> = latest.iter().map(|text| tokens::clip(text, MAX_MESSAGE_TOKENS)).collect();
+    latest.iter().map(|text| tokens::clip(text, MAX_MESSAGE_TOKENS)).collect()
+}
+
+/// What the reviewer reads after those. It holds no tool output, which could be written to persuade it.
+pub fn describe(state: &State, question: &Question) -> Value {
     let action = match &question.approval.subject {
         // A job's call may be long over.
         Subject::Access(request) => json!({"running_command": request.script, "wants": request.access}),
         _ => json!(state.item_of(&question.call)),
     };
     json!({
-        "user_messages": latest,
         "action": action,
         "a_yes_grants": question.approval.subject.what_a_yes_grants(&state.settings),
         "leaves_sandbox": question.approval.subject.leaves_sandbox(),
         "stated_reason": question.approval.reason,
     })
-    .to_string()
+}
+
+/// All that the reviewer reads.
+pub fn request(user_messages: Vec<String>, mut question: Value) -> String {
+    question["user_messages"] = user_messages.into();
+    question.to_string()
 }
 
 /// Anything but a clear yes is a no.

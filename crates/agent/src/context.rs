@@ -2,12 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use threadkeep_protocol::{AdditionalContextEntry, AdditionalContextKind, AskForApproval, ReviewTarget};
+use threadkeep_protocol::{
+    AdditionalContextEntry, AdditionalContextKind, AskForApproval, CollabAgentStatus, ReviewTarget,
+};
 
 use crate::Settings;
 use crate::approval::{Rule, Rules};
 use crate::conversation::Role;
 use crate::log::{ContextKind, Goal};
+use crate::mail::Lineage;
 
 pub const BASE_INSTRUCTIONS: &str = include_str!("prompts/base.md");
 /// For each list of standing rules.
@@ -16,7 +19,7 @@ const MAX_RULE_BYTES: usize = 600;
 impl ContextKind {
     pub(crate) fn role(self) -> Role {
         match self {
-            Self::Permissions | Self::Developer => Role::Developer,
+            Self::Permissions | Self::Developer | Self::Agent => Role::Developer,
             Self::Project | Self::Environment | Self::Mcp => Role::User,
         }
     }
@@ -27,6 +30,7 @@ impl ContextKind {
             Self::Permissions | Self::Environment => return String::new(),
             Self::Developer => "developer instructions",
             Self::Mcp => "notes on MCP servers",
+            Self::Agent => "instructions for a sub-agent",
             Self::Project => "project instructions and skills",
         };
         match text {
@@ -209,6 +213,39 @@ pub(crate) fn goal(goal: &Goal) -> String {
         text.push_str(&format!("{} tokens of its budget are left.", budget.saturating_sub(goal.tokens_used)));
     }
     text
+}
+
+/// What a sub-agent is told of itself.
+pub(crate) fn sub_agent(lineage: &Lineage) -> String {
+    let (path, parent) = (&lineage.path, lineage.parent().path);
+    let place = if lineage.has_worktree {
+        "You work in a git worktree of your own, which it may merge. Use only paths in your own cwd, and do not commit."
+    } else {
+        "Other agents work in the same folder, so leave their changes alone."
+    };
+    let role = lineage.role.as_ref().map_or("", |role| &role.instructions);
+    let text = format!(
+        "You are {path}, a sub-agent of {parent}. The next message is its task for you. Do only that; any earlier ones are its own history. Your last message goes to it, so make that a full answer. {place}\n{role}"
+    );
+    text.trim_end().to_owned()
+}
+
+/// Words of another agent. They come in the user's role.
+pub(crate) fn agent_mail(tag: &str, from: &str, text: &str) -> String {
+    tagged(tag, "from", from, text)
+}
+
+/// How a child's task ended.
+pub(crate) fn agent_report(from: &str, status: CollabAgentStatus, text: &str, has_worktree: bool) -> String {
+    let tag = if status == CollabAgentStatus::Completed { "agent_answer" } else { "agent_failure" };
+    let advice =
+        if has_worktree { "\nIts changes stay in its worktree until you call merge_agent." } else { "" };
+    agent_mail(tag, from, text) + advice
+}
+
+/// What has become of sub-agents.
+pub(crate) fn agent_news(text: &str) -> String {
+    tagged("agent_status", "from", "the system, not the user", text)
 }
 
 pub fn attachment(tag: &str, path: &Path, text: &str) -> String {

@@ -164,6 +164,26 @@ pub struct Usage {
     pub reasoning: u64,
 }
 
+impl Usage {
+    pub(crate) fn add(&mut self, other: &Self) {
+        *self = self.combine(other, u64::saturating_add);
+    }
+
+    pub(crate) fn since(&self, earlier: &Self) -> Self {
+        self.combine(earlier, u64::saturating_sub)
+    }
+
+    fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            input: operation(self.input, other.input),
+            cached: operation(self.cached, other.cached),
+            cache_write: operation(self.cache_write, other.cache_write),
+            output: operation(self.output, other.output),
+            reasoning: operation(self.reasoning, other.reasoning),
+        }
+    }
+}
+
 fn is_zero(number: &u64) -> bool {
     *number == 0
 }

@@ -12,8 +12,10 @@ pub mod index;
 pub mod lean;
 pub mod log;
 pub mod machine;
+pub mod mail;
 mod prompt;
 pub mod proposal;
+mod rights;
 mod settings;
 #[cfg(test)]
 mod simulation;

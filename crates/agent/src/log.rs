@@ -11,6 +11,7 @@ use threadkeep_protocol::{
 use crate::Settings;
 use crate::approval::{Approval, Grant};
 use crate::conversation::{Encoding, Part, PromptItem, RequestOptions, ToolSpec, Usage};
+use crate::mail::{Lineage, Mail, Outgoing};
 use crate::state::QuestionId;
 use crate::tools::Route;
 
@@ -96,6 +97,24 @@ pub enum Entry {
     /// A digest of the endpoint and the restrictions under which work was left to go on by itself.
     Setup(String),
 
+    /// Puts mail for another agent in the outbox.
+    MailSent(Box<Outgoing>),
+    /// The log of the thread `to` has all its mail up to this number.
+    MailDelivered {
+        to: String,
+        through: u64,
+    },
+    /// The mail of this number can never arrive. `notice` tells the model, unless a call's result has.
+    MailReturned {
+        number: u64,
+        notice: Option<String>,
+    },
+    /// `wakes` if it starts a turn of an idle thread.
+    MailReceived {
+        mail: Box<Mail>,
+        wakes: bool,
+    },
+
     /// The user's own command, as the only call of its turn.
     UserCommand {
         id: String,
@@ -174,6 +193,9 @@ pub struct Origin {
     pub source: SessionSource,
     pub thread_source: Option<String>,
     pub forked_from: Option<String>,
+    /// Set for a sub-agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Box<Lineage>>,
 }
 
 /// What a turn was started for.
@@ -216,6 +238,8 @@ pub enum ContextKind {
     Environment,
     /// What MCP servers say of themselves, and their tools that are not in the prefix.
     Mcp,
+    /// Whose sub-agent the thread is, and in which role.
+    Agent,
 }
 
 /// What a user sent.

@@ -150,6 +150,10 @@ impl Prompt {
         item
     }
 
+    pub(crate) fn drop_waiting(&mut self) {
+        self.waiting.clear();
+    }
+
     pub(crate) fn deliver(&mut self) {
         for item in std::mem::take(&mut self.waiting) {
             self.push_slot(Slot { item, is_context: false });

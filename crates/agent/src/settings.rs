@@ -34,6 +34,9 @@ pub struct Settings {
     /// The keys of requests' `config` that restrict the agent, from a fixed list of their own.
     #[serde(rename = "kept_config", skip_serializing_if = "Map::is_empty")]
     pub stored_restrictions: Map<String, Value>,
+    /// The same keys from the roles of a sub-agent and its ancestors. Each can only narrow what holds without it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub role_restrictions: Vec<Map<String, Value>>,
 }
 
 /// A git worktree that was made for a thread. Its forks share it.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use threadkeep_client::{Client, Connection, Connector, Error};
 use threadkeep_daemon::Options;
-use threadkeep_protocol::{DaemonStatusParams, DaemonStatusResponse, DaemonStopParams, Home};
+use threadkeep_protocol::{DaemonPsParams, DaemonStatusParams, DaemonStatusResponse, DaemonStopParams, Home};
 
 use crate::output::{self, local_time, say};
 use crate::settings::Settings;
@@ -41,7 +41,7 @@ enum Command {
     },
     /// Stop the daemon and wait until it has gone
     Stop {
-        /// Interrupt running turns
+        /// Interrupt running turns, and end jobs
         #[arg(long)]
         force: bool,
     },
@@ -85,9 +85,14 @@ async fn status(connector: &Connector, json: bool) -> Result<ExitCode> {
 /// The pid of the daemon that was stopped, if one was running.
 pub async fn stop(connector: &Connector, force: bool) -> Result<Option<u32>> {
     let Some((client, status)) = running(connector).await? else { return Ok(None) };
+    // An older daemon has no such method, and must still be stopped.
+    let at_work = client.call(DaemonPsParams {}).await.unwrap_or_default().data;
     match client.call(DaemonStopParams { force: Some(force) }).await {
         Ok(_) | Err(Error::Disconnected { .. }) => connector.wait_until_stopped(status.pid)?,
         Err(error) => return Err(error.into()),
+    }
+    for job in at_work.iter().flat_map(|row| &row.jobs) {
+        say(format!("Ended the job: {}", job.command))?;
     }
     Ok(Some(status.pid))
 }

@@ -15,6 +15,7 @@ mod mcp;
 mod merge;
 mod output;
 mod permissions;
+mod ps;
 mod sandbox;
 mod scripted;
 mod settings;
@@ -58,6 +59,8 @@ enum Command {
     Threads(threads::Args),
     /// Bring Codex's stored sessions in as threads
     Import(import::Args),
+    /// Show or stop what runs and waits: threads, sub-agents and jobs
+    Ps(ps::Args),
     /// Take back a thread's last turn and what it did to files
     Undo(undo::Args),
     /// Bring a thread's changes from its worktree into your working tree
@@ -148,6 +151,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Exec(args) => exec::run(*args, settings),
         Command::Threads(args) => block_on(threads::run(args, settings)),
         Command::Import(args) => block_on(import::run(args, settings)),
+        Command::Ps(args) => block_on(ps::run(args, settings)),
         Command::Undo(args) => block_on(undo::run(args, settings)),
         Command::Merge(args) => block_on(merge::run(args, settings)),
         Command::Login(args) => block_on(login::run(args, settings)),

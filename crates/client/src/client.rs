@@ -18,6 +18,7 @@ const MAX_UNSENT_LINES: usize = 64;
 
 /// Something that the daemon sent without being asked.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "nearly all events are notifications")]
 pub enum Event {
     Notification(ServerNotification),
     /// To be answered with [`Client::respond`] or [`Client::respond_error`].

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use threadkeep_protocol::{
-    CommandAction, CommandExecutionItem, CommandExecutionSource, CommandExecutionStatus, DynamicToolCallItem,
-    DynamicToolCallOutputContentItem, FileChangeItem, FileUpdateChange, McpToolCallItem, McpToolCallStatus,
-    ReasoningItem, ThreadItem, UserMessageItem,
+    CollabAgentTool, CollabAgentToolCallItem, CollabAgentToolCallStatus, CommandAction, CommandExecutionItem,
+    CommandExecutionSource, CommandExecutionStatus, DynamicToolCallItem, DynamicToolCallOutputContentItem,
+    FileChangeItem, FileUpdateChange, McpToolCallItem, McpToolCallStatus, ReasoningItem,
+    SubAgentActivityKind, ThreadItem, UserMessageItem,
 };
 
 use crate::describe::{change, relative};
@@ -86,6 +87,16 @@ pub fn describe<'a>(item: &'a ThreadItem, cwd: &Path) -> Description<'a> {
             let compaction = Activity::new(Kind::Think, "Compact", "the history");
             if item.failed { compaction.in_state(State::Failed) } else { compaction }
         }
+        ThreadItem::SubAgentActivity(item) => {
+            let (verb, news) = match item.kind {
+                SubAgentActivityKind::Started => ("Start agent", ""),
+                SubAgentActivityKind::Interacted => ("Talk with agent", ""),
+                SubAgentActivityKind::Interrupted => ("Agent", " has stopped"),
+                SubAgentActivityKind::Completed => ("Agent", " has finished"),
+            };
+            Activity::new(Kind::Other, verb, format!("{}{news}", item.agent_path))
+        }
+        ThreadItem::CollabAgentToolCall(item) => agent_call(item),
         ThreadItem::EnteredReviewMode(item) => Activity::new(Kind::Think, "Review", &item.review),
     };
     Description::Activity(Box::new(activity))
@@ -195,6 +206,21 @@ fn patch<'a>(item: &'a FileChangeItem, cwd: &Path) -> Activity<'a> {
         (None, _) => {}
     }
     Activity { changes: &item.changes, ..activity }
+}
+
+fn agent_call<'a>(item: &CollabAgentToolCallItem) -> Activity<'a> {
+    let (verb, object) = match item.tool {
+        CollabAgentTool::SpawnAgent => ("Start", "an agent"),
+        CollabAgentTool::SendMessage | CollabAgentTool::FollowupTask => ("Write to", "an agent"),
+        CollabAgentTool::Wait => ("Wait for", "agents"),
+        CollabAgentTool::InterruptAgent => ("Stop", "an agent"),
+        CollabAgentTool::ListAgents => ("List", "the agents"),
+    };
+    Activity::new(Kind::Other, verb, object).in_state(match item.status {
+        CollabAgentToolCallStatus::InProgress => State::InProgress,
+        CollabAgentToolCallStatus::Completed | CollabAgentToolCallStatus::Interrupted => State::Completed,
+        CollabAgentToolCallStatus::Failed => State::Failed,
+    })
 }
 
 fn mcp_call(item: &McpToolCallItem) -> Activity<'_> {

@@ -14,7 +14,7 @@ struct Known {
 }
 
 const TOP: Known = Known {
-    ours: "allow_login_shell approval_policy approvals_reviewer approved_commands chatgpt_base_url checkpoints \
+    ours: "agents allow_login_shell approval_policy approvals_reviewer approved_commands chatgpt_base_url checkpoints \
         daemon default_permissions developer_instructions features instructions mcp_optional_startup_grace_ms \
         mcp_oauth_callback_port mcp_oauth_callback_url mcp_tool_budget_bytes \
         mcp_servers model model_auto_compact_token_limit model_context_window model_instructions_file \
@@ -24,7 +24,7 @@ const TOP: Known = Known {
         project_root_markers projects repeated_failure_limit sandbox_mode sandbox_paths \
         sandbox_workspace_write shell_environment_policy skills tool_output_token_limit tools \
         turn_token_budget waived_restrictions web_search worktree",
-    foreign: "agents allow_symlinked_codex_home analytics apps apps_mcp_product_sku audio \
+    foreign: "allow_symlinked_codex_home analytics apps apps_mcp_product_sku audio \
         auto_review background_terminal_max_timeout browser_use check_for_update_on_startup \
         cli_auth_credentials_store cloud code_mode compact_prompt computer_use daybreak desktop \
         disable_paste_burst disable_response_storage feedback file_opener forced_chatgpt_workspace_id \

@@ -2,6 +2,7 @@
 //!
 //! Nothing is cached: everything here is read again at the start of each turn, and is cheap enough to be.
 
+mod agents;
 mod command_env;
 mod credential_store;
 mod describe;
@@ -30,6 +31,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+pub use agents::{Agents, RoleFile, Roles};
 pub use command_env::{EnvFilter, Inherit, ShellEnvironmentPolicy, holds_password, looks_secret};
 pub use credential_store::CredentialStore;
 pub use describe::Setting;

@@ -9,6 +9,7 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use crate::layers::{Layer, Origin, Table, join_key, merge, place_in};
+use crate::project::narrow;
 use crate::provider::ProviderSettings;
 use crate::{Config, ConfigError, Env, Project, keys, mcp, restrictions, stored_restrictions};
 
@@ -31,6 +32,8 @@ pub struct Sources {
     pub thread: Table,
     /// The restrictions stored with the thread, from [`Sources::store_restrictions`].
     pub stored_restrictions: Table,
+    /// What the roles of a sub-agent restrict. Like an untrusted project, each can only narrow the layers below it.
+    pub role_restrictions: Vec<Table>,
 }
 
 impl Config {
@@ -67,6 +70,11 @@ impl Config {
         for layer in &layers {
             mcp::forget_replaced_servers(&mut merged, &layer.values);
             merge(&mut merged, &layer.values);
+        }
+        for role in &sources.role_restrictions {
+            let layer = Layer::from_thread(&narrow::split(role, &merged).0)?;
+            merge(&mut merged, &layer.values);
+            layers.push(layer);
         }
         let merged = Value::Object(merged);
         let build = || {

@@ -3,7 +3,7 @@
 //! Whoever wrote the repository wrote these. What restricts applies at once, and the rest only while the user
 //! trusts the file's content.
 
-mod narrow;
+pub(crate) mod narrow;
 #[cfg(test)]
 mod tests;
 mod trust;

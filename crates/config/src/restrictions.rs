@@ -37,6 +37,7 @@ pub(crate) fn apply(config: &mut Config, merged: &Value, system: &Path) -> Resul
         shell: on("features", "shell_tool"),
         view_image: on("features", "view_image") && on("tools", "view_image"),
         update_plan: on("tools", "update_plan"),
+        agents: on("agents", "enabled") && on("features", "multi_agent"),
     };
     tighten(config, merged);
     network::apply(config, merged)?;

@@ -12,7 +12,8 @@ use threadkeep_protocol::{
 use crate::layers::Layer;
 use crate::project::{self, Project, ProjectEntry};
 use crate::{
-    ConfigError, Env, McpServer, ModelInfo, ModelTable, Network, Provider, ShellEnvironmentPolicy, text,
+    Agents, ConfigError, Env, McpServer, ModelInfo, ModelTable, Network, Provider, ShellEnvironmentPolicy,
+    text,
 };
 
 const MAX_MODEL_INSTRUCTIONS_BYTES: usize = 1 << 20;
@@ -68,6 +69,8 @@ pub struct Config {
     pub mcp_oauth_callback_url: Option<String>,
     pub(crate) waived_restrictions: Vec<String>,
 
+    #[serde(skip_serializing)]
+    pub agents: Agents,
     #[serde(skip_serializing)]
     pub shell_environment_policy: ShellEnvironmentPolicy,
     #[serde(skip_serializing)]
@@ -139,6 +142,7 @@ impl Default for Config {
             mcp_oauth_callback_port: None,
             mcp_oauth_callback_url: None,
             waived_restrictions: Vec::new(),
+            agents: Agents::default(),
             shell_environment_policy: ShellEnvironmentPolicy::default(),
             mcp_servers: BTreeMap::new(),
             models: ModelTable::default(),
@@ -146,7 +150,7 @@ impl Default for Config {
             projects: BTreeMap::new(),
             providers: BTreeMap::new(),
             project: Project::default(),
-            tools: Tools { shell: true, view_image: true, update_plan: true },
+            tools: Tools { shell: true, view_image: true, update_plan: true, agents: true },
             env: Env::default(),
             home: PathBuf::new(),
             user_home: None,
@@ -258,6 +262,7 @@ pub struct Tools {
     pub shell: bool,
     pub view_image: bool,
     pub update_plan: bool,
+    pub agents: bool,
 }
 
 /// What commands may do beyond the workspace, from `[sandbox_workspace_write]`.

@@ -19,7 +19,9 @@ const IF_IT_ASKS: Restricts = |value| value != "approve";
 
 /// None of these can hold a secret. `*` is any name.
 const STORABLE: &[(&str, Restricts)] = &[
+    ("agents.enabled", IF_OFF),
     ("approved_commands", IF_EMPTY),
+    ("features.multi_agent", IF_OFF),
     ("features.network_proxy", IF_ON),
     ("features.shell_tool", IF_OFF),
     ("features.view_image", IF_OFF),
@@ -74,7 +76,7 @@ impl Config {
     }
 }
 
-fn copy_all(layer: &Layer, to: &mut Table) {
+pub(crate) fn copy_all(layer: &Layer, to: &mut Table) {
     for (key, restricts) in STORABLE {
         copy(&layer.values, to, &key.split('.').collect::<Vec<_>>(), *restricts);
     }

@@ -81,7 +81,7 @@ impl Daemon {
                 let thread_id = followed.map(|handle| handle.id.clone());
                 connection.notify(WarningNotification { thread_id, message: message.clone() });
             }
-            if !ids.is_empty() && handles.iter().all(|handle| handle.subscribers.is_empty()) {
+            if !ids.is_empty() && handles.iter().all(|handle| handle.subscribers.connections().is_empty()) {
                 if missed.len() == MAX_MISSED_NOTICES {
                     missed.remove(0);
                 }

@@ -13,6 +13,9 @@ const MAX_FILTER_VALUES: usize = 1000;
 /// An update older than this comes from an import or a rebuilt index, and says nothing of the order.
 const JUST_NOW_MS: i64 = 60_000;
 
+const DESCENDANTS: &str = "WITH RECURSIVE below (id, depth) AS (SELECT id, 1 FROM threads WHERE parent = ?
+    UNION ALL SELECT threads.id, depth + 1 FROM below JOIN threads ON parent = below.id) SELECT * FROM below";
+
 /// All that a listing shows of a thread.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ThreadSummary {
@@ -26,7 +29,10 @@ pub struct ThreadSummary {
     pub updated_at_ms: i64,
     pub archived: bool,
     pub forked_from: Option<String>,
-    /// Whatever else the caller wants in a listing. The store reads it only for [`Store::unattended`].
+    /// The thread whose sub-agent it is.
+    pub parent: Option<String>,
+    /// Whatever else the caller wants in a listing. The store reads it only for [`Store::unattended`] and
+    /// [`Store::waiting`].
     pub extra: String,
 }
 
@@ -60,6 +66,11 @@ pub struct ListQuery {
     pub cwds: Vec<String>,
     pub model_providers: Vec<String>,
     pub sources: Vec<String>,
+    pub excluded_sources: Vec<String>,
+    /// Only the children of this thread.
+    pub parent: Option<String>,
+    /// Only the descendants of this thread.
+    pub ancestor: Option<String>,
     /// Text in the name or the preview, whatever its case and accents.
     pub title_contains: Option<String>,
     pub id_prefix: Option<String>,
@@ -80,6 +91,9 @@ impl Default for ListQuery {
             cwds: Vec::new(),
             model_providers: Vec::new(),
             sources: Vec::new(),
+            excluded_sources: Vec::new(),
+            parent: None,
+            ancestor: None,
             title_contains: None,
             id_prefix: None,
             included_ids: None,
@@ -112,6 +126,27 @@ impl Store {
             let mut select =
                 db.prepare_cached(r#"SELECT id FROM threads WHERE instr(extra, '"unattended":true')"#)?;
             Ok(select.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+        })
+    }
+
+    /// The threads whose `extra` says that they wait for something, unless they are archived.
+    pub fn waiting(&self) -> Result<Vec<ThreadSummary>> {
+        self.db.read(|db| {
+            let sql = format!(
+                r#"SELECT {COLUMNS} FROM threads INDEXED BY waiting_threads
+                WHERE (instr(extra, '"waiting":') OR instr(extra, '"awaits_person":true')) AND NOT archived"#
+            );
+            Ok(db.prepare_cached(&sql)?.query_map([], summary_from)?.collect::<Result<_, _>>()?)
+        })
+    }
+
+    /// A thread's sub-agents, theirs and so on, archived or not. A parent comes before its children.
+    pub fn descendants(&self, thread: &str) -> Result<Vec<ThreadSummary>> {
+        self.db.read(|db| {
+            let sql = format!(
+                "SELECT {COLUMNS} FROM ({DESCENDANTS}) AS tree JOIN threads USING (id) ORDER BY depth, id"
+            );
+            Ok(db.prepare_cached(&sql)?.query_map([thread], summary_from)?.collect::<Result<_, _>>()?)
         })
     }
 
@@ -173,8 +208,11 @@ pub(crate) fn walk(
     let mut filter = Filter::default();
     // With no statistics the planner prefers an index that gives the order. A `+` keeps it off those
     // where the ids narrow the search much further.
-    let narrow =
-        query.id_prefix.is_some() || query.included_ids.is_some() || matches!(scope, Scope::Families(_));
+    let narrow = query.id_prefix.is_some()
+        || query.included_ids.is_some()
+        || query.parent.is_some()
+        || query.ancestor.is_some()
+        || matches!(scope, Scope::Families(_));
     let plus = if narrow { "+" } else { "" };
     let archived = match query.archived {
         Archived::No => "= 0",
@@ -185,6 +223,7 @@ pub(crate) fn walk(
         (format!("{plus}cwd IN"), &query.cwds),
         ("provider IN".into(), &query.model_providers),
         ("source IN".into(), &query.sources),
+        ("source NOT IN".into(), &query.excluded_sources),
         ("id NOT IN".into(), &query.excluded_ids),
     ];
     for (test, values) in lists.iter().filter(|(_, values)| !values.is_empty()) {
@@ -192,6 +231,12 @@ pub(crate) fn walk(
     }
     if let Some(ids) = &query.included_ids {
         filter.add_list("id IN", ids)?;
+    }
+    if let Some(parent) = &query.parent {
+        filter.add("parent = ?", [parent.clone().into()]);
+    }
+    if let Some(ancestor) = &query.ancestor {
+        filter.add(&format!("id IN (SELECT id FROM ({DESCENDANTS}))"), [ancestor.clone().into()]);
     }
     if let Some(prefix) = &query.id_prefix {
         filter.add("id BETWEEN ? AND ?", [prefix.clone().into(), format!("{prefix}{}", char::MAX).into()]);
@@ -266,7 +311,7 @@ impl Filter {
 }
 
 const COLUMNS: &str =
-    "id, name, preview, cwd, provider, source, created_at, updated_at, archived, forked_from, extra";
+    "id, name, preview, cwd, provider, source, created_at, updated_at, archived, forked_from, extra, parent";
 
 fn summary_from(row: &Row) -> rusqlite::Result<ThreadSummary> {
     Ok(ThreadSummary {
@@ -281,6 +326,7 @@ fn summary_from(row: &Row) -> rusqlite::Result<ThreadSummary> {
         archived: row.get(8)?,
         forked_from: row.get(9)?,
         extra: row.get(10)?,
+        parent: row.get(11)?,
     })
 }
 
@@ -311,7 +357,7 @@ pub(crate) fn put(db: &Connection, log: i64, logged: &ThreadSummary) -> Result<(
     }
     let title = words::fold(&format!("{}\n{}", new.name.as_deref().unwrap_or_default(), new.preview));
     let sql = format!(
-        "REPLACE INTO threads ({COLUMNS}, folded_title, set_back, log) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)"
+        "REPLACE INTO threads ({COLUMNS}, folded_title, set_back, log) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"
     );
     db.prepare_cached(&sql)?.execute(params![
         new.id,
@@ -325,6 +371,7 @@ pub(crate) fn put(db: &Connection, log: i64, logged: &ThreadSummary) -> Result<(
         new.archived,
         new.forked_from,
         new.extra,
+        new.parent,
         title,
         set_back,
         log,

@@ -136,7 +136,7 @@ impl Machine {
                 }
                 .into()
             }
-            Change::Spent(_) => {
+            Change::Spent(_) | Change::ChildSpent => {
                 ThreadTokenUsageUpdatedNotification { thread_id, turn_id, token_usage: self.token_usage() }
                     .into()
             }

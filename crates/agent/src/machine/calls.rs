@@ -51,6 +51,7 @@ impl Machine {
     /// Moves the first call that has not started through its stages, then the next, until one has to wait.
     pub(super) fn drive_calls(&mut self) {
         if self.progress.ending.is_some() {
+            self.close_agent_calls();
             return self.close_calls(&Phase::Queued, Outcome::declined(NOT_RUN));
         }
         while self.progress.activity.is_none() && self.has_room() {
@@ -111,6 +112,7 @@ impl Machine {
         let mut action = Action::parse(&call.name, &call.arguments, routes)?;
         match &mut action {
             Action::Shell(shell) => shell.options.by_user = call.is_by_user(),
+            Action::Merge { child } => *child = self.child_to_merge(child)?,
             Action::Recall(recall) => recall.history.clone_from(&self.state.compacted_history),
             _ => {}
         }
@@ -130,8 +132,9 @@ impl Machine {
             self.progress.stages.insert(id, Stage::WaitingForEarlierCalls(consent));
             return;
         }
-        match assessment {
-            Ok(assessment) => self.judge(id, *assessment, consent),
+        match assessment.map(|assessment| *assessment) {
+            Ok(Assessment { call: PreparedCall::Agent(call), item, .. }) => self.call_agents(id, call, item),
+            Ok(assessment) => self.judge(id, assessment, consent),
             Err(problem) => {
                 self.show_rejected_patch(&id);
                 self.finish(id, Outcome::failed(problem));
@@ -231,6 +234,7 @@ impl Machine {
             return;
         }
         let waits_for_quota = self.state.quota_wait().is_some() && self.state.calls().is_empty();
+        self.close_agent_calls();
         self.close_calls(&Phase::Running, Outcome::failed(OUTCOME_UNKNOWN));
         match error {
             Some(error) => self.fail(error),
@@ -239,6 +243,7 @@ impl Machine {
             None => {
                 // Nobody asked for this end, so a goal goes on after it.
                 self.end_quota_wait();
+                self.progress.is_cut_off = true;
                 self.progress.ending = Some((TurnStatus::Interrupted, None));
             }
         }

@@ -95,6 +95,7 @@ impl Machine {
         {
             let reason = format!("It has used {tokens_used} tokens of its budget of {budget}.");
             self.stop_goal(ThreadGoalStatus::BudgetLimited, Some(reason));
+            self.stop_children(0);
         }
     }
 

@@ -14,6 +14,7 @@ use crate::compaction::{CompactionRequest, CompactionResult};
 use crate::conversation::{Encoding, RequestOptions, Usage};
 use crate::index::IndexUpdate;
 use crate::log::{ContextKind, Message, Notice, Origin, Outcome, Output, PromptPrefix, QueueChange, Record};
+use crate::mail::Mail;
 use crate::state::QuestionId;
 use crate::tools::{Action, PreparedCall};
 
@@ -37,6 +38,10 @@ pub enum Input {
     },
     Interrupt {
         turn: String,
+    },
+    /// Stops the children that were set to work from this entry on.
+    StopChildren {
+        since: u64,
     },
     Decided {
         question: QuestionId,
@@ -71,6 +76,24 @@ pub enum Input {
         paths: Vec<String>,
     },
 
+    // From the daemon, about other agents. Each may come more than once.
+    /// `turn` is the id for a turn that the mail starts.
+    Mail {
+        mail: Mail,
+        turn: String,
+    },
+    MailDelivered {
+        to: String,
+        through: u64,
+    },
+    MailReturned {
+        number: u64,
+        why: String,
+    },
+    WaitTimedOut {
+        call: String,
+    },
+
     // From the daemon, at any time.
     Shown(Vec<ThreadItem>),
     Spent(Usage),
@@ -99,6 +122,8 @@ pub enum Input {
         id: String,
         wakes: bool,
     },
+    /// The daemon is stopping, so the turn ends as a crash would end it.
+    CutOff,
     /// Whatever was running is gone: the daemon died, or the error ended it.
     Recovered(Option<TurnError>),
 }
@@ -200,6 +225,7 @@ pub struct Assessment {
 
 /// The daemon commits every `Append` of a step, then performs the rest in order.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a step has few, and they are used at once")]
 pub enum Effect {
     Append(Record),
     /// The step's commit must survive a power cut, whatever its entries are.
@@ -215,6 +241,11 @@ pub enum Effect {
     CloseQuestion(QuestionId),
     /// Hurry what is running to its report.
     Cancel,
+    /// Report after so many milliseconds, unless another wait has been timed by then.
+    TimeWait {
+        call: String,
+        ms: u64,
+    },
 
     /// Find out what the model should be told of the world.
     PrepareContext,
@@ -258,6 +289,9 @@ pub enum Rejection {
     NotQueued(String),
     NotTheWholeQueue,
     NoGoal,
+    SubAgent {
+        parent: String,
+    },
 }
 
 impl fmt::Display for Rejection {
@@ -286,6 +320,10 @@ impl fmt::Display for Rejection {
                 write!(f, "the new order must name every queued message once; list the queue again")
             }
             Self::NoGoal => write!(f, "the thread has no goal; give an objective"),
+            Self::SubAgent { parent } => write!(
+                f,
+                "a sub-agent takes its tasks and settings from its parent; send this to the thread {parent}, or fork this one"
+            ),
             Self::NothingToContinue => {
                 write!(f, "the last turn was neither interrupted nor failed; send a message instead")
             }

@@ -1,9 +1,11 @@
 //! The thread's state machine. It has no I/O, clock or randomness: ids and the time come with each input.
 
 mod access;
+mod agent_calls;
 mod announce;
 mod calls;
 mod consent;
+mod family;
 mod goal;
 mod io;
 mod jobs;
@@ -43,6 +45,10 @@ pub struct Machine {
     learnt_window: Option<u64>,
     /// Why what is due cannot start until a client comes.
     stall: Option<String>,
+    /// The last turn's budget, which still binds its children.
+    turn_budget: Option<u64>,
+    /// The model has been at work since the thread was loaded. Until then, a crash may have cut its children off.
+    has_worked: bool,
     now: i64,
     effects: Vec<Effect>,
 }
@@ -63,6 +69,8 @@ struct TurnProgress {
     files_are_tracked: bool,
     /// How the turn will end once everything running has reported.
     ending: Option<(TurnStatus, Option<TurnError>)>,
+    /// The turn ends because the daemon did, so its parent and its children hear nothing of that.
+    is_cut_off: bool,
     wants_compaction: Option<CompactionReason>,
     /// Compactions since the last reply.
     rounds: u32,
@@ -108,8 +116,9 @@ impl Machine {
         let before = self.announced();
         self.take(input)?;
         self.stop_goal_at_its_budget();
+        self.report_spending();
         self.advance();
-        if self.state.due().is_none() {
+        if self.due_unless_stalled().is_none() {
             self.stall = None;
         }
         self.announce_status(before);
@@ -126,6 +135,9 @@ impl Machine {
         if self.state.archived {
             return Err(Rejection::Archived);
         }
+        if !matches!(request, TurnRequest::Due) {
+            self.takes_direct_input()?;
+        }
         if self.is_ending() {
             return Err(Rejection::Ending);
         }
@@ -135,8 +147,18 @@ impl Machine {
             TurnRequest::Due if self.due().is_none() => Err(Rejection::NothingToContinue),
             TurnRequest::Continue | TurnRequest::Due if self.state.quota_wait().is_some() => Ok(()),
             _ if is_in_turn => Err(Rejection::Busy),
-            TurnRequest::Continue if !self.state.can_continue() => Err(Rejection::NothingToContinue),
+            TurnRequest::Continue if !self.state.can_continue() && !self.has_children_to_continue() => {
+                Err(Rejection::NothingToContinue)
+            }
             _ => Ok(()),
+        }
+    }
+
+    /// A sub-agent has its tasks and its settings from its parent alone.
+    pub fn takes_direct_input(&self) -> Result<(), Rejection> {
+        match self.state.lineage() {
+            Some(lineage) => Err(Rejection::SubAgent { parent: lineage.parent().id }),
+            None => Ok(()),
         }
     }
 
@@ -159,7 +181,11 @@ impl Machine {
                 self.append(Entry::Created(origin));
                 self.append(Entry::Settings(Box::new(settings)));
             }
-            Input::Configure(settings) => self.configure(settings),
+            Input::Configure(settings) if settings == self.state.settings => {}
+            Input::Configure(settings) => {
+                self.takes_direct_input()?;
+                self.configure(settings);
+            }
             Input::GitInfo(git) => self.append(Entry::GitInfo(git)),
             Input::Name(name) => self.append(Entry::Named(name)),
             Input::Archive(true) | Input::Rewind { .. } if self.state.active.is_some() => {
@@ -172,8 +198,12 @@ impl Machine {
                 self.append(Entry::Archived(archived));
             }
             Input::Rewind { to, undoes, files } => {
+                self.stop_children(to);
                 self.append(Entry::Rewound { to, undoes, files });
                 self.pause_goal("Turns were taken back.");
+            }
+            Input::Queue(_) | Input::SetGoal(_) if self.state.lineage().is_some() => {
+                self.takes_direct_input()?
             }
             Input::Queue(change) => self.change_queue(change)?,
             Input::SetGoal(change) => self.set_goal(change)?,
@@ -187,6 +217,7 @@ impl Machine {
                 self.start(turn, request);
             }
             Input::Steer { turn, message } => {
+                self.takes_direct_input()?;
                 self.expect_turn(turn, "steer")?;
                 if self.progress.ending.is_some() {
                     return Err(Rejection::NoTurnTo("steer"));
@@ -199,6 +230,12 @@ impl Machine {
                 self.expect_turn(turn, "interrupt")?;
                 self.end(TurnStatus::Interrupted, None);
             }
+            Input::StopChildren { since } => self.stop_children(since),
+            Input::Mail { mail, turn } => self.receive(mail, turn)?,
+            Input::MailDelivered { to, through } => self.mail_delivered(to, through),
+            Input::MailReturned { number, why } => self.mail_returned(number, why),
+            Input::WaitTimedOut { call } => self.wait_timed_out(&call),
+            Input::CutOff => self.cut_off(),
             Input::Decided { question, decision } => self.decided(question, decision),
             Input::ContextPrepared(context) => self.context_prepared(context),
             Input::JobsChecked(ended) => self.jobs_checked(ended),
@@ -239,8 +276,12 @@ impl Machine {
         }
         self.progress.context_is_current = false;
         self.progress.files_are_tracked = false;
+        let changes_rights = !self.state.settings.judges_like(&settings);
         self.withdraw_consent(&settings);
         self.append(Entry::Settings(Box::new(settings)));
+        if changes_rights {
+            self.pass_on_settings();
+        }
     }
 
     fn start(&mut self, turn: String, request: TurnRequest) {
@@ -294,6 +335,8 @@ impl Machine {
 
     /// The agent loop: starts whatever the turn needs next.
     fn advance(&mut self) {
+        self.resume_children();
+        self.end_waits_with_news();
         self.drive_calls();
         let Some(active) = &self.state.active else { return };
         if self.progress.activity.is_some() || !active.calls.is_empty() || active.quota_wait.is_some() {
@@ -306,11 +349,18 @@ impl Machine {
             self.ask_model();
             return self.advance();
         }
+        // A child answers only once, so its answer has to cover what it waits for.
+        if !self.is_ending() && self.state.lineage().is_some() && self.state.awaited().is_some() {
+            return;
+        }
         if active.file_tracking.is_some() {
             return self.begin(Activity::EndingFileTracking, Effect::EndFileTracking);
         }
         let progress = std::mem::take(&mut self.progress);
         let (status, error) = progress.ending.unwrap_or((TurnStatus::Completed, None));
+        if !progress.is_cut_off {
+            self.report_to_parent(status, error.as_ref());
+        }
         self.leave_review();
         self.stop_goal_without_progress();
         self.append(Entry::TurnEnded { status, error });
@@ -335,6 +385,7 @@ impl Machine {
         if self.progress.ending.is_none() {
             self.stop_goal_with_turn(status, error.as_ref());
             self.end_quota_wait();
+            self.stop_children_with_turn(status, error.as_ref());
             self.progress.ending = Some((status, error));
             self.effects.push(Effect::Cancel);
         }

@@ -5,8 +5,8 @@ use threadkeep_protocol::{CodexErrorInfo, TurnError};
 use super::{Activity, Effect, Machine, ModelFailure, PromptContext, Reply};
 use crate::compaction::{self, CompactionRequest, CompactionResult};
 use crate::conversation::{Part, PromptItem, RequestOptions, Role};
-use crate::log::{Entry, Notice, Output};
-use crate::text_calls;
+use crate::log::{ContextKind, Entry, Notice, Output};
+use crate::{context, text_calls};
 
 /// The second round keeps no exchanges, so a third could free nothing.
 const MAX_ROUNDS: u32 = 2;
@@ -121,7 +121,7 @@ impl Machine {
         error(CodexErrorInfo::ContextWindowExceeded, message)
     }
 
-    fn runaway(&self) -> Option<TurnError> {
+    pub(super) fn runaway(&self) -> Option<TurnError> {
         let active = self.state.active.as_ref()?;
         let limits = &self.progress.limits;
         let why = match (limits.turn_tokens, active.failing.count) {
@@ -150,10 +150,11 @@ impl Machine {
         if self.progress.ending.is_some() || *settings != self.state.settings {
             return;
         }
-        let PromptContext { prefix, encoding, options, contexts, limits } = match context {
+        let PromptContext { prefix, encoding, options, mut contexts, limits } = match context {
             Ok(context) => context,
             Err(error) => return self.fail(error),
         };
+        self.turn_budget = limits.turn_tokens;
         self.progress.limits = limits;
         self.progress.options = options;
         self.progress.context_is_current = true;
@@ -163,6 +164,7 @@ impl Machine {
         if self.state.prompt.encoding() != Some(&encoding) {
             self.append(Entry::Encoding(encoding));
         }
+        contexts.push((ContextKind::Agent, self.state.lineage().map(context::sub_agent).unwrap_or_default()));
         for (kind, text) in contexts {
             let told = self.state.prompt.context(kind).unwrap_or_default();
             if told != text {

@@ -3,7 +3,7 @@
 //! The log says what is due. The daemon answers with [`TurnRequest::Due`], once it is time and it has a
 //! key, since only it has a clock and ids.
 
-use threadkeep_protocol::{ErrorNotification, ThreadWaiting, TurnError, TurnStatus, WaitReason};
+use threadkeep_protocol::{ErrorNotification, ThreadWaiting, TurnError, WaitReason};
 
 use super::{Effect, MAX_WAITING_BYTES, MAX_WAITING_MESSAGES, Machine, Rejection, TurnRequest};
 use crate::context;
@@ -15,7 +15,18 @@ const MAX_QUOTA_WAITS: u32 = 10;
 impl Machine {
     /// What the daemon is to proceed with.
     pub fn due(&self) -> Option<Due> {
-        if self.stall.is_some() { None } else { self.state.due() }
+        if self.stall.is_some() { None } else { self.due_unless_stalled() }
+    }
+
+    /// A goal does not wait for children that a crash has cut off, since it takes a turn to continue them.
+    pub(super) fn due_unless_stalled(&self) -> Option<Due> {
+        let state = &self.state;
+        let pursues_goal = state.goal.is_active() && !state.settings.planning && !state.archived;
+        state.due().or_else(|| (pursues_goal && self.children_cut_off().is_some()).then_some(Due::Goal))
+    }
+
+    fn children_cut_off(&self) -> Option<ThreadWaiting> {
+        if self.has_worked { None } else { self.state.children_cut_off() }
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -25,7 +36,7 @@ impl Machine {
     pub fn waiting(&self) -> Option<ThreadWaiting> {
         match self.stall.clone() {
             Some(message) => Some(ThreadWaiting { reason: WaitReason::Client, message, until: None }),
-            None => self.state.waiting(),
+            None => self.children_cut_off().or_else(|| self.state.waiting()),
         }
     }
 
@@ -48,9 +59,7 @@ impl Machine {
     }
 
     pub(super) fn pause(&mut self) {
-        if self.state.active.is_some() {
-            self.end(TurnStatus::Interrupted, None);
-        }
+        self.stop();
         self.pause_unattended_work("The thread was paused.");
     }
 

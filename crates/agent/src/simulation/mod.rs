@@ -4,6 +4,7 @@
 
 mod access;
 mod checks;
+mod family;
 mod unattended;
 mod world;
 
@@ -13,6 +14,13 @@ use self::world::World;
 use crate::log::Entry;
 
 const MOVES: usize = 45;
+
+/// A simulation whose runs cost so many times as much gets so many times fewer.
+fn seeds(cost: u64) -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let count = number("SIMULATION_SEEDS").unwrap_or(2_000) / cost;
+    number("SIMULATION_SEED").map_or(0..count, |seed| seed..seed + 1)
+}
 
 fn run(seed: u64) -> World {
     let mut world = World::new(seed);
@@ -31,9 +39,7 @@ fn run(seed: u64) -> World {
 
 #[test]
 fn the_machine_keeps_its_promises_through_a_crash_at_every_entry() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("SIMULATION_SEED")
-        .map_or(0..number("SIMULATION_SEEDS").unwrap_or(2_000), |seed| seed..seed + 1);
+    let seeds = seeds(1);
     let mut kinds = std::collections::HashSet::new();
     for seed in seeds.clone() {
         let world = catch_unwind(AssertUnwindSafe(|| run(seed)))

@@ -17,7 +17,8 @@ use crate::log::{
     ContextKind, Entry, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record, TurnKind,
 };
 use crate::machine::{
-    Assessment, Effect, EndedJob, Input, Limits, ModelFailure, PromptContext, Remedy, Reply, TurnRequest,
+    Assessment, Effect, EndedJob, Input, Limits, ModelFailure, PromptContext, Rejection, Remedy, Reply,
+    TurnRequest,
 };
 use crate::state::{Phase, Question, QuestionId};
 use crate::tools::patch::{FileChange, PreparedPatch};
@@ -37,27 +38,39 @@ pub struct World {
     pub watched: Vec<String>,
     witness: Witness,
     /// While set, the model only answers and nothing fails.
-    calm: bool,
+    pub calm: bool,
+    /// The model also makes calls about sub-agents.
+    pub delegates: bool,
     counter: u64,
 }
 
 impl World {
     pub fn new(seed: u64) -> Self {
+        let origin = Origin { id: "thread".into(), ..Origin::default() };
+        let mut world = Self::starting_from(seed, Vec::new(), origin, Settings::default());
+        if seed.is_multiple_of(8) {
+            world.import_a_turn();
+        }
+        world
+    }
+
+    /// A new thread that shares `log` with another.
+    pub fn starting_from(seed: u64, log: Vec<Record>, origin: Origin, settings: Settings) -> Self {
         let mut world = Self {
             rng: Rng::with_seed(seed),
             machine: Machine::default(),
-            log: Vec::new(),
+            log,
             running: Vec::new(),
             asked: Vec::new(),
             watched: Vec::new(),
             witness: Witness::default(),
             calm: false,
-            counter: 0,
+            delegates: false,
+            // No two threads of a tree use the same ids.
+            counter: seed << 16,
         };
-        world.feed(Input::Create(Origin { id: "thread".into(), ..Origin::default() }, Settings::default()));
-        if seed.is_multiple_of(8) {
-            world.import_a_turn();
-        }
+        world.machine = Machine::new(world.replayed());
+        world.feed(Input::Create(origin, settings));
         world
     }
 
@@ -93,6 +106,7 @@ impl World {
             watched: Vec::new(),
             witness,
             calm: false,
+            delegates: self.delegates,
             counter: self.counter,
         }
     }
@@ -199,10 +213,16 @@ impl World {
     }
 
     pub fn feed(&mut self, input: Input) {
-        if let Input::Configure(settings) = &input {
-            self.witness.sees_settings(&self.machine.state().settings, settings);
+        let _ = self.try_feed(input);
+    }
+
+    pub fn try_feed(&mut self, input: Input) -> Result<(), Rejection> {
+        let before = matches!(input, Input::Configure(_) | Input::Mail { .. })
+            .then(|| self.machine.state().settings.clone());
+        let effects = self.machine.step(input, self.log.len() as i64)?;
+        if let Some(before) = before {
+            self.witness.sees_settings(&before, &self.machine.state().settings);
         }
-        let Ok(effects) = self.machine.step(input, self.log.len() as i64) else { return };
         let synced = effects.iter().any(|effect| matches!(effect, Effect::Sync));
         for effect in &effects {
             if let Effect::Append(record) = effect {
@@ -243,6 +263,23 @@ impl World {
         }
         self.witness.commands.check(&self.machine);
         super::unattended::check_due(&self.log, state);
+        Ok(())
+    }
+
+    /// Takes the next step that needs no new wish of a client. Returns whether there was one.
+    pub fn work_on(&mut self) -> bool {
+        if !self.running.is_empty() {
+            self.report();
+        } else if self.machine.state().awaits_person() {
+            self.answer_as_client();
+        } else if !self.watched.is_empty() {
+            self.end_a_watched_job();
+        } else if self.machine.due().is_some() {
+            self.proceed();
+        } else {
+            return false;
+        }
+        true
     }
 
     /// A client changes one of the settings that consent depends on.
@@ -373,6 +410,8 @@ impl World {
                 Input::Compacted(Ok((id, CompactionResult::Items(vec![self.opaque(OpaqueKind::Compaction)]))))
             }
             Effect::Assess { .. } if fails => Input::Assessed(Err("no such folder".into())),
+            Effect::Assess { call, action: Action::Agent(request) } => self.assess_agent_call(&call, request),
+            Effect::TimeWait { call, .. } => Input::WaitTimedOut { call },
             Effect::Assess { call, action } => {
                 Input::Assessed(Ok(Box::new(assess(&call, &action, &settings))))
             }
@@ -427,7 +466,11 @@ impl World {
         let effort = (self.rng.u8(..8) == 0).then(|| "high".to_owned());
         let options =
             RequestOptions { effort: effort.or(Some("low".to_owned())), ..RequestOptions::default() };
-        let limits = Limits { compact_at: 250, repeats: 3, ..Limits::default() };
+        let mut limits = Limits { compact_at: 250, repeats: 3, ..Limits::default() };
+        if self.delegates {
+            limits.compact_at = 1_000;
+            limits.turn_tokens = Some(3_000);
+        }
         // As the daemon does, it renews the prefix when that costs nothing.
         let is_new = state.prompt.cache_is_lost() || state.prompt.prefix().is_none_or(|old| **old != prefix);
         PromptContext { prefix: is_new.then_some(prefix), encoding, options, contexts, limits }
@@ -446,6 +489,7 @@ impl World {
         for _ in 0..if self.calm { 0 } else { self.rng.u8(..4) } {
             let call_id = self.id();
             let (name, arguments) = match self.rng.u8(..10) {
+                _ if self.delegates && self.rng.u8(..3) > 0 => self.agent_call(),
                 8 => ("request_user_input", json!({"questions": [{"question": "Which?"}]})),
                 9 if self.rng.bool() => ("update_goal", json!({"status": "complete"})),
                 0 => ("shell", json!("broken")),

@@ -119,6 +119,7 @@ impl State {
         }
         if let (Some(index), Some(last)) = (index, self.turns.last_mut()) {
             self.jobs.note_result(&last.turn.items[index], &outcome);
+            self.family.complete(&mut last.turn.items[index], outcome.status);
             complete(&mut last.turn.items[index], outcome, duration);
             changes.push(Change::ItemCompleted(index));
         }

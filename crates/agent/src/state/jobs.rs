@@ -52,6 +52,11 @@ impl KnownJobs {
 
 impl State {
     pub(super) fn add_job_news(&mut self, ended: &[String], text: String) {
+        // An exit that came after the last reply is all that the turn goes on for, and is forgotten below.
+        let is_woken = self.is_woken();
+        if let Some(active) = &mut self.active {
+            active.wants_answer |= is_woken && active.has_message;
+        }
         self.jobs.running.retain(|id, _| !ended.contains(id));
         self.jobs.waking.retain(|id, _| !ended.contains(id));
         self.jobs.need_listing = false;

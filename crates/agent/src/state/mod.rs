@@ -4,6 +4,7 @@
 //! a lost entry left open is closed.
 
 mod calls;
+mod family;
 mod goal;
 mod jobs;
 mod questions;
@@ -19,6 +20,8 @@ use threadkeep_protocol::{ApprovalsReviewer, ThreadItem, Turn, TurnStatus, UserI
 
 pub use self::calls::{Call, Phase};
 pub(crate) use self::calls::{NOT_RUN, OUTCOME_UNKNOWN};
+pub(crate) use self::family::activity;
+pub use self::family::{Child, Family};
 pub use self::goal::GoalState;
 pub use self::jobs::KnownJobs;
 pub use self::questions::{Question, QuestionId};
@@ -36,7 +39,7 @@ const PREVIEW_BYTES: usize = 200;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     pub origin: Origin,
-    /// The id of the thread that all forks of this one descend from. It is their shared cache key.
+    /// The id of the thread that all forks and sub-agents of this one descend from. It is their shared cache key.
     pub root: String,
     pub name: Option<String>,
     pub git_info: Option<threadkeep_protocol::GitInfo>,
@@ -61,6 +64,7 @@ pub struct State {
     wakes: Wakes,
     /// What the last [`Entry::Setup`] says.
     pub setup: Option<String>,
+    pub family: Family,
     pub turns: Vec<TurnRecord>,
     /// The rest of the last turn's state, while it runs.
     pub active: Option<ActiveTurn>,
@@ -129,6 +133,8 @@ pub(crate) enum Change {
     ItemCompleted(usize),
     Plan,
     Spent(Usage),
+    /// A child has used tokens, for which its own log has the rows in the index.
+    ChildSpent,
     QuestionClosed(QuestionId),
     /// Changed paths, one a line.
     Touched(String),
@@ -176,10 +182,13 @@ impl State {
         self.written_at = *at;
         self.queue.apply(entry);
         self.goal.apply(*at, entry);
+        self.apply_to_family(entry);
         match entry {
             Entry::Created(origin) => {
                 if self.root.is_empty() {
-                    self.root.clone_from(&origin.id);
+                    let first_ancestor =
+                        origin.lineage.as_ref().and_then(|lineage| lineage.ancestors.first());
+                    self.root.clone_from(first_ancestor.unwrap_or(&origin.id));
                 }
                 self.origin = origin.clone();
                 self.name = None;
@@ -212,14 +221,7 @@ impl State {
             Entry::Setup(setup) => self.setup = Some(setup.clone()),
             Entry::Archived(archived) => self.archived = *archived,
             Entry::TurnStarted { .. } | Entry::TurnEnded { .. } => self.updated_at = *at,
-            Entry::Reply { usage: Some(usage), .. } | Entry::Spent(usage) => {
-                let total = &mut self.total_usage;
-                total.input = total.input.saturating_add(usage.input);
-                total.cached = total.cached.saturating_add(usage.cached);
-                total.cache_write = total.cache_write.saturating_add(usage.cache_write);
-                total.output = total.output.saturating_add(usage.output);
-                total.reasoning = total.reasoning.saturating_add(usage.reasoning);
-            }
+            Entry::Reply { usage: Some(usage), .. } | Entry::Spent(usage) => self.total_usage.add(usage),
             Entry::Rewound { undoes: true, .. } => {
                 self.reverts.pop();
             }

@@ -8,7 +8,7 @@ use threadkeep_protocol::{
 use super::{ActiveTurn, Call, Change, Question, State, TurnRecord};
 use crate::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
 use crate::log::{Entry, Message, Notice, Output, Record, Repair, TurnKind};
-use crate::{compaction, proposal};
+use crate::{compaction, context, proposal};
 
 impl State {
     pub(super) fn apply_to_conversation(&mut self, Record { at, entry }: Record, changes: &mut Vec<Change>) {
@@ -33,7 +33,12 @@ impl State {
         self.apply_to_wakes(&entry);
         match entry {
             // A fork of a running turn does not inherit the running.
-            Entry::Created(_) => self.end_turn(TurnStatus::Interrupted, None, at, changes),
+            Entry::Created(origin) => {
+                self.end_turn(TurnStatus::Interrupted, None, at, changes);
+                if origin.lineage.is_some() {
+                    self.leave_parents_work_behind();
+                }
+            }
             Entry::Settings(_) | Entry::Named(_) | Entry::Archived(_) => {}
             Entry::TurnStarted { id, kind } => self.start_turn(id, kind, at, changes),
             Entry::TurnEnded { status, error } => self.end_turn(status, error, at, changes),
@@ -55,7 +60,10 @@ impl State {
                 self.prompt.queue(PromptItem::text(Role::User, text));
             }
             Entry::GitInfo(_) => {}
-            Entry::Delivered => self.prompt.deliver(),
+            Entry::Delivered => {
+                self.prompt.deliver();
+                self.family.has_news = false;
+            }
             Entry::Reply { outputs, usage } => self.add_reply(outputs, usage, changes),
             Entry::Imported(items) => self.prompt.import(items),
             Entry::Shown(item) => self.show_whole(*item, changes),
@@ -69,6 +77,12 @@ impl State {
                     active.quota_wait = wait;
                 }
             }
+            Entry::MailSent(outgoing) => self.note_mail_sent(&outgoing),
+            Entry::MailDelivered { .. } | Entry::MailReturned { notice: None, .. } => {}
+            Entry::MailReturned { notice: Some(text), .. } => {
+                self.tell_model(context::agent_news(&text), false)
+            }
+            Entry::MailReceived { mail, wakes } => self.read_mail(*mail, wakes, changes),
             Entry::UserCommand { id, arguments } => self.open_call(Call::by_user(id, arguments)),
             Entry::CallShown { id, item } => self.show_call(&id, *item, changes),
             Entry::CallAsked { id, approval } => {
@@ -137,13 +151,15 @@ impl State {
         self.active =
             Some(ActiveTurn { wants_answer: continues, has_message: continues, ..ActiveTurn::default() });
         changes.push(Change::TurnStarted);
+        self.show_mail(changes);
     }
 
     fn end_turn(&mut self, status: TurnStatus, error: Option<TurnError>, at: i64, changes: &mut Vec<Change>) {
         self.abandon_calls(at, changes);
-        if let (Some(_), Some(TurnRecord { turn, started_at, .. })) =
+        if let (Some(active), Some(TurnRecord { turn, started_at, .. })) =
             (self.active.take(), self.turns.last_mut())
         {
+            self.family.tokens_after_turn = active.tokens;
             turn.status = status;
             turn.error = error;
             turn.completed_at = Some(at / 1000);
@@ -167,7 +183,7 @@ impl State {
         self.show_whole(ThreadItem::UserMessage(UserMessageItem { id, client_id, content: input }), changes);
     }
 
-    fn add_request(&mut self, parts: Vec<Part>) {
+    pub(super) fn add_request(&mut self, parts: Vec<Part>) {
         let Some(active) = &mut self.active else { return };
         if !active.has_message {
             self.prompt.request.clear();
@@ -176,12 +192,14 @@ impl State {
         active.wants_answer = true;
         active.failing = Default::default();
         active.quota_waits = 0;
+        self.family.has_news = true;
         let message =
             self.prompt.queue(PromptItem::Message { role: Role::User, parts, phase: None, native: None });
         self.prompt.request.push(message);
     }
 
     fn add_reply(&mut self, outputs: Vec<Output>, usage: Option<Usage>, changes: &mut Vec<Change>) {
+        self.family.fork_point = self.next_seq;
         // OpenAI rejects reasoning that is sent back without the item that it led to.
         let is_reasoning =
             |output: &&Output| matches!(output.item, PromptItem::Opaque { kind: OpaqueKind::Reasoning, .. });
@@ -236,7 +254,7 @@ impl State {
         Some(items.len() - 1)
     }
 
-    fn show_whole(&mut self, item: ThreadItem, changes: &mut Vec<Change>) {
+    pub(super) fn show_whole(&mut self, item: ThreadItem, changes: &mut Vec<Change>) {
         let index = self.show(item, changes);
         changes.extend(index.map(Change::ItemCompleted));
     }

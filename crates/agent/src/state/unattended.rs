@@ -82,7 +82,13 @@ impl State {
     }
 
     /// The work in the background whose end will wake the thread. A goal starts no turn until then.
-    fn awaited(&self) -> Option<String> {
+    pub(crate) fn awaited(&self) -> Option<String> {
+        // A client such as `exec` must not take the moment between an answer and its turn for the end.
+        let answered = self.wakes.has_news.then(|| "a turn to read what its agents have said".to_owned());
+        self.family.awaited().or(answered).or_else(|| self.awaited_job())
+    }
+
+    fn awaited_job(&self) -> Option<String> {
         let id = self.jobs.waking.keys().next()?;
         Some(format!("job {id} ({:?}) to exit", self.jobs.running.get(id)?))
     }
@@ -92,7 +98,6 @@ impl State {
     }
 
     /// Gives the model `item` with its next request, for which an idle thread starts a turn.
-    #[expect(dead_code, reason = "so far only jobs wake a thread")]
     pub(super) fn wake(&mut self, item: PromptItem) {
         self.prompt.queue(item);
         self.wakes.has_news = true;
@@ -103,6 +108,8 @@ impl State {
             Entry::Delivered => self.wakes.has_news = false,
             Entry::TurnStarted { kind: TurnKind::Wake, .. } => self.wakes.in_a_row += 1,
             Entry::TurnStarted { .. } | Entry::Message(_) => self.wakes.in_a_row = 0,
+            // Only its parent sets a child to work.
+            Entry::TurnEnded { .. } if self.lineage().is_some() => self.forget_wakes(),
             // What has already happened is read with the next turn. A job that still runs may yet start one.
             Entry::TurnEnded { status: TurnStatus::Interrupted | TurnStatus::Failed, .. } => {
                 self.wakes.has_news = false;

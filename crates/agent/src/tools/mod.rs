@@ -3,6 +3,7 @@
 //! Each tool has one file, with its description, its arguments and its prepared form. A call is first an
 //! [`Action`]. The daemon looks at the world to make it a [`PreparedCall`], which is judged and then run.
 
+pub mod agents;
 mod arguments;
 pub mod edit;
 pub mod goal;
@@ -35,7 +36,7 @@ struct BuiltIn {
 }
 
 /// In the order that the model sees them.
-const BUILT_IN: [BuiltIn; 9] = [
+const BUILT_IN: &[BuiltIn] = &[
     shell::TOOL,
     job::TOOL,
     patch::TOOL,
@@ -45,6 +46,13 @@ const BUILT_IN: [BuiltIn; 9] = [
     recall::TOOL,
     question::TOOL,
     goal::TOOL,
+    agents::SPAWN_TOOL,
+    agents::SEND_TOOL,
+    agents::FOLLOW_UP_TOOL,
+    agents::WAIT_TOOL,
+    agents::INTERRUPT_TOOL,
+    agents::LIST_TOOL,
+    agents::MERGE_TOOL,
 ];
 
 /// The descriptions of the built-in tools whose names `is_offered` takes.
@@ -72,9 +80,17 @@ pub enum Action {
     Patch(patch::FileChange),
     Plan(Plan),
     Ask(Vec<ToolRequestUserInputQuestion>),
-    EndGoal { status: ThreadGoalStatus, reason: Option<String> },
+    EndGoal {
+        status: ThreadGoalStatus,
+        reason: Option<String>,
+    },
     ViewImage(PathBuf),
     Recall(recall::Recall),
+    Agent(agents::AgentRequest),
+    /// The machine puts the child's id in the place of its name.
+    Merge {
+        child: String,
+    },
     Mcp(routed::McpCall),
     McpByName(mcp::CallByName),
     McpQuery(mcp::McpQuery),
@@ -110,6 +126,8 @@ pub enum PreparedCall {
     Patch(patch::PreparedPatch),
     ViewImage(PathBuf),
     Recall(recall::Recall),
+    Agent(agents::AgentCall),
+    Merge(agents::PreparedMerge),
     Mcp(routed::McpCall),
     McpQuery(mcp::McpQuery),
     Client(routed::ClientCall),
@@ -121,9 +139,10 @@ impl PreparedCall {
             Self::Shell(shell) => Subject::Command(shell.command.clone()),
             Self::Job(job) => Subject::Command(job.command.clone()),
             Self::Patch(patch) => patch.subject(),
+            Self::Merge(merge) => Subject::Files { paths: merge.paths.clone(), denied: None },
             Self::Mcp(call) => call.subject(),
             Self::McpQuery(query) => query.subject(),
-            Self::ViewImage(_) | Self::Recall(_) | Self::Client(_) => Subject::Harmless,
+            Self::ViewImage(_) | Self::Recall(_) | Self::Agent(_) | Self::Client(_) => Subject::Harmless,
         }
     }
 }

@@ -85,6 +85,10 @@ impl Work {
             self.turn.clone_from(&event.turn_id);
             return false;
         }
+        // What sub-agents use between turns is announced under the last one.
+        if self.last_turn.as_ref().is_some_and(|turn| turn_of(notification) == Some(turn.id.as_str())) {
+            return false;
+        }
         if let Some(id) = turn_of(notification)
             && self.turn.get_or_insert_with(|| id.to_owned()) != id
         {

@@ -196,7 +196,7 @@ fn restrictions_that_we_can_apply_are_applied() {
     assert_eq!(load("tools.web_search.allowed_domains = ['a']").web_search, WebSearch::Disabled);
     let off =
         load("features = { shell_tool = false, view_image = false }\ntools.update_plan.enabled = false");
-    assert_eq!(off.tools, Tools { shell: false, view_image: false, update_plan: false });
+    assert_eq!(off.tools, Tools { shell: false, view_image: false, update_plan: false, agents: true });
     assert!(!load("mcp_servers.a = { command = 'a', environment_id = 'far' }").mcp_servers["a"].enabled);
 }
 

@@ -32,10 +32,12 @@ const APPROVAL_MODES: &[&str] = &["prompt", "writes", "auto", "approve"];
 
 /// `*` is any name.
 const NARROWING: &[(&str, Rule)] = &[
+    ("agents.enabled", Rule::Only(false)),
     ("allow_login_shell", Rule::Only(false)),
     ("approval_policy", Rule::Ranked(&["untrusted"], "untrusted")),
     ("approvals_reviewer", Rule::Ranked(&["user"], "user")),
     ("approved_commands", Rule::Grants),
+    ("features.multi_agent", Rule::Only(false)),
     ("features.network_proxy", Rule::Proxy),
     ("features.shell_tool", Rule::Only(false)),
     ("features.view_image", Rule::Only(false)),
@@ -98,7 +100,7 @@ fn set(table: &mut Table, path: &[&str], value: Value) {
 }
 
 /// What of a project's `values` restricts the settings in `base`, and the keys whose values wait for trust.
-pub(super) fn split(values: &Table, base: &Table) -> (Table, Vec<String>) {
+pub(crate) fn split(values: &Table, base: &Table) -> (Table, Vec<String>) {
     let Ok(Value::Object(mut current)) = serde_json::to_value(Config::default()) else {
         return Default::default();
     };

@@ -2,6 +2,7 @@
 //!
 //! One lock covers both, so a client that joins gets a snapshot and then exactly what follows it.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
@@ -20,7 +21,7 @@ use crate::settings::ClientContext;
 
 const MAX_KEPT_WARNINGS: usize = 16;
 
-/// Who hears of one thread. The thread's handle and its work share it.
+/// Who hears of one thread: its own subscribers, and those of its ancestors. The thread's handle and its work share it.
 pub struct Subscribers {
     thread: String,
     inner: Mutex<Inner>,
@@ -29,6 +30,8 @@ pub struct Subscribers {
 #[derive(Default)]
 struct Inner {
     subscribers: Vec<Subscriber>,
+    /// Their locks are taken after this one, and never before it.
+    ancestors: Vec<Arc<Subscribers>>,
     /// The model's items that have begun. The machine learns of them when the reply is whole.
     streamed: Vec<ThreadItem>,
     /// What running commands have printed, by item.
@@ -40,6 +43,7 @@ struct Inner {
     last_to_leave: Weak<Connection>,
 }
 
+#[derive(Clone)]
 struct Subscriber {
     connection: Arc<Connection>,
     /// Its context in this thread.
@@ -63,10 +67,24 @@ impl Inner {
         self.subscribers.iter_mut().find(|subscriber| subscriber.connection.id == connection.id)
     }
 
+    /// Everybody who hears of the thread, once.
+    fn all(&self) -> Cow<'_, [Subscriber]> {
+        let mut all = Cow::Borrowed(self.subscribers.as_slice());
+        for ancestor in self.ancestors.iter().rev() {
+            for subscriber in &ancestor.inner.lock().subscribers {
+                if all.iter().all(|known| known.connection.id != subscriber.connection.id) {
+                    all.to_mut().push(subscriber.clone());
+                }
+            }
+        }
+        all
+    }
+
     fn notify(&self, notification: &ServerNotification) {
-        if !self.subscribers.is_empty() {
+        let all = self.all();
+        if !all.is_empty() {
             let encoded = SerializedNotification::new(notification);
-            for subscriber in &self.subscribers {
+            for subscriber in all.iter() {
                 subscriber.connection.send(&encoded);
             }
         }
@@ -87,6 +105,15 @@ impl Inner {
 impl Subscribers {
     pub fn new(thread: &str) -> Self {
         Self { thread: thread.to_owned(), inner: Mutex::default() }
+    }
+
+    /// From now on, whoever subscribes to one of these hears of this thread too.
+    pub fn inherit(&self, ancestors: Vec<Arc<Self>>) {
+        self.inner.lock().ancestors = ancestors;
+    }
+
+    fn find(&self, connection: &Connection) -> Option<Subscriber> {
+        self.inner.lock().all().iter().find(|subscriber| subscriber.connection.id == connection.id).cloned()
     }
 
     /// `reviewer` is the one that the request named. Returns whether that changed if the client can be asked.
@@ -128,17 +155,17 @@ impl Subscribers {
     }
 
     pub fn has(&self, connection: &Connection) -> bool {
-        self.inner.lock().find(connection).is_some()
+        self.find(connection).is_some()
     }
 
     pub fn can_ask(&self, connection: &Connection) -> bool {
-        self.inner.lock().find(connection).is_some_and(|subscriber| subscriber.can_be_asked)
+        self.find(connection).is_some_and(|subscriber| subscriber.can_be_asked)
     }
 
     /// A client's context in this thread.
     pub fn context_of(&self, connection: &Connection) -> Arc<ClientContext> {
-        match self.inner.lock().find(connection) {
-            Some(subscriber) => subscriber.context.clone(),
+        match self.find(connection) {
+            Some(subscriber) => subscriber.context,
             None => connection.context.clone(),
         }
     }
@@ -171,12 +198,13 @@ impl Subscribers {
         self.inner.lock().subscribers.clear();
     }
 
+    /// Whether it has no subscribers of its own.
     pub fn is_empty(&self) -> bool {
         self.inner.lock().subscribers.is_empty()
     }
 
     pub fn connections(&self) -> Vec<Arc<Connection>> {
-        self.inner.lock().subscribers.iter().map(|subscriber| subscriber.connection.clone()).collect()
+        self.inner.lock().all().iter().map(|subscriber| subscriber.connection.clone()).collect()
     }
 
     pub fn notify(&self, notification: &ServerNotification) {
@@ -201,7 +229,7 @@ impl Subscribers {
     /// With nobody subscribed, the warning waits for the next client.
     pub fn warn(&self, message: &str) {
         let mut inner = self.inner.lock();
-        if inner.subscribers.is_empty() && inner.warnings.len() < MAX_KEPT_WARNINGS {
+        if inner.all().is_empty() && inner.warnings.len() < MAX_KEPT_WARNINGS {
             inner.warnings.push(message.to_owned());
         }
         inner.notify(&warning(&self.thread, message));
@@ -252,7 +280,7 @@ impl Subscribers {
             _ => self.open_field(&mut inner, turn, item, field),
         };
         let Ok(quoted) = serde_json::to_vec(text) else { return };
-        for subscriber in &inner.subscribers {
+        for subscriber in inner.all().iter() {
             subscriber.connection.send_delta(&head, &quoted[1..quoted.len() - 1]);
         }
     }

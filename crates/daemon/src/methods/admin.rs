@@ -34,7 +34,7 @@ pub async fn initialize(
     })?;
     caller.respond_here();
     let warnings = match caller.connection.context.config() {
-        Ok(config) => config.warnings,
+        Ok(config) => [config.roles().warnings, config.warnings].concat(),
         Err(error) => vec![error.message],
     };
     for summary in warnings {
@@ -73,15 +73,28 @@ pub async fn status(daemon: Arc<Daemon>, _: Caller, _: DaemonStatusParams) -> Re
 }
 
 pub async fn stop(daemon: Arc<Daemon>, _: Caller, params: DaemonStopParams) -> Result<EmptyResponse> {
-    match running_turns(&daemon) {
-        running @ 1.. if params.force != Some(true) => Err(Error::refused(format!(
-            "turns are running ({running}); wait for them, or use --force to interrupt them"
-        ))),
-        _ => {
-            daemon.stopping.cancel();
-            Ok(EmptyResponse {})
+    if params.force != Some(true) {
+        let mut losses = Vec::new();
+        if let running @ 1.. = running_turns(&daemon) {
+            losses.push(format!(
+                "turns are running ({running}); wait for them, or use --force to interrupt them"
+            ));
+        }
+        let jobs = super::activity::jobs_by_thread(&daemon).await;
+        if !jobs.is_empty() {
+            losses.push(
+                "these jobs would end; stop them with `threadkeep ps stop`, or use --force:".to_owned(),
+            );
+        }
+        for (thread, jobs) in jobs {
+            losses.extend(jobs.iter().map(|job| format!("  {thread}:{}  {}", job.process_id, job.command)));
+        }
+        if !losses.is_empty() {
+            return Err(Error::refused(losses.join("\n")));
         }
     }
+    daemon.stopping.cancel();
+    Ok(EmptyResponse {})
 }
 
 pub async fn doctor(

@@ -15,7 +15,7 @@ use super::{bad_cursor, page};
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
-use crate::thread::{Thread, listed, stored_status};
+use crate::thread::{SUB_AGENT_SOURCE, Thread, listed, stored_status};
 
 const DEFAULT_PAGE: usize = 25;
 const MAX_NAMED_THREADS: usize = 100;
@@ -52,13 +52,7 @@ pub async fn list(
     caller: Caller,
     params: ThreadListParams,
 ) -> Result<ThreadListResponse> {
-    let groups = [
-        params.parent_thread_id,
-        params.ancestor_thread_id,
-        params.attached_to_thread_id,
-        params.section_id,
-        params.project_id,
-    ];
+    let groups = [params.attached_to_thread_id, params.section_id, params.project_id];
     if groups.iter().any(Option::is_some) {
         return Ok(ThreadListResponse::default());
     }
@@ -69,12 +63,18 @@ pub async fn list(
     let cwds = params.cwd.iter().flat_map(|filter| filter.paths());
     let absolute =
         |cwd| caller.connection.context.cwd.join(cwd).components().as_path().to_string_lossy().into_owned();
+    let names_threads = params.id_prefix.is_some() || params.included_thread_ids.is_some();
+    let names_relative = params.parent_thread_id.is_some() || params.ancestor_thread_id.is_some();
+    let (sources, excluded_sources) = sources(params.source_kinds, names_threads || names_relative);
     let query = ListQuery {
+        parent: params.parent_thread_id,
+        ancestor: params.ancestor_thread_id,
         cwds: cwds.map(absolute).collect(),
         // An editor starts a thread for each panel that it opens.
         hides_unused: params.id_prefix.is_none() && params.included_thread_ids.is_none(),
         model_providers: params.model_providers.unwrap_or_default(),
-        sources: params.source_kinds.unwrap_or_default(),
+        sources,
+        excluded_sources,
         title_contains: params.search_term,
         id_prefix: params.id_prefix,
         included_ids: params.included_thread_ids,
@@ -91,8 +91,10 @@ pub async fn search(
     _: Caller,
     params: ThreadSearchParams,
 ) -> Result<ThreadSearchResponse> {
+    let (sources, excluded_sources) = sources(params.source_kinds, false);
     let query = ListQuery {
-        sources: params.source_kinds.unwrap_or_default(),
+        sources,
+        excluded_sources,
         ..query(params.cursor, params.limit, params.sort_key, params.sort_direction, params.archived)
     };
     let page = daemon.services.query(move |store| store.search(&params.search_term, &query)).await?;
@@ -105,6 +107,16 @@ pub async fn search(
         next_cursor: page.next_cursor,
         backwards_cursor: page.backwards_cursor,
     })
+}
+
+/// The sources to list and to leave out. Sub-agents are left out unless they are asked for.
+fn sources(kinds: Option<Vec<String>>, asks_for_children: bool) -> (Vec<String>, Vec<String>) {
+    let mut kinds = kinds.unwrap_or_default();
+    if kinds.iter().any(|kind| kind == "subAgent") {
+        kinds.push(SUB_AGENT_SOURCE.to_owned());
+    }
+    let hides_children = kinds.is_empty() && !asks_for_children;
+    (kinds, Vec::from_iter(hides_children.then(|| SUB_AGENT_SOURCE.to_owned())))
 }
 
 fn query(
@@ -128,7 +140,7 @@ fn page_size(limit: Option<u32>) -> usize {
     limit.map_or(DEFAULT_PAGE, |limit| limit as usize).clamp(1, MAX_PAGE)
 }
 
-fn with_status(daemon: &Daemon, summary: ThreadSummary) -> threadkeep_protocol::Thread {
+pub fn with_status(daemon: &Daemon, summary: ThreadSummary) -> threadkeep_protocol::Thread {
     match daemon.threads.get(&summary.id) {
         Some(handle) if handle.status() != ThreadStatus::NotLoaded => {
             threadkeep_protocol::Thread { waiting: handle.waiting(), ..listed(summary, handle.status()) }

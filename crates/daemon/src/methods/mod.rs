@@ -1,6 +1,7 @@
 //! The method table. A handler is `async fn(Arc<Daemon>, Caller, Params) -> Result<Response>`.
 
 mod account;
+mod activity;
 mod admin;
 mod catalog;
 mod extension;
@@ -39,6 +40,8 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(admin::status)
         .add(admin::stop)
         .add(admin::doctor)
+        .add(activity::ps)
+        .add(activity::stop)
         .add(sessions::start)
         .add_large(sessions::resume)
         .add_large(sessions::fork)

@@ -9,7 +9,7 @@ use threadkeep_protocol::{
 use super::history::newest_cursors;
 use crate::connection::Caller;
 use crate::daemon::Daemon;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::thread::{Locked, RevertRequest};
 
 pub async fn revert(
@@ -17,8 +17,23 @@ pub async fn revert(
     caller: Caller,
     params: ThreadRevertParams,
 ) -> Result<ThreadRevertResponse> {
-    let thread = daemon.threads.open(&params.thread_id).await?;
-    let request = thread.revert_before(&params)?;
+    let mut thread = daemon.threads.open(&params.thread_id).await?;
+    let mut request = thread.revert_before(&params)?;
+    if !thread.state().family.children.is_empty() && thread.state().active.is_none() {
+        let (length, store) = (thread.state().turns.len(), thread.handle.store.clone());
+        if params.dry_run == Some(true) {
+            drop(thread);
+        } else {
+            daemon.threads.stop_children(thread, request.since).await?;
+        }
+        for descendant in store.descendants(&params.thread_id)? {
+            request.add_child(daemon.threads.open(&descendant.id).await?.state());
+        }
+        thread = daemon.threads.open(&params.thread_id).await?;
+        if thread.state().turns.len() != length {
+            return Err(Error::refused("the thread went on while its sub-agents were stopping; try again"));
+        }
+    }
     carry_out(&caller, thread, request, params.dry_run == Some(true)).await
 }
 

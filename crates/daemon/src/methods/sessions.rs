@@ -56,7 +56,7 @@ pub async fn start(
         id,
         source: caller.connection.source(),
         thread_source: params.thread_source,
-        forked_from: None,
+        ..Origin::default()
     };
     let created = daemon.threads.create(origin, &turn_config, params.ephemeral == Some(true), None);
     let (sources, thread) = tokio::join!(instruction_sources(&turn_config), created);
@@ -96,6 +96,7 @@ pub async fn fork(
         source: caller.connection.source(),
         thread_source: params.thread_source,
         forked_from: Some(params.thread_id),
+        lineage: None,
     };
     let thread = daemon.threads.create(origin, &turn_config, ephemeral, Some(fork_of)).await?;
     let (sources, turns) =
@@ -197,14 +198,15 @@ pub async fn unsubscribe(
     let Some(handle) = daemon.threads.get(&params.thread_id) else {
         return Ok(ThreadUnsubscribeResponse { status: ThreadUnsubscribeStatus::NotLoaded });
     };
-    if let Some(mut thread) = handle.lock().await {
-        thread.stop_asking(&caller.connection);
-    }
+    let thread = handle.lock().await;
     let status = if handle.subscribers.leave(&caller.connection) {
         ThreadUnsubscribeStatus::Unsubscribed
     } else {
         ThreadUnsubscribeStatus::NotSubscribed
     };
+    if let Some(mut thread) = thread {
+        thread.review_questions(&caller.connection);
+    }
     handle.touch();
     Ok(ThreadUnsubscribeResponse { status })
 }
@@ -216,6 +218,10 @@ pub async fn update_settings(
 ) -> Result<EmptyResponse> {
     let mut thread = daemon.threads.open(&params.thread_id).await?;
     thread.update_settings(&caller, SettingsPatch::of_update(params)).await?;
+    let handle = thread.handle.clone();
+    drop(thread);
+    // The response says that the settings hold, for the children too.
+    handle.mail_has_left().await;
     Ok(EmptyResponse {})
 }
 

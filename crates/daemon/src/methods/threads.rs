@@ -66,15 +66,18 @@ pub async fn archive(
     caller: Caller,
     params: ThreadArchiveParams,
 ) -> Result<EmptyResponse> {
-    let mut thread = daemon.threads.open_and_stop(&params.thread_id).await?;
-    let unmerged = Box::pin(thread.release_worktree(params.discard_worktree == Some(true))).await?;
-    thread.feed(Some(&caller), [Input::Archive(true)]).await?;
-    if !unmerged.is_empty() {
-        let message =
-            format!("The archived thread keeps its worktree. {}", describe_unmerged(&thread, &unmerged));
-        caller.connection.notify(machine::warning(thread.id(), &message));
+    daemon.threads.stop_tree(&params.thread_id).await?;
+    for thread_id in children_first(&daemon, &params.thread_id).await? {
+        let mut thread = daemon.threads.open_and_stop(&thread_id).await?;
+        let unmerged = Box::pin(thread.release_worktree(params.discard_worktree == Some(true))).await?;
+        thread.feed(Some(&caller), [Input::Archive(true)]).await?;
+        if !unmerged.is_empty() {
+            let message =
+                format!("The archived thread keeps its worktree. {}", describe_unmerged(&thread, &unmerged));
+            caller.connection.notify(machine::warning(&params.thread_id, &message));
+        }
+        daemon.notify_everyone(ThreadArchivedNotification { thread_id });
     }
-    daemon.notify_everyone(ThreadArchivedNotification { thread_id: params.thread_id });
     Ok(EmptyResponse {})
 }
 
@@ -83,14 +86,20 @@ pub async fn unarchive(
     caller: Caller,
     params: ThreadUnarchiveParams,
 ) -> Result<ThreadUnarchiveResponse> {
-    let mut thread = daemon.threads.open(&params.thread_id).await?;
-    // The conversation is wanted even if the project has gone, and the next turn tries again.
-    if let Err(error) = Box::pin(thread.restore_worktree()).await {
-        caller.connection.notify(machine::warning(thread.id(), &error.message));
+    let mut view = Default::default();
+    for thread_id in children_first(&daemon, &params.thread_id).await? {
+        let mut thread = daemon.threads.open(&thread_id).await?;
+        // The conversation is wanted even if the project has gone, and the next turn tries again.
+        if thread_id == params.thread_id
+            && let Err(error) = Box::pin(thread.restore_worktree()).await
+        {
+            caller.connection.notify(machine::warning(thread.id(), &error.message));
+        }
+        thread.feed(Some(&caller), [Input::Archive(false)]).await?;
+        daemon.notify_everyone(ThreadUnarchivedNotification { thread_id });
+        view = thread.view();
     }
-    thread.feed(Some(&caller), [Input::Archive(false)]).await?;
-    daemon.notify_everyone(ThreadUnarchivedNotification { thread_id: params.thread_id });
-    Ok(ThreadUnarchiveResponse { thread: thread.view() })
+    Ok(ThreadUnarchiveResponse { thread: view })
 }
 
 pub async fn delete(
@@ -98,21 +107,35 @@ pub async fn delete(
     caller: Caller,
     params: ThreadDeleteParams,
 ) -> Result<EmptyResponse> {
-    let mut thread = daemon.threads.open_and_stop(&params.thread_id).await?;
-    let unmerged = Box::pin(thread.release_worktree(params.discard_worktree == Some(true))).await?;
-    if !unmerged.is_empty() {
-        let message = format!("Nothing was deleted. {}", describe_unmerged(&thread, &unmerged));
-        return Err(Error::refused(message).with_data(json!({"unmerged": unmerged.len()})));
+    daemon.threads.stop_tree(&params.thread_id).await?;
+    let ids = children_first(&daemon, &params.thread_id).await?;
+    for id in &ids {
+        let mut thread = daemon.threads.open_and_stop(id).await?;
+        let unmerged = Box::pin(thread.release_worktree(params.discard_worktree == Some(true))).await?;
+        if !unmerged.is_empty() {
+            let message = format!("Nothing was deleted. {}", describe_unmerged(&thread, &unmerged));
+            return Err(Error::refused(message).with_data(json!({"unmerged": unmerged.len()})));
+        }
     }
-    thread.handle.store.delete(&params.thread_id).await?;
-    daemon.threads.close(thread).await;
+    for id in ids.clone() {
+        let thread = daemon.threads.open_and_stop(&id).await?;
+        thread.handle.store.delete(&id).await?;
+        daemon.threads.close(thread).await;
+        let home = daemon.services.home.clone();
+        pools::TURNS.run(move || work::tools::output_files::remove_all(&home, &id)).await;
+    }
     daemon.services.workspaces.remove_deleted().await;
-    let home = daemon.services.home.clone();
-    let id = params.thread_id.clone();
-    pools::TURNS.run(move || work::tools::output_files::remove_all(&home, &id)).await;
     caller.respond_here();
-    daemon.notify_everyone(ThreadDeletedNotification { thread_id: params.thread_id });
+    for thread_id in ids {
+        daemon.notify_everyone(ThreadDeletedNotification { thread_id });
+    }
     Ok(EmptyResponse {})
+}
+
+/// The ids of a thread's descendants, and then its own. In this order a crash leaves no child without its parent.
+async fn children_first(daemon: &Daemon, id: &str) -> Result<Vec<String>> {
+    let descendants = daemon.threads.open(id).await?.handle.store.descendants(id)?;
+    Ok(descendants.into_iter().rev().map(|summary| summary.id).chain([id.to_owned()]).collect())
 }
 
 fn describe_unmerged(thread: &Thread, paths: &[PathBuf]) -> String {

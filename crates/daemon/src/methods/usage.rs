@@ -5,14 +5,19 @@ use std::sync::Arc;
 
 use threadkeep_config::{Config, ModelInfo, ProviderKind, Tokens};
 use threadkeep_protocol::{PrefixBreak, UsageGroupBy, UsageReadParams, UsageReadResponse, UsageRow};
-use threadkeep_store::{self as store, StoreError, UsageFilter, UsageGroup};
+use threadkeep_store::{self as store, Store, StoreError, UsageFilter, UsageGroup};
 
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::Result;
+use crate::pools;
 
 pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) -> Result<UsageReadResponse> {
-    let config = caller.connection.context.config()?;
+    report(&daemon.services.store, params, &caller.connection.context.config()?).await
+}
+
+/// A thread's report covers its descendants.
+pub async fn report(store: &Store, params: UsageReadParams, config: &Config) -> Result<UsageReadResponse> {
     let group = match params.group_by {
         UsageGroupBy::Day => {
             UsageGroup::Day { utc_offset_seconds: params.utc_offset_seconds.unwrap_or_default() }
@@ -27,12 +32,20 @@ pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) 
         since_ms: params.since.map(|since| since.saturating_mul(1000)),
         until_ms: None,
     };
-    let (parts, breaks) = daemon
-        .services
-        .query(move |store| {
-            Ok::<_, StoreError>((store.usage(&filter, group)?, store.prefix_breaks(&filter)?))
-        })
-        .await?;
+    let store = store.clone();
+    let read = move || {
+        let (mut parts, mut breaks) = (store.usage(&filter, group)?, store.prefix_breaks(&filter)?);
+        let descendants = filter.thread.as_ref().map(|thread| store.descendants(thread)).transpose()?;
+        for descendant in descendants.unwrap_or_default() {
+            let filter = UsageFilter { thread: Some(descendant.id), ..filter.clone() };
+            parts.extend(store.usage(&filter, group)?);
+            breaks.extend(store.prefix_breaks(&filter)?);
+        }
+        parts.sort_by_key(|part| part.at_ms);
+        breaks.sort_by_key(|(_, found)| found.at_ms);
+        Ok::<_, StoreError>((parts, breaks))
+    };
+    let (parts, breaks) = pools::QUERIES.run(read).await?;
 
     let mut rows = Vec::<UsageRow>::new();
     let mut places = HashMap::new();
@@ -60,7 +73,7 @@ pub async fn read(daemon: Arc<Daemon>, caller: Caller, params: UsageReadParams) 
         row.cache_write_input_tokens += part.cache_write as i64;
         row.output_tokens += part.output as i64;
         let info = models.entry(part.model.clone()).or_insert_with(|| config.model_info(&part.model));
-        let cost = cost(&part, info, &config);
+        let cost = cost(&part, info, config);
         // A sum that leaves out a model with no price would look like the whole cost.
         row.cost = row.cost.zip(cost).map(|(sum, cost)| sum + cost.amount);
         row.uses_list_prices |= cost.is_some_and(|cost| cost.is_list_price);

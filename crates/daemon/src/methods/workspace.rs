@@ -10,10 +10,9 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use threadkeep_protocol::{
     CommandExecParams, CommandExecResponse, EmptyResponse, FsReadFileParams, FsReadFileResponse,
-    FuzzyFileSearchParams, FuzzyFileSearchResponse, ThreadBackgroundTerminal,
-    ThreadBackgroundTerminalsCleanParams, ThreadBackgroundTerminalsListParams,
-    ThreadBackgroundTerminalsListResponse, ThreadBackgroundTerminalsTerminateParams,
-    ThreadBackgroundTerminalsTerminateResponse,
+    FuzzyFileSearchParams, FuzzyFileSearchResponse, ThreadBackgroundTerminalsCleanParams,
+    ThreadBackgroundTerminalsListParams, ThreadBackgroundTerminalsListResponse,
+    ThreadBackgroundTerminalsTerminateParams, ThreadBackgroundTerminalsTerminateResponse,
 };
 use threadkeep_sandbox::{Confinement, Mode, Policy, Session, Streams};
 use threadkeep_tools::shell::{Invocation, spec_for};
@@ -158,14 +157,8 @@ pub async fn list_jobs(
     _: Caller,
     params: ThreadBackgroundTerminalsListParams,
 ) -> Result<ThreadBackgroundTerminalsListResponse> {
-    let jobs = daemon.threads.open(&params.thread_id).await?.resources.jobs.list().into_iter();
-    let jobs = jobs.map(|job| ThreadBackgroundTerminal {
-        process_id: job.id.to_string(),
-        item_id: job.item_id,
-        command: job.command,
-        cwd: job.cwd,
-    });
-    let (data, next_cursor) = page(jobs.collect(), params.cursor.as_deref(), params.limit)?;
+    let jobs = daemon.threads.open(&params.thread_id).await?.resources.list_jobs();
+    let (data, next_cursor) = page(jobs, params.cursor.as_deref(), params.limit)?;
     Ok(ThreadBackgroundTerminalsListResponse { data, next_cursor })
 }
 

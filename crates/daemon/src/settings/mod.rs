@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 use threadkeep_agent::Settings;
-use threadkeep_agent::tools::{goal, job, plan, shell, view_image};
+use threadkeep_agent::tools::{agents, goal, job, plan, shell, view_image};
 use threadkeep_config::Config;
 use threadkeep_mcp as mcp;
 use threadkeep_rules::RuleSet;
@@ -59,6 +59,7 @@ pub fn resolve(
     sources.thread = overrides.clone();
     sources.stored_restrictions =
         current.map(|current| current.stored_restrictions.clone()).unwrap_or_default();
+    sources.role_restrictions = current.map(|current| current.role_restrictions.clone()).unwrap_or_default();
     sources.store_restrictions(&patch.config)?;
     let stored_restrictions = sources.stored_restrictions.clone();
     let mut config = Config::load(sources)?;
@@ -99,6 +100,7 @@ impl TurnConfig {
             _ if self.settings.has_no_workspace => false,
             shell::NAME | job::NAME => switches.shell,
             view_image::NAME => switches.view_image,
+            _ if agents::NAMES.contains(&tool) => switches.agents,
             _ => true,
         }
     }

@@ -107,11 +107,11 @@ impl TurnConfig {
         ProjectRules::at(&self.config, self.settings.project_cwd())
     }
 
-    /// Whether a client has restricted the thread to an empty list at `path`, which sets the project's rules aside too.
+    /// Whether a client or a role has restricted the thread to an empty list at `path`, which sets the project's rules aside too.
     fn has_emptied(&self, path: &[&str]) -> bool {
         let [first, rest @ ..] = path else { return false };
-        let stored = self.settings.stored_restrictions.get(*first);
-        rest.iter().fold(stored, |table, key| table?.get(key)).is_some()
+        let mut tables = self.settings.role_restrictions.iter().chain([&self.settings.stored_restrictions]);
+        tables.any(|table| rest.iter().fold(table.get(*first), |table, key| table?.get(key)).is_some())
     }
 
     pub(super) fn takes_allowing_rules(&self) -> bool {

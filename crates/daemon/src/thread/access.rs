@@ -27,13 +27,7 @@ impl CommandAccess for Reporter {
     }
 
     fn tell(&self, input: Input) {
-        let handle = self.handle.clone();
-        tokio::spawn(async move {
-            if let Some(mut thread) = handle.lock().await {
-                // Such an input is never rejected, and a fault has ended the turn already.
-                let _ = thread.feed(None, [input]).await;
-            }
-        });
+        self.handle.clone().tell(input);
     }
 }
 

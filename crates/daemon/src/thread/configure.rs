@@ -52,7 +52,7 @@ impl Thread {
     }
 
     /// The context that the thread works in.
-    fn context(&self) -> Arc<ClientContext> {
+    pub(super) fn context(&self) -> Arc<ClientContext> {
         let adopted = self.handle.context.lock().clone();
         adopted.unwrap_or_else(|| self.handle.threads.default_context.clone())
     }
@@ -76,27 +76,31 @@ impl Thread {
         }
     }
 
-    /// The input that gives the thread these settings. Jobs keep the sandbox that they started in, so they end
-    /// when it narrows.
+    /// The input that gives the thread these settings.
     pub(super) async fn prepare_change(
         &mut self,
         client: Option<&Arc<Connection>>,
         settings: Settings,
     ) -> Input {
-        let current = &self.state().settings;
-        if !restrictions::is_within(&current.sandbox_in_force(), &settings.sandbox_in_force()) {
-            self.resources.jobs.stop_all().await;
-        }
+        self.stop_jobs_beyond(&settings).await;
         if let Some(connection) = client
-            && !current.judges_like(&settings)
+            && !self.state().settings.judges_like(&settings)
         {
             self.work_for_if_orphaned(connection);
         }
         Input::Configure(settings)
     }
 
+    /// Jobs keep the sandbox that they started in, so they end when it narrows.
+    pub(super) async fn stop_jobs_beyond(&mut self, settings: &Settings) {
+        if !restrictions::is_within(&self.state().settings.sandbox_in_force(), &settings.sandbox_in_force()) {
+            self.resources.jobs.stop_all().await;
+        }
+    }
+
     /// Changes the settings, in mid-turn too, and tells every subscriber what they now are.
     pub async fn update_settings(&mut self, caller: &Caller, patch: SettingsPatch) -> Result<()> {
+        self.machine.takes_direct_input()?;
         let connection = &caller.connection;
         let reviewer = patch.reviewer;
         let TurnConfig { config, settings, .. } = self.resolve_for(connection, patch)?;
@@ -120,6 +124,12 @@ impl Thread {
         connection: &Arc<Connection>,
         patch: SettingsPatch,
     ) -> Result<Joined> {
+        if self.state().lineage().is_some() {
+            // A client only watches a sub-agent, whose settings are its parent's.
+            let turn_config = self.resolve_for(connection, SettingsPatch::default())?;
+            let turn_config = turn_config.with_settings(self.state().settings.clone());
+            return Ok(Joined { turn_config, context: connection.context.clone(), is_overruled: false });
+        }
         let others = self.handle.subscribers.connections();
         let is_shared = self.state().active.is_some() || others.iter().any(|other| other.id != connection.id);
         let brought = patch.config.clone();

@@ -30,6 +30,7 @@ impl Thread {
                 self.handle.subscribers.notify(&notification);
             }
             Effect::Cancel => self.cancel_work(),
+            Effect::TimeWait { call, ms } => self.time_wait(call, ms),
             Effect::AskClients(question) => self.ask_clients(question),
             Effect::AutoReview(question) => self.ask_auto_reviewer(question),
             Effect::CloseQuestion(question) => self.close_question(question),

@@ -1,14 +1,17 @@
 //! What stands for a thread that is in use, and the thread's leaving memory when it is idle.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use threadkeep_agent::machine::Input;
+use threadkeep_agent::mail::Lineage;
 use threadkeep_protocol::{ThreadStatus, ThreadWaiting, WaitReason};
 use threadkeep_store::Store;
-use tokio::sync::{Notify, OwnedMappedMutexGuard, OwnedMutexGuard};
+use tokio::sync::{Notify, OwnedMappedMutexGuard, OwnedMutexGuard, watch};
 use tokio::time::Instant;
 
 use super::{Thread, Threads};
@@ -38,6 +41,11 @@ pub struct Handle {
     pub(super) gone: AtomicBool,
     /// Where its latest turn works, if that may write.
     pub(super) folder: Mutex<Option<PathBuf>>,
+    /// Set when a sub-agent is loaded.
+    pub(super) lineage: OnceLock<Lineage>,
+    pub(super) running_children: AtomicUsize,
+    /// The threads that mail is on its way to.
+    pub(super) couriers: watch::Sender<BTreeSet<String>>,
     activity: Mutex<Activity>,
     turn_ended: Notify,
     last_used: Mutex<Instant>,
@@ -62,13 +70,16 @@ impl Handle {
             id: id.to_owned(),
             ephemeral,
             store,
-            subscribers: Arc::new(Subscribers::new(id)),
+            subscribers: threads.subscribers_of(id),
             threads: threads.clone(),
             overrides: Mutex::default(),
             context: Mutex::default(),
             thread: Arc::default(),
             gone: AtomicBool::new(false),
             folder: Mutex::default(),
+            lineage: OnceLock::new(),
+            running_children: AtomicUsize::new(0),
+            couriers: watch::Sender::default(),
             activity: Mutex::default(),
             turn_ended: Notify::new(),
             last_used: Mutex::new(Instant::now()),
@@ -80,6 +91,16 @@ impl Handle {
     /// The thread, if it is in memory.
     pub async fn lock(&self) -> Option<Locked> {
         OwnedMutexGuard::try_map(self.thread.clone().lock_owned().await, Option::as_mut).ok()
+    }
+
+    /// Feeds the thread in a moment, if it is in memory.
+    pub(super) fn tell(self: Arc<Self>, input: Input) {
+        tokio::spawn(async move {
+            if let Some(mut thread) = self.lock().await {
+                // Such an input is never rejected, and a fault has ended the turn already.
+                let _ = thread.feed(None, [input]).await;
+            }
+        });
     }
 
     pub fn status(&self) -> ThreadStatus {
@@ -101,14 +122,16 @@ impl Handle {
 
     /// Whether leaving memory now would cut work off. Earlier calls run on while a later one waits for approval.
     pub(super) fn is_working(&self) -> bool {
-        self.is_running() || self.activity.lock().has_calls
+        self.is_running() || self.activity.lock().has_calls || !self.couriers.borrow().is_empty()
     }
 
-    pub(super) fn has_jobs(&self) -> bool {
+    pub fn has_jobs(&self) -> bool {
         self.activity.lock().has_jobs
     }
 
     pub(super) fn publish_status(self: &Arc<Self>, thread: &Thread) {
+        self.running_children.store(thread.state().family.running_children().count(), Ordering::Relaxed);
+        thread.send_mail();
         let has_jobs = self.has_jobs() || !thread.resources.jobs.list().is_empty();
         let now = if thread.stale {
             Activity { status: ThreadStatus::SystemError, waiting: None, has_calls: false, has_jobs }
@@ -196,6 +219,11 @@ impl Handle {
         self.has_timer.store(false, Ordering::Relaxed);
         let is_watched = !self.subscribers.is_empty();
         let is_in_turn = matches!(self.status(), ThreadStatus::Active { .. });
+        // Neither a courier's end nor a relative's starts the timer again.
+        let is_asking_ancestors = is_in_turn && !is_watched && !self.subscribers.connections().is_empty();
+        if !self.couriers.borrow().is_empty() || is_asking_ancestors || self.is_needed_by_relatives() {
+            return self.touch();
+        }
         if self.is_working() || (is_watched && is_in_turn) {
             return;
         }

@@ -5,14 +5,18 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use threadkeep_agent::index::IndexUpdate;
+use threadkeep_agent::mail::{Lineage, Role};
 use threadkeep_agent::{State, Worktree};
 use threadkeep_protocol::{
-    self as protocol, AskForApproval, SandboxMode, SandboxPolicy, ThreadActiveFlag, ThreadStatus,
-    ThreadWaiting, ThreadWorktree, WaitReason,
+    self as protocol, AskForApproval, SandboxMode, SandboxPolicy, SessionSource, SubAgentSource,
+    ThreadActiveFlag, ThreadStatus, ThreadWaiting, ThreadWorktree, WaitReason,
 };
 use threadkeep_store::{PrefixBreak, ThreadSummary, UsageRecord};
 
 use super::revert::last_merge;
+
+/// The `source` column of a sub-agent.
+pub const SUB_AGENT_SOURCE: &str = "subAgentThreadSpawn";
 
 /// What a summary holds besides the columns that lists filter by.
 #[derive(Default, Serialize, Deserialize)]
@@ -31,6 +35,9 @@ struct Extra {
     unattended: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     waiting: Option<ThreadWaiting>,
+    /// A sub-agent's, without its role's instructions and restrictions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lineage: Option<Lineage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     in_worktree: Option<InWorktree>,
 }
@@ -85,8 +92,15 @@ pub fn summary(state: &State) -> ThreadSummary {
         awaits_person: state.awaits_person(),
         in_worktree: InWorktree::of(state),
         awaits_input: state.awaits_input(),
-        unattended: state.has_unattended_work(),
+        unattended: state.has_unattended_work() || state.family.has_urgent_mail(),
         waiting: stored_waiting(state),
+        lineage: state.lineage().map(|lineage| Lineage {
+            ancestors: lineage.ancestors.clone(),
+            path: lineage.path.clone(),
+            nickname: lineage.nickname.clone(),
+            role: lineage.role.as_ref().map(|role| Role { name: role.name.clone(), ..Role::default() }),
+            has_worktree: lineage.has_worktree,
+        }),
     };
     ThreadSummary {
         id: origin.id.clone(),
@@ -94,11 +108,15 @@ pub fn summary(state: &State) -> ThreadSummary {
         preview: state.preview.clone(),
         cwd: settings.project_cwd().to_string_lossy().into_owned(),
         model_provider: settings.provider.clone(),
-        source: json!(origin.source).as_str().unwrap_or_default().to_owned(),
+        source: match state.lineage() {
+            Some(_) => SUB_AGENT_SOURCE.to_owned(),
+            None => json!(origin.source).as_str().unwrap_or_default().to_owned(),
+        },
         created_at_ms: state.created_at,
         updated_at_ms: state.updated_at,
         archived: state.archived,
         forked_from: origin.forked_from.clone(),
+        parent: state.lineage().map(|lineage| lineage.parent().id),
         extra: serde_json::to_string(&extra).unwrap_or_default(),
     }
 }
@@ -110,10 +128,18 @@ pub fn worktree_of(summary: &ThreadSummary) -> Option<Worktree> {
 /// A thread with something due stays in memory, unless it cannot go on without a client.
 fn stored_waiting(state: &State) -> Option<ThreadWaiting> {
     if state.due().is_none() {
-        return state.waiting();
+        return state.children_cut_off().or_else(|| state.waiting());
     }
     let message = format!("It waits for a client that has its key: `threadkeep resume {}`.", state.origin.id);
     Some(ThreadWaiting { reason: WaitReason::Client, message, until: None })
+}
+
+pub fn descends_from(summary: &ThreadSummary, ancestor: &str) -> bool {
+    Extra::of(summary).lineage.is_some_and(|lineage| lineage.ancestors.iter().any(|id| id == ancestor))
+}
+
+pub fn agent_path(summary: &ThreadSummary) -> Option<String> {
+    Extra::of(summary).lineage.map(|lineage| lineage.path)
 }
 
 pub fn is_in_turn(summary: &ThreadSummary) -> bool {
@@ -136,6 +162,7 @@ pub fn stored_status(summary: &ThreadSummary) -> ThreadStatus {
 pub fn restore(state: &mut State, id: &str, summary: Option<ThreadSummary>) {
     id.clone_into(&mut state.origin.id);
     let extra = summary.as_ref().map(Extra::of).unwrap_or_default();
+    state.origin.lineage = state.origin.lineage.take().or(extra.lineage.map(Box::new));
     let settings = &mut state.settings;
     settings.sandbox = extra.sandbox.unwrap_or(SandboxMode::ReadOnly.into());
     settings.approvals = extra.approvals;
@@ -153,8 +180,9 @@ pub fn restore(state: &mut State, id: &str, summary: Option<ThreadSummary>) {
 
 pub fn listed(summary: ThreadSummary, status: ThreadStatus) -> protocol::Thread {
     let extra = Extra::of(&summary);
-    protocol::Thread {
+    let mut thread = protocol::Thread {
         session_id: summary.id.clone(),
+        can_accept_direct_input: Some(extra.lineage.is_none()),
         id: summary.id,
         forked_from_id: summary.forked_from,
         name: summary.name,
@@ -172,7 +200,21 @@ pub fn listed(summary: ThreadSummary, status: ThreadStatus) -> protocol::Thread 
         source: serde_json::from_value(summary.source.into()).unwrap_or_default(),
         thread_source: extra.thread_source,
         ..protocol::Thread::default()
+    };
+    if let Some(Lineage { ancestors, path, nickname, role, .. }) = extra.lineage {
+        thread.session_id = ancestors.first().cloned().unwrap_or(thread.session_id);
+        thread.parent_thread_id.clone_from(&summary.parent);
+        thread.agent_nickname = Some(nickname);
+        thread.agent_role = role.map(|role| role.name);
+        thread.source = SessionSource::SubAgent(Box::new(SubAgentSource::ThreadSpawn {
+            parent_thread_id: summary.parent.unwrap_or_default(),
+            depth: ancestors.len() as u32,
+            agent_path: path,
+            agent_nickname: thread.agent_nickname.clone(),
+            agent_role: thread.agent_role.clone(),
+        }));
     }
+    thread
 }
 
 /// Updates sorted by the index that they go in, each with its place in the log.

@@ -5,10 +5,12 @@ mod approvals;
 mod configure;
 mod effects;
 mod elicitation;
+mod family;
 mod handle;
 mod import;
 mod index;
 mod journal;
+mod mail;
 mod questions;
 mod recovery;
 mod registry;
@@ -27,12 +29,12 @@ use threadkeep_agent::state::QuestionId;
 use threadkeep_agent::{Machine, State};
 use threadkeep_protocol::{self as protocol, ServerNotification, TurnError, TurnItemsView};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Span;
 
 pub use self::handle::{Handle, Locked};
 pub use self::import::Imported;
-pub use self::index::{listed, stored_status};
+pub use self::index::{SUB_AGENT_SOURCE, listed, stored_status};
 pub use self::journal::ForkSource;
 use self::journal::Journal;
 use self::questions::PosedQuestion;
@@ -65,6 +67,7 @@ pub struct Thread {
     /// Hurries the running work to its report.
     cancel: CancellationToken,
     work: TaskTracker,
+    wait_timer: Option<AbortOnDropHandle<()>>,
     /// The running turn's span in the daemon's log.
     turn_span: Option<Span>,
     /// Work that began before a reload reports to nobody.
@@ -97,6 +100,7 @@ impl Thread {
             questions: BTreeMap::new(),
             cancel: CancellationToken::new(),
             work: TaskTracker::new(),
+            wait_timer: None,
             turn_span: None,
             generation: next_number(),
             stale: false,

@@ -83,12 +83,24 @@ impl Thread {
 
     pub(super) fn ask_auto_reviewer(&mut self, id: QuestionId) {
         let Some(question) = self.state().questions.get(&id) else { return };
-        let request = ReviewRequest { question: id, text: auto_review::request(self.state(), question) };
+        let described = auto_review::describe(self.state(), question);
+        let own_messages = self.state().lineage().is_none().then(|| auto_review::user_messages(self.state()));
+        let handle = self.handle.clone();
         let cancel = self.cancel.child_token();
         let turn = self.turn_context().map(|turn| TurnContext { cancel: cancel.clone(), ..turn });
         self.pose(id, "auto_review", Reviewer::Automatic { _review: cancel.drop_guard() });
         self.spawn("auto_review", async move {
-            let reviewed = async { review(turn?, request).await }.await;
+            let reviewed = async {
+                let messages = match own_messages {
+                    Some(messages) => messages,
+                    None => {
+                        auto_review::user_messages(handle.threads.open(handle.tree_root()).await?.state())
+                    }
+                };
+                review(turn?, ReviewRequest { question: id, text: auto_review::request(messages, described) })
+                    .await
+            };
+            let reviewed = reviewed.await;
             Ok(reviewed.unwrap_or_else(|error| vec![failed(id, &error)]))
         });
     }
@@ -140,7 +152,7 @@ impl Thread {
     /// Subscribes the caller, who gets the open questions after its response if it has not had them.
     pub(super) fn subscribe(&mut self, caller: &Caller, named_reviewer: Option<ApprovalsReviewer>) {
         let has_changed = self.handle.subscribers.subscribe(&caller.connection, named_reviewer);
-        if has_changed && !self.questions.is_empty() {
+        if has_changed && (!self.questions.is_empty() || self.state().family.has_running_children()) {
             caller.respond_here();
             self.ask_anew(&caller.connection);
         }
@@ -149,15 +161,25 @@ impl Thread {
     /// Puts the open questions to a client that has just joined, if it can be asked.
     pub fn ask_anew(&mut self, connection: &Arc<Connection>) {
         self.stop_asking(connection);
+        self.review_questions(connection);
+    }
+
+    /// Sees to it that a client has those open questions of this thread and its descendants that it may be asked.
+    pub fn review_questions(&mut self, connection: &Arc<Connection>) {
+        self.review_childrens_questions(connection);
+        if !self.handle.subscribers.has(connection) {
+            return self.stop_asking(connection);
+        }
         for id in self.posed_ids() {
-            if self.may_ask(id, connection) {
+            let asked = self.asked_clients(id).map_or(&[][..], |clients| &clients.asked);
+            if asked.iter().all(|(other, _)| other.id != connection.id) && self.may_ask(id, connection) {
                 self.ask(id, connection);
             }
         }
     }
 
     /// Clients that have gone are forgotten too.
-    pub fn stop_asking(&mut self, connection: &Connection) {
+    fn stop_asking(&mut self, connection: &Connection) {
         for posed in self.questions.values_mut() {
             let Reviewer::Clients(clients) = &mut posed.reviewer else { continue };
             let withdrawn =

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use threadkeep_agent::State;
+use threadkeep_agent::machine::Input;
 use threadkeep_store::{Derived, ListQuery, SortKey, Store, StoreError};
 use threadkeep_tools::patch;
 
@@ -73,7 +74,12 @@ impl Threads {
                 && handle.is_running()
                 && thread.state().quota_wait().is_none()
             {
-                thread.interrupt().await;
+                if thread.state().lineage().is_some() {
+                    // It goes on when its parent does.
+                    let _ = thread.feed(None, [Input::CutOff]).await;
+                } else {
+                    thread.interrupt().await;
+                }
                 Handle::wait_for_end(thread).await;
             }
             // Left armed, the guard would undo at the next start what the user has changed by then.

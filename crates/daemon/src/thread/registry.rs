@@ -1,8 +1,8 @@
 //! Which threads are in use, and their coming into memory.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use threadkeep_agent::State;
@@ -11,7 +11,7 @@ use threadkeep_agent::machine::Input;
 use tokio::sync::{Notify, OwnedMutexGuard};
 
 use super::{ForkSource, Handle, Journal, Locked, Thread};
-use crate::connection::Connection;
+use crate::connection::{Connection, Subscribers};
 use crate::error::{Error, Result};
 use crate::services::Services;
 use crate::settings::{ClientContext, TurnConfig};
@@ -28,6 +28,8 @@ pub struct Threads {
     /// No thread starts a turn by itself any more.
     pub(super) is_stopping: AtomicBool,
     handles: Mutex<HashMap<String, Arc<Handle>>>,
+    /// A child holds on to its ancestors' subscribers, which so outlast their handles.
+    subscribers: Mutex<HashMap<String, Weak<Subscribers>>>,
 }
 
 impl Threads {
@@ -39,7 +41,21 @@ impl Threads {
             list_changed: Default::default(),
             is_stopping: AtomicBool::new(false),
             handles: Mutex::default(),
+            subscribers: Mutex::default(),
         })
+    }
+
+    pub(super) fn subscribers_of(&self, id: &str) -> Arc<Subscribers> {
+        let mut known = self.subscribers.lock();
+        if let Some(subscribers) = known.get(id).and_then(Weak::upgrade) {
+            return subscribers;
+        }
+        if known.len() == known.capacity() {
+            known.retain(|_, subscribers| subscribers.strong_count() > 0);
+        }
+        let subscribers = Arc::new(Subscribers::new(id));
+        known.insert(id.to_owned(), Arc::downgrade(&subscribers));
+        subscribers
     }
 
     /// Stores a new thread, and returns it locked.
@@ -53,6 +69,7 @@ impl Threads {
         let store = if ephemeral { &self.services.scratch()?.store } else { &self.services.store };
         let handle = Handle::new(self, &origin.id, store.clone(), ephemeral);
         handle.overrides.lock().clone_from(&turn_config.overrides);
+        handle.note_origin(&origin);
         let mut journal = Journal::new(store.clone(), &origin.id);
         let state = match fork_of {
             Some(source) => journal.load_fork(source, ephemeral).await?,
@@ -108,16 +125,14 @@ impl Threads {
         }
     }
 
-    /// The thread with no turn and no job running.
+    /// The thread with no turn, no job and no descendant running.
     pub async fn open_and_stop(self: &Arc<Self>, id: &str) -> Result<Locked> {
         loop {
-            let mut thread = self.open(id).await?;
+            self.stop_tree(id).await?;
+            let thread = self.open(id).await?;
             if thread.state().active.is_none() {
-                thread.resources.jobs.stop_all().await;
                 return Ok(thread);
             }
-            thread.interrupt().await;
-            Handle::wait_for_end(thread).await;
         }
     }
 
@@ -164,6 +179,7 @@ impl Threads {
 async fn load(handle: &Arc<Handle>) -> Result<Thread> {
     let mut journal = Journal::new(handle.store.clone(), &handle.id);
     let (state, damaged) = journal.replay().await?;
+    handle.note_origin(&state.origin);
     let mut thread = Thread::new(handle, journal, state);
     if damaged > 0 {
         tracing::warn!(thread = handle.id, damaged, "skipped damaged entries");

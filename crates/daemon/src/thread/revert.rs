@@ -1,13 +1,13 @@
 //! Taking turns back, with what they did to files, and taking that back in turn.
 
+use std::collections::HashMap;
 use std::fs;
-use std::ops::RangeInclusive;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use threadkeep_agent::machine::{Input, Rejection};
-use threadkeep_agent::state::{Revert, TurnRecord};
+use threadkeep_agent::state::Revert;
 use threadkeep_agent::{State, Worktree};
 use threadkeep_protocol::{
     PathProblem, ThreadRevertParams, ThreadRevertResponse, ThreadRevertedNotification,
@@ -31,8 +31,10 @@ pub struct RevertRequest {
     /// The changes to take back, as the log has them.
     files: Vec<Value>,
     selection: Selection,
-    /// When the turns ran whose files are taken back, in Unix milliseconds.
-    spans: Vec<RangeInclusive<i64>>,
+    /// The first entry of the first turn.
+    pub since: u64,
+    /// For each thread whose files are taken back, when the first of those turns began.
+    started_at: HashMap<String, i64>,
     worktree: Option<Worktree>,
     thread: String,
 }
@@ -40,24 +42,23 @@ pub struct RevertRequest {
 impl RevertRequest {
     /// Takes back what a descendant did to files for these turns. A parent must be added before its children.
     /// One with a worktree of its own has changed nothing here but through a merge, which is its parent's.
-    #[allow(dead_code, reason = "only a sub-agent's parent has a use for it")]
     pub fn add_child(&mut self, child: &State) {
-        let is_theirs = |turn: &&TurnRecord| self.spans.iter().any(|span| span.contains(&turn.started_at));
-        let turns: Vec<_> = child.turns.iter().filter(is_theirs).collect();
+        let Some(since) = child.lineage().and_then(|lineage| self.started_at.get(&lineage.parent().id))
+        else {
+            return;
+        };
+        // Only its parent starts a child's turn.
+        let turns: Vec<_> = child.turns.iter().filter(|turn| turn.started_at >= *since).collect();
         if turns.is_empty() || child.settings.worktree != self.worktree {
             return;
         }
-        self.spans.extend(turns.iter().copied().map(span));
+        self.started_at.insert(child.origin.id.clone(), turns[0].started_at);
         self.files.extend(turns.iter().flat_map(|turn| turn.files.clone()));
         if self.selection.threads.is_empty() {
             self.selection.threads.push(self.thread.clone());
         }
         self.selection.threads.push(child.origin.id.clone());
     }
-}
-
-fn span(record: &TurnRecord) -> RangeInclusive<i64> {
-    record.started_at..=record.turn.duration_ms.map_or(i64::MAX, |duration| record.started_at + duration)
 }
 
 /// The thread's latest revert, if that is the merge of its worktree.
@@ -77,10 +78,10 @@ impl Thread {
         let first = self.state().find_turn(turn);
         let first = first.ok_or_else(|| Error::invalid(format!("the thread has no turn {turn}")))?;
         let turns = &self.state().turns[first..];
-        let (mut files, mut spans) = (Vec::new(), Vec::new());
+        let (mut files, mut started_at) = (Vec::new(), HashMap::new());
         if restore_files {
             files.extend(turns.iter().flat_map(|turn| turn.files.clone()));
-            spans.extend(turns.iter().map(span));
+            started_at.insert(self.id().to_owned(), turns[0].started_at);
         }
         let selection = Selection {
             only: params.paths.clone(),
@@ -90,7 +91,16 @@ impl Thread {
         };
         let to = if keeps_turns { self.state().next_seq } else { turns[0].seq };
         let (worktree, thread) = (self.state().settings.worktree.clone(), self.id().to_owned());
-        Ok(RevertRequest { to, undoes: false, files, selection, spans, worktree, thread })
+        Ok(RevertRequest {
+            to,
+            undoes: false,
+            files,
+            selection,
+            since: turns[0].seq,
+            started_at,
+            worktree,
+            thread,
+        })
     }
 
     /// Takes back the latest revert.

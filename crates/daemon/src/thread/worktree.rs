@@ -44,7 +44,8 @@ impl Thread {
     /// merged keeps it too, and the paths of that work are returned.
     pub async fn release_worktree(&mut self, discard: bool) -> Result<Vec<PathBuf>> {
         let Some(own) = self.state().settings.worktree.clone() else { return Ok(Vec::new()) };
-        if self.shares_worktree(&own).await? {
+        let is_parents = self.state().lineage().is_some_and(|lineage| !lineage.has_worktree);
+        if is_parents || self.shares_worktree(&own).await? {
             return Ok(Vec::new());
         }
         let turn_config = self.turn_config()?;
@@ -72,7 +73,10 @@ impl Thread {
         loop {
             let this_page = query.clone();
             let page = self.services().query(move |store| store.list(&this_page)).await?;
-            let mut others = page.items.iter().filter(|other| other.id != self.id());
+            let mut others = page
+                .items
+                .iter()
+                .filter(|other| other.id != self.id() && !index::descends_from(other, self.id()));
             if others.any(|other| index::worktree_of(other).as_ref() == Some(own)) {
                 return Ok(true);
             }
@@ -106,7 +110,7 @@ impl Thread {
         let Some(folder) = folder.filter(|_| !self.handle.subscribers.is_empty()) else { return };
         let neighbour = self.handle.threads.find(|other| {
             let overlaps = |theirs: &PathBuf| within(theirs, &folder) || within(&folder, theirs);
-            other.id != self.id()
+            other.tree_root() != self.handle.tree_root()
                 && other.folder.lock().as_ref().is_some_and(overlaps)
                 && matches!(other.status(), ThreadStatus::Active { .. })
         });

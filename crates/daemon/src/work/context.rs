@@ -6,7 +6,7 @@ use threadkeep_agent::context::{self, Permissions, SandboxLevel};
 use threadkeep_agent::conversation::{Encoding, ToolSpec};
 use threadkeep_agent::log::{ContextKind, PromptPrefix};
 use threadkeep_agent::machine::{Limits, PromptContext};
-use threadkeep_agent::tools::{self, edit, goal, patch, recall, view_image};
+use threadkeep_agent::tools::{self, agents, edit, goal, patch, recall, view_image};
 use threadkeep_agent::{State, lean};
 use threadkeep_config::{Config, EditTool, ModelInfo, WebSearch, instructions};
 use threadkeep_mcp::McpTools;
@@ -85,7 +85,7 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
         let holds = stored.still_holds(turn, &endpoint);
         let servers = Box::pin(mcp::find(turn, holds, &mut warnings)).await?;
         if !holds {
-            prefix = Some(new_prefix(turn, &endpoint, &stored, &servers)?);
+            prefix = Some(new_prefix(turn, &endpoint, &stored, &servers, &mut warnings).await?);
         } else if let Some(encoding) = &stored.encoding {
             endpoint.recall(encoding);
             *turn.resources.endpoint.lock() = Some(endpoint.clone());
@@ -146,11 +146,12 @@ fn web_search(config: &Config, endpoint: &Endpoint) -> Option<ToolSpec> {
     Some(ToolSpec::WebSearch { live: config.web_search == WebSearch::Live })
 }
 
-fn new_prefix(
+async fn new_prefix(
     turn: &TurnContext,
     endpoint: &Endpoint,
     stored: &StoredPrefix,
     servers: &McpTools,
+    warnings: &mut Vec<String>,
 ) -> Result<PromptPrefix> {
     let TurnConfig { config, settings, .. } = &*turn.turn_config;
     let info = config.model_info(&settings.model);
@@ -177,6 +178,14 @@ fn new_prefix(
     });
     if is_lean {
         tools = tools.into_iter().filter_map(lean::tool).collect();
+    } else if turn.turn_config.allows_tool(agents::SPAWN) {
+        let turn_config = turn.turn_config.clone();
+        let roles = pools::TURNS.run(move || turn_config.config.roles()).await;
+        if roles.has_own {
+            let described = roles.by_name.values().map(|role| (&*role.name, &*role.description));
+            agents::offer_roles(&mut tools, described);
+        }
+        warnings.extend(roles.warnings);
     }
     tools.extend(web_search(config, endpoint));
 
@@ -220,7 +229,7 @@ fn contexts(turn: &TurnContext, is_lean: bool, login_shell: &LoginShell) -> Resu
         network: policy.network(),
         rules: &turn.turn_config.rules_to_tell()?,
         has_reviewer: turn.has_reviewer(),
-        is_attended: !turn.resources.nobody_can_be_asked() && !turn.subscribers().is_empty(),
+        is_attended: !turn.resources.nobody_can_be_asked() && !turn.subscribers().connections().is_empty(),
     };
     let project = instructions::load(config, &settings.cwd, &|path| policy.open_read(path));
     let developer = settings.developer_instructions.as_ref().or(config.developer_instructions.as_ref());

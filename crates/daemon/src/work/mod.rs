@@ -26,10 +26,10 @@ use threadkeep_agent::machine::Input;
 use threadkeep_agent::{Settings, State};
 use threadkeep_config::Config;
 use threadkeep_model::Endpoint;
-use threadkeep_protocol::{ApprovalsReviewer, SessionSource};
+use threadkeep_protocol::{ApprovalsReviewer, SessionSource, ThreadBackgroundTerminal};
 use threadkeep_sandbox::{Policy, Session};
 use threadkeep_store::Store;
-use threadkeep_tools::shell::Jobs;
+use threadkeep_tools::shell::{JobInfo, Jobs};
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::{Connection, Subscribers};
@@ -53,6 +53,7 @@ pub struct ThreadResources {
     /// What each job with a grant was given, by the call that started it.
     job_permissions: Mutex<BTreeMap<String, Permissions>>,
     secrets: environment::ThreadSecrets,
+    open_ports: network::OpenPorts,
     pub files: files::FileTracking,
     endpoint: Mutex<Option<Endpoint>>,
     mcp: Mutex<mcp::McpState>,
@@ -79,6 +80,7 @@ impl ThreadResources {
             // Each job takes several entries, so no earlier one has an id this high.
             jobs: Jobs::new(session.clone(), state.next_seq as u32),
             job_permissions: Mutex::default(),
+            open_ports: Arc::default(),
             session,
             secrets: environment::ThreadSecrets::default(),
             files: files::FileTracking::new(state),
@@ -104,6 +106,19 @@ impl ThreadResources {
         }
     }
 
+    /// The running jobs, as clients see them.
+    pub fn list_jobs(&self) -> Vec<ThreadBackgroundTerminal> {
+        let open_ports = self.open_ports.lock();
+        let describe = |job: JobInfo| ThreadBackgroundTerminal {
+            process_id: job.id.to_string(),
+            ports: open_ports.get(&job.item_id).cloned().unwrap_or_default(),
+            item_id: job.item_id,
+            command: job.command,
+            cwd: job.cwd,
+        };
+        self.jobs.list().into_iter().map(describe).collect()
+    }
+
     /// Whether the turn is for a client that waits for its end, while no subscriber would answer a question.
     pub fn nobody_can_be_asked(&self) -> bool {
         let Some(client) = self.turn_client.lock().upgrade() else { return false };
@@ -124,7 +139,7 @@ impl Drop for ThreadResources {
 }
 
 /// The way from running work back to its thread, for what cannot wait until the work ends.
-pub trait Report: network::CommandAccess + mcp::Elicit {
+pub trait Report: network::CommandAccess + mcp::Elicit + tools::agents::Relatives {
     /// Returns once the thread has taken the inputs and stored their entries.
     fn report(&self, inputs: Vec<Input>) -> BoxFuture<'_, ()>;
 }

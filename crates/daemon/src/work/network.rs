@@ -1,5 +1,6 @@
 //! What a running command wants of the network: connections through its proxy, and a job's ports on this machine.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -30,6 +31,9 @@ const MAX_NOTES: usize = 8;
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 /// After a failure to accept, as when descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// The ports that have been opened on this machine for a thread's jobs, by the calls that started those.
+pub type OpenPorts = Arc<Mutex<BTreeMap<String, Vec<u16>>>>;
 
 /// The way from a running command to its thread, which a job still needs after its turn.
 pub trait CommandAccess: Send + Sync {
@@ -72,6 +76,7 @@ pub struct CommandNetwork {
     thread_id: String,
     subscribers: Arc<Subscribers>,
     workspaces: Workspaces,
+    open_ports: OpenPorts,
     timeout: Pause,
     ended: CancellationToken,
     has_claimed: AtomicBool,
@@ -97,6 +102,7 @@ impl CommandNetwork {
             thread_id: turn.thread_id().to_owned(),
             subscribers: turn.resources.subscribers.clone(),
             workspaces: turn.services().workspaces.clone(),
+            open_ports: turn.resources.open_ports.clone(),
             timeout: invocation.timeout_pause(),
             ended: CancellationToken::new(),
             has_claimed: AtomicBool::new(false),
@@ -109,6 +115,7 @@ impl CommandNetwork {
     /// Closes the command's connections and questions. Returns lines for the end of its result.
     pub fn finish(&self) -> String {
         self.ended.cancel();
+        self.open_ports.lock().remove(&self.call);
         if self.has_claimed.swap(false, Ordering::Relaxed) {
             self.thread.tell(Input::CommandEnded { call: self.call.clone() });
         }
@@ -162,6 +169,7 @@ impl CommandNetwork {
         };
         // Some clients try only this address for `localhost`, and some machines do not have it.
         let ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, port)).await.ok();
+        self.open_ports.lock().entry(self.call.clone()).or_default().push(port);
         self.note(format!("The user can now reach a job at localhost:{port}."));
         let accept = || async {
             let accepted = match &ipv6 {

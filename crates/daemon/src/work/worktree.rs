@@ -8,7 +8,7 @@ use std::time::Duration;
 use threadkeep_agent::Worktree;
 use threadkeep_agent::approval::Listing;
 use threadkeep_config::Config;
-use threadkeep_protocol::{PathProblem, SandboxMode, SandboxPolicy, ThreadRevertResponse};
+use threadkeep_protocol::{SandboxMode, SandboxPolicy};
 use threadkeep_sandbox::proxy::{self, Gate, Permit, Target};
 use threadkeep_sandbox::{Confinement, Session, real};
 use threadkeep_tools::secrets::SecretFinder;
@@ -18,9 +18,8 @@ use threadkeep_workspace::worktree::Checkout;
 use threadkeep_workspace::{Command, Scope};
 use tokio_util::sync::CancellationToken;
 
-use super::files::{self, workspace_scope};
+use super::files::workspace_scope;
 use super::network::serve_each;
-use super::{TurnContext, plans};
 use crate::error::{Error, Result};
 use crate::pools;
 use crate::services::Services;
@@ -187,24 +186,6 @@ pub async fn plan_merge(
     let (checkout, scope) = (checkout(services, &turn_config.config, worktree), workspace_scope(turn_config));
     let plan = pools::WORKTREES.run(move || checkout.plan_merge(&scope)).await;
     plan.map_err(|error| Error::refused(format!("cannot merge the worktree: {error}")))
-}
-
-/// Merges a child's worktree as a change of its parent's turn, within what the parent's sandbox may write.
-/// With any conflict in the result, nothing was changed.
-#[allow(dead_code, reason = "only a sub-agent's parent has a use for it")]
-pub async fn merge_into_turn(turn: &TurnContext, child: &Worktree) -> Result<ThreadRevertResponse> {
-    let plan = plan_merge(turn.services(), &turn.turn_config, child).await?;
-    let mut result = plans::describe(&plan);
-    for (file, shown) in plan.files.iter().zip(&result.files) {
-        if let Err(denied) = turn.policy().check_write(&file.path) {
-            result.conflicts.push(PathProblem { path: shown.path.clone(), reason: denied.to_string() });
-        }
-    }
-    if result.conflicts.is_empty() {
-        files::merge(turn, plan).await?;
-    }
-    turn.resources.known_secrets().mask_in_place(&mut result.diff);
-    Ok(result)
 }
 
 /// Deletes the worktree that the settings name, with whatever is in it.

@@ -32,3 +32,8 @@ UPDATE usage SET provider = coalesce((SELECT provider FROM threads WHERE log = u
 
 -- The few threads that go on by themselves, which each start of the daemon looks for.
 CREATE INDEX unattended_threads ON threads (id) WHERE instr(extra, '"unattended":true');
+CREATE INDEX waiting_threads ON threads (id) WHERE instr(extra, '"waiting":') OR instr(extra, '"awaits_person":true');
+
+-- The thread whose sub-agent this one is.
+ALTER TABLE threads ADD COLUMN parent TEXT;
+CREATE INDEX threads_by_parent ON threads (parent) WHERE parent IS NOT NULL;

@@ -3,11 +3,13 @@
 //! `prepare` finds out what a call would do, and does nothing. `run` does that and no more. The error of
 //! either is what the model is told.
 
+pub mod agents;
 pub mod client;
 mod grants;
 pub mod job;
 mod mcp;
 mod mcp_query;
+mod merge;
 pub mod output_files;
 mod patch;
 mod recall;
@@ -55,6 +57,8 @@ async fn prepare(turn: &TurnContext, id: String, action: Action) -> Result<Prepa
         Action::Patch(change) => patch::prepare(turn, id, change, turn.settings().cwd.clone()).await?,
         Action::ViewImage(path) => view_image::prepare(turn, id, path)?,
         Action::Recall(recall) => recall::prepare(id, recall),
+        Action::Agent(request) => agents::prepare(turn, id, request).await?,
+        Action::Merge { child } => merge::prepare(turn, id, &child).await?,
         Action::Mcp(call) => mcp::prepare(turn, id, call),
         Action::McpByName(call) => Box::pin(mcp::prepare_by_name(turn, id, call)).await?,
         Action::McpQuery(query) => mcp_query::prepare(turn, id, query),
@@ -77,7 +81,7 @@ async fn run_tracked(turn: &TurnContext, id: &str, call: PreparedCall) -> Result
     let subject = call.subject();
     let may_write_anywhere = match &call {
         // A patch says which paths it writes.
-        PreparedCall::Patch(_) => false,
+        PreparedCall::Patch(_) | PreparedCall::Merge(_) => false,
         // A job goes on writing while the model waits for it.
         PreparedCall::Job(_) => subject.may_write(turn.settings()) || files::is_tracking(turn),
         _ => subject.may_write(turn.settings()),
@@ -104,6 +108,8 @@ async fn dispatch(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Ou
         PreparedCall::Patch(patch) => patch::run(turn, patch).await,
         PreparedCall::ViewImage(path) => view_image::run(turn, path).await,
         PreparedCall::Recall(recall) => recall::run(turn, recall).await,
+        PreparedCall::Agent(_) => Err(Error::internal("mail is the machine's own to send")),
+        PreparedCall::Merge(merge) => merge::run(turn, merge).await,
         PreparedCall::Mcp(call) => Box::pin(mcp::run(turn, id, call)).await,
         PreparedCall::McpQuery(query) => Box::pin(mcp_query::run(turn, id, query)).await,
         PreparedCall::Client(call) => client::run(turn, id, call).await,
