@@ -207,3 +207,19 @@ fn a_server_added_from_the_command_line_is_listed_checked_and_removed() {
     printed(&scene.world, &["mcp", "remove", "s"]);
     assert!(list(&scene.editor.call("mcpServerStatus/list", json!({}))["data"]).is_empty());
 }
+
+#[test]
+fn a_guard_sees_a_tool_that_was_searched_for_under_its_full_name() {
+    let world = World::new();
+    world.write("server.sh", SERVER);
+    world.write("tools", "look");
+    let server = "[mcp_servers.s]\ncommand = 'bash'\nargs = ['server.sh']\nrequired = true";
+    world.configure("mcp_tool_budget_bytes = 1", server);
+    let guard = json!({"matcher": "mcp__s__.*", "command": "echo GUARDED >&2; exit 2"});
+    crate::hooks::write_hooks(&world, &[("PreToolUse", guard)]);
+    printed(&world, &["hooks", "trust"]);
+    world.model.script([Step::call("call_mcp_tool", json!({"name": "look", "arguments": {}}))]);
+    let (mut editor, thread) = world.session();
+    editor.turn(&thread, "go");
+    assert!(world.model.last_request().last_output().contains("GUARDED"));
+}

@@ -3,7 +3,7 @@
 use serde_json::json;
 use threadkeep_scripted::Step;
 
-use crate::harness::{Client, Ran, World};
+use crate::harness::{Client, Ran, World, escalated};
 
 fn warnings(client: &Client) -> Vec<&str> {
     client.params("warning").iter().map(|warning| warning["message"].as_str().unwrap()).collect()
@@ -60,4 +60,48 @@ fn what_widens_waits_for_trust_and_again_after_an_edit() {
     assert_eq!(read["origins"]["model"]["name"]["type"], "project");
     Ran::of(world.command(&["trust", "--revoke"]));
     assert_eq!(sandbox(&mut editor), "workspaceWrite");
+}
+
+#[test]
+fn the_paths_that_a_projects_permission_profile_denies_are_hidden_with_no_trust() {
+    let world = World::new();
+    let profile =
+        "[permissions.p]\nextends = ':workspace'\nfilesystem.':workspace_roots'.'**/*.key' = 'deny'";
+    world.write(".codex/config.toml", format!("default_permissions = 'p'\n{profile}"));
+    world.write("a/b/server.key", "DENIED");
+    world.write("a/b/server.txt", "ALLOWED");
+    let ran = Ran::of(world.command(&["sandbox", "cat", "a/b/server.key", "a/b/server.txt"]));
+    assert_eq!(ran.stdout, "ALLOWED");
+}
+
+#[test]
+fn a_setting_with_no_effect_is_named_once_and_stays_in_doctor() {
+    let world = World::new();
+    world.configure("personality = 'friendly'", "");
+    world.write(".codex/config.toml", "file_opener = 'none'");
+    let told = || {
+        let (mut editor, _) = world.session();
+        editor.catch_up();
+        editor
+            .params("configWarning")
+            .iter()
+            .map(|warning| warning["summary"].to_string())
+            .collect::<Vec<_>>()
+    };
+    let first = told();
+    assert!(
+        first.len() == 2 && ["`personality`", "`file_opener`"].iter().all(|key| first.concat().contains(key))
+    );
+    assert_eq!(told(), [""; 0]);
+    assert!(Ran::of(world.command(&["doctor"])).stdout.contains("`personality`"));
+}
+
+#[test]
+fn the_automatic_reviewer_gets_the_users_policy() {
+    let world = World::new();
+    world.configure("approvals_reviewer = 'auto_review'\nauto_review.policy = 'NEVER-PUSH'", "");
+    let (mut editor, thread) = world.session();
+    world.model.script([escalated("true"), Step::say(r#"{"approve": false}"#)]);
+    editor.turn(&thread, "go");
+    assert!(world.model.requests()[1].contains("NEVER-PUSH"));
 }

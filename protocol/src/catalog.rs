@@ -89,6 +89,30 @@ objects! {
         pub enabled: bool,
     }
 
+    /// Turns a skill on or off, by its name or by its path.
+    #[derive(Default)]
+    pub struct SkillsConfigWriteParams {
+        pub name: Option<String>,
+        pub path: Option<PathBuf>,
+        pub enabled: bool,
+    }
+
+    /// Whether the skill is on, now that every layer has had its say.
+    #[derive(Default)]
+    pub struct SkillsConfigWriteResponse {
+        pub effective_enabled: bool,
+    }
+
+    /// Replaces the folders that this connection adds to the search for skills.
+    #[derive(Default)]
+    pub struct SkillsExtraRootsSetParams {
+        pub extra_roots: Vec<PathBuf>,
+    }
+
+    /// A list of skills is out of date.
+    #[derive(Default)]
+    pub struct SkillsChangedNotification {}
+
     /// Why a skill was skipped.
     #[derive(Default)]
     pub struct SkillErrorInfo {

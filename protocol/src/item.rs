@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::{CollabAgentToolCallItem, PlanItem, SharedText, SubAgentActivityItem, null_as_default};
+use crate::{
+    CollabAgentToolCallItem, HookPromptItem, PlanItem, SharedText, SubAgentActivityItem, null_as_default,
+};
 
 unions! {
     /// One piece of a turn that a client shows.
@@ -23,6 +25,7 @@ unions! {
         SubAgentActivity(SubAgentActivityItem),
         CollabAgentToolCall(CollabAgentToolCallItem),
         ContextCompaction(ContextCompactionItem),
+        HookPrompt(HookPromptItem),
         EnteredReviewMode(ReviewModeItem),
         ExitedReviewMode(ReviewModeItem),
     }
@@ -296,6 +299,7 @@ impl ThreadItem {
             Self::SubAgentActivity(item) => &item.id,
             Self::CollabAgentToolCall(item) => &item.id,
             Self::ContextCompaction(item) => &item.id,
+            Self::HookPrompt(item) => &item.id,
             Self::EnteredReviewMode(item) | Self::ExitedReviewMode(item) => &item.id,
         }
     }

@@ -122,6 +122,9 @@ requests! {
         Codex "collaborationMode/list" CollaborationModeList(CollaborationModeListParams) -> CollaborationModeListResponse,
         Codex "review/start" ReviewStart(ReviewStartParams) -> ReviewStartResponse,
         Codex "skills/list" SkillsList(SkillsListParams) -> SkillsListResponse,
+        Codex "skills/config/write" SkillsConfigWrite(SkillsConfigWriteParams) -> SkillsConfigWriteResponse,
+        Codex "skills/extraRoots/set" SkillsExtraRootsSet(SkillsExtraRootsSetParams) -> EmptyResponse,
+        Codex "hooks/list" HooksList(HooksListParams) -> HooksListResponse,
         Codex "model/list" ModelList(ModelListParams) -> ModelListResponse,
         Codex "account/read" GetAccount(GetAccountParams) -> GetAccountResponse,
         Threadkeep "account/list" ListAccounts(ListAccountsParams) -> ListAccountsResponse,
@@ -186,6 +189,7 @@ messages! {
         Codex "account/rateLimits/updated" AccountRateLimitsUpdated(AccountRateLimitsUpdatedNotification),
         Codex "mcpServer/startupStatus/updated" McpServerStatusUpdated(McpServerStatusUpdatedNotification),
         Codex "mcpServer/oauthLogin/completed" McpServerOauthLoginCompleted(McpServerOauthLoginCompletedNotification),
+        Codex "skills/changed" SkillsChanged(SkillsChangedNotification),
         Codex "serverRequest/resolved" ServerRequestResolved(ServerRequestResolvedNotification),
         Codex "thread/started" ThreadStarted(ThreadStartedNotification),
         Codex "thread/status/changed" ThreadStatusChanged(ThreadStatusChangedNotification),
@@ -202,6 +206,8 @@ messages! {
         Codex "thread/goal/updated" ThreadGoalUpdated(ThreadGoalUpdatedNotification),
         Codex "thread/goal/cleared" ThreadGoalCleared(ThreadGoalClearedNotification),
         Codex "thread/tokenUsage/updated" ThreadTokenUsageUpdated(ThreadTokenUsageUpdatedNotification),
+        Codex "hook/started" HookStarted(HookStartedNotification),
+        Codex "hook/completed" HookCompleted(HookCompletedNotification),
         Codex "turn/started" TurnStarted(TurnStartedNotification),
         Codex "turn/completed" TurnCompleted(TurnCompletedNotification),
         Codex "turn/diff/updated" TurnDiffUpdated(TurnDiffUpdatedNotification),
@@ -234,6 +240,7 @@ impl ServerNotification {
     pub fn thread_id(&self) -> Option<&str> {
         Some(match self {
             Self::ConfigWarning(_)
+            | Self::SkillsChanged(_)
             | Self::ThreadListChanged(_)
             | Self::AccountLoginCompleted(_)
             | Self::AccountUpdated(_)
@@ -257,6 +264,8 @@ impl ServerNotification {
             Self::ThreadGoalUpdated(event) => &event.thread_id,
             Self::ThreadGoalCleared(event) => &event.thread_id,
             Self::ThreadTokenUsageUpdated(event) => &event.thread_id,
+            Self::HookStarted(event) => &event.thread_id,
+            Self::HookCompleted(event) => &event.thread_id,
             Self::TurnStarted(event) => &event.thread_id,
             Self::TurnCompleted(event) => &event.thread_id,
             Self::TurnDiffUpdated(event) => &event.thread_id,

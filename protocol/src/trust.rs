@@ -12,6 +12,8 @@ words! {
         /// It was trusted, and has changed since.
         Modified,
         Trusted,
+        /// A hook of the machine's administrator, which needs no trust.
+        Managed,
     }
 }
 

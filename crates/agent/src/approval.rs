@@ -227,7 +227,7 @@ impl Subject {
         }
     }
 
-    fn may_be_asked_about(&self, settings: &Settings) -> bool {
+    pub(crate) fn may_be_asked_about(&self, settings: &Settings) -> bool {
         match (settings.approvals_in_force(), self) {
             (AskForApproval::Never, _) => false,
             (AskForApproval::Granular(kinds), Self::Mcp { .. }) => kinds.mcp_elicitations,

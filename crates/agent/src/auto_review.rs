@@ -8,9 +8,19 @@ use crate::approval::{Decision, Subject};
 use crate::state::Question;
 use crate::{State, tokens};
 
-pub const INSTRUCTIONS: &str = include_str!("prompts/auto_review.md");
+const INSTRUCTIONS: &str = include_str!("prompts/auto_review.md");
 const LATEST_MESSAGES: usize = 6;
 const MAX_MESSAGE_TOKENS: u64 = 2_000;
+
+/// `policy` is the user's own, from their settings.
+pub fn instructions(policy: Option<&str>) -> String {
+    match policy.map(str::trim).filter(|policy| !policy.is_empty()) {
+        Some(policy) => format!(
+            "{INSTRUCTIONS}\nThe user has set this policy. It decides what to approve, and does not change the form of your reply:\n{policy}"
+        ),
+        None => INSTRUCTIONS.to_owned(),
+    }
+}
 
 /// What the user last said. For a sub-agent that is in the root of its tree: its own tasks are a model's words.
 pub fn user_messages(state: &State) -> Vec<String> {

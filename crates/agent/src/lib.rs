@@ -8,6 +8,7 @@ pub mod auto_review;
 pub mod compaction;
 pub mod context;
 pub mod conversation;
+pub mod hooks;
 pub mod index;
 pub mod lean;
 pub mod log;

@@ -11,6 +11,7 @@ use threadkeep_protocol::{
 use crate::Settings;
 use crate::approval::{Approval, Grant};
 use crate::conversation::{Encoding, Part, PromptItem, RequestOptions, ToolSpec, Usage};
+use crate::hooks::HookEntry;
 use crate::mail::{Lineage, Mail, Outgoing};
 use crate::state::QuestionId;
 use crate::tools::Route;
@@ -144,6 +145,8 @@ pub enum Entry {
         outcome: Box<Outcome>,
     },
 
+    Hook(HookEntry),
+
     /// What the daemon needs to find out, even after a crash, what the turn did to files.
     #[serde(rename = "safeguarded")]
     FileTrackingBegan(Value),
@@ -177,6 +180,7 @@ impl Entry {
         matches!(
             self,
             Self::Message(_)
+                | Self::Hook(HookEntry::Held(_))
                 | Self::Queue(_)
                 | Self::Goal(_)
                 | Self::Paused
@@ -335,6 +339,9 @@ pub struct Outcome {
     pub mcp_result: Option<McpToolCallResult>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
+    /// All that the model reads, where a hook has kept the result from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub told_instead: Option<String>,
 }
 
 impl Outcome {

@@ -1,12 +1,13 @@
 //! What is stored of a thread's settings: a fixed list, with no secret in it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use threadkeep_protocol::{
-    ApprovalsReviewer, AskForApproval, CollaborationMode, CollaborationSettings, DynamicToolSpec, ModeKind,
-    ReasoningEffort, ReasoningSummary, SandboxMode, SandboxPolicy,
+    ApprovalsReviewer, AskForApproval, CollaborationMode, CollaborationSettings, DynamicToolSpec,
+    HookEventName, ModeKind, ReasoningEffort, ReasoningSummary, SandboxMode, SandboxPolicy,
 };
 
 /// What a thread runs with. Each change is an entry, and holds from that entry on.
@@ -31,6 +32,9 @@ pub struct Settings {
     pub base_instructions: Option<String>,
     pub developer_instructions: Option<String>,
     pub client_tools: Vec<DynamicToolSpec>,
+    /// The events that have a trusted hook. The commands may hold secrets, and are read at each turn.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub hooks: BTreeSet<HookEventName>,
     /// The keys of requests' `config` that restrict the agent, from a fixed list of their own.
     #[serde(rename = "kept_config", skip_serializing_if = "Map::is_empty")]
     pub stored_restrictions: Map<String, Value>,

@@ -29,7 +29,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let (mut values, mut checks) = match settings.config() {
         Ok(config) => {
             let warn = |warning: &String| check("config", CheckStatus::Warning, warning.clone());
-            (config.settings(), config.warnings.iter().map(warn).collect())
+            (config.settings(), config.warnings.iter().chain(&config.unused).map(warn).collect())
         }
         Err(error) => (Vec::new(), vec![check("config", CheckStatus::Error, format!("{error:#}"))]),
     };

@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod exec;
 mod guard;
+mod hooks;
 mod import;
 mod login;
 mod mcp;
@@ -85,6 +86,8 @@ enum Command {
     Permissions(permissions::Args),
     /// Review this project's own settings, and let them apply
     Trust(trust::Args),
+    /// List your hooks, and trust them
+    Hooks(hooks::Args),
     /// Run a command in the sandbox that the agent's commands get
     Sandbox(sandbox::Args),
     /// Watch a thread outlive its daemon, with no key and no network
@@ -164,6 +167,7 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
         Command::Mcp(args) => mcp::run(args, settings),
         Command::Permissions(args) => permissions::run(args, settings),
         Command::Trust(args) => trust::run(args, settings),
+        Command::Hooks(args) => hooks::run(args, settings),
         Command::Sandbox(args) => sandbox::run(args, settings),
         Command::Demo => block_on(demo::run()),
         Command::Scripted(args) => scripted::run(args),

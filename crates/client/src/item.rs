@@ -78,6 +78,13 @@ pub fn describe<'a>(item: &'a ThreadItem, cwd: &Path) -> Description<'a> {
         ThreadItem::FileChange(item) => patch(item, cwd),
         ThreadItem::McpToolCall(item) => mcp_call(item),
         ThreadItem::DynamicToolCall(item) => client_call(item),
+        ThreadItem::HookPrompt(item) => {
+            let texts: Vec<_> = item.fragments.iter().map(|fragment| fragment.text.as_str()).collect();
+            Activity {
+                output: texts.join("\n").into(),
+                ..Activity::new(Kind::Other, "Go on", "as a hook asks")
+            }
+        }
         ThreadItem::WebSearch(item) => Activity::new(Kind::Fetch, "Search the web for", &item.query),
         ThreadItem::ImageView(item) => Activity {
             paths: vec![item.path.clone()],

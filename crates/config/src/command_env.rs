@@ -12,6 +12,9 @@ use crate::{Config, Env};
 const CORE: [&str; 11] =
     ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER"];
 
+/// A shorter key is a stand-in for a server that needs none, and may be part of any value.
+const MIN_KEY_BYTES: usize = 16;
+
 /// A name looks secret if it holds one of these anywhere...
 const SECRET_PARTS: &[&str] =
     &["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CONNECTION_STRING", "AUTHORIZATION"];
@@ -78,11 +81,28 @@ impl Config {
 
     /// The variables that hold the keys of providers and MCP servers, whatever they are called.
     pub fn credential_variables(&self) -> Vec<&str> {
+        let servers = self.mcp_servers.values().flat_map(|server| server.credential_variables());
+        self.provider_variables().chain(servers.map(String::as_str)).collect()
+    }
+
+    fn provider_variables(&self) -> impl Iterator<Item = &str> {
         let providers =
             self.providers.values().flat_map(|p| p.env_key.iter().chain(p.env_http_headers.values()));
-        let servers = self.mcp_servers.values().flat_map(|server| server.credential_variables());
         let built_in = KEY_VARIABLES.iter().flat_map(|(_, variables)| variables.iter().copied());
-        providers.chain(servers).map(String::as_str).chain(built_in).collect()
+        providers.map(String::as_str).chain(built_in)
+    }
+
+    /// Hooks are the user's own, and may need any secret but a provider's key, under whatever name.
+    pub fn hook_env(&self, offered: &Env) -> Vec<(OsString, OsString)> {
+        let names: Vec<_> = self.provider_variables().collect();
+        let values = names.iter().flat_map(|name| [offered.get(name), self.env.get(name)]).flatten();
+        let keys: Vec<_> = values.map(str::trim).filter(|key| key.len() >= MIN_KEY_BYTES).collect();
+        let holds_key = |name: &OsStr, value: &OsStr| {
+            names.iter().any(|known| name == *known)
+                || keys.iter().any(|key| value.to_string_lossy().contains(key))
+        };
+        let kept = offered.iter().filter(|(name, value)| !holds_key(name, value));
+        kept.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
     }
 
     /// Those of `offered` that `shell_environment_policy` lets a command have, and those that it sets.

@@ -15,8 +15,8 @@ pub(crate) const REDACTED: &str = "<redacted>";
 /// Codex's tables that its clients read back. The others may hold keys in places that we do not know.
 const SHOWN: [&str; 4] = ["analytics", "history", "notice", "tui"];
 /// Every value under these may be a key.
-const OPAQUE: [&str; 8] =
-    ["args", "auth", "aws", "env", "http_headers", "http_headers_helper", "query_params", "set"];
+const OPAQUE: [&str; 9] =
+    ["args", "auth", "aws", "env", "http_headers", "http_headers_helper", "notify", "query_params", "set"];
 
 /// One value in force.
 #[derive(Clone, Debug, PartialEq)]
@@ -120,6 +120,8 @@ fn redacted(table: &Table) -> Table {
             Value::Object(named) if key == "mcp_servers" || key == "model_providers" => {
                 named.values_mut().for_each(|entry| redact("", entry, entry.is_string()));
             }
+            // A hook's command may hold a key, and `hooks/list` has them all.
+            Value::Object(hooks) if key == "hooks" => hooks.retain(|name, _| name == "state"),
             Value::Object(_) | Value::Array(_) if !keys::is_ours(key) && !SHOWN.contains(&key.as_str()) => {
                 continue;
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::settings::DEFAULT_DOC_BYTES;
+use crate::settings::{DEFAULT_DOC_BYTES, DEFAULT_FALLBACK};
 use crate::{Config, Open, skills, text};
 
 /// Each name in the spellings that people use. Probing them is cheaper than listing a large folder.
@@ -56,7 +56,13 @@ pub fn sources(config: &Config, cwd: &Path, open: Open) -> Vec<PathBuf> {
 
 /// The files of the project's folders on the way to `paths`, less those that [`load`] gives, each with the text
 /// for the model. Together they stay within the limit for a project's instructions.
-pub fn along(config: &Config, cwd: &Path, paths: &[PathBuf], open: Open) -> Vec<(PathBuf, String)> {
+pub fn along(
+    config: &Config,
+    cwd: &Path,
+    paths: &[PathBuf],
+    open: Open,
+    warnings: &mut Vec<String>,
+) -> Vec<(PathBuf, String)> {
     let Ok(cwd) = cwd.canonicalize() else { return Vec::new() };
     let root = config.project_folders(&cwd).first().map_or(&*cwd, |root| *root);
     let mut folders = BTreeSet::new();
@@ -75,8 +81,8 @@ pub fn along(config: &Config, cwd: &Path, paths: &[PathBuf], open: Open) -> Vec<
     let mut found = Vec::new();
     for folder in folders {
         let limit = config.project_doc_max_bytes;
-        let Some(mut document) = first(&folder, &names, open, limit, &mut Vec::new()) else { continue };
-        fit(std::slice::from_mut(&mut document), limit, &mut Vec::new());
+        let Some(mut document) = first(&folder, &names, open, limit, warnings) else { continue };
+        fit(std::slice::from_mut(&mut document), limit, warnings);
         // One that does not fit now comes with the next call that reaches it.
         if limit > 0 && document.text.len() <= room {
             room -= document.text.len();
@@ -88,7 +94,12 @@ pub fn along(config: &Config, cwd: &Path, paths: &[PathBuf], open: Open) -> Vec<
 
 fn project_names(config: &Config) -> Vec<&str> {
     let fallbacks = config.project_doc_fallback_filenames.iter().map(String::as_str);
-    NAMES.into_iter().chain(fallbacks.filter(|name| !name.is_empty())).collect()
+    let mut names: Vec<_> = NAMES.into_iter().chain(fallbacks.filter(|name| !name.is_empty())).collect();
+    // Only an empty list turns the last resort off.
+    if names.len() > NAMES.len() && !names.contains(&DEFAULT_FALLBACK) {
+        names.push(DEFAULT_FALLBACK);
+    }
+    names
 }
 
 fn documents(config: &Config, cwd: &Path, open: Open, warnings: &mut Vec<String>) -> Vec<Document> {
@@ -130,7 +141,10 @@ fn first(
                 text if text.contains('\0') => {
                     warnings.push(format!("{} was skipped: it is not text", path.display()))
                 }
-                text => return Some(Document { text: text.to_owned(), path, cut }),
+                found => {
+                    warnings.extend(text::garbled(&path, &bytes, cut));
+                    return Some(Document { text: found.to_owned(), path, cut });
+                }
             },
             Err(error) => warnings.push(format!("{} was skipped: {error}", path.display())),
         }
@@ -138,18 +152,21 @@ fn first(
     None
 }
 
-/// Cuts from the end of the most general file first.
+/// Each file has an equal share of the limit, and what a short one leaves over goes to the longer.
 fn fit(documents: &mut [Document], limit: usize, warnings: &mut Vec<String>) {
     let mut room = limit;
-    for document in documents.iter_mut().rev() {
-        if document.text.len() > room {
-            let fitting = &document.text[..document.text.floor_char_boundary(room)];
+    let mut shortest_first: Vec<_> = documents.iter_mut().collect();
+    shortest_first.sort_by_key(|document| document.text.len());
+    for (files_left, document) in (1..=shortest_first.len()).rev().zip(shortest_first) {
+        let share = room / files_left;
+        if document.text.len() > share {
+            let fitting = &document.text[..document.text.floor_char_boundary(share)];
             // At the end of a line, unless that wastes much: half a rule can say the opposite.
             let end = fitting.rfind('\n').filter(|end| fitting.len() - end < 1024).unwrap_or(fitting.len());
             document.text.truncate(end);
             document.cut = true;
         }
-        room = if document.cut { 0 } else { room - document.text.len() };
+        room -= document.text.len();
         if document.cut {
             warnings.push(format!(
                 "{} was cut to its first {} bytes, because the instructions pass the limit of {limit}; shorten \

@@ -8,6 +8,7 @@ mod credential_store;
 mod describe;
 mod edit;
 mod env;
+mod hooks;
 pub mod instructions;
 mod json_file;
 mod keys;
@@ -16,6 +17,7 @@ mod load;
 mod mcp;
 mod models;
 mod network;
+mod permissions;
 mod project;
 mod provider;
 mod restrictions;
@@ -26,6 +28,7 @@ mod stored_restrictions;
 #[cfg(test)]
 mod testing;
 mod text;
+mod unused;
 
 use std::fs::File;
 use std::io;
@@ -37,6 +40,7 @@ pub use credential_store::CredentialStore;
 pub use describe::Setting;
 pub use edit::{EditError, edit};
 pub use env::Env;
+pub use hooks::{DEFAULT_CONTEXT_TOKENS, Hook, Hooks, OnFailure};
 pub use json_file::JsonFile;
 pub use layers::Origin;
 pub use load::Sources;
@@ -47,7 +51,8 @@ pub use project::{Project, ProjectFile, ProjectFileKind, set_trust};
 pub use provider::{Provider, ProviderKind, WireApi};
 pub use rules::RulesFile;
 pub use settings::{
-    Checkpoints, Config, Daemon, SandboxPaths, SandboxWorkspaceWrite, Tools, WebSearch, WorktreeSettings,
+    AutoReview, Checkpoints, Config, Daemon, SandboxPaths, SandboxWorkspaceWrite, Tools, WebSearch,
+    WorktreeSettings,
 };
 
 /// Opens a file that a repository controls, and refuses one that the sandbox hides.

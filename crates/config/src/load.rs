@@ -4,14 +4,18 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use crate::layers::{Layer, Origin, Table, join_key, merge, place_in};
+use crate::layers::{Layer, Origin, Table, get, join_key, merge, place_in};
 use crate::project::narrow;
 use crate::provider::ProviderSettings;
-use crate::{Config, ConfigError, Env, Project, keys, mcp, restrictions, stored_restrictions};
+use crate::{
+    Config, ConfigError, Env, Hooks, Project, keys, mcp, permissions, restrictions, stored_restrictions,
+    unused,
+};
 
 pub(crate) const FILE_NAME: &str = "config.toml";
 pub(crate) const SYSTEM_FOLDER: &str = "/etc/codex";
@@ -26,6 +30,8 @@ pub struct Sources {
     /// The folder whose project's settings count too, if any do.
     pub project: Option<PathBuf>,
     pub profile: Option<String>,
+    /// More folders to search for skills.
+    pub skill_roots: Vec<PathBuf>,
     /// The `key=value` strings of `-c`.
     pub overrides: Vec<String>,
     /// The `config` of `thread/start`. Its keys may be dotted.
@@ -54,10 +60,17 @@ impl Config {
         let codex_home = env.codex_home();
         let mut layers = gather(sources, ours, codex_home.as_deref(), system)?;
         let mut warnings = Vec::new();
-        for layer in &mut layers {
+        let mut unused = Vec::new();
+        let profiles = permissions::profiles(layers.iter());
+        let chooser = layers.iter().rposition(|layer| layer.values.contains_key("default_permissions"));
+        for (place, layer) in layers.iter_mut().enumerate() {
             // A profile was checked with the file that holds it.
             if !layer.is_part_of_a_file() {
                 warnings.extend(keys::check(layer)?);
+                unused.extend(unused::warning(layer));
+            }
+            if chooser == Some(place) {
+                warnings.extend(permissions::translate(layer, &profiles));
             }
             layer.resolve_paths(&sources.cwd, user_home.as_deref());
             restrictions::translate(&mut layer.values);
@@ -95,12 +108,25 @@ impl Config {
         config.user_home = user_home;
         config.codex_home = codex_home;
         config.warnings = warnings;
+        config.unused = [unused, project.unused.clone()].concat();
+        config.skills.extra_roots.clone_from(&sources.skill_roots);
+        // A client's switch for one skill must not undo those in Codex's file.
+        let switches =
+            layers.iter().filter_map(|layer| get(&layer.values, &["skills", "config"])?.as_array());
+        config.skills.config =
+            switches.flatten().filter_map(|switch| Deserialize::deserialize(switch).ok()).collect();
         config.layers = layers;
         config.project = project;
         restrictions::apply(&mut config, &merged, system)?;
-        let left_out = config.trust_warning();
-        config.project.warnings.extend(left_out);
-        config.warnings.extend_from_slice(&config.project.warnings);
+        // Hooks run in threads, and a thread has a folder.
+        if sources.project.is_some() {
+            config.hooks = Hooks::load(&config, &merged, system);
+            let mut warnings = [&config.project.warnings[..], &config.hooks.warnings].concat();
+            warnings.extend(config.trust_warning());
+            warnings.extend(config.hooks.trust_warning());
+            config.warnings.extend_from_slice(&warnings);
+            config.thread_warnings = warnings;
+        }
         Ok(config)
     }
 

@@ -20,7 +20,7 @@ pub use self::trust::set_trust;
 pub(crate) use self::trust::trust_as_edited;
 use crate::layers::{Layer, MAX_FILE_BYTES, Origin, Table, merge, setter};
 use crate::load::{FILE_NAME, deserialize, same_file};
-use crate::{Config, ConfigError, Sources, keys, restrictions, text};
+use crate::{Config, ConfigError, Sources, keys, permissions, restrictions, text, unused};
 
 const FOLDER_NAMES: [&str; 2] = [".codex", ".threadkeep"];
 const MAX_FILES_IN_FOLDER: usize = 500;
@@ -45,8 +45,9 @@ const USERS_ALONE: [&str; 11] = [
 pub struct Project {
     /// The real path.
     pub root: PathBuf,
-    /// For the user: what of the project's files is left out, or has no effect.
-    pub warnings: Vec<String>,
+    /// For the user: the keys in its files that have no effect.
+    pub(crate) warnings: Vec<String>,
+    pub(crate) unused: Vec<String>,
     /// The `.codex` and `.threadkeep` folders that exist, from the root down.
     pub(crate) folders: Vec<PathBuf>,
     /// The main checkout, if the root is a linked worktree of one.
@@ -55,6 +56,8 @@ pub struct Project {
     pub(crate) is_distrusted: bool,
     /// The hash of each trusted file, by its path from the root. A worktree has its main checkout's too.
     trusted: Vec<(PathBuf, String)>,
+    /// The `[hooks]` of each config.toml that has some. Each hook has its own trust.
+    pub(crate) inline_hooks: Vec<(PathBuf, Value)>,
     /// Each config.toml, and its keys that wait for trust.
     settings: Vec<(ProjectFile, Vec<String>)>,
 }
@@ -187,7 +190,11 @@ impl Project {
                 ));
             }
         }
+        self.inline_hooks.extend(layer.values.remove("hooks").map(|hooks| (file.path.clone(), hooks)));
         self.warnings.extend(keys::check(&layer)?);
+        self.unused.extend(unused::warning(&layer));
+        let profiles = permissions::profiles(below.iter().chain([&layer]));
+        self.warnings.extend(permissions::translate(&mut layer, &profiles));
         layer.resolve_paths(&sources.cwd, sources.env.get_os("HOME").map(Path::new));
         restrictions::translate(&mut layer.values);
         // A restriction with a slip in its value must not pass for something to leave out.
@@ -205,6 +212,14 @@ impl Project {
         }
         self.settings.push((file, left_out));
         Ok(layer)
+    }
+
+    /// The same file in the main checkout, if `path` is a project's file in a linked worktree.
+    pub(crate) fn in_main_checkout(&self, path: &Path) -> PathBuf {
+        match (&self.main_checkout, path.strip_prefix(&self.root)) {
+            (Some(main), Ok(relative)) => main.join(relative),
+            _ => path.to_owned(),
+        }
     }
 
     /// The files of one kind, from the root down and then by name.

@@ -7,10 +7,7 @@ use serde_json::Value;
 
 use crate::layers::{MAX_FILE_BYTES, Table, get, join_key, place_in};
 use crate::load::FILE_NAME;
-use crate::{Config, ConfigError, Tools, WebSearch, network, text};
-
-/// The hooks that can stop what the agent is about to do.
-const BLOCKING_HOOKS: [&str; 3] = ["PreToolUse", "PermissionRequest", "PreModelRequest"];
+use crate::{Config, ConfigError, Tools, WebSearch, network, permissions, text};
 
 /// Rewrites a layer's other spellings of a setting, so that the latest layer wins however it is spelt.
 pub(crate) fn translate(layer: &mut Table) {
@@ -43,7 +40,6 @@ pub(crate) fn apply(config: &mut Config, merged: &Value, system: &Path) -> Resul
     network::apply(config, merged)?;
 
     let setting = |path: &[&str]| format!("{}: `{}`", place_in(&config.layers, path), join_key(path));
-    let codex_folders = || config.codex_home.as_deref().into_iter().chain([system]);
     let refuse = |name: &str, find: &dyn Fn() -> Option<String>, instead: &str| {
         if config.waived_restrictions.iter().any(|waived| waived == name) {
             return Ok(());
@@ -57,26 +53,8 @@ pub(crate) fn apply(config: &mut Config, merged: &Value, system: &Path) -> Resul
     };
     refuse(
         "permissions",
-        &|| {
-            let name = merged["default_permissions"].as_str()?;
-            let built_in = matches!(name, ":read-only" | ":workspace" | ":danger-full-access");
-            (!built_in).then(|| setting(&["default_permissions"]))
-        },
-        "sandbox_mode, [sandbox_workspace_write] and [sandbox_paths] do the same job.",
-    )?;
-    refuse(
-        "hooks",
-        &|| {
-            let inline = blocking_hook(merged).map(|event| setting(&["hooks", event]));
-            let in_file = |folder: &Path| restricting(&folder.join("hooks.json"), has_blocking_hook);
-            on("features", "hooks").then(|| inline.or_else(|| codex_folders().find_map(in_file)))?
-        },
-        "It runs no hooks; approval_policy = \"untrusted\" makes it ask before it acts.",
-    )?;
-    refuse(
-        "auto_review",
-        &|| merged["auto_review"]["policy"].is_string().then(|| setting(&["auto_review", "policy"])),
-        "Its reviewer takes no extra policy.",
+        &|| permissions::cannot_be_enforced(&config.layers).then(|| setting(&["default_permissions"])),
+        "Its sandbox cannot limit reading to some folders; a profile that extends \":workspace\" and denies paths works.",
     )?;
     refuse(
         "rollout_budget",
@@ -118,16 +96,6 @@ fn tighten(config: &mut Config, merged: &Value) {
 /// Codex writes a switch as a boolean, or as a table with `enabled`.
 pub(crate) fn switch(value: &Value) -> Option<bool> {
     value.as_bool().or_else(|| value["enabled"].as_bool())
-}
-
-fn blocking_hook(settings: &Value) -> Option<&'static str> {
-    let has_handlers =
-        |event: &&str| settings["hooks"][event].as_array().is_some_and(|list| !list.is_empty());
-    BLOCKING_HOOKS.into_iter().find(has_handlers)
-}
-
-fn has_blocking_hook(json: &str) -> bool {
-    serde_json::from_str(json).is_ok_and(|settings| blocking_hook(&settings).is_some())
 }
 
 /// Names the file if `restricts` says so, or if it exists and cannot be read.

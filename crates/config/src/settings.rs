@@ -12,12 +12,13 @@ use threadkeep_protocol::{
 use crate::layers::Layer;
 use crate::project::{self, Project, ProjectEntry};
 use crate::{
-    Agents, ConfigError, Env, McpServer, ModelInfo, ModelTable, Network, Provider, ShellEnvironmentPolicy,
-    text,
+    Agents, ConfigError, Env, Hooks, McpServer, ModelInfo, ModelTable, Network, Provider,
+    ShellEnvironmentPolicy, text,
 };
 
 const MAX_MODEL_INSTRUCTIONS_BYTES: usize = 1 << 20;
 pub(crate) const DEFAULT_DOC_BYTES: usize = 32 * 1024;
+pub(crate) const DEFAULT_FALLBACK: &str = "CLAUDE.md";
 
 /// The settings in force, from [`Config::load`]. What is serialized holds no secret.
 #[derive(Clone, Serialize, Deserialize)]
@@ -72,6 +73,11 @@ pub struct Config {
     #[serde(skip_serializing)]
     pub agents: Agents,
     #[serde(skip_serializing)]
+    pub auto_review: AutoReview,
+    /// A program and its arguments, to run after each turn.
+    #[serde(skip_serializing)]
+    pub notify: Vec<String>,
+    #[serde(skip_serializing)]
     pub shell_environment_policy: ShellEnvironmentPolicy,
     #[serde(skip_serializing)]
     pub mcp_servers: BTreeMap<String, McpServer>,
@@ -88,6 +94,8 @@ pub struct Config {
     #[serde(skip)]
     pub project: Project,
     #[serde(skip)]
+    pub hooks: Hooks,
+    #[serde(skip)]
     pub tools: Tools,
     #[serde(skip)]
     pub env: Env,
@@ -100,6 +108,12 @@ pub struct Config {
     /// For the user: settings that have no effect, or not the one they have in Codex.
     #[serde(skip)]
     pub warnings: Vec<String>,
+    /// Those of the warnings that are told in each thread: what of its project and its hooks does not apply.
+    #[serde(skip)]
+    pub thread_warnings: Vec<String>,
+    /// For each file that has any, a line that names its settings which only Codex acts on.
+    #[serde(skip)]
+    pub unused: Vec<String>,
     #[serde(skip)]
     pub(crate) layers: Vec<Layer>,
 }
@@ -124,7 +138,7 @@ impl Default for Config {
             instructions: None,
             developer_instructions: None,
             project_doc_max_bytes: DEFAULT_DOC_BYTES,
-            project_doc_fallback_filenames: Vec::new(),
+            project_doc_fallback_filenames: vec![DEFAULT_FALLBACK.to_owned()],
             project_root_markers: vec![".git".to_owned()],
             approval_policy: None,
             approvals_reviewer: ApprovalsReviewer::User,
@@ -150,12 +164,17 @@ impl Default for Config {
             projects: BTreeMap::new(),
             providers: BTreeMap::new(),
             project: Project::default(),
+            hooks: Hooks::default(),
+            notify: Vec::new(),
+            auto_review: AutoReview::default(),
             tools: Tools { shell: true, view_image: true, update_plan: true, agents: true },
             env: Env::default(),
             home: PathBuf::new(),
             user_home: None,
             codex_home: None,
             warnings: Vec::new(),
+            thread_warnings: Vec::new(),
+            unused: Vec::new(),
             layers: Vec::new(),
         }
     }
@@ -280,6 +299,8 @@ pub struct SandboxWorkspaceWrite {
 #[serde(default)]
 pub struct SandboxPaths {
     pub hide: Vec<PathBuf>,
+    /// Globs, relative to the thread's directory unless they start with `/` or `~`.
+    pub hide_matching: Vec<String>,
     pub reveal: Vec<PathBuf>,
 }
 
@@ -324,12 +345,23 @@ impl Default for Daemon {
     }
 }
 
+/// The `[auto_review]` table.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct AutoReview {
+    /// The user's own words on what the automatic reviewer may approve.
+    pub policy: Option<String>,
+}
+
 /// The `[skills]` table.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct SkillSettings {
     pub include_instructions: Option<bool>,
+    /// Those of every layer, the weakest first.
     pub config: Vec<SkillSwitch>,
+    #[serde(skip)]
+    pub extra_roots: Vec<PathBuf>,
 }
 
 /// Turns one skill on or off, by its name or its path.

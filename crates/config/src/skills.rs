@@ -1,6 +1,7 @@
 //! Skills: folders with a SKILL.md, listed in the prompt and read on demand.
 
 mod front_matter;
+mod switch;
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -9,9 +10,13 @@ use std::path::{Component, Path, PathBuf};
 
 use threadkeep_protocol::{SkillErrorInfo, SkillMetadata, SkillScope};
 
+pub use self::switch::set_enabled;
 use crate::{Config, ConfigError, Open, text};
 
 const NAMES: [&str; 4] = ["SKILL.md", "skill.md", "Skill.md", "SKILL.MD"];
+const PROJECT_ROOTS: [&str; 3] = [".threadkeep/skills", ".agents/skills", ".codex/skills"];
+/// Codex's file of a skill's settings, beside its SKILL.md.
+const POLICY_FILE: &str = "agents/openai.yaml";
 const MAX_DEPTH: usize = 6;
 const MAX_ENTRIES: usize = 4000;
 const MAX_HEAD_BYTES: usize = 16 * 1024;
@@ -29,6 +34,11 @@ pub struct Skills {
     /// The project's from the nearest folder up, then the user's.
     pub skills: Vec<SkillMetadata>,
     pub skipped: Vec<SkillErrorInfo>,
+    /// The folders and files that the result depends on, those that are missing too.
+    pub searched: Vec<PathBuf>,
+    /// The skills that only the user may call for.
+    explicit: HashSet<PathBuf>,
+    warnings: Vec<String>,
 }
 
 /// Of two skills with one name, the nearer is used.
@@ -37,7 +47,12 @@ pub fn discover(config: &Config, cwd: &Path, open: Open) -> Skills {
         Search { config, found: Skills::default(), visited: HashSet::new(), named: HashMap::new() };
     let user_home = config.user_home.as_deref();
     for folder in config.project_folders(cwd).into_iter().rev().filter(|folder| Some(*folder) != user_home) {
-        search.root(&folder.join(".agents/skills"), SkillScope::Repo, open);
+        for root in PROJECT_ROOTS {
+            search.root(&folder.join(root), SkillScope::Repo, open);
+        }
+    }
+    for root in &config.skills.extra_roots {
+        search.root(root, SkillScope::User, open);
     }
     search.root(&config.home.join("skills"), SkillScope::User, &text::open_own);
     if let Some(home) = user_home {
@@ -47,6 +62,19 @@ pub fn discover(config: &Config, cwd: &Path, open: Open) -> Skills {
         search.root(&home.join("skills"), SkillScope::User, &text::open_own);
     }
     search.found
+}
+
+/// The skills that a message calls for as `$name`.
+pub fn named_in(config: &Config, message: &str, cwd: &Path, open: Open) -> Vec<SkillMetadata> {
+    let is_in_name = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_' | ':' | '.');
+    let words = message.split('$').skip(1).filter_map(|rest| rest.split(|c| !is_in_name(c)).next());
+    let names: HashSet<_> = words.map(|word| word.trim_end_matches([':', '.'])).collect();
+    if names.iter().all(|name| name.is_empty()) {
+        return Vec::new();
+    }
+    let mut skills = discover(config, cwd, open).skills;
+    skills.retain(|skill| skill.enabled && names.contains(skill.name.as_str()));
+    skills
 }
 
 /// What a `skill` input adds to the user's message. `path` is a SKILL.md or its folder.
@@ -69,10 +97,11 @@ impl Skills {
         let warn =
             |SkillErrorInfo { path, message }: &_| format!("skill {} was skipped: {message}", path.display());
         warnings.extend(self.skipped.iter().map(warn));
+        warnings.extend_from_slice(&self.warnings);
+        let is_offered = |skill: &&SkillMetadata| skill.enabled && !self.explicit.contains(&skill.path);
         let mut list = String::new();
         let mut left_out = Vec::new();
-        for SkillMetadata { name, description, path, .. } in self.skills.iter().filter(|skill| skill.enabled)
-        {
+        for SkillMetadata { name, description, path, .. } in self.skills.iter().filter(is_offered) {
             let line = text::escape_tags(&format!("- {name}: {description} ({})\n", text::escape_path(path)));
             if list.len() + line.len() <= MAX_LIST_BYTES {
                 list.push_str(&line);
@@ -105,7 +134,11 @@ impl Search<'_> {
         let mut entries_left = MAX_ENTRIES;
         let mut pending = vec![(root.to_owned(), 0)];
         while let Some((folder, depth)) = pending.pop() {
-            match fs::metadata(&folder) {
+            let about = fs::metadata(&folder);
+            if depth == 0 || about.as_ref().is_ok_and(fs::Metadata::is_dir) {
+                self.found.searched.push(folder.clone());
+            }
+            match about {
                 Ok(about) if about.is_dir() && self.visited.insert((about.dev(), about.ino())) => {}
                 Err(error) if folder.is_symlink() => {
                     self.skip(folder, format!("its link leads nowhere: {error}"));
@@ -146,11 +179,13 @@ impl Search<'_> {
     }
 
     fn add(&mut self, path: &Path, scope: SkillScope, open: Open) -> Result<(), String> {
+        self.found.searched.push(path.to_owned());
         let file = open(path).map_err(|error| error.to_string())?;
         if file.metadata().is_ok_and(|about| !self.visited.insert((about.dev(), about.ino()))) {
             return Ok(());
         }
-        let (head, _) = text::read_start(file, MAX_HEAD_BYTES).map_err(|error| error.to_string())?;
+        let (head, is_cut) = text::read_start(file, MAX_HEAD_BYTES).map_err(|error| error.to_string())?;
+        self.found.warnings.extend(text::garbled(path, &head, is_cut));
         let matter = front_matter::parse(&text::decode(&head))?;
         let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
         let name = one_line(matter.name.as_deref().unwrap_or(&folder), MAX_NAME_CHARS);
@@ -161,6 +196,9 @@ impl Search<'_> {
                 return Err(format!("{} has the same name, `{name}`", first.display()));
             }
         }
+        if matter.is_explicit || forbids_implicit_use(&path.with_file_name(POLICY_FILE), open) {
+            self.found.explicit.insert(path.to_owned());
+        }
         let description = one_line(&matter.description, MAX_DESCRIPTION_CHARS);
         self.found.skills.push(SkillMetadata { name, description, path: path.to_owned(), scope, enabled });
         Ok(())
@@ -169,6 +207,14 @@ impl Search<'_> {
     fn skip(&mut self, path: PathBuf, reason: String) {
         self.found.skipped.push(SkillErrorInfo { path, message: reason });
     }
+}
+
+fn forbids_implicit_use(policy: &Path, open: Open) -> bool {
+    if !policy.exists() {
+        return false;
+    }
+    let start = open(policy).and_then(|file| text::read_start(file, MAX_HEAD_BYTES));
+    start.is_ok_and(|(bytes, _)| front_matter::forbids_implicit_use(&text::decode(&bytes)))
 }
 
 fn skill_file(folder: &Path) -> Option<PathBuf> {

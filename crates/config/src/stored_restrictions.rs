@@ -35,6 +35,7 @@ const STORABLE: &[(&str, Restricts)] = &[
     ("network.deny", ALWAYS),
     ("repeated_failure_limit", |value| value != 0),
     ("sandbox_paths.hide", ALWAYS),
+    ("sandbox_paths.hide_matching", ALWAYS),
     ("sandbox_paths.reveal", IF_EMPTY),
     ("sandbox_workspace_write.exclude_slash_tmp", IF_ON),
     ("sandbox_workspace_write.exclude_tmpdir_env_var", IF_ON),

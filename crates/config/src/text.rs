@@ -35,6 +35,15 @@ pub(crate) fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
 }
 
+/// A warning, if a file that is meant for the model is in some other encoding. Its end may have been cut anywhere.
+pub(crate) fn garbled(path: &Path, bytes: &[u8], is_cut: bool) -> Option<String> {
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    let checked = if is_cut { text.trim_end_matches('\u{fffd}') } else { &text };
+    (has_errors && checked.contains('\u{fffd}')).then(|| {
+        format!("{} is not valid UTF-8, so the model cannot read all of it; save it as UTF-8", path.display())
+    })
+}
+
 pub(crate) fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }

@@ -1,5 +1,6 @@
 //! What the model can do: commands, patches, edits and images.
 
+pub mod hook;
 pub mod image;
 pub mod patch;
 pub mod secrets;

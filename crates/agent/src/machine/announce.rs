@@ -1,11 +1,12 @@
 //! Notifications. They are read from the state after each entry, so live items equal replayed ones.
 
 use threadkeep_protocol::{
-    ErrorNotification, ItemCompletedNotification, ItemStartedNotification, ServerNotification,
-    ThreadActiveFlag, ThreadGoalClearedNotification, ThreadGoalUpdatedNotification,
-    ThreadQueueChangedNotification, ThreadStatus, ThreadStatusChangedNotification, ThreadTokenUsage,
-    ThreadTokenUsageUpdatedNotification, ThreadWaiting, TokenUsageBreakdown, Turn, TurnCompletedNotification,
-    TurnItemsView, TurnPlanUpdatedNotification, TurnStartedNotification, WarningNotification,
+    ErrorNotification, HookCompletedNotification, HookStartedNotification, ItemCompletedNotification,
+    ItemStartedNotification, ServerNotification, ThreadActiveFlag, ThreadGoalClearedNotification,
+    ThreadGoalUpdatedNotification, ThreadQueueChangedNotification, ThreadStatus,
+    ThreadStatusChangedNotification, ThreadTokenUsage, ThreadTokenUsageUpdatedNotification, ThreadWaiting,
+    TokenUsageBreakdown, Turn, TurnCompletedNotification, TurnItemsView, TurnPlanUpdatedNotification,
+    TurnStartedNotification, WarningNotification,
 };
 
 use super::{Effect, Machine};
@@ -139,6 +140,12 @@ impl Machine {
             Change::Spent(_) | Change::ChildSpent => {
                 ThreadTokenUsageUpdatedNotification { thread_id, turn_id, token_usage: self.token_usage() }
                     .into()
+            }
+            Change::HookStarted(run) => {
+                HookStartedNotification { thread_id, turn_id: Some(turn_id), run: *run }.into()
+            }
+            Change::HookEnded(run) => {
+                HookCompletedNotification { thread_id, turn_id: Some(turn_id), run: *run }.into()
             }
             Change::Touched(_) | Change::QuestionClosed(_) => return,
             Change::PrefixBroke { cause, warn: true } => {

@@ -21,6 +21,8 @@ pub(super) enum Stage {
     Assessing(Option<Consent>),
     /// It may not overlap the calls before it, and is assessed again when they have ended.
     WaitingForEarlierCalls(Option<Consent>),
+    /// It needs a yes to this, which hooks may give in the place of its reviewer.
+    AwaitingHooks(Subject),
     /// It has an open question.
     AwaitingAnswer,
     /// It has been given a yes. The world may have changed meanwhile, so it is assessed again.
@@ -87,6 +89,9 @@ impl Machine {
     }
 
     fn assess(&mut self, id: String, consent: Option<Consent>) {
+        if !self.passes_hooks(&id) {
+            return;
+        }
         match self.action(&id) {
             Err(problem) => self.finish(id, Outcome::failed(problem)),
             Ok(Action::Plan(plan)) => {
@@ -106,10 +111,11 @@ impl Machine {
         }
     }
 
-    fn action(&self, id: &str) -> Result<Action, String> {
+    pub(super) fn action(&self, id: &str) -> Result<Action, String> {
         let call = self.state.call(id).ok_or(NOT_RUN)?;
         let routes = self.state.prompt.prefix().map_or(&[][..], |prefix| &prefix.routes);
-        let mut action = Action::parse(&call.name, &call.arguments, routes)?;
+        let mut action =
+            self.as_rewritten_by_hooks(id, Action::parse(&call.name, &call.arguments, routes)?)?;
         match &mut action {
             Action::Shell(shell) => shell.options.by_user = call.is_by_user(),
             Action::Merge { child } => *child = self.child_to_merge(child)?,
@@ -169,9 +175,11 @@ impl Machine {
         } else {
             subject.verdict(&self.state.settings, &self.state.grants, &rules)
         };
-        match verdict {
+        match self.with_hooks_verdict(&id, &subject, verdict) {
             Verdict::Refuse(why) => self.finish(id, Outcome::declined(why)),
-            Verdict::Ask(reason) if consent.is_none() => self.ask(id, Approval { subject, reason }),
+            Verdict::Ask(reason) if consent.is_none() => {
+                self.ask_hooks_or_reviewer(id, Approval { subject, reason })
+            }
             Verdict::Run | Verdict::Ask(_) => {
                 self.progress.stages.insert(id, Stage::Cleared(Box::new(call), consent));
             }
@@ -226,6 +234,7 @@ impl Machine {
     /// A turn that waited for a person, or for its quota, still waits. Any other ends, and nothing runs again.
     pub(super) fn recover(&mut self, error: Option<TurnError>) {
         self.progress = TurnProgress::default();
+        self.abandon_hooks();
         self.close_questions(|open| open.access().is_some());
         self.effects.extend(self.state.jobs.waking.keys().cloned().map(Effect::WatchJob));
         // What is due would meet the same fault at once, again and again.

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 use threadkeep_protocol::{
-    McpServerElicitationRequestParams, ReviewTarget, ServerNotification, ThreadItem, TurnError,
+    HookRunSummary, McpServerElicitationRequestParams, ReviewTarget, ServerNotification, ThreadItem,
+    TurnError,
 };
 
 use super::{GoalChange, MAX_WAITING_BYTES, MAX_WAITING_MESSAGES};
@@ -12,6 +13,7 @@ use crate::Settings;
 use crate::approval::{AccessRequest, Decision, Rules};
 use crate::compaction::{CompactionRequest, CompactionResult};
 use crate::conversation::{Encoding, RequestOptions, Usage};
+use crate::hooks::{HookRequest, HookResult};
 use crate::index::IndexUpdate;
 use crate::log::{ContextKind, Message, Notice, Origin, Outcome, Output, PromptPrefix, QueueChange, Record};
 use crate::mail::Mail;
@@ -75,6 +77,7 @@ pub enum Input {
         files: Option<Value>,
         paths: Vec<String>,
     },
+    HooksEnded(HookResult),
 
     // From the daemon, about other agents. Each may come more than once.
     /// `turn` is the id for a turn that the mail starts.
@@ -95,6 +98,14 @@ pub enum Input {
     },
 
     // From the daemon, at any time.
+    /// A client has come back to a thread that had none.
+    Resumed,
+    /// These hooks are about to run, for an effect or beside one.
+    HooksStarted(Vec<HookRunSummary>),
+    /// Hooks have ended that no effect asked for.
+    HooksReported(HookResult),
+    /// The turn is to run these hooks before it goes on.
+    OweHooks(HookRequest),
     Shown(Vec<ThreadItem>),
     Spent(Usage),
     /// The command that this call started wants something that needs a question.
@@ -267,6 +278,7 @@ pub enum Effect {
         id: String,
         call: PreparedCall,
     },
+    RunHooks(HookRequest),
     /// Find out what the turn did to files.
     EndFileTracking,
 }

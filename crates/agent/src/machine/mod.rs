@@ -7,27 +7,30 @@ mod calls;
 mod consent;
 mod family;
 mod goal;
+mod hooks;
 mod io;
 mod jobs;
 mod model;
 mod remedies;
 mod unattended;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::json;
-use threadkeep_protocol::{ReviewModeItem, ThreadItem, TurnError, TurnStatus};
+use threadkeep_protocol::{HookEventName, ReviewModeItem, ThreadItem, TurnError, TurnStatus, UserInput};
 
 pub use self::access::AccessVerdict;
 pub use self::announce::warning;
 use self::calls::Stage;
 pub use self::goal::GoalChange;
+use self::hooks::{DueHooks, RunningHooks};
 pub use self::io::*;
 use self::model::CompactionReason;
 use self::remedies::ImageSearch;
 use crate::approval::Access;
 use crate::compaction::CompactionRequest;
 use crate::conversation::RequestOptions;
+use crate::hooks::{HookEntry, HookRequest};
 use crate::log::{Entry, Notice, Record, TurnKind};
 use crate::{Settings, State, context};
 
@@ -81,6 +84,9 @@ struct TurnProgress {
     has_called: bool,
     /// Replies in a row that made no call and said that the model has more to do.
     unfinished_replies: u32,
+    due_hooks: VecDeque<DueHooks>,
+    /// A message has come in this turn that waits for hooks.
+    has_held_message: bool,
     image_search: Option<ImageSearch>,
     /// The endpoint's refusal of a request for its bytes, until a request gets through.
     too_large: Option<TurnError>,
@@ -98,6 +104,7 @@ enum Activity {
     Assessing(String),
     BeginningFileTracking(Box<Settings>),
     EndingFileTracking,
+    RunningHooks(Box<RunningHooks>),
 }
 
 impl Machine {
@@ -169,6 +176,10 @@ impl Machine {
             count += 1;
             bytes += command.arguments.len();
         }
+        for message in &self.state.hooks.held {
+            count += 1;
+            bytes += message.input.iter().filter_map(UserInput::as_text).map(str::len).sum::<usize>();
+        }
         if count >= MAX_WAITING_MESSAGES || bytes >= MAX_WAITING_BYTES {
             return Err(Rejection::TooManyWaiting);
         }
@@ -224,10 +235,13 @@ impl Machine {
                 }
                 self.has_room_to_wait()?;
                 self.end_quota_wait();
-                self.append(Entry::Message(Box::new(message)));
+                self.add_message(message);
             }
             Input::Interrupt { turn } => {
                 self.expect_turn(turn, "interrupt")?;
+                if !self.is_ending() {
+                    self.owe_hooks(HookRequest::new(HookEventName::Interrupt, json!({})));
+                }
                 self.end(TurnStatus::Interrupted, None);
             }
             Input::StopChildren { since } => self.stop_children(since),
@@ -243,7 +257,12 @@ impl Machine {
             Input::Compacted(result) => self.compacted(result),
             Input::Assessed(assessment) => self.assessed(assessment),
             Input::FileTrackingBegan(tracking) => self.file_tracking_began(tracking),
-            Input::Finished { call, outcome } => self.finish(call, outcome),
+            Input::Finished { call, outcome } => self.call_ended(call, outcome),
+            Input::HooksEnded(result) => self.hooks_ended(result),
+            Input::Resumed => self.resumed(),
+            Input::HooksStarted(runs) => self.append(Entry::Hook(HookEntry::Started(runs))),
+            Input::HooksReported(result) => self.hooks_reported(result),
+            Input::OweHooks(request) => self.owe_hooks(request),
             Input::FileTrackingEnded { files, paths } => {
                 self.progress.activity = None;
                 self.progress.files_are_tracked = false;
@@ -265,8 +284,12 @@ impl Machine {
         Ok(())
     }
 
-    fn configure(&mut self, settings: Settings) {
+    fn configure(&mut self, mut settings: Settings) {
         let old = &self.state.settings;
+        if self.state.active.is_some() {
+            // A client that joins the turn must not switch off the hooks that it began with.
+            settings.hooks.extend(&old.hooks);
+        }
         if settings == *old {
             return;
         }
@@ -276,7 +299,8 @@ impl Machine {
         }
         self.progress.context_is_current = false;
         self.progress.files_are_tracked = false;
-        let changes_rights = !self.state.settings.judges_like(&settings);
+        let changes_rights =
+            !self.state.settings.judges_like(&settings) || self.state.settings.hooks != settings.hooks;
         self.withdraw_consent(&settings);
         self.append(Entry::Settings(Box::new(settings)));
         if changes_rights {
@@ -299,7 +323,7 @@ impl Machine {
             self.end_quota_wait();
         }
         match request {
-            TurnRequest::Message(message) => self.append(Entry::Message(Box::new(message))),
+            TurnRequest::Message(message) => self.add_message(message),
             TurnRequest::Continue | TurnRequest::Due => {}
             TurnRequest::Review { item, target } => {
                 let (review, task) = context::review(&target);
@@ -337,6 +361,7 @@ impl Machine {
     fn advance(&mut self) {
         self.resume_children();
         self.end_waits_with_news();
+        self.run_due_hooks();
         self.drive_calls();
         let Some(active) = &self.state.active else { return };
         if self.progress.activity.is_some() || !active.calls.is_empty() || active.quota_wait.is_some() {
@@ -345,6 +370,10 @@ impl Machine {
         let wants_answer = active.wants_answer
             || self.progress.unfinished_replies > 0
             || (active.has_message && self.state.is_woken());
+        if self.has_hooks_before_request(wants_answer) {
+            self.run_hooks_before_request();
+            return self.advance();
+        }
         if self.progress.ending.is_none() && (wants_answer || self.progress.wants_compaction.is_some()) {
             self.ask_model();
             return self.advance();
@@ -352,6 +381,9 @@ impl Machine {
         // A child answers only once, so its answer has to cover what it waits for.
         if !self.is_ending() && self.state.lineage().is_some() && self.state.awaited().is_some() {
             return;
+        }
+        if self.has_stop_hooks() {
+            return self.run_stop_hooks();
         }
         if active.file_tracking.is_some() {
             return self.begin(Activity::EndingFileTracking, Effect::EndFileTracking);

@@ -1,10 +1,11 @@
 //! Asking the model: context first, then room in the window, then the request.
 
-use threadkeep_protocol::{CodexErrorInfo, TurnError};
+use threadkeep_protocol::{CodexErrorInfo, HookEventName, TurnError};
 
 use super::{Activity, Effect, Machine, ModelFailure, PromptContext, Reply};
 use crate::compaction::{self, CompactionRequest, CompactionResult};
 use crate::conversation::{Part, PromptItem, RequestOptions, Role};
+use crate::hooks::HookRequest;
 use crate::log::{ContextKind, Entry, Notice, Output};
 use crate::{context, text_calls};
 
@@ -20,6 +21,13 @@ pub(super) enum CompactionReason {
     Asked,
     PastLimit,
     Overflow,
+}
+
+impl CompactionReason {
+    /// Its name for hooks.
+    fn trigger(self) -> &'static str {
+        if self == Self::Asked { "manual" } else { "auto" }
+    }
 }
 
 fn error(kind: CodexErrorInfo, message: String) -> TurnError {
@@ -241,6 +249,12 @@ impl Machine {
         (room / if is_short { 32 } else { 8 }).min(compaction::MAX_EARLIER_MESSAGE_TOKENS)
     }
 
+    /// For the hooks that may stop the compaction which is under way.
+    pub fn hooks_before_compaction(&self) -> Option<HookRequest> {
+        let Some(Activity::Compacting(_, reason)) = &self.progress.activity else { return None };
+        Some(HookRequest::about(HookEventName::PreCompact, "trigger", reason.trigger()))
+    }
+
     pub(super) fn compacted(&mut self, result: Result<(String, CompactionResult), TurnError>) {
         let Some(Activity::Compacting(request, reason)) = self.progress.activity.take() else { return };
         self.progress.rounds += 1;
@@ -249,6 +263,7 @@ impl Machine {
                 let (replacement, keep) =
                     compaction::replacement(&self.state, result, &request, self.room_for_earlier_messages());
                 self.append(Entry::Compacted { id, replacement, keep });
+                self.owe_hooks(HookRequest::about(HookEventName::PostCompact, "trigger", reason.trigger()));
                 let is_fruitless = self.state.prompt.tokens() >= self.compact_at();
                 self.progress.fruitless_rounds =
                     if is_fruitless { self.progress.fruitless_rounds + 1 } else { 0 };

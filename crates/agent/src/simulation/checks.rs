@@ -89,6 +89,11 @@ impl Witness {
         }
     }
 
+    /// A hook's yes stands for the user's.
+    pub fn sees_yes_of_hook(&mut self, call: String) {
+        self.accepted.insert(call);
+    }
+
     /// Nothing that was asked or answered under other rules counts any more.
     pub fn sees_settings(&mut self, old: &Settings, new: &Settings) {
         self.commands.sees_settings(old, new);
@@ -122,7 +127,11 @@ impl Witness {
         }
         let action = Action::parse(&logged.name, &logged.arguments, &[]).unwrap();
         assert_eq!(*call, assess(id, &action, settings).call, "{id} was prepared under other settings");
-        if leaves_sandbox || (settings.approvals == AskForApproval::Untrusted && !settings.planning) {
+        let is_doubted = super::hooks::sees_run(id, state, log);
+        if leaves_sandbox
+            || is_doubted
+            || (settings.approvals == AskForApproval::Untrusted && !settings.planning)
+        {
             assert!(!settings.planning, "{id} left the sandbox in plan mode");
             assert_ne!(settings.approvals, AskForApproval::Never, "{id} ran though nobody may approve it");
             assert!(self.accepted.contains(id), "{id} ran without a yes under the settings in force");

@@ -5,6 +5,7 @@
 mod access;
 mod checks;
 mod family;
+mod hooks;
 mod unattended;
 mod world;
 

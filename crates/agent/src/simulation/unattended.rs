@@ -6,6 +6,7 @@ use threadkeep_protocol::{ThreadGoalStatus, TurnStatus, UserInput};
 
 use super::world::World;
 use crate::State;
+use crate::hooks::HookEntry;
 use crate::log::{Entry, Message, QueueChange, Record, TurnKind};
 use crate::machine::{GoalChange, Input, TurnRequest};
 use crate::state::Due;
@@ -83,6 +84,9 @@ fn queued_messages_run_once(log: &[Record], state: &State) {
         match &record.entry {
             Entry::Queue(QueueChange::Add(message)) => assert!(waiting.insert(&message.id)),
             Entry::Queue(QueueChange::Remove(id)) => assert!(waiting.remove(id)),
+            Entry::Hook(HookEntry::Held(message)) => {
+                waiting.remove(&message.id);
+            }
             Entry::Message(message) => {
                 waiting.remove(&message.id);
                 assert!(sent.insert(&message.id), "{} was sent twice", message.id);

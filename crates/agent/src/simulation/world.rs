@@ -9,9 +9,11 @@ use threadkeep_protocol::{
 
 use super::access::every_access;
 use super::checks::{Witness, calls_and_results};
+use super::hooks;
 use crate::approval::{AccessRequest, Command, Decision, Permissions, Rules};
 use crate::compaction::CompactionResult;
 use crate::conversation::{OpaqueKind, PromptItem, RequestOptions, Role, Usage};
+use crate::hooks::HookVerdict;
 use crate::index::IndexUpdate;
 use crate::log::{
     ContextKind, Entry, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record, TurnKind,
@@ -47,8 +49,13 @@ pub struct World {
 impl World {
     pub fn new(seed: u64) -> Self {
         let origin = Origin { id: "thread".into(), ..Origin::default() };
-        let mut world = Self::starting_from(seed, Vec::new(), origin, Settings::default());
-        if seed.is_multiple_of(8) {
+        let is_imported = seed.is_multiple_of(8);
+        let mut settings = Settings::default();
+        if !is_imported {
+            settings.hooks = hooks::some_events(&mut Rng::with_seed(seed));
+        }
+        let mut world = Self::starting_from(seed, Vec::new(), origin, settings);
+        if is_imported {
             world.import_a_turn();
         }
         world
@@ -224,12 +231,14 @@ impl World {
             self.witness.sees_settings(&before, &self.machine.state().settings);
         }
         let synced = effects.iter().any(|effect| matches!(effect, Effect::Sync));
+        let old_length = self.log.len();
         for effect in &effects {
             if let Effect::Append(record) = effect {
                 self.log.push(record.clone());
             }
         }
         let state = self.machine.state();
+        hooks::check(&self.log, old_length, &state.settings.hooks);
         for effect in effects {
             match &effect {
                 Effect::Notify(notification) => self.witness.hears(notification.clone()),
@@ -242,6 +251,7 @@ impl World {
                     self.witness.sees_question(*id, ApprovalsReviewer::AutoReview, state)
                 }
                 Effect::WatchJob(id) => self.watched.push(id.clone()),
+                Effect::RunHooks(request) => hooks::sees_hooks(request, state, &self.log),
                 Effect::Request => self.witness.sees_request(state),
                 Effect::Run { id, call } => self.witness.sees_run(id, call, state, &self.log, synced),
                 _ => {}
@@ -333,6 +343,7 @@ impl World {
             10 => return self.change_rules(),
             11 if self.rng.bool() => Input::Name(id.clone()),
             11 if self.rng.bool() => Input::GitInfo(Default::default()),
+            11 if self.rng.bool() => Input::Resumed,
             11 => Input::Archive(false),
             12 if state.active.is_none() && !state.turns.is_empty() => {
                 let to = self.rng.choice(&state.turns).unwrap().seq;
@@ -416,6 +427,16 @@ impl World {
                 Input::Assessed(Ok(Box::new(assess(&call, &action, &settings))))
             }
             Effect::BeginFileTracking => Input::FileTrackingBegan(Some(json!(id))),
+            Effect::RunHooks(request) => {
+                let result = hooks::answer(&request, id, self.calm, &mut self.rng);
+                self.feed(Input::HooksStarted(result.runs.clone()));
+                if result.verdict == HookVerdict::Allow
+                    && settings.judges_like(&self.machine.state().settings)
+                {
+                    self.witness.sees_yes_of_hook(hooks::call_of(&request));
+                }
+                Input::HooksEnded(result)
+            }
             Effect::AutoReview(question) => return self.decide(question),
             Effect::CheckJobs(mut ids) => {
                 let waking = &self.machine.state().jobs.waking;

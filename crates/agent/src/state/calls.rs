@@ -107,6 +107,9 @@ impl State {
         let Some(call) = self.open_call_mut(id) else { return };
         let mut parts = vec![Part::Text(outcome.text())];
         parts.append(&mut outcome.images);
+        if let Some(text) = outcome.told_instead.take() {
+            parts = vec![Part::text(text)];
+        }
         call.phase = Phase::Finished { parts, failed: outcome.status != CallStatus::Completed };
         let duration = call.started_at.map(|started_at| (at - started_at).max(0));
         let index = call.item;

@@ -6,6 +6,7 @@
 mod calls;
 mod family;
 mod goal;
+mod hooks;
 mod jobs;
 mod questions;
 mod queue;
@@ -16,13 +17,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::Value;
-use threadkeep_protocol::{ApprovalsReviewer, ThreadItem, Turn, TurnStatus, UserInput};
+use threadkeep_protocol::{ApprovalsReviewer, HookRunSummary, ThreadItem, Turn, TurnStatus, UserInput};
 
 pub use self::calls::{Call, Phase};
 pub(crate) use self::calls::{NOT_RUN, OUTCOME_UNKNOWN};
 pub(crate) use self::family::activity;
 pub use self::family::{Child, Family};
 pub use self::goal::GoalState;
+pub use self::hooks::HookState;
 pub use self::jobs::KnownJobs;
 pub use self::questions::{Question, QuestionId};
 pub use self::queue::Queue;
@@ -65,6 +67,7 @@ pub struct State {
     /// What the last [`Entry::Setup`] says.
     pub setup: Option<String>,
     pub family: Family,
+    pub hooks: HookState,
     pub turns: Vec<TurnRecord>,
     /// The rest of the last turn's state, while it runs.
     pub active: Option<ActiveTurn>,
@@ -136,6 +139,8 @@ pub(crate) enum Change {
     /// A child has used tokens, for which its own log has the rows in the index.
     ChildSpent,
     QuestionClosed(QuestionId),
+    HookStarted(Box<HookRunSummary>),
+    HookEnded(Box<HookRunSummary>),
     /// Changed paths, one a line.
     Touched(String),
     PrefixBroke {

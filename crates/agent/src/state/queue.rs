@@ -3,6 +3,7 @@
 use threadkeep_protocol::{TurnStatus, UserInput};
 
 use crate::conversation::Part;
+use crate::hooks::HookEntry;
 use crate::log::{Entry, Message, QueueChange, TurnKind};
 
 /// A thread's queue, as a fold of its log.
@@ -31,7 +32,9 @@ impl Queue {
             Entry::Created(_) => self.messages.clear(),
             Entry::Queue(change) => self.change(change),
             // One entry moves a message from the queue to its turn, so no crash can lose or repeat it.
-            Entry::Message(message) => self.messages.retain(|queued| queued.id != message.id),
+            Entry::Message(message) | Entry::Hook(HookEntry::Held(message)) => {
+                self.messages.retain(|queued| queued.id != message.id)
+            }
             Entry::TurnStarted { kind: TurnKind::Chat | TurnKind::Continuation | TurnKind::Goal, .. } => {
                 self.is_held = false;
             }

@@ -31,6 +31,7 @@ impl State {
             self.close_all_questions(changes);
         }
         self.apply_to_wakes(&entry);
+        self.hooks.note(&entry);
         match entry {
             // A fork of a running turn does not inherit the running.
             Entry::Created(origin) => {
@@ -92,6 +93,7 @@ impl State {
             Entry::Granted(grant) => self.grants.push(grant),
             Entry::CallStarted { id, grant } => self.start_call(&id, grant, at, changes),
             Entry::CallFinished { id, outcome } => self.finish_call(&id, *outcome, at, changes),
+            Entry::Hook(entry) => self.apply_hook_entry(entry, changes),
             Entry::FileTrackingBegan(tracking) => {
                 if let Some(active) = &mut self.active {
                     active.file_tracking = Some(tracking);

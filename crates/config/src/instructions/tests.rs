@@ -59,19 +59,40 @@ fn what_cannot_be_read_is_skipped_with_its_reason() {
 }
 
 #[test]
-fn the_most_general_file_is_cut_first() {
+fn a_long_file_is_cut_before_any_other_loses_its_share() {
     let world = World::new();
     world.write("home/AGENTS.md", "the user's own file is not counted");
     world.write("work/AGENTS.md", "ROOT");
     world.write("work/a/AGENTS.md", "éé\néééé\n");
-    world.write("work/a/b/AGENTS.md", "NEAREST");
-    let loaded = loaded(&world, "project_doc_max_bytes = 15", "work/a/b");
+    world.write("work/a/b/AGENTS.md", "NEAREST\n".repeat(100));
+    let loaded = loaded(&world, "project_doc_max_bytes = 20", "work/a/b");
     let text = loaded.text.unwrap();
-    assert!(
-        text.contains("counted\n<") && text.contains(">\néé\n[Cut") && text.contains("NEAREST\n<"),
-        "{text}"
-    );
-    assert!(!text.contains("ROOT"));
+    for kept in ["counted\n<", ">\nROOT\n<", ">\néé\n[Cut", ">\nNEAREST\n[Cut"] {
+        assert!(text.contains(kept), "{text}");
+    }
     assert_eq!(loaded.warnings.len(), 2);
     assert!(world.tidy(&loaded.warnings[0]).starts_with("work/a/AGENTS.md was cut to its first 4 bytes"));
+}
+
+#[test]
+fn claude_md_serves_in_a_folder_that_has_nothing_else() {
+    let world = World::new();
+    for path in ["work/AGENTS.md", "work/CLAUDE.md", "work/a/CLAUDE.md"] {
+        world.write(path, "rule");
+    }
+    for settings in ["", "project_doc_fallback_filenames = ['TEAM.md']"] {
+        assert_eq!(sources(&world, settings, "work/a"), ["work/AGENTS.md", "work/a/CLAUDE.md"]);
+    }
+    assert_eq!(sources(&world, "project_doc_fallback_filenames = []", "work/a"), ["work/AGENTS.md"]);
+}
+
+#[test]
+fn a_file_in_another_encoding_is_named_and_one_cut_in_a_letter_is_not() {
+    let world = World::new();
+    world.write("work/AGENTS.md", b"caf\xe9");
+    assert!(
+        world.tidy(&loaded(&world, "", "work").warnings[0]).starts_with("work/AGENTS.md is not valid UTF-8")
+    );
+    world.write("work/AGENTS.md", format!("a{}", "é".repeat(100)));
+    assert!(!loaded(&world, "project_doc_max_bytes = 8", "work").warnings.concat().contains("UTF-8"));
 }

@@ -114,17 +114,47 @@ fn a_slip_in_a_restriction_is_an_error() {
 }
 
 #[test]
-fn what_only_concerns_codex_passes_quietly() {
+fn what_only_concerns_codex_is_named_once_to_each_client() {
     let world = World::new();
     world.write(
         "user/.codex/config.toml",
-        "from_the_future = 2027-01-01\nmodel_providers.amazon-bedrock.aws.region = 'r'",
+        "from_the_future = 2027-01-01\nmodle = 'a'\nmodel_providers.amazon-bedrock.aws.region = 'r'\ntui.theme = 'a'",
     );
-    world.write("user/.codex/hooks.json", r#"{"hooks": {"Stop": [{}], "PreToolUse": []}}"#);
+    let config = world
+        .load("[analytics]\nenabled = false\n[features]\nplugins = false\nhooks = true\napps = true")
+        .unwrap();
+    assert_eq!(config.warnings.len(), 1);
     assert_eq!(
-        warnings(&world, "notify = ['x']\n[analytics]\nenabled = false\n[features]\nplugins = false"),
-        ""
+        world.tidy(config.unused_news_for("editor").join("\n")),
+        "user/.codex/config.toml: no effect in Threadkeep: `from_the_future`, \
+         `model_providers.amazon-bedrock.aws.region`, `tui.theme`\n\
+         home/config.toml: no effect in Threadkeep: `features.apps`"
     );
+    assert_eq!(["editor", "terminal"].map(|client| config.unused_news_for(client).len()), [0, 2]);
+}
+
+#[test]
+fn a_permission_profile_becomes_our_sandbox_or_a_stricter_one() {
+    let world = World::new();
+    let load = |top: &str, entries: &str| {
+        let profiles = "[permissions.base]\nextends = ':workspace'\nnetwork.enabled = true\n\
+            [permissions.p]\nextends = 'base'\nworkspace_roots.'~/lib' = true\nfilesystem.'~/tax/**' = 'deny'";
+        let settings = format!(
+            "{top}\ndefault_permissions = 'p'\n{profiles}\n[permissions.p.filesystem.':workspace_roots']\n{entries}"
+        );
+        world.load(settings).unwrap()
+    };
+    let config = load("", "'**/*.env' = 'deny'\n'.git/config' = 'read'");
+    assert_eq!((config.sandbox_mode, &config.warnings[..]), (SandboxMode::WorkspaceWrite, &[][..]));
+    assert_eq!(config.sandbox_paths.hide_matching, ["**/*.env", "~/tax"]);
+    assert_eq!(config.sandbox_workspace_write.writable_roots, [world.path("user/lib")]);
+    assert!(config.sandbox_workspace_write.network_access);
+
+    let stricter = load("", "docs = 'read'");
+    assert!(stricter.sandbox_mode == SandboxMode::ReadOnly && stricter.warnings[0].contains("`docs`"));
+    let beside = load("sandbox_mode = 'workspace-write'", "");
+    assert!(!beside.sandbox_workspace_write.network_access && beside.warnings[0].contains("no effect"));
+    assert_eq!(beside.sandbox_paths.hide_matching, ["~/tax"]);
 }
 
 #[test]
@@ -236,9 +266,11 @@ fn an_untrusted_project_asks_first() {
 fn other_restrictions_are_refused_until_waived() {
     for (name, file, content) in [
         ("permissions", "user/.codex/config.toml", "default_permissions = 'locked'"),
-        ("hooks", "user/.codex/config.toml", "[[hooks.PreToolUse]]\nmatcher = 'Bash'"),
-        ("hooks", "user/.codex/hooks.json", r#"{"hooks": {"PreToolUse": [{}]}}"#),
-        ("auto_review", "user/.codex/config.toml", "auto_review.policy = 'never push'"),
+        (
+            "permissions",
+            "user/.codex/config.toml",
+            "default_permissions = 'p'\npermissions.p.filesystem.':minimal' = 'read'",
+        ),
         ("rollout_budget", "user/.codex/config.toml", "features.rollout_budget.enabled = true"),
         ("requirements", "etc/requirements.toml", "allowed_sandbox_modes = ['read-only']"),
     ] {

@@ -55,6 +55,7 @@ const NARROWING: &[(&str, Rule)] = &[
         Rule::Ranked(&["read-only", "workspace-write", "danger-full-access"], "workspace-write"),
     ),
     ("sandbox_paths.hide", Rule::Denials),
+    ("sandbox_paths.hide_matching", Rule::Denials),
     ("sandbox_paths.reveal", Rule::Grants),
     ("sandbox_workspace_write.exclude_slash_tmp", Rule::Only(true)),
     ("sandbox_workspace_write.exclude_tmpdir_env_var", Rule::Only(true)),

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use threadkeep_protocol::{
-    ConfigBatchWriteParams, ConfigEdit, Home, MergeStrategy, ProjectFileTrust, ProjectTrustResponse,
-    TrustStatus,
+    ConfigBatchWriteParams, ConfigEdit, Home, HookSource, MergeStrategy, ProjectFileTrust,
+    ProjectTrustResponse, TrustStatus,
 };
 
 use super::{Project, ProjectFile, ProjectFileKind, real};
 use crate::layers::{Table, join_key, nest, split_key};
-use crate::{Config, ConfigError, EditError, JsonFile, Sources, edit, text};
+use crate::{Config, ConfigError, EditError, Hook, JsonFile, Sources, edit, hooks, text};
 
 /// A warning names this many things for each file.
 const MAX_NAMED: usize = 12;
+const MAX_COMMAND_BYTES: usize = 80;
 
 fn store(home: &Path) -> JsonFile {
     JsonFile::new(home, "trust.json", "delete the file and trust your projects again")
@@ -47,6 +48,15 @@ impl Config {
     /// Each of the project's files, with what of it waits for trust.
     fn project_files(&self) -> Result<Vec<(ProjectFile, Vec<String>)>, ConfigError> {
         let mut files = self.project.settings.clone();
+        for folder in &self.project.folders {
+            // One that cannot be read has its own warning.
+            let found = self.project.read(folder.join(hooks::FILE_NAME)).unwrap_or_default();
+            files.extend(found.map(|file| (file, Vec::new())));
+        }
+        for (file, left_out) in &mut files {
+            let waiting = self.hooks.all.iter().filter(|hook| hook.file == file.path && hook.needs_trust());
+            left_out.extend(waiting.map(describe_hook));
+        }
         for (kind, what) in
             [(ProjectFileKind::Rules, "any rule that allows"), (ProjectFileKind::Roles, "the role")]
         {
@@ -84,6 +94,13 @@ impl Config {
     }
 }
 
+fn describe_hook(Hook { about, .. }: &Hook) -> String {
+    let command = about.command.split_whitespace().collect::<Vec<_>>().join(" ");
+    let start = &command[..command.floor_char_boundary(MAX_COMMAND_BYTES)];
+    let rest = if start.len() < command.len() { "…" } else { "" };
+    format!("hook {}: {start}{rest}", about.event_name.name())
+}
+
 fn some_of(names: &[String], separator: &str) -> String {
     match names.split_at_checked(MAX_NAMED) {
         Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(separator), rest.len()),
@@ -105,7 +122,7 @@ fn describe(project: &Project, files: Vec<(ProjectFile, Vec<String>)>) -> Projec
     ProjectTrustResponse { project: project.root.clone(), needs_trust, hash, files }
 }
 
-/// Trusts the files that apply in `sources.project` as they are now, or takes back all trust in that project.
+/// Trusts the files and the hooks that apply in `sources.project` as they are now, or takes back all trust in that project.
 pub fn set_trust(
     sources: &Sources,
     trusted: bool,
@@ -116,7 +133,8 @@ pub fn set_trust(
     if expected_hash.is_some_and(|expected| expected != describe(project, files.clone()).hash) {
         return Err(EditError::VersionConflict);
     }
-    let mut edits = Vec::new();
+    let own_hooks = config.hooks.all.iter().filter(|hook| hook.about.source == HookSource::Project);
+    let mut edits: Vec<_> = own_hooks.map(|hook| hook.trust_edit(trusted)).collect();
     if trusted && project.is_distrusted {
         let key_path = join_key(&["projects", &project.root.to_string_lossy(), "trust_level"]);
         edits.push(ConfigEdit { key_path, value: "trusted".into(), merge_strategy: MergeStrategy::Replace });

@@ -7,6 +7,8 @@
 pub(super) struct FrontMatter {
     pub name: Option<String>,
     pub description: String,
+    /// Only the user may call for it.
+    pub is_explicit: bool,
 }
 
 pub(super) fn parse(text: &str) -> Result<FrontMatter, &'static str> {
@@ -19,7 +21,22 @@ pub(super) fn parse(text: &str) -> Result<FrontMatter, &'static str> {
     let lines = &lines[..end.ok_or("its front matter has no closing `---` line")?];
     let name = field(lines, "name").map(|name| name.split(" #").next().unwrap_or_default().to_owned());
     let description = field(lines, "description").ok_or("its front matter needs a `description:`")?;
-    Ok(FrontMatter { name, description })
+    let is_explicit = field(lines, "disable-model-invocation").is_some_and(|value| says(&value, "true"));
+    Ok(FrontMatter { name, description, is_explicit })
+}
+
+/// For the text of `agents/openai.yaml`, whose other fields are no more often valid than a description.
+pub(super) fn forbids_implicit_use(text: &str) -> bool {
+    let code = text.lines().filter_map(|line| line.split('#').next());
+    let mut values = code.filter_map(|line| line.split_once("allow_implicit_invocation")?.1.split_once(':'));
+    values.any(|(_, value)| says(value, "false"))
+}
+
+fn says(value: &str, word: &str) -> bool {
+    value
+        .split(|c: char| !c.is_alphabetic())
+        .find(|first| !first.is_empty())
+        .is_some_and(|first| first.eq_ignore_ascii_case(word))
 }
 
 fn field(lines: &[&str], name: &str) -> Option<String> {

@@ -6,7 +6,9 @@ mod outbox;
 mod subscribers;
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
@@ -42,6 +44,8 @@ pub struct Connection {
     pub outbox: Outbox,
     /// Cancelled when the outbox has been written, or given up.
     pub flushed: CancellationToken,
+    /// What its lists of skills were made from, and when each had last changed. `None` while nothing watches them.
+    pub watched_skills: Mutex<Option<HashMap<PathBuf, Option<SystemTime>>>>,
     client: OnceLock<ClientInfo>,
     /// `None` once the client can answer nothing more.
     awaited: Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>,
@@ -58,6 +62,7 @@ impl Connection {
             context,
             outbox: Outbox::new(backlog_bytes),
             flushed: CancellationToken::new(),
+            watched_skills: Mutex::default(),
             client: OnceLock::new(),
             awaited: Mutex::new(Some(HashMap::new())),
             gone: CancellationToken::new(),
@@ -72,6 +77,10 @@ impl Connection {
 
     pub fn initialize(&self, client: ClientInfo) -> Result<()> {
         self.client.set(client).map_err(|_| Error::refused("Already initialized"))
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.client().map(|client| client.name.as_str())
     }
 
     /// The kind of client, going by its name.

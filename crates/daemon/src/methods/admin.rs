@@ -34,7 +34,10 @@ pub async fn initialize(
     })?;
     caller.respond_here();
     let warnings = match caller.connection.context.config() {
-        Ok(config) => [config.roles().warnings, config.warnings].concat(),
+        Ok(config) => {
+            let unused = unused_settings(&caller, &config).await;
+            [config.roles().warnings, config.warnings, unused].concat()
+        }
         Err(error) => vec![error.message],
     };
     for summary in warnings {
@@ -51,6 +54,15 @@ pub async fn initialize(
         platform_family: std::env::consts::FAMILY.to_owned(),
         platform_os: std::env::consts::OS.to_owned(),
     })
+}
+
+/// The settings with no effect that this kind of client has not heard of yet.
+pub(super) async fn unused_settings(caller: &Caller, config: &Config) -> Vec<String> {
+    if config.unused.is_empty() {
+        return Vec::new();
+    }
+    let (config, client) = (config.clone(), caller.connection.name().unwrap_or_default().to_owned());
+    pools::CLIENT_FILES.run(move || config.unused_news_for(&client)).await
 }
 
 fn running_turns(daemon: &Daemon) -> usize {

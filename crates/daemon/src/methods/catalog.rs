@@ -1,15 +1,13 @@
-//! What the agent has to work with: skills and settings.
+//! Reading and writing settings.
 
 use std::sync::Arc;
 
-use threadkeep_config::{Config, skills};
+use threadkeep_config::Config;
 use threadkeep_protocol::{
     ConfigBatchWriteParams, ConfigEdit, ConfigReadParams, ConfigReadResponse, ConfigRequirementsReadParams,
     ConfigRequirementsReadResponse, ConfigValueWriteParams, ConfigWriteResponse, PermissionProfileListParams,
-    PermissionProfileListResponse, PermissionProfileSummary, SkillsListEntry, SkillsListParams,
-    SkillsListResponse,
+    PermissionProfileListResponse, PermissionProfileSummary,
 };
-use threadkeep_tools::shell::policy_for;
 
 use super::page;
 use crate::connection::Caller;
@@ -20,21 +18,6 @@ use crate::settings::profiles::PROFILES;
 
 fn config(caller: &Caller) -> Result<Config> {
     caller.connection.context.config()
-}
-
-pub async fn skills(_: Arc<Daemon>, caller: Caller, params: SkillsListParams) -> Result<SkillsListResponse> {
-    let config = config(&caller)?;
-    let base = caller.connection.context.cwd.clone();
-    let cwds = params.cwds.filter(|cwds| !cwds.is_empty()).unwrap_or(vec![base.clone()]);
-    let entry = move |cwd| {
-        let cwd = base.join(cwd);
-        let policy = policy_for(&config, &config.sandbox_policy(config.sandbox_mode), &cwd);
-        let found = skills::discover(&config, &cwd, &|path| policy.open_read(path));
-        SkillsListEntry { cwd, skills: found.skills, errors: found.skipped }
-    };
-    Ok(SkillsListResponse {
-        data: pools::CLIENT_FILES.run(move || cwds.into_iter().map(entry).collect()).await,
-    })
 }
 
 pub async fn permission_profiles(

@@ -14,6 +14,7 @@ mod models;
 mod queue;
 mod revert;
 mod sessions;
+mod skills;
 mod threads;
 mod trust;
 mod turns;
@@ -98,7 +99,9 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(account::log_out)
         .add(account::rate_limits)
         .add(models::list)
-        .add(catalog::skills)
+        .add(skills::list)
+        .add(skills::write_config)
+        .add(skills::set_extra_roots)
         .add(catalog::permission_profiles)
         .add(mcp::list_servers)
         .add(mcp::reload)
@@ -111,6 +114,7 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(catalog::write_config_value)
         .add(catalog::write_config)
         .add(catalog::config_requirements)
+        .add(trust::hooks)
         .add(trust::read)
         .add(trust::write)
         .add(workspace::exec)

@@ -7,14 +7,14 @@ use threadkeep_agent::log::Origin;
 use threadkeep_agent::machine;
 use threadkeep_config::instructions;
 use threadkeep_protocol::{
-    ApprovalsReviewer, EmptyResponse, SandboxPolicy, ThreadForkParams, ThreadResumeParams,
-    ThreadResumeResponse, ThreadSettingsUpdateParams, ThreadStartParams, ThreadStartResponse,
-    ThreadStartedNotification, ThreadTokenUsageUpdatedNotification, ThreadTurnsListParams,
-    ThreadUnsubscribeParams, ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, Turn, TurnItemsView,
-    TurnPlanUpdatedNotification, TurnStatus,
+    ApprovalsReviewer, ConfigWarningNotification, EmptyResponse, SandboxPolicy, ThreadForkParams,
+    ThreadResumeParams, ThreadResumeResponse, ThreadSettingsUpdateParams, ThreadStartParams,
+    ThreadStartResponse, ThreadStartedNotification, ThreadTokenUsageUpdatedNotification,
+    ThreadTurnsListParams, ThreadUnsubscribeParams, ThreadUnsubscribeResponse, ThreadUnsubscribeStatus, Turn,
+    TurnItemsView, TurnPlanUpdatedNotification, TurnStatus,
 };
 
-use super::{history, models};
+use super::{admin, history, models};
 use crate::connection::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
@@ -59,12 +59,16 @@ pub async fn start(
         ..Origin::default()
     };
     let created = daemon.threads.create(origin, &turn_config, params.ephemeral == Some(true), None);
-    let (sources, thread) = tokio::join!(instruction_sources(&turn_config), created);
+    let unused = admin::unused_settings(&caller, &turn_config.config);
+    let (sources, thread, unused) = tokio::join!(instruction_sources(&turn_config), created, unused);
     if thread.is_err() {
         work::worktree::remove(&daemon.services, &turn_config).await;
     }
     let thread = thread?;
     welcome(&caller, &thread, &turn_config, named_reviewer);
+    for summary in unused {
+        caller.connection.notify(ConfigWarningNotification { summary, ..Default::default() });
+    }
     Ok(describe(&daemon, &thread, &turn_config, sources, Vec::new()))
 }
 
@@ -113,7 +117,7 @@ fn welcome(
 ) {
     thread.handle.subscribers.join(caller, named_reviewer, &mut []);
     caller.connection.notify(ThreadStartedNotification { thread: thread.view() });
-    thread.resources.warn_of_project(&turn_config.config);
+    thread.resources.warn_of_new(&turn_config.config.thread_warnings);
 }
 
 pub async fn resume(
@@ -127,6 +131,9 @@ pub async fn resume(
     let named_reviewer = patch.reviewer;
     let joined = thread.configure_for_joiner(connection, patch).await?;
     let turn_config = Arc::new(joined.turn_config);
+    if thread.handle.subscribers.is_empty() && thread.state().active.is_none() {
+        thread.feed(None, [machine::Input::Resumed]).await?;
+    }
 
     let (sources, turns) =
         tokio::join!(instruction_sources(&turn_config), turns(&thread, params.exclude_turns));
@@ -153,7 +160,7 @@ pub async fn resume(
         let message = "This thread is in use, so only the settings that restrict it have changed. The others can change with the next message (turn/start).";
         connection.notify(machine::warning(thread.id(), message));
     }
-    thread.resources.warn_of_project(&turn_config.config);
+    thread.resources.warn_of_new(&turn_config.config.thread_warnings);
     catch_up(&caller, &thread, &turn_config);
     connection.notify(thread.machine.goal_notification(false));
     if let Some(wait) = thread.state().quota_wait() {
@@ -208,6 +215,7 @@ pub async fn unsubscribe(
         thread.review_questions(&caller.connection);
     }
     handle.touch();
+    handle.end_session_if_over();
     Ok(ThreadUnsubscribeResponse { status })
 }
 

@@ -66,7 +66,7 @@ pub async fn archive(
     caller: Caller,
     params: ThreadArchiveParams,
 ) -> Result<EmptyResponse> {
-    daemon.threads.stop_tree(&params.thread_id).await?;
+    daemon.threads.end_session(&params.thread_id).await?;
     for thread_id in children_first(&daemon, &params.thread_id).await? {
         let mut thread = daemon.threads.open_and_stop(&thread_id).await?;
         let unmerged = Box::pin(thread.release_worktree(params.discard_worktree == Some(true))).await?;
@@ -107,7 +107,7 @@ pub async fn delete(
     caller: Caller,
     params: ThreadDeleteParams,
 ) -> Result<EmptyResponse> {
-    daemon.threads.stop_tree(&params.thread_id).await?;
+    daemon.threads.end_session(&params.thread_id).await?;
     let ids = children_first(&daemon, &params.thread_id).await?;
     for id in &ids {
         let mut thread = daemon.threads.open_and_stop(id).await?;

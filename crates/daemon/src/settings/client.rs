@@ -1,7 +1,9 @@
 //! The context that a client brings. It can hold keys, so it lives in memory only.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use threadkeep_config::{Config, Env, Sources};
 use threadkeep_protocol::{Hello, Home};
 
@@ -18,6 +20,8 @@ pub struct ClientContext {
     profile: Option<String>,
     /// The `config` with which it joined a thread that others were using. It is for its own turns alone.
     pub joined_with: Overrides,
+    /// From `skills/extraRoots/set`. Copies of the context share them.
+    pub skill_roots: Arc<Mutex<Vec<PathBuf>>>,
 }
 
 impl ClientContext {
@@ -29,6 +33,7 @@ impl ClientContext {
             flags: hello.overrides,
             profile: hello.profile,
             joined_with: Overrides::new(),
+            skill_roots: Arc::default(),
         }
     }
 
@@ -40,6 +45,7 @@ impl ClientContext {
             cwd: self.cwd.clone(),
             profile: self.profile.clone(),
             overrides: self.flags.clone(),
+            skill_roots: self.skill_roots.lock().clone(),
             ..Sources::default()
         }
     }

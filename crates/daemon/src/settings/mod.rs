@@ -71,6 +71,7 @@ pub fn resolve(
     settings.stored_restrictions = stored_restrictions;
     patch.add_config_keys(&config, &settings);
     patch.apply(&mut settings, &config)?;
+    settings.hooks = config.hooks.events();
     restrictions::hold_to_project(&mut settings, &mut config);
     Ok(TurnConfig { config, settings, overrides, policy: OnceLock::new(), rule_set: OnceLock::new() })
 }

@@ -34,7 +34,7 @@ pub fn hold_to_project(settings: &mut Settings, config: &mut Config) {
         && let Some(place) = config.set_by_project("sandbox_mode")
     {
         settings.sandbox = read_only;
-        config.project.warnings.push(format!(
+        config.thread_warnings.push(format!(
             "{place} keeps this project read-only. To lift that, start with -c sandbox_mode=workspace-write."
         ));
     }
@@ -43,7 +43,7 @@ pub fn hold_to_project(settings: &mut Settings, config: &mut Config) {
         && config.approval_policy(&settings.cwd) == AskForApproval::Untrusted
     {
         settings.approvals = AskForApproval::Untrusted;
-        config.project.warnings.push(format!(
+        config.thread_warnings.push(format!(
             "{place} has the agent ask before it acts. To lift that, start with -c approval_policy=on-request."
         ));
     }

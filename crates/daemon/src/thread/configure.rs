@@ -113,7 +113,7 @@ impl Thread {
         let change = self.prepare_change(Some(connection), settings).await;
         self.feed(Some(caller), [change]).await?;
         self.announce_settings(&config);
-        self.resources.warn_of_project(&config);
+        self.resources.warn_of_new(&config.thread_warnings);
         Ok(())
     }
 
@@ -142,6 +142,7 @@ impl Thread {
                     "the thread is in use, so joining it cannot replace a restriction of its config; resume it without that key",
                 ));
             }
+            turn_config.settings.hooks.clone_from(&before.hooks);
             let allowed = restrictions::only_restrictions(&before, &turn_config.settings);
             is_overruled = allowed != turn_config.settings;
             turn_config = turn_config.with_settings(allowed);

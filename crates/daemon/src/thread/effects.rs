@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use threadkeep_agent::hooks::HookVerdict;
 use threadkeep_agent::log::Outcome;
 use threadkeep_agent::machine::{Effect, Input, ModelFailure};
 use threadkeep_protocol::ServerNotification;
@@ -23,6 +24,8 @@ impl Thread {
             Effect::Notify(notification) => {
                 if let ServerNotification::TurnCompleted(completed) = &notification {
                     self.resources.files.forget_turn();
+                    self.note_session();
+                    self.run_notify();
                     if let Some(span) = self.turn_span.take() {
                         span.record("status", tracing::field::debug(completed.turn.status));
                     }
@@ -55,7 +58,12 @@ impl Thread {
                 let step = work::model::Step::of(&self.machine, &self.encoded_prompt);
                 let turn = self.turn_context();
                 self.spawn("request", async move {
-                    let inputs = async { work::model::request(turn?, step).await }.await;
+                    let inputs = async {
+                        let turn = turn?;
+                        let request = work::model::request(turn.clone(), step);
+                        work::hooks::around_request(&turn, "sampling", request).await
+                    };
+                    let inputs = inputs.await;
                     Ok(inputs.unwrap_or_else(|error| {
                         vec![Input::Replied(Err(ModelFailure { error: error.into(), remedy: None }))]
                     }))
@@ -63,12 +71,22 @@ impl Thread {
             }
             Effect::Compact(request) => {
                 let history = work::compact::History::of(self.state());
+                let hooks = self.machine.hooks_before_compaction();
                 let turn = self.turn_context();
                 self.spawn("compact", async move {
-                    Ok(match turn {
-                        Ok(turn) => Box::pin(work::compact::compact(turn, history, request)).await,
-                        Err(error) => vec![Input::Compacted(Err(error.into()))],
-                    })
+                    let inputs = async {
+                        let turn = turn?;
+                        if let Some(hooks) = hooks
+                            && work::hooks::run_and_report(&turn, hooks).await != HookVerdict::Proceed
+                        {
+                            return Err(Error::refused("a hook stopped it"));
+                        }
+                        let compact = async {
+                            Ok(Box::pin(work::compact::compact(turn.clone(), history, request)).await)
+                        };
+                        work::hooks::around_request(&turn, "foreground_compaction", compact).await
+                    };
+                    Ok(inputs.await.unwrap_or_else(|error| vec![Input::Compacted(Err(error.into()))]))
                 });
             }
             Effect::Assess { call, action } => {
@@ -106,6 +124,13 @@ impl Thread {
                     let outcome = ran.unwrap_or_else(|error| Outcome::failed(error.message));
                     inputs.push(Input::Finished { call: id, outcome });
                     Ok(inputs)
+                });
+            }
+            Effect::RunHooks(request) => {
+                let turn = self.turn_context();
+                // An error ends the turn, so no action goes ahead without its verdict.
+                self.spawn("hooks", async move {
+                    Ok(vec![Input::HooksEnded(work::hooks::run(&turn?, request).await)])
                 });
             }
             Effect::EndFileTracking => {

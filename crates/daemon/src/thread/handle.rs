@@ -46,6 +46,8 @@ pub struct Handle {
     pub(super) running_children: AtomicUsize,
     /// The threads that mail is on its way to.
     pub(super) couriers: watch::Sender<BTreeSet<String>>,
+    /// A turn has run since the `SessionEnd` hooks last did.
+    pub(super) owes_session_end: AtomicBool,
     activity: Mutex<Activity>,
     turn_ended: Notify,
     last_used: Mutex<Instant>,
@@ -80,6 +82,7 @@ impl Handle {
             lineage: OnceLock::new(),
             running_children: AtomicUsize::new(0),
             couriers: watch::Sender::default(),
+            owes_session_end: AtomicBool::new(false),
             activity: Mutex::default(),
             turn_ended: Notify::new(),
             last_used: Mutex::new(Instant::now()),
@@ -217,6 +220,11 @@ impl Handle {
         self.threads.activity_changed.notify_one();
         // The end of a turn, and the leaving of a client, each start the timer again.
         self.has_timer.store(false, Ordering::Relaxed);
+        if self.session_is_over() {
+            // The hooks need the thread, so it stays for one more idle time.
+            self.touch();
+            return self.end_session_if_over();
+        }
         let is_watched = !self.subscribers.is_empty();
         let is_in_turn = matches!(self.status(), ThreadStatus::Active { .. });
         // Neither a courier's end nor a relative's starts the timer again.

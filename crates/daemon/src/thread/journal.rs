@@ -2,6 +2,7 @@
 
 use threadkeep_agent::State;
 use threadkeep_agent::conversation::Part;
+use threadkeep_agent::hooks::HookEntry;
 use threadkeep_agent::log::{Entry, Record};
 use threadkeep_agent::machine::Effect;
 use threadkeep_store::{Append, Store, ThreadSummary};
@@ -175,7 +176,9 @@ fn appended(effects: &[Effect]) -> impl Iterator<Item = &Record> {
 
 fn attachments(record: &Record) -> Vec<&Part> {
     match &record.entry {
-        Entry::Message(message) => message.attachments.iter().collect(),
+        Entry::Message(message) | Entry::Hook(HookEntry::Held(message)) => {
+            message.attachments.iter().collect()
+        }
         Entry::CallFinished { outcome, .. } => outcome.images.iter().collect(),
         Entry::Compacted { replacement, .. } => replacement.iter().flat_map(|item| item.parts()).collect(),
         _ => Vec::new(),

@@ -7,6 +7,7 @@ mod effects;
 mod elicitation;
 mod family;
 mod handle;
+mod hooks;
 mod import;
 mod index;
 mod journal;

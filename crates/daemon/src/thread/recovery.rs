@@ -82,6 +82,7 @@ impl Threads {
                 }
                 Handle::wait_for_end(thread).await;
             }
+            handle.clone().end_session().await;
             // Left armed, the guard would undo at the next start what the user has changed by then.
             handle.unload().await;
         };

@@ -125,6 +125,15 @@ impl Threads {
         }
     }
 
+    /// Stops a thread that is about to be archived or deleted, with its descendants, and runs its last hooks.
+    pub async fn end_session(self: &Arc<Self>, id: &str) -> Result<()> {
+        self.stop_tree(id).await?;
+        if let Some(handle) = self.get(id) {
+            handle.end_session().await;
+        }
+        Ok(())
+    }
+
     /// The thread with no turn, no job and no descendant running.
     pub async fn open_and_stop(self: &Arc<Self>, id: &str) -> Result<Locked> {
         loop {
@@ -155,6 +164,7 @@ impl Threads {
     pub fn unsubscribe_from_all(&self, connection: &Connection) {
         for handle in self.all() {
             if handle.subscribers.leave(connection) {
+                handle.end_session_if_over();
                 handle.touch();
             }
         }

@@ -28,8 +28,8 @@ pub async fn review(
         if turn.window().is_some_and(|window| tokens::estimate(&text) > window * 3 / 4) {
             return Err(Error::refused("the action is too long to review"));
         }
-        let prefix =
-            PromptPrefix { instructions: auto_review::INSTRUCTIONS.to_owned(), ..PromptPrefix::default() };
+        let instructions = auto_review::instructions(turn.config().auto_review.policy.as_deref());
+        let prefix = PromptPrefix { instructions, ..PromptPrefix::default() };
         let mut input = Transcript::new(&endpoint);
         input.push(&PromptItem::text(Role::User, text), |_| None);
         let cache_key = format!("review-{}", turn.thread_id());

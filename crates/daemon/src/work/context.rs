@@ -79,7 +79,7 @@ pub async fn prepare(turn: &TurnContext, stored: StoredPrefix) -> Result<PromptC
     files::prepare_workspace(turn);
     turn.unless_cancelled(async {
         let mut endpoint = turn.connect().await?;
-        let mut warnings = turn.config().project.warnings.clone();
+        let mut warnings = turn.config().thread_warnings.clone();
         let mut prefix = None;
         *turn.resources.endpoint.lock() = Some(endpoint.clone());
         let holds = stored.still_holds(turn, &endpoint);

@@ -98,6 +98,11 @@ pub fn prepare_workspace(turn: &TurnContext) {
 
 /// Disables what running commands and jobs have planted, before something outside the sandbox can run it.
 pub async fn check_guard(turn: &TurnContext) {
+    if !turn.config().sandbox_paths.hide_matching.is_empty() {
+        // This is a turn's first use of the policy, and looking for globs walks the workspace.
+        let turn_config = turn.turn_config.clone();
+        pools::WORKSPACES.run(move || drop(turn_config.policy().clone())).await;
+    }
     let mut paths = turn.policy().workspace_roots().to_vec();
     paths.push(turn.policy().cwd().to_owned());
     turn.services().workspaces.check(&paths).await;

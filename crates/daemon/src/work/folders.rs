@@ -43,9 +43,14 @@ pub async fn instructions_for(turn: &TurnContext, paths: Vec<PathBuf>) -> Vec<In
     let turn_config = turn.turn_config.clone();
     let find = move || {
         let open = |path: &_| turn_config.policy().open_read(path);
-        instructions::along(&turn_config.config, &turn_config.settings.cwd, &paths, &open)
+        let mut warnings = Vec::new();
+        (
+            instructions::along(&turn_config.config, &turn_config.settings.cwd, &paths, &open, &mut warnings),
+            warnings,
+        )
     };
-    let found = pools::TURNS.run(find).await;
+    let (found, warnings) = pools::TURNS.run(find).await;
+    turn.resources.warn_of_new(&warnings);
     let notice = |(path, text): (PathBuf, String)| Notice { key: Some(path.display().to_string()), text };
     found.into_iter().map(notice).map(Input::Notice).collect()
 }

@@ -70,6 +70,10 @@ pub async fn compose(
             None => {}
         }
     }
+    if input.iter().filter_map(UserInput::as_text).any(|text| text.contains('$')) {
+        let (turn_config, given) = (turn_config.clone(), input.clone());
+        attachments.extend(pools::TURNS.run(move || named_skills(&turn_config, &given)).await?);
+    }
     attachments
         .extend(context.iter().map(|(source, entry)| Part::text(context::client_context(source, entry))));
     // Editors attach the open file by themselves, be it `.env`.
@@ -99,6 +103,22 @@ impl ThreadResources {
             blob: self.store.put_blob(&self.id, &image.bytes).await?,
         })
     }
+}
+
+/// The skills that the text calls for as `$name`, less those that the client has attached itself.
+fn named_skills(turn_config: &TurnConfig, input: &[UserInput]) -> Result<Vec<Part>> {
+    let TurnConfig { config, settings, .. } = turn_config;
+    let open = |path: &Path| turn_config.policy().open_read(path);
+    let text = input.iter().filter_map(UserInput::as_text).collect::<Vec<_>>().join("\n");
+    let mut parts = Vec::new();
+    for skill in skills::named_in(config, &text, &settings.cwd, &open) {
+        if !input.iter().any(|part| matches!(part, UserInput::Skill { name, .. } if *name == skill.name)) {
+            parts.push(Part::text(
+                skills::text(config, &skill.name, &skill.path, &open).map_err(Error::invalid)?,
+            ));
+        }
+    }
+    Ok(parts)
 }
 
 enum Attachment {

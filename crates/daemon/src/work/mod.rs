@@ -6,6 +6,7 @@ pub mod context;
 mod environment;
 pub mod files;
 pub mod folders;
+pub mod hooks;
 mod machine;
 pub mod markers;
 pub mod mcp;
@@ -95,10 +96,10 @@ impl ThreadResources {
 }
 
 impl ThreadResources {
-    /// Tells the subscribers what they have not heard yet of the project's settings.
-    pub fn warn_of_project(&self, config: &Config) {
+    /// Tells the subscribers what they have not heard yet.
+    pub fn warn_of_new(&self, warnings: &[String]) {
         let mut warned = self.warned.lock();
-        for warning in &config.project.warnings {
+        for warning in warnings {
             if !warned.contains(warning) {
                 self.subscribers.warn(warning);
                 warned.push(warning.clone());

@@ -4,7 +4,7 @@ use threadkeep_agent::log::{CallStatus, Outcome};
 use threadkeep_agent::tools::PreparedCall;
 use threadkeep_agent::tools::mcp::{CallByName, SEARCH};
 use threadkeep_agent::tools::routed::McpCall;
-use threadkeep_mcp::{McpOutput, McpTool, search};
+use threadkeep_mcp::{McpOutput, McpTool, McpTools, search};
 use threadkeep_protocol::{McpToolCallItem, McpToolCallResult, ThreadItem};
 use threadkeep_tools::shell::{Output, OutputOptions};
 
@@ -33,11 +33,7 @@ pub async fn prepare_by_name(
     id: String,
     CallByName { name, arguments }: CallByName,
 ) -> Result<Prepared> {
-    let pool = &turn.services().mcp;
-    let mut found = pool.known_tools(turn.mcp_scope()).await;
-    if named(&found.tools, &name).is_none() {
-        found = turn.unless_cancelled(async { Ok(pool.all_tools(turn.mcp_scope()).await) }).await?;
-    }
+    let found = tools_with(turn, &name).await?;
     let Some(McpTool { server, tool, read_only, .. }) = named(&found.tools, &name).cloned() else {
         let similar = search::rank(&found.tools, &name).into_iter().take(MAX_SUGGESTIONS);
         let mut lines = vec![format!("There is no MCP tool named {name:?}. Find one with {SEARCH}.")];
@@ -45,6 +41,21 @@ pub async fn prepare_by_name(
         return Err(Error::refused(lines.join("\n")));
     };
     Ok(prepare(turn, id, McpCall { server, tool, arguments, read_only, trusted: false }))
+}
+
+/// The tools that are known, or all of them if none of those has this name.
+async fn tools_with(turn: &TurnContext, name: &str) -> Result<McpTools> {
+    let pool = &turn.services().mcp;
+    let known = pool.known_tools(turn.mcp_scope()).await;
+    if named(&known.tools, name).is_some() {
+        return Ok(known);
+    }
+    turn.unless_cancelled(async { Ok(pool.all_tools(turn.mcp_scope()).await) }).await
+}
+
+/// The tool that [`prepare_by_name`] would call.
+pub async fn find(turn: &TurnContext, name: &str) -> Option<McpTool> {
+    named(&tools_with(turn, name).await.ok()?.tools, name).cloned()
 }
 
 /// The server's own name for a tool will do, if no other server has one of that name.

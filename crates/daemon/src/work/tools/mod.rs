@@ -7,7 +7,7 @@ pub mod agents;
 pub mod client;
 mod grants;
 pub mod job;
-mod mcp;
+pub(super) mod mcp;
 mod mcp_query;
 mod merge;
 pub mod output_files;

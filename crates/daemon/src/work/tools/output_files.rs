@@ -1,6 +1,7 @@
 //! The files in the home that hold long outputs.
 
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use threadkeep_protocol::Home;
@@ -17,6 +18,18 @@ pub(super) fn path(turn: &TurnContext, call: &str) -> Option<PathBuf> {
         return None;
     }
     Some(turn.services().home.outputs().join(format!("{}-{call}.txt", turn.thread_id())))
+}
+
+/// Saves a text that the model gets only part of. `name` must be unique in the thread.
+pub async fn save(turn: &TurnContext, name: &str, text: String) -> Option<PathBuf> {
+    let path = path(turn, name)?;
+    let write = move || {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent()?).ok()?;
+        fs::write(&path, text).ok().map(|()| path)
+    };
+    let saved = pools::TURNS.run(write).await;
+    prune(turn).await;
+    saved
 }
 
 /// Removes all but the latest.

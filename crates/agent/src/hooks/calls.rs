@@ -1,0 +1,73 @@
+//! A call as hooks see it. Hooks are written for Codex's tools, so ours appear under those names.
+
+use serde_json::{Value, json};
+use threadkeep_protocol::HookEventName;
+
+use super::HookRequest;
+use crate::state::Call;
+use crate::tools::edit::Edit;
+use crate::tools::job::JobRequest;
+use crate::tools::patch::{self, FileChange};
+use crate::tools::shell::Shell;
+use crate::tools::{Action, Route};
+
+const SHELL_NAME: &str = "Bash";
+const PATCH_NAMES: [&str; 3] = [patch::NAME, "Edit", "Write"];
+
+pub(crate) fn about_call(event: HookEventName, call: &Call, action: &Action) -> HookRequest {
+    let owned = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect();
+    let (names, tool_input): (Vec<String>, _) = match action {
+        // Typing into a job runs a command too.
+        Action::Shell(Shell { script: command, .. })
+        | Action::Job(JobRequest { input: Some(command), .. }) => {
+            (owned(&[SHELL_NAME]), json!({"command": command}))
+        }
+        Action::Patch(FileChange::Patch(text)) => (owned(&PATCH_NAMES), json!({"command": text})),
+        Action::Patch(FileChange::Edit(edit)) => {
+            (owned(&PATCH_NAMES), json!({"command": as_patch(edit), "file_path": edit.path}))
+        }
+        Action::Mcp(mcp) => (vec![call.name.clone()], mcp.arguments.clone()),
+        Action::McpByName(found) => (vec![found.name.clone()], found.arguments.clone()),
+        _ => (vec![call.name.clone()], serde_json::from_str(&call.arguments).unwrap_or(json!({}))),
+    };
+    let input = json!({"tool_name": names[0], "tool_input": tool_input, "tool_use_id": call.id});
+    let mut request = HookRequest { names, ..HookRequest::new(event, input) };
+    match action {
+        Action::Mcp(mcp) => request.name_mcp_tool(&mcp.server, &mcp.tool),
+        Action::McpByName(found) => request.found_tool = Some(found.name.clone()),
+        _ => {}
+    }
+    request
+}
+
+fn as_patch(Edit { path, old, new, .. }: &Edit) -> String {
+    let marked =
+        |mark: char, text: &str| text.lines().map(|line| format!("{mark}{line}\n")).collect::<String>();
+    let heading =
+        if old.is_empty() { format!("Add File: {path}") } else { format!("Update File: {path}\n@@") };
+    format!("*** Begin Patch\n*** {heading}\n{}{}*** End Patch", marked('-', old), marked('+', new))
+}
+
+/// The action with a hook's `updatedInput` in the place of what [`about_call`] gave as its `tool_input`.
+pub(crate) fn rewrite(
+    mut action: Action,
+    name: &str,
+    input: &Value,
+    routes: &[Route],
+) -> Result<Action, String> {
+    let command = || {
+        let command = input["command"].as_str().filter(|command| !command.contains('\0'));
+        command
+            .map(str::to_owned)
+            .ok_or("Nothing was done: a hook rewrote this call, and left it no command.")
+    };
+    match &mut action {
+        Action::Shell(shell) => shell.script = command()?,
+        Action::Job(JobRequest { input: Some(typed), .. }) => *typed = command()?,
+        Action::Patch(change) => *change = FileChange::Patch(command()?),
+        Action::Mcp(mcp) => mcp.arguments = input.clone(),
+        Action::McpByName(found) => found.arguments = input.clone(),
+        _ => return Action::parse(name, &input.to_string(), routes),
+    }
+    Ok(action)
+}
