@@ -278,7 +278,7 @@ fn a_client_that_watches_hears_of_threads_that_it_has_not_joined() {
     watcher.call("initialize", json!({"clientInfo": client, "capabilities": {"watchThreads": true}}));
     let (mut other, thread) = world.session();
     watcher.wait(CHANGED);
-    assert_eq!(watcher.call("thread/list", json!({}))["data"][0]["id"], thread);
+    assert_eq!(watcher.call("thread/list", json!({"idPrefix": thread}))["data"][0]["id"], thread);
 
     world.model.script([crate::harness::escalated("true")]);
     other.begin(&thread, "Go");

@@ -170,3 +170,30 @@ fn after_a_restart_work_does_not_go_on_without_its_clients_restrictions() {
     });
     assert_eq!(world.model.requests().len(), 1);
 }
+
+#[test]
+fn a_detached_turn_is_picked_up_after_a_crash_but_not_for_ever() {
+    let world = World::new();
+    world.model.otherwise(Step::reply([Part::wait(&Gate::new())]));
+    let thread = Ran::of(world.command(&["exec", "--detach", "task"])).stdout.trim_end().to_owned();
+    for requests in 1..=4 {
+        let _keeps_a_daemon = world.editor();
+        world.model.wait_for(requests);
+        world.crash();
+    }
+    let stored = world.editor().stored(&thread);
+    assert_eq!((&stored["status"]["type"], stored["turns"].as_array().unwrap().len()), (&json!("idle"), 4));
+    assert_each_extends_the_last(&world.model.requests());
+}
+
+#[test]
+fn a_detached_turn_that_the_user_stopped_stays_stopped() {
+    let world = World::new();
+    world.model.otherwise(Step::reply([Part::wait(&Gate::new())]));
+    let thread = Ran::of(world.command(&["exec", "--detach", "task"])).stdout.trim_end().to_owned();
+    let mut editor = world.editor();
+    let turn = editor.rejoin(&thread)["turns"][0]["id"].take();
+    editor.call("turn/interrupt", json!({"threadId": thread, "turnId": turn}));
+    editor.next_end();
+    assert_eq!(editor.stored(&thread)["turns"].as_array().unwrap().len(), 1);
+}

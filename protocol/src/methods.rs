@@ -114,6 +114,7 @@ requests! {
         Codex "thread/goal/set" ThreadGoalSet(ThreadGoalSetParams) -> ThreadGoalSetResponse,
         Codex "thread/goal/get" ThreadGoalGet(ThreadGoalGetParams) -> ThreadGoalGetResponse,
         Codex "thread/goal/clear" ThreadGoalClear(ThreadGoalClearParams) -> ThreadGoalClearResponse,
+        Threadkeep "turn/detach" TurnDetach(TurnDetachParams) -> EmptyResponse,
         Threadkeep "thread/pause" ThreadPause(ThreadPauseParams) -> EmptyResponse,
         Codex "turn/start" TurnStart(TurnStartParams) -> TurnStartResponse,
         Codex "turn/steer" TurnSteer(TurnSteerParams) -> TurnSteerResponse,

@@ -95,6 +95,12 @@ objects! {
         pub thread_id: String,
     }
 
+    /// Says that nobody will watch the running turn, so that it is picked up by itself if a crash cuts it.
+    #[derive(Default)]
+    pub struct TurnDetachParams {
+        pub thread_id: String,
+    }
+
     /// Why a thread that has work to do is not doing it.
     pub struct ThreadWaiting {
         pub reason: WaitReason,

@@ -30,6 +30,12 @@ pub fn user_messages(state: &State) -> Vec<String> {
             messages.extend(message.content.iter().filter_map(UserInput::as_text));
         }
     }
+    // A goal's turns have no message, and its objective is the user's own words.
+    if let Some(goal) = &state.goal.current
+        && state.goal.is_charged
+    {
+        messages.push(&goal.objective);
+    }
     let latest = &messages[messages.len().saturating_sub(LATEST_MESSAGES)..];
     latest.iter().map(|text| tokens::clip(text, MAX_MESSAGE_TOKENS)).collect()
 }

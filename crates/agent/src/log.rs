@@ -93,6 +93,8 @@ pub enum Entry {
     Goal(Option<Box<Goal>>),
     /// The user has stopped whatever would start a turn.
     Paused,
+    /// Nobody watches the running turn, so it is picked up by itself after so many crashes.
+    Detached(u8),
     /// The turn waits for the provider's quota, or has ceased to.
     QuotaWait(Option<QuotaWait>),
     /// A digest of the endpoint and the restrictions under which work was left to go on by itself.

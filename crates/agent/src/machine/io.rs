@@ -52,6 +52,8 @@ pub enum Input {
     Queue(QueueChange),
     SetGoal(GoalChange),
     ClearGoal,
+    /// Nobody will watch the running turn.
+    Detach,
     /// Stops the turn, and whatever would start another.
     Pause,
     /// After this the state is stale, and the log must be replayed.

@@ -153,6 +153,7 @@ impl Machine {
             TurnRequest::Message(_) | TurnRequest::Command { .. } if is_in_turn => self.has_room_to_wait(),
             TurnRequest::Due if self.due().is_none() => Err(Rejection::NothingToContinue),
             TurnRequest::Continue | TurnRequest::Due if self.state.quota_wait().is_some() => Ok(()),
+            TurnRequest::Continue if self.may_have_gone_on_by_itself() => Ok(()),
             _ if is_in_turn => Err(Rejection::Busy),
             TurnRequest::Continue if !self.state.can_continue() && !self.has_children_to_continue() => {
                 Err(Rejection::NothingToContinue)
@@ -219,6 +220,7 @@ impl Machine {
             Input::Queue(change) => self.change_queue(change)?,
             Input::SetGoal(change) => self.set_goal(change)?,
             Input::ClearGoal => self.change_goal(None),
+            Input::Detach => self.detach(),
             Input::Pause => self.pause(),
             Input::Stall(why) => self.stall = why,
             Input::Setup(setup) => self.append(Entry::Setup(setup)),
@@ -415,6 +417,9 @@ impl Machine {
     /// The first reason to end stands.
     fn end(&mut self, status: TurnStatus, error: Option<TurnError>) {
         if self.progress.ending.is_none() {
+            if self.state.pick_ups() > 0 {
+                self.append(Entry::Detached(0));
+            }
             self.stop_goal_with_turn(status, error.as_ref());
             self.end_quota_wait();
             self.stop_children_with_turn(status, error.as_ref());

@@ -11,6 +11,8 @@ use crate::log::{Entry, Message, QueueChange, QuotaWait, TurnKind};
 use crate::state::Due;
 
 const MAX_QUOTA_WAITS: u32 = 10;
+/// The turn itself may be what ends the daemon, as by taking all memory.
+const MAX_PICK_UPS: u8 = 3;
 
 impl Machine {
     /// What the daemon is to proceed with.
@@ -44,6 +46,11 @@ impl Machine {
         match self.due() {
             Some(Due::Retry(until)) if until <= self.now => self.end_quota_wait(),
             Some(Due::Retry(_)) | None => {}
+            Some(Due::Continue) => {
+                let pick_ups = self.state.pick_ups() - 1;
+                self.start(turn, TurnRequest::Continue);
+                self.append(Entry::Detached(pick_ups));
+            }
             Some(Due::Queue) => {
                 if let Some(message) = self.state.queue.next().cloned() {
                     self.start(turn, TurnRequest::Message(message));
@@ -55,6 +62,21 @@ impl Machine {
                 self.append(Entry::TurnStarted { id: turn, kind: TurnKind::Goal });
                 self.append(Entry::Task(task));
             }
+        }
+    }
+
+    /// A client that resumes a thread after a crash, and asks it to continue, may find that it already has.
+    pub(super) fn may_have_gone_on_by_itself(&self) -> bool {
+        match self.state.active_turn().map(|record| record.kind) {
+            Some(TurnKind::Goal | TurnKind::Wake) => true,
+            Some(TurnKind::Continuation) => self.state.pick_ups() > 0,
+            _ => false,
+        }
+    }
+
+    pub(super) fn detach(&mut self) {
+        if self.state.active.is_some() && !self.is_ending() {
+            self.append(Entry::Detached(MAX_PICK_UPS));
         }
     }
 

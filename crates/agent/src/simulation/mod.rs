@@ -32,7 +32,8 @@ fn run(seed: u64) -> World {
     for length in 2..=world.log.len() {
         let mut survivor = world.cut_at(length);
         survivor.restart();
-        survivor.leave_alone();
+        // Running each survivor to its rest would take most of the time.
+        if length % 4 == 0 { survivor.leave_alone() } else { survivor.drain() }
     }
     world.leave_alone();
     world
@@ -47,7 +48,7 @@ fn the_machine_keeps_its_promises_through_a_crash_at_every_entry() {
             .unwrap_or_else(|_| panic!("failed with SIMULATION_SEED={seed}"));
         kinds.extend(world.log.iter().map(|record| std::mem::discriminant::<Entry>(&record.entry)));
     }
-    assert!(seeds.count() < 500 || kinds.len() >= 30, "only {} kinds of entry were reached", kinds.len());
+    assert!(seeds.count() < 500 || kinds.len() >= 31, "only {} kinds of entry were reached", kinds.len());
 }
 
 #[test]

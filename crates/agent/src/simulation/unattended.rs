@@ -33,7 +33,8 @@ impl World {
             }
             (9, _) => Input::ClearGoal,
             (10, _) => Input::Pause,
-            (11, _) => Input::Setup(id),
+            (11, _) if self.rng.bool() => Input::Setup(id),
+            (11 | 12, _) => Input::Detach,
             _ => Input::Queue(QueueChange::Add(Box::new(Message { id, input, ..Message::default() }))),
         };
         self.feed(input);

@@ -71,7 +71,7 @@ impl State {
             Entry::Spent(usage) => self.spend(usage, changes),
             Entry::JobNews { ended, text } => self.add_job_news(&ended, text),
             Entry::JobExited { id, wakes } => self.jobs.note_exit(&id, wakes),
-            Entry::Queue(_) | Entry::Goal(_) | Entry::Paused | Entry::Setup(_) => {}
+            Entry::Queue(_) | Entry::Goal(_) | Entry::Paused | Entry::Detached(_) | Entry::Setup(_) => {}
             Entry::QuotaWait(wait) => {
                 if let Some(active) = &mut self.active {
                     active.quota_waits += u32::from(wait.is_some());

@@ -2,7 +2,7 @@
 
 use threadkeep_protocol::{ThreadGoalStatus, ThreadWaiting, TurnStatus, WaitReason};
 
-use super::State;
+use super::{State, TurnRecord};
 use crate::conversation::PromptItem;
 use crate::log::{Entry, QuotaWait, TurnKind};
 
@@ -14,6 +14,8 @@ const MAX_WAKES_IN_A_ROW: u32 = 100;
 pub enum Due {
     /// The turn that waits for its quota, from this time on.
     Retry(i64),
+    /// The detached turn that a crash has cut.
+    Continue,
     Queue,
     Wake,
     Goal,
@@ -26,6 +28,8 @@ pub(super) struct Wakes {
     has_news: bool,
     /// Turns that were woken since the user or the goal last began one.
     in_a_row: u32,
+    /// How many more times the last turn is picked up after a crash.
+    pick_ups: u8,
 }
 
 impl State {
@@ -34,6 +38,8 @@ impl State {
             None
         } else if self.active.is_some() {
             self.quota_wait().map(|wait| Due::Retry(wait.until))
+        } else if self.pick_ups() > 0 && self.can_continue() {
+            Some(Due::Continue)
         } else if self.queue.next().is_some() {
             Some(Due::Queue)
         } else if self.is_woken() {
@@ -48,11 +54,16 @@ impl State {
     /// Whether something is due, or will be with no client's doing.
     pub fn has_unattended_work(&self) -> bool {
         let has_work = self.queue.next().is_some()
+            || self.pick_ups() > 0
             || self.goal.is_active()
             || self.is_woken()
             || self.awaited().is_some()
             || self.quota_wait().is_some();
         has_work && !self.archived
+    }
+
+    pub(crate) fn pick_ups(&self) -> u8 {
+        self.wakes.pick_ups
     }
 
     pub fn quota_wait(&self) -> Option<&QuotaWait> {
@@ -105,6 +116,13 @@ impl State {
 
     pub(super) fn apply_to_wakes(&mut self, entry: &Entry) {
         match entry {
+            Entry::Detached(pick_ups) => self.wakes.pick_ups = *pick_ups,
+            // An interrupt that a user asked for has an entry of its own before it.
+            Entry::TurnEnded { status: TurnStatus::Interrupted, .. } if self.can_be_picked_up() => {}
+            Entry::TurnStarted { .. } | Entry::TurnEnded { .. } => self.wakes.pick_ups = 0,
+            _ => {}
+        }
+        match entry {
             Entry::Delivered => self.wakes.has_news = false,
             Entry::TurnStarted { kind: TurnKind::Wake, .. } => self.wakes.in_a_row += 1,
             Entry::TurnStarted { .. } | Entry::Message(_) => self.wakes.in_a_row = 0,
@@ -119,6 +137,10 @@ impl State {
             Entry::Goal(Some(goal)) if goal.status == ThreadGoalStatus::BudgetLimited => self.forget_wakes(),
             _ => {}
         }
+    }
+
+    fn can_be_picked_up(&self) -> bool {
+        self.turns.last().is_some_and(TurnRecord::is_conversation)
     }
 
     fn forget_wakes(&mut self) {

@@ -92,6 +92,7 @@ async fn execute(
     let task = Task { input, output_schema, sandbox_policy };
     let mut work = Work::start(&client, args, &session.thread, task).await?;
     if args.detach {
+        client.call(TurnDetachParams { thread_id: thread_id.clone() }).await?;
         view.detached(&thread_id)?;
         return Ok(String::new());
     }

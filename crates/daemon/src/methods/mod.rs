@@ -67,6 +67,7 @@ pub fn table(daemon: Arc<Daemon>) -> Methods {
         .add(turns::review)
         .add(turns::compact)
         .add(turns::shell_command)
+        .add(turns::detach)
         .add(turns::pause)
         .add(turns::list_modes)
         .add(queue::add)

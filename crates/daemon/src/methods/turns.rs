@@ -7,8 +7,8 @@ use threadkeep_agent::machine::{Input, TurnRequest};
 use threadkeep_protocol::{
     CollaborationModeListParams, CollaborationModeListResponse, CollaborationModeMask, EmptyResponse,
     ModeKind, ReviewStartParams, ReviewStartResponse, ThreadCompactStartParams, ThreadPauseParams,
-    ThreadShellCommandParams, Turn, TurnContinueParams, TurnInterruptParams, TurnStartParams,
-    TurnStartResponse, TurnSteerParams, TurnSteerResponse,
+    ThreadShellCommandParams, Turn, TurnContinueParams, TurnDetachParams, TurnInterruptParams,
+    TurnStartParams, TurnStartResponse, TurnSteerParams, TurnSteerResponse,
 };
 
 use crate::connection::Caller;
@@ -117,6 +117,11 @@ pub async fn interrupt(
 ) -> Result<EmptyResponse> {
     let mut thread = daemon.threads.open(&params.thread_id).await?;
     thread.feed(Some(&caller), [Input::Interrupt { turn: params.turn_id }]).await?;
+    Ok(EmptyResponse {})
+}
+
+pub async fn detach(daemon: Arc<Daemon>, caller: Caller, params: TurnDetachParams) -> Result<EmptyResponse> {
+    daemon.threads.open(&params.thread_id).await?.feed(Some(&caller), [Input::Detach]).await?;
     Ok(EmptyResponse {})
 }
 
