@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 use threadkeep_scripted::Step;
 
 use super::Editor;
-use crate::harness::World;
+use crate::agents::{ROOT, cast, spawn, wait};
+use crate::harness::{World, escalated};
 
 fn two_questions() -> Step {
     let questions = json!([{"id": "store", "question": "Which?", "options": ["a", "b"]}, {"id": "name", "question": "Named?"}]);
@@ -106,4 +107,21 @@ fn the_models_questions_are_a_form_where_the_editor_has_those() {
     editor.wire.send(json!({"jsonrpc": "2.0", "id": asked["id"], "result": result}));
     editor.expect_stop(prompt, "end_turn");
     assert!(world.model.last_request().last_output().contains("Larder"));
+}
+
+#[test]
+fn a_sub_agents_approval_names_it_and_its_command() {
+    let world = World::new();
+    cast(&world, [(ROOT, vec![spawn("kid"), wait()]), ("/root/kid", vec![escalated("touch ../user/made")])]);
+    let (mut editor, session) = Editor::start(&world);
+    let prompt = editor.begin(&session, "go");
+    let title = editor.choose("allow")["title"].take();
+    assert!(
+        title
+            .as_str()
+            .is_some_and(|text| text.contains("kid asks") && text.ends_with("$ touch ../user/made")),
+        "{title}"
+    );
+    editor.expect_stop(prompt, "end_turn");
+    assert!(world.user.join("made").exists());
 }

@@ -4,6 +4,7 @@ use serde_json::json;
 use threadkeep_scripted::{Part, Step};
 
 use super::{READY, Terminal};
+use crate::agents::{ROOT, cast, spawn, wait};
 use crate::harness::{Ran, World, escalated};
 
 #[test]
@@ -89,6 +90,22 @@ fn some_files_are_undone_and_with_conflicts_only_the_conversation() {
     world.write("one", "mine\n");
     terminal.press("/undo\r");
     assert!(!terminal.wait("[k] yes, but keep").contains("[y]"));
+}
+
+#[test]
+fn a_sub_agents_question_is_answered_and_its_thread_watched() {
+    let world = World::new();
+    let kid = vec![escalated("touch ../user/made"), Step::say("Kid's answer.")];
+    cast(&world, [(ROOT, vec![spawn("kid"), wait()]), ("/root/kid", kid)]);
+    let mut terminal = Terminal::open(&world, &["go"]);
+    assert!(terminal.wait("kid asks: Run this command?").contains("$ touch ../user/made"));
+    terminal.answer("kid asks", "y");
+    terminal.wait_for_end_of_turn("done");
+    assert!(world.user.join("made").exists());
+    terminal.press("/agents\r");
+    terminal.wait("Watch:");
+    terminal.press("kid\r");
+    terminal.wait_until(|text, _| text.contains("Kid's answer.") && text.contains("takes no messages"));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use threadkeep_protocol::{
 use crate::text::one_line;
 
 pub fn title(thread: &Thread) -> String {
-    let title = one_line(thread.name.as_deref().unwrap_or(&thread.preview), 60);
+    let title = one_line(thread.name.as_deref().or(thread.agent_path()).unwrap_or(&thread.preview), 60);
     if title.is_empty() { "(no title)".to_owned() } else { title }
 }
 

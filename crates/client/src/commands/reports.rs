@@ -2,9 +2,8 @@
 
 use jiff::{Timestamp, ZonedDateTime};
 use threadkeep_protocol::{
-    Account, DaemonStatusParams, GetAccountRateLimitsParams, GitDiffToRemoteParams, ListAccountsParams,
-    RateLimitWindow, ThreadBackgroundTerminalsListParams, ThreadListParams, UsageGroupBy, UsageReadParams,
-    UsageRow,
+    Account, DaemonPsParams, DaemonStatusParams, GetAccountRateLimitsParams, GitDiffToRemoteParams,
+    ListAccountsParams, RateLimitWindow, ThreadListParams, UsageGroupBy, UsageReadParams, UsageRow,
 };
 
 use super::{Call, Outcome, Report};
@@ -119,10 +118,16 @@ pub(super) async fn ps(call: Call) -> Result<Outcome> {
 /// A row for each thread that runs or waits, and for each job.
 pub async fn at_work(client: &Client, this_thread: &str) -> Result<Vec<(String, String)>> {
     let mut rows = Vec::new();
-    let params =
-        ThreadBackgroundTerminalsListParams { thread_id: this_thread.to_owned(), ..Default::default() };
-    for job in client.call(params).await?.data {
-        rows.push((format!("job {}", job.process_id), one_line(&job.command, 100)));
+    for activity in client.call(DaemonPsParams {}).await?.data {
+        let thread = &activity.thread;
+        let indent = "  ".repeat(thread.agent_path().map_or(0, |path| path.matches('/').count() - 1));
+        let name = if thread.id == this_thread { "This thread".to_owned() } else { describe::title(thread) };
+        let tokens = describe::count(activity.total_tokens);
+        rows.push((format!("{indent}{name}"), format!("{}, {tokens} tokens", describe::status(thread))));
+        for job in &activity.jobs {
+            let ports: String = job.ports.iter().map(|port| format!(" (localhost:{port})")).collect();
+            rows.push((format!("{indent}  job {}", job.process_id), one_line(&job.command, 100) + &ports));
+        }
     }
     Ok(rows)
 }

@@ -1,11 +1,10 @@
 //! The commands that start, line up and stop the thread's work.
 
 use threadkeep_protocol::{
-    ReviewStartParams, ReviewTarget, ThreadBackgroundTerminalsCleanParams,
-    ThreadBackgroundTerminalsTerminateParams, ThreadCompactStartParams, ThreadGoalClearParams,
-    ThreadGoalGetParams, ThreadGoalSetParams, ThreadGoalStatus, ThreadQueueAddParams,
+    ReviewStartParams, ReviewTarget, ThreadBackgroundTerminalsTerminateParams, ThreadCompactStartParams,
+    ThreadGoalClearParams, ThreadGoalGetParams, ThreadGoalSetParams, ThreadGoalStatus, ThreadQueueAddParams,
     ThreadQueueDeleteParams, ThreadQueueListParams, ThreadQueueStartParams, ThreadSetNameParams,
-    ThreadSettingsUpdateParams, TurnContinueParams, TurnStartParams, UserInput,
+    ThreadSettingsUpdateParams, ThreadStopParams, TurnContinueParams, TurnStartParams, UserInput,
 };
 
 use super::{Call, Outcome, Report};
@@ -127,8 +126,8 @@ pub(super) async fn compact(call: Call) -> Result<Outcome> {
 pub(super) async fn stop(call: Call) -> Result<Outcome> {
     let (thread_id, process_id) = (call.thread_id(), call.words.clone());
     if process_id.is_empty() {
-        call.client.call(ThreadBackgroundTerminalsCleanParams { thread_id }).await?;
-        return Ok(Outcome::Said("This thread's jobs were stopped.".to_owned()));
+        call.client.call(ThreadStopParams { thread_id }).await?;
+        return Ok(Outcome::Said("Nothing runs in this thread now.".to_owned()));
     }
     if call.client.call(ThreadBackgroundTerminalsTerminateParams { thread_id, process_id }).await?.terminated
     {

@@ -124,7 +124,7 @@ impl View {
     }
 
     fn is_sub_agent(&self) -> bool {
-        self.state.thread.session_id != self.state.thread.id && self.state.thread.thread_source.is_some()
+        self.state.thread.parent_thread_id.is_some()
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
@@ -204,7 +204,8 @@ impl View {
             Some(worktree) => format!("a worktree of {}", folder(&worktree.project)),
             None => folder(self.cwd()),
         };
-        let name = String::new();
+        let name =
+            self.state.thread.agent_path().map_or(String::new(), |path| format!(", the sub-agent {path}"));
         let title = Line::new("Threadkeep", BOLD).and(&format!(" {VERSION} in {place}"), DIM);
         vec![title, Line::new(&format!("Thread {}{name}", self.thread_id()), DIM)]
     }
