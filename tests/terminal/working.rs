@@ -147,6 +147,23 @@ fn a_projects_settings_are_offered_for_trust_before_its_thread_starts() {
 }
 
 #[test]
+fn a_hook_is_shown_and_trusted_and_its_objection_is_told() {
+    let world = World::new();
+    world.configure(
+        "",
+        "[[hooks.UserPromptSubmit]]\nhooks = [{ type = 'command', command = 'echo NOT\"\"NOW >&2; exit 2' }]",
+    );
+    let mut terminal = Terminal::open(&world, &[]);
+    terminal.wait(READY);
+    terminal.press("/hooks\r");
+    assert!(terminal.wait("Trust these hooks?").contains("UserPromptSubmit: echo"));
+    terminal.answer("Trust these hooks?", "y");
+    terminal.wait("from the next turn on");
+    terminal.press("go\r");
+    terminal.wait("A hook says: NOTNOW");
+}
+
+#[test]
 fn a_mistyped_command_is_not_sent_to_the_model() {
     let world = World::new();
     Ran::of(world.command(&["resuem"])).assert_fails(1, "threadkeep resume");

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use threadkeep_protocol::{
-    AskForApproval, CollaborationMode, CollaborationSettings, ModeKind, ReasoningEffort, SandboxMode,
-    SandboxPolicy, ServerNotification, Thread, ThreadGoal, ThreadItem, ThreadSettings, ThreadStartResponse,
-    ThreadTokenUsage, Turn,
+    AskForApproval, CollaborationMode, CollaborationSettings, HookOutputEntryKind, ModeKind, ReasoningEffort,
+    SandboxMode, SandboxPolicy, ServerNotification, Thread, ThreadGoal, ThreadItem, ThreadSettings,
+    ThreadStartResponse, ThreadTokenUsage, Turn,
 };
 
 use crate::describe;
@@ -90,6 +90,13 @@ impl ThreadState {
             N::ThreadStatusChanged(event) if event.waiting != self.thread.waiting => {
                 self.thread.waiting.clone_from(&event.waiting);
                 return event.waiting.iter().map(|waiting| Notice::Info(waiting.message.clone())).collect();
+            }
+            N::HookCompleted(event) => {
+                let entries =
+                    event.run.entries.iter().filter(|entry| entry.kind != HookOutputEntryKind::Context);
+                return entries
+                    .map(|entry| Notice::Warning(format!("A hook says: {}", entry.text)))
+                    .collect();
             }
             N::McpServerOauthLoginCompleted(event) => {
                 return vec![match &event.error {

@@ -327,7 +327,7 @@ impl Session {
             }
             N::ThreadGoalUpdated(_) | N::ThreadGoalCleared(_) => self.check_goal(),
             N::ThreadStatusChanged(event) if event.waiting.is_some() => self.check_goal(),
-            N::McpServerStatusUpdated(_) => self.fetch_commands(),
+            N::SkillsChanged(_) | N::McpServerStatusUpdated(_) => self.fetch_commands(),
             N::Error(event) if event.will_retry => self.warn(&event.error.message),
             // ACP cannot take back what the editor shows.
             N::ThreadReverted(_) => {

@@ -91,6 +91,7 @@ commands! {
     "stop" "[JOB]" "Stop a job, or all of this thread's work" work::stop,
     "mcp" "[login SERVER | reload]" "List the MCP servers" setup::mcp,
     "skills" "" "List the skills" setup::skills,
+    "hooks" "" "List the hooks, and trust new ones" setup::hooks,
     "trust" "" "Review this project's own settings, and trust them" setup::trust,
     "guard" "[restore ID]" "List the files that the guard has disabled" setup::guard,
     "init" "" "Write an AGENTS.md for this project" work::init,

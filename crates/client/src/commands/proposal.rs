@@ -1,5 +1,6 @@
 //! Something that a command shows first, and does only after a yes.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use threadkeep_protocol::{TurnStartParams, UserInput};
@@ -45,6 +46,8 @@ pub(super) enum StepKind {
         cwd: PathBuf,
         hash: String,
     },
+    /// Each hook's hash, by its key.
+    TrustHooks(BTreeMap<String, String>),
     CarryOutPlan,
 }
 
@@ -69,6 +72,7 @@ impl Step {
         match self.0 {
             StepKind::Revert(how, shown) => revert::carry_out(client, state, how, shown).await,
             StepKind::TrustProject { cwd, hash } => setup::trust_project(client, cwd, hash).await,
+            StepKind::TrustHooks(hashes) => setup::trust_hooks(client, hashes).await,
             StepKind::CarryOutPlan => {
                 let params = TurnStartParams {
                     thread_id: state.id(),

@@ -1,11 +1,13 @@
 //! The commands about what the agent is given: MCP servers, skills, hooks and a project's own settings.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
 use threadkeep_protocol::{
-    GuardListParams, GuardRestoreParams, ListMcpServerStatusParams, McpServerConnectionStatus,
-    McpServerOauthLoginParams, McpServerRefreshParams, ProjectTrustReadParams, ProjectTrustWriteParams,
-    SkillsListParams, TrustStatus,
+    ConfigBatchWriteParams, ConfigEdit, GuardListParams, GuardRestoreParams, HooksListParams,
+    ListMcpServerStatusParams, McpServerConnectionStatus, McpServerOauthLoginParams, McpServerRefreshParams,
+    MergeStrategy, ProjectTrustReadParams, ProjectTrustWriteParams, SkillsListParams, TrustStatus,
 };
 
 use super::proposal::StepKind;
@@ -59,6 +61,44 @@ pub(super) async fn skills(Call { client, state, .. }: Call) -> Result<Outcome> 
         }
     }
     report.or("There are no skills. One is a folder with a SKILL.md in .agents/skills.")
+}
+
+pub(super) async fn hooks(Call { client, state, .. }: Call) -> Result<Outcome> {
+    let listed = client.call(HooksListParams { thread_id: Some(state.id()), ..Default::default() }).await?;
+    let mut report = Report::new("Hooks", "");
+    let mut proposal = Proposal::default();
+    let mut hashes = BTreeMap::new();
+    for folder in listed.data {
+        folder.errors.iter().for_each(|error| report.row(error.path.display().to_string(), &error.message));
+        for hook in folder.hooks {
+            let event = hook.event_name.name();
+            let command = hook.command;
+            if hook.enabled && hook.trust_status != TrustStatus::Trusted {
+                let file = describe::relative(&hook.source_path, &state.cwd);
+                proposal.lines.push(format!("{event}: {command}  (from {file})"));
+                hashes.insert(hook.key, hook.current_hash);
+            }
+            report.row(event, if hook.enabled { command } else { format!("{command} (disabled)") });
+        }
+    }
+    if hashes.is_empty() {
+        return report.or("There are no hooks.");
+    }
+    proposal.title = "Hooks that are not trusted".to_owned();
+    proposal.question = "Trust these hooks? They run outside the sandbox, with your full access.".to_owned();
+    proposal.offer('y', "yes", StepKind::TrustHooks(hashes));
+    Ok(Outcome::Proposal(proposal))
+}
+
+pub(super) async fn trust_hooks(client: &Client, hashes: BTreeMap<String, String>) -> Result<Outcome> {
+    let states = hashes.into_iter().map(|(key, hash)| (key, json!({ "trusted_hash": hash })));
+    let edit = ConfigEdit {
+        key_path: "hooks.state".to_owned(),
+        merge_strategy: MergeStrategy::Upsert,
+        value: states.collect(),
+    };
+    client.call(ConfigBatchWriteParams { edits: vec![edit], ..Default::default() }).await?;
+    Ok(Outcome::Said("The hooks run from the next turn on.".to_owned()))
 }
 
 pub(super) async fn trust(call: Call) -> Result<Outcome> {

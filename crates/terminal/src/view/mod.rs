@@ -281,6 +281,10 @@ impl View {
             N::TurnDiffUpdated(event) => self.turn_diff = event.diff,
             N::ThreadSettingsUpdated(_) => self.transcript.cwd = self.state.cwd.clone(),
             N::ThreadQueueChanged(_) => self.call(Call::Fetch(Fetch::Queue)),
+            N::HookStarted(event) => {
+                self.running.iter_mut().for_each(|turn| turn.hook.clone_from(&event.run.status_message))
+            }
+            N::HookCompleted(_) => self.running.iter_mut().for_each(|turn| turn.hook = None),
             N::ThreadReverted(_) => {
                 self.withdraw_proposals();
                 self.turn_diff.clear();
