@@ -39,7 +39,7 @@ use entry::FolderEntry;
 pub use journal::{TakenBack, recover};
 pub use replace::Replacement;
 pub(crate) use script::PROGRAM_NAMES;
-pub use script::{ScriptKind, classify_script, may_call_apply_patch};
+pub use script::{ScriptKind, classify_script, may_call_apply_patch, may_hold_patch};
 use text::readable;
 use transaction::Transaction;
 

@@ -52,6 +52,11 @@ pub fn classify_script(script: &str) -> ScriptKind {
     }
 }
 
+/// False for a script that is surely plain. Unlike [`classify_script`], it parses nothing.
+pub fn may_hold_patch(script: &str) -> bool {
+    starts_like_patch(script) || may_call_apply_patch(script) || !patch_lines(script).is_empty()
+}
+
 pub fn may_call_apply_patch(script: &str) -> bool {
     PROGRAM_NAMES.iter().any(|name| script.contains(name))
 }

@@ -73,7 +73,9 @@ pub async fn run(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Out
     let mut outcome =
         run_tracked(turn, id, call).await.unwrap_or_else(|error| Outcome::failed(error.message));
     // The call may have written a new secret, and printed it too.
-    mask_outcome(&turn.secrets().await, &mut outcome);
+    let is_silent_command = outcome.exit_code == Some(0) && outcome.output.is_empty();
+    let secrets = if is_silent_command { turn.resources.known_secrets() } else { turn.secrets().await };
+    mask_outcome(&secrets, &mut outcome);
     Ok(outcome)
 }
 

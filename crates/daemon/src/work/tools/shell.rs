@@ -11,7 +11,7 @@ use threadkeep_agent::tools::patch::FileChange;
 use threadkeep_agent::tools::shell::{NAME, PreparedShell, Shell, ShellOptions};
 use threadkeep_protocol::{CommandAction, CommandExecutionItem, CommandExecutionSource, ThreadItem};
 use threadkeep_sandbox::{Confinement, Level};
-use threadkeep_tools::patch::{ScriptKind, classify_script, may_call_apply_patch};
+use threadkeep_tools::patch::{ScriptKind, classify_script, may_call_apply_patch, may_hold_patch};
 use threadkeep_tools::shell::{self, Ending, Invocation, OutputOptions, Until, script};
 use tokio_util::sync::CancellationToken;
 
@@ -32,8 +32,12 @@ pub(super) async fn prepare(turn: &TurnContext, id: String, mut shell: Shell) ->
     let workdir = shell.workdir.as_deref().unwrap_or(Path::new(""));
     let cwd: PathBuf = turn.settings().cwd.join(workdir).components().collect();
     if !shell.options.by_user {
-        let script = shell.script.clone();
-        match pools::TURNS.run(move || classify_script(&script)).await {
+        let mut kind = ScriptKind::Plain;
+        if may_hold_patch(&shell.script) {
+            let script = shell.script.clone();
+            kind = pools::TURNS.run(move || classify_script(&script)).await;
+        }
+        match kind {
             ScriptKind::Plain => {}
             ScriptKind::CallsApplyPatch(script) => shell.script = script,
             ScriptKind::Patch { folder, text } => {
