@@ -1,11 +1,13 @@
 //! Tools of MCP servers.
 
+use futures_util::FutureExt;
+use serde_json::Value;
 use threadkeep_agent::log::{CallStatus, Outcome};
 use threadkeep_agent::tools::PreparedCall;
 use threadkeep_agent::tools::mcp::{CallByName, SEARCH};
 use threadkeep_agent::tools::routed::McpCall;
 use threadkeep_mcp::{McpOutput, McpTool, McpTools, search};
-use threadkeep_protocol::{McpToolCallItem, McpToolCallResult, ThreadItem};
+use threadkeep_protocol::{McpServerElicitationRequestParams, McpToolCallItem, McpToolCallResult, ThreadItem};
 use threadkeep_tools::shell::{Output, OutputOptions};
 
 use super::{Prepared, output_files};
@@ -72,12 +74,24 @@ pub async fn run(
 ) -> Result<Outcome> {
     // The server is outside the sandbox, and may run git.
     files::check_guard(turn).await;
-    let ask = |question| turn.reporter.elicit(id.to_owned(), question);
+    let ask = |question| ask_user(turn.clone(), id.to_owned(), question).boxed();
     let call = turn.services().mcp.call(turn.mcp_scope(), &server, &tool, arguments, &ask);
     let Some(output) = turn.cancel.run_until_cancelled(Box::pin(call)).await else {
         return Err(Error::refused("Interrupted. The tool may have acted."));
     };
     Ok(outcome(turn, id, output).await)
+}
+
+/// What the user edits while the server's question waits is not the call's work.
+async fn ask_user(
+    turn: TurnContext,
+    id: String,
+    question: McpServerElicitationRequestParams,
+) -> Option<Value> {
+    let waiting = turn.services().workspaces.open_question(turn.thread_id()).await;
+    let answer = turn.reporter.elicit(id, question).await;
+    waiting.close().await;
+    answer
 }
 
 /// A long text is cut for the model and saved whole, as a command's output is.
