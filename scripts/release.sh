@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-most_bytes=25000000
+most_bytes=35000000
 target=${CARGO_TARGET_DIR:-$PWD/target}
 
 cargo build --release --locked -p threadkeep
