@@ -43,7 +43,7 @@ impl Witness {
     pub fn hears(&mut self, notification: ServerNotification) {
         match notification {
             ServerNotification::ItemStarted(event) => {
-                assert!(self.started.insert(event.item.id().to_owned()), "started twice")
+                assert!(self.started.insert(event.item.id().to_owned()), "started twice: {:?}", event.item)
             }
             ServerNotification::ItemCompleted(event) => {
                 assert!(self.started.contains(event.item.id()), "completed before it started");
@@ -68,7 +68,10 @@ impl Witness {
 
     /// Reverted items are the only ones that may go.
     pub fn forgets(&mut self, state: &State) {
-        self.completed.retain(|_, (turn, _)| state.find_turn(turn).is_some());
+        // Mail that came before a reverted turn is unread again, and the next turn shows it.
+        for (id, _) in self.completed.extract_if(.., |_, (turn, _)| state.find_turn(turn).is_none()) {
+            self.started.remove(&id);
+        }
     }
 
     pub fn sees_question(&mut self, id: QuestionId, reviewer: ApprovalsReviewer, state: &State) {
