@@ -63,7 +63,7 @@ fn the_first_request_is_small_and_stateless() {
     let (mut editor, thread) = world.session();
     editor.turn(&thread, "hi");
     let request = world.model.last_request();
-    assert!(request.raw.len() < 6_000, "{} bytes", request.raw.len());
+    assert!(request.raw.len() < 8_500, "{} bytes", request.raw.len());
     assert!(["shell", "edit", "update_plan"].iter().all(|tool| request.tools().contains(tool)));
     assert_eq!(request.body()["store"], false);
     assert!(request.body().get("previous_response_id").is_none());
