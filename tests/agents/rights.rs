@@ -114,3 +114,22 @@ fn the_reviewer_of_a_child_reads_the_users_words_and_not_the_parents() {
     let review = scene.world.model.requests().into_iter().find(|it| it.contains("a_yes_grants")).unwrap();
     assert!(review.contains(r#""user_messages":["go"]"#) && !review.contains("TASK a"));
 }
+
+#[test]
+fn a_child_that_has_refused_a_task_still_follows_its_parents_rights() {
+    let mut scene = Scene::new();
+    cast(&scene.world, [(ROOT, vec![spawn("a"), wait()])]);
+    scene.say("go");
+    let child = json!({"threadId": scene.child()});
+    scene.editor.call("thread/archive", child.clone());
+    cast(&scene.world, [(ROOT, vec![tell("followup_task", "a", "more")])]);
+    scene.say("go");
+    assert_has(scene.last_output(), &["archived"]);
+
+    scene.call("thread/settings/update", json!({"sandboxPolicy": {"type": "readOnly"}}));
+    scene.editor.call("thread/unarchive", child);
+    let parent = vec![tell("followup_task", "a", "more"), wait()];
+    cast(&scene.world, [(ROOT, parent), ("/root/a", vec![Step::shell("touch made"), Step::say("TRIED")])]);
+    scene.say("go");
+    assert!(last_of(&scene.world, ROOT).contains("TRIED") && !scene.has("made"));
+}

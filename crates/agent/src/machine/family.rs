@@ -167,10 +167,10 @@ impl Machine {
         }
     }
 
-    /// Idle children follow too, since their jobs may still run.
+    /// Every child follows. An idle one may have jobs, and one that has refused a task may take the next.
     pub(super) fn pass_on_settings(&mut self) {
         let settings = Body::Settings(Box::new(self.state.settings.clone()));
-        self.send_to_children(&settings, |child| child.status != CollabAgentStatus::NotFound);
+        self.send_to_children(&settings, |_| true);
     }
 
     pub(super) fn report_spending(&mut self) {

@@ -111,10 +111,14 @@ impl Delivery {
         let mut receiver = self.open_receiver().await?;
         let mut inputs = Vec::new();
         for Outgoing { mail, .. } in &self.batch {
-            if mail.body.starts_work() {
+            if mail.body.starts_work() && !receiver.state().archived {
                 self.pass_on_context(&mut receiver);
-                Box::pin(receiver.restore_worktree()).await.map_err(Error::refused)?;
-                receiver.announce_neighbour();
+                match Box::pin(receiver.restore_worktree()).await {
+                    Ok(()) => receiver.announce_neighbour(),
+                    Err(why) if inputs.is_empty() => return Err(Error::refused(why)),
+                    // A refusal returns the first mail of the batch, which is not at fault.
+                    Err(_) => break,
+                }
             }
             if let (Body::Settings(parents), Some(lineage)) = (&mail.body, receiver.state().lineage()) {
                 let settings = receiver.state().settings.inheriting(parents, lineage);
