@@ -268,6 +268,17 @@ fn a_childs_failure_and_a_mistaken_call_are_told_to_the_model() {
 }
 
 #[test]
+fn a_childs_plan_is_part_of_its_answer() {
+    let mut scene = Scene::new();
+    let answer = Step::say("WORDS\n<proposed_plan>\nSTEPS\n</proposed_plan>");
+    cast(&scene.world, [(ROOT, vec![spawn("a"), wait()]), ("/root/a", vec![answer])]);
+    let mode = json!({"mode": "plan", "settings": {"model": "scripted"}});
+    scene.call("thread/settings/update", json!({"collaborationMode": mode}));
+    scene.say("go");
+    assert_has(last_of(&scene.world, ROOT).all_text(), &["WORDS", "STEPS"]);
+}
+
+#[test]
 fn the_tools_can_be_switched_off() {
     for (top, rest) in [("", "[agents]\nenabled = false"), ("features.multi_agent = false", "")] {
         let mut scene = Scene::configured(top, rest);

@@ -5,7 +5,7 @@ use threadkeep_protocol::{CodexErrorInfo, CollabAgentStatus, ThreadItem, TurnErr
 use super::{Machine, Rejection};
 use crate::log::{Entry, Notice, TurnKind};
 use crate::mail::{Address, Body, Mail, Outgoing, Spawn};
-use crate::state::Child;
+use crate::state::{Child, TurnRecord};
 use crate::tokens;
 
 /// A longer answer is cut in the middle. The child's own thread has all of it.
@@ -187,16 +187,14 @@ impl Machine {
         if self.state.family.is_stopped {
             return;
         }
-        let (status, text) =
-            match (status, error, self.state.turns.last().and_then(|turn| turn.last_answer())) {
-                (_, Some(error), _) => (CollabAgentStatus::Errored, error.message.as_str()),
-                (TurnStatus::Completed, _, Some(ThreadItem::AgentMessage(answer))) => {
-                    (CollabAgentStatus::Completed, answer.text.as_str())
-                }
-                (TurnStatus::Completed, _, _) => (CollabAgentStatus::Completed, ""),
-                _ => (CollabAgentStatus::Interrupted, "The user stopped it."),
-            };
-        let text = tokens::clip(text, MAX_ANSWER_TOKENS);
+        let (status, text) = match (status, error) {
+            (_, Some(error)) => (CollabAgentStatus::Errored, error.message.clone()),
+            (TurnStatus::Completed, None) => {
+                (CollabAgentStatus::Completed, self.state.turns.last().map(answer_of).unwrap_or_default())
+            }
+            _ => (CollabAgentStatus::Interrupted, "The user stopped it.".to_owned()),
+        };
+        let text = tokens::clip(&text, MAX_ANSWER_TOKENS);
         self.send(lineage.parent(), Body::Report { answers, status, text }, None, None);
     }
 
@@ -215,4 +213,17 @@ impl Machine {
             "The sub-agents were stopped, because with them the turn used {used} tokens of its budget of {budget} (turn_token_budget). Continue it to go on."
         ));
     }
+}
+
+/// A child's last words, and the plan that plan mode has taken out of them.
+fn answer_of(record: &TurnRecord) -> String {
+    let mut parts = Vec::new();
+    if let Some(ThreadItem::AgentMessage(message)) = record.last_answer() {
+        parts.push(message.text.as_str());
+    }
+    let plan = record.turn.items.iter().rfind(|item| matches!(item, ThreadItem::Plan(_)));
+    if let Some(ThreadItem::Plan(plan)) = plan {
+        parts.push(plan.text.as_str());
+    }
+    parts.join("\n\n")
 }
