@@ -1,7 +1,7 @@
 //! What covers a whole tree: limits, budgets, usage, interrupts, archiving and undo.
 
 use super::*;
-use crate::harness::UNTIL_GO;
+use crate::harness::{UNTIL_GO, escalated};
 
 #[test]
 fn depth_and_number_are_bounded_for_the_whole_tree() {
@@ -77,6 +77,15 @@ fn an_interrupt_stops_the_tree_and_continuing_picks_it_up() {
     assert!(last_of(&scene.world, "/root/a").contains("BOTTOM"));
 }
 
+impl Scene {
+    /// Returns once whatever is idle now has had its time to leave memory.
+    fn outwait_idle_threads(&mut self) {
+        let marker = json!({"threadId": self.editor.thread(json!({}))});
+        self.editor.call("thread/unsubscribe", marker.clone());
+        self.editor.wait_for(|event| event["method"] == "thread/closed" && event["params"] == marker);
+    }
+}
+
 /// A child that never stops, and uses 1,000 tokens a step.
 fn spendthrift(world: &World, parent: Vec<Step>) {
     let steps = (0..50).map(|number| Step::shell(format!("echo {number}")).tokens(1000));
@@ -102,6 +111,29 @@ fn a_turns_budget_and_its_usage_cover_the_children() {
     assert_eq!((list(&rows).len(), &last["tokenUsage"]["total"]["inputTokens"]), (2, &json!(input)));
     let everything = scene.editor.call("usage/read", json!({"groupBy": "model"}));
     assert_eq!(everything["rows"][0]["inputTokens"], input);
+}
+
+#[test]
+fn a_turns_budget_outlasts_a_childs_long_wait_for_approval() {
+    let mut scene = Scene::configured("turn_token_budget = 5000\ndaemon.thread_idle_secs = 0", "");
+    let parent = vec![spawn("a").tokens(3000), Step::say("done").tokens(0)];
+    let child = vec![escalated("true").tokens(0), Step::shell("true").tokens(3000), hang()];
+    cast(&scene.world, [(ROOT, parent), ("/root/a", child)]);
+    scene.say("go");
+    let question = scene.editor.wait("item/commandExecution/requestApproval");
+    scene.outwait_idle_threads();
+    scene.editor.decide(&question, "accept");
+    scene.wait_for_warning("The sub-agents were stopped");
+}
+
+#[test]
+fn a_child_runs_on_when_a_later_turn_is_undone() {
+    let mut scene = Scene::new();
+    cast(&scene.world, [(ROOT, vec![spawn("a")]), ("/root/a", vec![hang()])]);
+    scene.say("go");
+    let later = scene.say("later");
+    undo(&mut scene, &later);
+    assert_eq!(scene.editor.waiting(&scene.thread)["message"], "It waits for /root/a.");
 }
 
 #[test]

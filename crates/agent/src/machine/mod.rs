@@ -113,6 +113,11 @@ impl Machine {
         Self { state, ..Self::default() }
     }
 
+    /// The machine for this thread's log, read again by the same daemon. Its children have run on meanwhile.
+    pub fn reloaded(&self, state: State) -> Self {
+        Self { turn_budget: self.turn_budget, has_worked: self.has_worked, ..Self::new(state) }
+    }
+
     pub fn state(&self) -> &State {
         &self.state
     }

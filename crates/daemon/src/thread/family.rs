@@ -9,7 +9,7 @@ use threadkeep_agent::Worktree;
 use threadkeep_agent::log::Origin;
 use threadkeep_agent::machine::Input;
 use threadkeep_agent::mail::Address;
-use threadkeep_protocol::ROOT_AGENT_PATH;
+use threadkeep_protocol::{ROOT_AGENT_PATH, ThreadStatus};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::effects::Reporter;
@@ -82,9 +82,14 @@ impl Handle {
         {
             return true;
         }
-        let is_working_below =
-            |other: &Arc<Handle>| other.ancestors().contains(&self.id) && other.is_working();
-        self.running_children.load(Ordering::Relaxed) > 0 && self.threads.all().iter().any(is_working_below)
+        if self.running_children.load(Ordering::Relaxed) == 0 {
+            return false;
+        }
+        // Its keys and its turn's budget are only in memory, and are needed when a child's question is answered.
+        let waits = |other: &Handle| !self.ephemeral && matches!(other.status(), ThreadStatus::Active { .. });
+        let needs_it =
+            |other: &Handle| other.ancestors().contains(&self.id) && (other.is_working() || waits(other));
+        self.threads.find(needs_it).is_some()
     }
 }
 

@@ -204,7 +204,8 @@ impl Thread {
     async fn reload(&mut self) -> Result<()> {
         self.stale = true;
         self.generation = next_number();
-        self.machine = Machine::new(self.journal.replay().await?.0);
+        let (state, _) = self.journal.replay().await?;
+        self.machine = self.machine.reloaded(state);
         self.encoded_prompt = EncodedPrompt::default();
         self.stale = false;
         Ok(())
