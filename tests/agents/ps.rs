@@ -59,6 +59,27 @@ fn ps_finds_a_question_that_has_outlived_its_daemon_and_watches_it_go() {
 }
 
 #[test]
+fn a_stop_reaches_the_job_of_a_grandchild_whose_parent_has_left_memory() {
+    let mut scene = Scene::configured("daemon.thread_idle_secs = 0\nagents.max_depth = 2", "");
+    cast(
+        &scene.world,
+        [
+            (ROOT, vec![spawn("a"), wait()]),
+            ("/root/a", vec![spawn("b"), wait()]),
+            ("/root/a/b", vec![Step::reply([background("sleep 600")])]),
+        ],
+    );
+    scene.say("go");
+    let middle = json!(scene.child());
+    eventually("it has left memory", || {
+        !list(&scene.editor.call("thread/loaded/list", json!({}))["data"]).contains(&middle)
+    });
+    assert_has(printed(&scene.world, &["ps"]), &["sleep 600"]);
+    printed(&scene.world, &["ps", "stop", &scene.thread]);
+    assert_eq!(printed(&scene.world, &["ps", "--json"]).trim(), "[]");
+}
+
+#[test]
 fn a_forced_stop_names_the_jobs_that_it_has_ended() {
     let mut scene = Scene::new();
     scene.play([Step::reply([background("sleep 600")])]);

@@ -108,12 +108,14 @@ fn table(rows: &[ThreadActivity]) -> String {
     for ThreadActivity { thread, jobs, total_tokens, cost } in rows {
         let path = thread.agent_path();
         let indent = "  ".repeat(path.map_or(0, |path| path.matches('/').count().saturating_sub(1)));
-        let name = path.and_then(|path| path.rsplit('/').next()).map(|name| format!("{name}: "));
-        let title = one_line(&(name.unwrap_or_default() + &describe::title(thread)), TITLE_COLUMNS);
+        let title = match path.and_then(|path| path.rsplit('/').next()) {
+            Some(name) => format!("{name}: {}", thread.name.as_ref().unwrap_or(&thread.preview)),
+            None => describe::title(thread),
+        };
         lines.push(vec![
             short(&thread.id),
             state(thread).to_owned(),
-            format!("{indent}{title}"),
+            format!("{indent}{}", one_line(&title, TITLE_COLUMNS)),
             describe::folder(&thread.cwd, user_home.as_deref()),
             total_tokens.to_string(),
             cost.map_or("-".to_owned(), |cost| format!("{cost:.4}")),

@@ -1,10 +1,11 @@
 //! What concerns a whole tree of threads: finding its agents, stopping them, and their questions.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::{BoxFuture, join_all};
 use threadkeep_agent::Worktree;
 use threadkeep_agent::log::Origin;
 use threadkeep_agent::machine::Input;
@@ -30,10 +31,7 @@ impl Threads {
             resources.jobs.stop_all().await;
             // The mail brings into memory whichever children had anything to stop.
             handle.mail_has_left().await;
-            let mut children = self.all();
-            children.retain(|other| other.ancestors().last() == Some(&handle.id));
-            let stops: Vec<_> = children.iter().map(|child| self.stop_tree(&child.id)).collect();
-            try_join_all(stops).await.map(drop)
+            self.stop_trees(self.children_in_use(id)).await
         })
     }
 
@@ -45,9 +43,27 @@ impl Threads {
         thread.feed(None, [Input::StopChildren { since }]).await?;
         drop(thread);
         handle.mail_has_left().await;
-        let loaded = ids.iter().filter(|id| self.get(id).is_some());
-        let stops: Vec<_> = loaded.map(|id| self.stop_tree(id)).collect();
-        try_join_all(stops).await.map(drop)
+        let mut children = self.children_in_use(&handle.id);
+        children.retain(|id| ids.contains(id));
+        self.stop_trees(children).await
+    }
+
+    /// One that fails does not drop the others, since feeding a thread must not stop halfway.
+    async fn stop_trees(self: &Arc<Self>, ids: BTreeSet<String>) -> Result<()> {
+        let stops: Vec<_> = ids.iter().map(|id| self.stop_tree(id)).collect();
+        join_all(stops).await.into_iter().collect()
+    }
+
+    /// The children that are in use, or have a descendant that is. A job keeps only its own thread in memory.
+    fn children_in_use(&self, parent: &str) -> BTreeSet<String> {
+        let mut children = BTreeSet::new();
+        for handle in self.all() {
+            let ancestors = handle.ancestors();
+            if let Some(place) = ancestors.iter().position(|id| id == parent) {
+                children.insert(ancestors.get(place + 1).unwrap_or(&handle.id).clone());
+            }
+        }
+        children
     }
 }
 
