@@ -41,3 +41,31 @@ fn a_parent_says_that_its_children_were_cut_off_and_a_message_continues_them_too
     scene.go();
     scene.until_root_reads("ANSWER");
 }
+
+#[test]
+fn detached_work_is_picked_up_while_it_waits_for_a_child_and_in_the_turn_that_reads_the_answer() {
+    let (world, gate) = (World::new(), Gate::new());
+    let waits = || Step::say("I will wait.");
+    let parent = vec![after(&gate, spawn("a")), waits(), waits(), hang(), Step::say("ALL DONE")];
+    let answers = Gate::new();
+    cast(&world, [(ROOT, parent), ("/root/a", vec![hang(), after(&answers, Step::say("ANSWER"))])]);
+    let thread = Ran::of(world.command(&["exec", "--detach", "task"])).stdout.trim_end().to_owned();
+    gate.open();
+    let until_idle_after = |requests| {
+        let mut editor = world.editor();
+        await_requests(&world, ROOT, requests);
+        eventually("the parent is idle", || editor.waiting(&thread)["reason"] == "job");
+    };
+    until_idle_after(2);
+    await_requests(&world, "/root/a", 1);
+    world.crash();
+
+    until_idle_after(3);
+    answers.open();
+    await_requests(&world, ROOT, 4);
+    world.crash();
+
+    let mut editor = world.editor();
+    eventually("the work has ended", || words(items_of(&editor.stored(&thread))).contains(&"ALL DONE"));
+    assert_eq!(last_of(&world, ROOT).all_text().matches("ANSWER").count(), 1);
+}

@@ -20,11 +20,16 @@ impl Machine {
         if self.stall.is_some() { None } else { self.due_unless_stalled() }
     }
 
-    /// A goal does not wait for children that a crash has cut off, since it takes a turn to continue them.
+    /// Unwatched work does not wait for children that a crash has cut off, since it takes a turn to continue them.
     pub(super) fn due_unless_stalled(&self) -> Option<Due> {
-        let state = &self.state;
-        let pursues_goal = state.goal.is_active() && !state.settings.planning && !state.archived;
-        state.due().or_else(|| (pursues_goal && self.children_cut_off().is_some()).then_some(Due::Goal))
+        let due = self.state.due();
+        if due.is_some() || self.state.archived || self.children_cut_off().is_none() {
+            due
+        } else if self.state.pick_ups() > 0 {
+            Some(Due::Continue)
+        } else {
+            self.state.pursues_goal().then_some(Due::Goal)
+        }
     }
 
     fn children_cut_off(&self) -> Option<ThreadWaiting> {

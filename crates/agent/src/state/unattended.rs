@@ -14,7 +14,7 @@ const MAX_WAKES_IN_A_ROW: u32 = 100;
 pub enum Due {
     /// The turn that waits for its quota, from this time on.
     Retry(i64),
-    /// The detached turn that a crash has cut.
+    /// The detached turn that a crash has cut, or whose children it has.
     Continue,
     Queue,
     Wake,
@@ -28,7 +28,7 @@ pub(super) struct Wakes {
     has_news: bool,
     /// Turns that were woken since the user or the goal last began one.
     in_a_row: u32,
-    /// How many more times the last turn is picked up after a crash.
+    /// How many more times detached work is picked up after a crash.
     pick_ups: u8,
 }
 
@@ -44,7 +44,7 @@ impl State {
             Some(Due::Queue)
         } else if self.is_woken() {
             (self.wakes.in_a_row < MAX_WAKES_IN_A_ROW).then_some(Due::Wake)
-        } else if self.goal.is_active() && !self.settings.planning && self.awaited().is_none() {
+        } else if self.pursues_goal() && self.awaited().is_none() {
             Some(Due::Goal)
         } else {
             None
@@ -54,12 +54,16 @@ impl State {
     /// Whether something is due, or will be with no client's doing.
     pub fn has_unattended_work(&self) -> bool {
         let has_work = self.queue.next().is_some()
-            || self.pick_ups() > 0
+            || (self.pick_ups() > 0 && (self.active.is_some() || self.can_continue()))
             || self.goal.is_active()
             || self.is_woken()
             || self.awaited().is_some()
             || self.quota_wait().is_some();
         has_work && !self.archived
+    }
+
+    pub(crate) fn pursues_goal(&self) -> bool {
+        self.goal.is_active() && !self.settings.planning
     }
 
     pub(crate) fn pick_ups(&self) -> u8 {
@@ -119,6 +123,9 @@ impl State {
             Entry::Detached(pick_ups) => self.wakes.pick_ups = *pick_ups,
             // An interrupt that a user asked for has an entry of its own before it.
             Entry::TurnEnded { status: TurnStatus::Interrupted, .. } if self.can_be_picked_up() => {}
+            // The same work goes on in the background, and in the turns that its end wakes.
+            Entry::TurnEnded { status: TurnStatus::Completed, .. } if self.awaited().is_some() => {}
+            Entry::TurnStarted { kind: TurnKind::Wake, .. } => {}
             Entry::TurnStarted { .. } | Entry::TurnEnded { .. } => self.wakes.pick_ups = 0,
             _ => {}
         }
