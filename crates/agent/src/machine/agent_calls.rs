@@ -39,10 +39,6 @@ impl Machine {
         }
     }
 
-    fn show_call(&mut self, id: &str, item: ThreadItem) {
-        self.append(Entry::CallShown { id: id.to_owned(), item: Box::new(item) });
-    }
-
     fn start_call(&mut self, id: &str) {
         self.progress.stages.insert(id.to_owned(), Stage::Running { is_exclusive: false });
         self.append(Entry::CallStarted { id: id.to_owned(), grant: None });

@@ -157,14 +157,14 @@ impl Machine {
         };
         if is_patch && self.state.item_of(id).is_none() {
             let item = ThreadItem::FileChange(FileChangeItem { id: id.to_owned(), ..Default::default() });
-            self.append(Entry::CallShown { id: id.to_owned(), item: Box::new(item) });
+            self.show_call(id, item);
         }
     }
 
     /// The only way to [`Stage::Cleared`]. A yes answers a question, and never overrides a refusal.
     fn judge(&mut self, id: String, Assessment { item, call, rules }: Assessment, consent: Option<Consent>) {
         if self.state.item_of(&id).is_none() {
-            self.append(Entry::CallShown { id: id.clone(), item: Box::new(item) });
+            self.show_call(&id, item);
         }
         let subject = call.subject();
         if consent.as_ref().is_some_and(|consent| !consent.subject.covers(&subject)) {
@@ -212,6 +212,10 @@ impl Machine {
         if let Some(tracking) = tracking {
             self.append(Entry::FileTrackingBegan(tracking));
         }
+    }
+
+    pub(super) fn show_call(&mut self, id: &str, item: ThreadItem) {
+        self.append(Entry::CallShown { id: id.to_owned(), item: Box::new(item) });
     }
 
     pub(super) fn finish(&mut self, id: String, mut outcome: Outcome) {

@@ -19,6 +19,7 @@ pub struct GoalChange {
 
 impl Machine {
     pub(super) fn set_goal(&mut self, change: GoalChange) -> Result<(), Rejection> {
+        self.takes_direct_input()?;
         if self.state.archived {
             return Err(Rejection::Archived);
         }

@@ -219,9 +219,6 @@ impl Machine {
                 self.append(Entry::Rewound { to, undoes, files });
                 self.pause_goal("Turns were taken back.");
             }
-            Input::Queue(_) | Input::SetGoal(_) if self.state.lineage().is_some() => {
-                self.takes_direct_input()?
-            }
             Input::Queue(change) => self.change_queue(change)?,
             Input::SetGoal(change) => self.set_goal(change)?,
             Input::ClearGoal => self.change_goal(None),

@@ -98,6 +98,7 @@ impl Machine {
     }
 
     pub(super) fn change_queue(&mut self, change: QueueChange) -> Result<(), Rejection> {
+        self.takes_direct_input()?;
         let queue = &self.state.queue;
         let find = |id: &str| queue.find(id).ok_or_else(|| Rejection::NotQueued(id.to_owned()));
         match &change {

@@ -12,6 +12,7 @@ mod import;
 mod index;
 mod journal;
 mod mail;
+mod neighbours;
 mod questions;
 mod recovery;
 mod registry;

@@ -93,9 +93,7 @@ impl ThreadResources {
             turn_client: Mutex::default(),
         }
     }
-}
 
-impl ThreadResources {
     /// Tells the subscribers what they have not heard yet.
     pub fn warn_of_new(&self, warnings: &[String]) {
         let mut warned = self.warned.lock();
