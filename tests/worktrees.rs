@@ -145,6 +145,51 @@ fn what_a_merge_cannot_carry_is_named_and_keeps_the_worktree() {
     assert!(worktree.join("inner/.git").exists());
 }
 
+/// Adds the submodule `module`, which has a file.
+fn add_submodule(world: &World) {
+    sh(world, "git init -q module; (cd module; touch file; git add .; git commit -qm first)");
+    sh(world, "git add module; git commit -qm second");
+}
+
+#[test]
+fn work_that_a_merge_leaves_out_is_named_each_time_and_keeps_the_worktree() {
+    let cases = [
+        ("echo new > .env", ".env"),
+        ("git init -q build", "build"),
+        ("echo work > private", "private"),
+        ("touch module/new", "module"),
+        ("rmdir module; echo work > module", "module"),
+    ];
+    for (script, name) in cases {
+        let world = project();
+        add_submodule(&world);
+        world.write(".env", "old");
+        let hide = format!("sandbox_paths.hide = ['{}/private']", world.work.display());
+        world.configure(&format!("worktree.include = ['.env']\n{hide}"), "");
+        let mut scene = apart(world);
+        let worktree = path_of(&mut scene);
+        scene.shell(&format!("{script}; touch merged"));
+        for _ in 0..2 {
+            assert_eq!(names(&merge(&mut scene), "skipped"), [name], "{script}");
+        }
+        scene.call("thread/archive", json!({}));
+        assert!(scene.has("merged") && worktree.join(name).exists(), "{script}");
+    }
+}
+
+#[test]
+fn a_builds_folder_and_ignored_files_that_hold_no_work_go_with_the_worktree() {
+    let world = project();
+    world.configure("worktree.setup = 'echo made > .env'", "");
+    let mut scene = apart(world);
+    let worktree = path_of(&mut scene);
+    scene.shell("mkdir build; touch build/output; echo copied > dir/.env");
+    assert_eq!(names(&merge(&mut scene), "skipped"), ["dir/.env"]);
+    scene.world.write("dir/.env", "copied\n");
+    scene.call("thread/archive", json!({}));
+    assert!(!worktree.exists());
+}
+
 #[test]
 fn a_worktree_goes_with_its_last_thread_and_never_with_unmerged_work() {
     let mut scene = apart(project());

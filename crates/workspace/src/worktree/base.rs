@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,8 @@ use crate::scope::StoredPath;
 
 /// Names the current snapshot.
 const POINTER: &str = "base";
+/// An empty file, written when the worktree was ready for its thread.
+const START: &str = "start";
 
 /// Paths from the top of the worktree.
 pub(super) type Snapshot = BTreeMap<PathBuf, Version>;
@@ -104,10 +106,23 @@ impl Base {
         self.write(&self.0.join(POINTER), snapshot.0.to_hex().as_bytes())
     }
 
+    pub fn mark_start(&self) -> io::Result<()> {
+        self.write(&self.0.join(START), &[])
+    }
+
+    pub fn started_at(&self) -> io::Result<(i64, i64)> {
+        changed_at(&self.0.join(START))
+    }
+
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let draft = path.with_extension("draft");
         fs::write(&draft, bytes).and_then(|()| fs::rename(draft, path))
     }
+}
+
+/// Seconds and nanoseconds. Unlike the time of modification, no move or copy keeps it.
+pub(super) fn changed_at(path: &Path) -> io::Result<(i64, i64)> {
+    path.symlink_metadata().map(|found| (found.ctime(), found.ctime_nsec()))
 }
 
 /// Reads one real path. A socket or a pipe counts as nothing, as it does for git.

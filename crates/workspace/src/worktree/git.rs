@@ -14,6 +14,7 @@ const LOCATIONS: [&str; 6] =
     ["GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX", "GIT_WORK_TREE"];
 /// Filters that are known to run nothing from the working tree.
 const PLAIN_FILTERS: [&str; 2] = ["filter.lfs.", "filter.git-crypt"];
+const SUBMODULE_MODE: &[u8] = b"160000";
 
 /// The variables and the settings that git is run with.
 #[derive(Clone)]
@@ -92,6 +93,14 @@ pub(super) fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
 /// The parts of what a command printed with `-z`.
 pub(super) fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split(|&byte| byte == 0).filter(|field| !field.is_empty())
+}
+
+/// The paths that `ls-files -z --stage` printed, each with whether it is a submodule.
+pub(super) fn index_entries(output: &[u8]) -> impl Iterator<Item = (PathBuf, bool)> {
+    fields(output).filter_map(|line| {
+        let tab = memchr::memchr(b'\t', line)?;
+        Some((path_of(&line[tab + 1..]), line.starts_with(SUBMODULE_MODE)))
+    })
 }
 
 pub(super) fn path_of(field: &[u8]) -> PathBuf {

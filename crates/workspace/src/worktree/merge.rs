@@ -7,15 +7,14 @@ use std::path::{Path, PathBuf};
 
 use threadkeep_sandbox::remove_tree;
 
-use super::base::{BaseMove, Snapshot, Surveyed, survey};
-use super::git::{Git, fields, path_of, run};
+use super::base::{BaseMove, Snapshot, Surveyed, changed_at, survey};
+use super::git::{Git, fields, index_entries, path_of, run};
 use super::{Checkout, Result, WorktreeError};
 use crate::Scope;
 use crate::checkpoint::{Conflict, ConflictKind, Content, Incoming, Reason, RevertPlan, Skipped, Version};
 
 /// Both sides of every changed file are held in memory.
 const MAX_MERGE_BYTES: usize = 1 << 30;
-const SUBMODULE_MODE: &[u8] = b"160000";
 
 /// What git says of a worktree against the index of its base. Paths start at its top.
 #[derive(Default)]
@@ -23,7 +22,7 @@ pub(super) struct Work {
     /// They may differ from that index.
     pub paths: BTreeSet<PathBuf>,
     tracked: HashSet<PathBuf>,
-    /// Submodules that have been checked out, and nested repositories.
+    /// Submodules that have been touched, and nested repositories.
     repositories: Vec<PathBuf>,
 }
 
@@ -35,7 +34,7 @@ impl Checkout {
         }
         let _alone = self.base.lock()?;
         let scratch = self.base.0.join("scratch");
-        let incoming = self.gather(&scratch);
+        let incoming = self.gather(&scratch, scope);
         remove_tree(&scratch);
         Ok(self.checkpoints.plan_merge(incoming?, scope)?)
     }
@@ -59,23 +58,49 @@ impl Checkout {
                 None => drop(work.paths.insert(path_of(field))),
             }
         }
-        for line in fields(&list(&["--stage"])?) {
-            let Some(tab) = memchr::memchr(b'\t', line) else { continue };
-            let path = path_of(&line[tab + 1..]);
-            if !line.starts_with(SUBMODULE_MODE) {
+        for (path, is_submodule) in index_entries(&list(&["--stage"])?) {
+            if !is_submodule {
                 work.tracked.insert(path);
                 continue;
             }
-            work.paths.remove(&path);
-            if fs::read_dir(self.path.join(&path)).is_ok_and(|mut names| names.next().is_some()) {
+            // An untouched submodule is an empty folder. Git lists one that is gone, or has a file in its place.
+            let is_listed = work.paths.remove(&path);
+            if is_listed || fs::read_dir(self.path.join(&path)).is_ok_and(|mut names| names.next().is_some())
+            {
                 work.repositories.push(path);
             }
         }
         Ok(work)
     }
 
+    /// What git ignores and may be the thread's work: a repository, or a file that was written since the start and
+    /// is not the same in the origin. Any other folder that is ignored as a whole is taken for a build's.
+    fn list_ignored_work(&self, git: &Git, merged: &BTreeSet<PathBuf>) -> Result<Vec<Skipped>> {
+        let arguments = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+        let ignored = run(git.at(&self.path).args(arguments), &[])?;
+        let started_at = self.base.started_at()?;
+        let content = |path: &Path| survey(path, 0).map(|(version, _)| version.content()).ok();
+        let mut work = Vec::new();
+        for field in fields(&ignored) {
+            if let Some(folder) = field.strip_suffix(b"/") {
+                let folder = self.path.join(path_of(folder));
+                if folder.join(".git").exists() {
+                    work.push(Skipped::new(&folder, Reason::NotMerged));
+                }
+                continue;
+            }
+            let path = path_of(field);
+            let here = self.path.join(&path);
+            let is_new = !merged.contains(&path) && changed_at(&here).is_ok_and(|time| time > started_at);
+            if is_new && content(&here) != content(&self.origin.join(&path)) {
+                work.push(Skipped::new(&here, Reason::Ignored));
+            }
+        }
+        Ok(work)
+    }
+
     /// `scratch` gets the base's versions of files that git has, as a checkout would write them.
-    fn gather(&self, scratch: &Path) -> Result<Incoming> {
+    fn gather(&self, scratch: &Path, scope: &Scope) -> Result<Incoming> {
         let git = self.git.without_filters(&self.path)?;
         let (base, from) = self.base.load()?;
         let Work { mut paths, tracked, repositories } = self.list_work(&git)?;
@@ -90,6 +115,9 @@ impl Checkout {
         paths.extend(base.keys().cloned());
 
         let mut incoming = Incoming { top: self.origin.clone(), ..Incoming::default() };
+        let skip = |path: &PathBuf| Skipped::new(&self.path.join(path), Reason::NotMerged);
+        incoming.skipped.extend(repositories.iter().map(skip));
+        incoming.skipped.extend(self.list_ignored_work(&git, &paths)?);
         let (mut next, max_bytes, mut total_bytes) = (Snapshot::new(), self.checkpoints.limits.file_bytes, 0);
         for path in paths {
             let new = survey(&self.path.join(&path), max_bytes)?;
@@ -99,6 +127,14 @@ impl Checkout {
                 None if tracked.contains(&path) => survey(&scratch.join(&path), max_bytes)?,
                 None => (Version::Absent, None),
             };
+            if old.0 != new.0 && !scope.allows(&self.origin.join(&path)) {
+                // The base stays as it was here, so the next merge finds this work again.
+                incoming.skipped.push(Skipped::new(&self.path.join(&path), Reason::Protected));
+                if base.contains_key(&path) {
+                    next.insert(path, old.0);
+                }
+                continue;
+            }
             if old.0 != new.0 || base.contains_key(&path) {
                 self.base.keep(&new)?;
                 next.insert(path.clone(), new.0);
@@ -115,8 +151,6 @@ impl Checkout {
             }
             self.add_edit(&path, old, new, &mut incoming);
         }
-        let skip = |path: &PathBuf| Skipped::new(&self.path.join(path), Reason::NotMerged);
-        incoming.skipped = repositories.iter().map(skip).collect();
         incoming.base = Some(BaseMove { folder: self.base.0.clone(), from, to: self.base.save(next)? });
         Ok(incoming)
     }

@@ -185,7 +185,8 @@ impl Checkout {
             self.base.keep(&found)?;
             snapshot.insert(path, found.0);
         }
-        Ok(self.base.point_to(self.base.save(snapshot)?)?)
+        self.base.point_to(self.base.save(snapshot)?)?;
+        Ok(self.base.mark_start()?)
     }
 
     /// Deletes the worktree with whatever is in it, and has git forget it.
