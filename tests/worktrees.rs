@@ -152,6 +152,20 @@ fn add_submodule(world: &World) {
 }
 
 #[test]
+fn the_user_and_the_model_are_told_which_repositories_a_worktree_lacks() {
+    let world = project();
+    add_submodule(&world);
+    sh(&world, "git init -q dir/nested");
+    let mut scene = apart(world);
+    scene.wait_for_warning(r#""dir/nested", "module""#);
+    scene.say("go");
+    assert_has(scene.world.model.last_request().all_text(), &["worktree lacks", "dir/nested", "module"]);
+    let worktree = path_of(&mut scene);
+    scene.call("thread/archive", json!({}));
+    assert!(!worktree.exists() && scene.has("module/file"));
+}
+
+#[test]
 fn work_that_a_merge_leaves_out_is_named_each_time_and_keeps_the_worktree() {
     let cases = [
         ("echo new > .env", ".env"),

@@ -43,13 +43,15 @@ pub async fn start(
         models::choose_model(&daemon, config, settings.provider.clone(), settings.model.clone()).await?;
 
     let id = new_id();
+    let mut left_behind = work::worktree::LeftBehind::new();
     if params.worktree == Some(true) {
         if params.ephemeral == Some(true) {
             return Err(Error::invalid(
                 "an ephemeral thread cannot have a worktree, whose work would outlive it",
             ));
         }
-        turn_config = Box::pin(work::worktree::create(&daemon.services, &id, turn_config)).await?;
+        (turn_config, left_behind) =
+            Box::pin(work::worktree::create(&daemon.services, &id, turn_config)).await?;
     }
     let turn_config = Arc::new(turn_config);
     let origin = Origin {
@@ -64,8 +66,9 @@ pub async fn start(
     if thread.is_err() {
         work::worktree::remove(&daemon.services, &turn_config).await;
     }
-    let thread = thread?;
+    let mut thread = thread?;
     welcome(&caller, &thread, &turn_config, named_reviewer);
+    Box::pin(thread.tell_of_left_behind(left_behind)).await?;
     for summary in unused {
         caller.connection.notify(ConfigWarningNotification { summary, ..Default::default() });
     }

@@ -18,7 +18,6 @@ use crate::thread::Thread;
 use crate::{pools, work};
 
 const MAX_NAME_BYTES: usize = 1_000;
-const NAMED_UNMERGED: usize = 5;
 
 pub async fn set_name(
     daemon: Arc<Daemon>,
@@ -139,13 +138,9 @@ async fn children_first(daemon: &Daemon, id: &str) -> Result<Vec<String>> {
 }
 
 fn describe_unmerged(thread: &Thread, paths: &[PathBuf]) -> String {
-    let mut names: Vec<_> = paths.iter().take(NAMED_UNMERGED).map(|path| format!("{path:?}")).collect();
-    if paths.len() > names.len() {
-        names.push(format!("and {} more", paths.len() - names.len()));
-    }
     format!(
-        "The worktree holds work that has not been merged: {}. `threadkeep merge {}` brings it in, and --discard-worktree (discardWorktree) gives it up.",
-        names.join(", "),
+        "The worktree holds work that has not been merged: {}. `threadkeep merge {}` brings it in or says why it cannot, and --discard-worktree (discardWorktree) gives it up.",
+        work::worktree::name_some(paths),
         thread.id()
     )
 }

@@ -164,10 +164,11 @@ impl Delivery {
             Some(&spawn.settings),
             SettingsPatch::default(),
         )?;
+        let mut left_behind = worktree::LeftBehind::new();
         if spawn.lineage.has_worktree {
             let created = worktree::create(services, id, turn_config).await;
             // Trying again would not help, so the parent is told.
-            turn_config = created.map_err(Error::refused)?;
+            (turn_config, left_behind) = created.map_err(Error::refused)?;
         }
         let fork_of = spawn.shared_entries.map(|length| ForkSource {
             store: parent.store.clone(),
@@ -182,6 +183,8 @@ impl Delivery {
             forked_from: fork_of.is_some().then(|| parent.id.clone()),
             lineage: Some(Box::new(spawn.lineage.clone())),
         };
-        parent.threads.create(origin, &turn_config, parent.ephemeral, fork_of).await
+        let mut child = parent.threads.create(origin, &turn_config, parent.ephemeral, fork_of).await?;
+        child.tell_of_left_behind(left_behind).await?;
+        Ok(child)
     }
 }

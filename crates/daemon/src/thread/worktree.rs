@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use threadkeep_agent::Worktree;
-use threadkeep_agent::machine::Rejection;
+use threadkeep_agent::log::Notice;
+use threadkeep_agent::machine::{Input, Rejection};
 use threadkeep_protocol::ThreadRevertResponse;
 use threadkeep_store::{ListQuery, MAX_PAGE};
 
@@ -12,7 +13,8 @@ use crate::connection::Caller;
 use crate::error::{Error, Result};
 use crate::pools;
 use crate::work::files::Changes;
-use crate::work::{plans, worktree};
+use crate::work::plans;
+use crate::work::worktree::{self, LeftBehind};
 
 impl Thread {
     /// Brings the thread's changes into the original working tree. It is logged as a revert that hides no turn,
@@ -94,10 +96,23 @@ impl Thread {
         let turn_config = self.turn_config()?;
         // Its sandbox would be made from paths that are not there yet.
         self.turn_config = None;
-        worktree::check_out(self.services(), &turn_config).await?;
+        let left_behind = worktree::check_out(self.services(), &turn_config).await?;
         self.handle
             .subscribers
             .warn("The thread's worktree was gone, so it has a new one, made from the project as it is now.");
-        Ok(())
+        self.tell_of_left_behind(left_behind).await
+    }
+
+    /// Tells the user and the model, who would else take an empty folder for what the project has there.
+    pub async fn tell_of_left_behind(&mut self, left_behind: LeftBehind) -> Result<()> {
+        if left_behind.is_empty() {
+            return Ok(());
+        }
+        let text = format!(
+            "The worktree lacks these submodules and nested repositories, and no merge brings back what is put in their place: {}.",
+            worktree::name_some(&Vec::from_iter(left_behind))
+        );
+        self.handle.subscribers.warn(&text);
+        self.feed(None, [Input::Notice(Notice { key: None, text })]).await
     }
 }

@@ -1,5 +1,6 @@
 //! Making, merging and removing the git worktree of a thread.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,9 +28,17 @@ use crate::settings::{TurnConfig, keep_in_worktree};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const SETUP_OUTPUT_BYTES: usize = 2_000;
+const MAX_NAMED_PATHS: usize = 5;
+
+/// The submodules and nested repositories that a new worktree lacks, by their paths from its top.
+pub type LeftBehind = BTreeSet<PathBuf>;
 
 /// Makes a worktree for a new thread from the working tree around its `cwd`, and moves its settings there.
-pub async fn create(services: &Services, thread_id: &str, turn_config: TurnConfig) -> Result<TurnConfig> {
+pub async fn create(
+    services: &Services,
+    thread_id: &str,
+    turn_config: TurnConfig,
+) -> Result<(TurnConfig, LeftBehind)> {
     let mut settings = turn_config.settings.clone();
     let cwd = real(&settings.cwd);
     let origin = repository_around(&cwd).ok_or_else(|| {
@@ -62,8 +71,8 @@ pub async fn create(services: &Services, thread_id: &str, turn_config: TurnConfi
     if is_left_by_a_crash {
         remove(services, &turn_config).await;
     }
-    check_out(services, &turn_config).await?;
-    Ok(turn_config)
+    let left_behind = check_out(services, &turn_config).await?;
+    Ok((turn_config, left_behind))
 }
 
 /// The top of the working tree that holds a real path.
@@ -86,26 +95,26 @@ fn checkout(services: &Services, config: &Config, worktree: &Worktree) -> Checko
 }
 
 /// Makes the worktree that the settings name, which is not there.
-pub async fn check_out(services: &Services, turn_config: &TurnConfig) -> Result<()> {
+pub async fn check_out(services: &Services, turn_config: &TurnConfig) -> Result<LeftBehind> {
     let TurnConfig { config, settings, .. } = turn_config;
-    let Some(worktree) = &settings.worktree else { return Ok(()) };
+    let Some(worktree) = &settings.worktree else { return Ok(LeftBehind::new()) };
     // Git is about to run outside the sandbox.
     services.workspaces.check(std::slice::from_ref(&worktree.origin)).await;
     let (new, include) = (checkout(services, config, worktree), config.worktree.include.clone());
     let spec = shell::spec_for(config, &settings.sandbox, &worktree.origin);
     let own_cwd = Some(settings.cwd.clone()).filter(|cwd| cwd.starts_with(&worktree.path));
     let create = move || {
-        new.create(&Scope::new(spec), &include)?;
+        let left_behind = new.create(&Scope::new(spec), &include)?;
         // Git has no empty folders, and brings no ignored one.
         own_cwd.map(fs::create_dir_all);
-        Ok(new)
+        Ok((new, left_behind))
     };
     let failed = |error: threadkeep_workspace::worktree::WorktreeError| {
         Error::refused(format!("cannot make a worktree: {error}"))
     };
-    let new = pools::WORKTREES.run(create).await.map_err(failed)?;
+    let (new, left_behind) = pools::WORKTREES.run(create).await.map_err(failed)?;
     let Some(script) = config.worktree.setup.as_ref().filter(|script| !script.trim().is_empty()) else {
-        return Ok(());
+        return Ok(left_behind);
     };
     let mut outcome = Box::pin(set_up(services, turn_config, &worktree.path, script)).await;
     if outcome.is_ok() {
@@ -114,7 +123,7 @@ pub async fn check_out(services: &Services, turn_config: &TurnConfig) -> Result<
     if outcome.is_err() {
         remove(services, turn_config).await;
     }
-    outcome
+    outcome.map(|()| left_behind)
 }
 
 /// The script runs the project's own code, which an agent may have written, so it gets the thread's sandbox.
@@ -194,4 +203,13 @@ pub async fn remove(services: &Services, TurnConfig { config, settings, .. }: &T
         let checkout = checkout(services, config, worktree);
         pools::WORKTREES.run(move || checkout.remove()).await;
     }
+}
+
+/// The first few paths, and how many more there are.
+pub fn name_some(paths: &[PathBuf]) -> String {
+    let mut names: Vec<_> = paths.iter().take(MAX_NAMED_PATHS).map(|path| format!("{path:?}")).collect();
+    if paths.len() > names.len() {
+        names.push(format!("and {} more", paths.len() - names.len()));
+    }
+    names.join(", ")
 }

@@ -17,7 +17,7 @@ use threadkeep_sandbox::{open_regular, remove_tree};
 
 pub(crate) use self::base::BaseMove;
 use self::base::{Base, Snapshot, survey};
-use self::git::{Git, fields, path_of, run};
+use self::git::{Git, fields, index_entries, path_of, run};
 use crate::checkpoint::{CheckpointError, Checkpoints};
 use crate::{Scope, disk};
 
@@ -47,6 +47,17 @@ pub enum WorktreeError {
     Checkpoint(#[from] CheckpointError),
 }
 
+/// What the origin holds that a checkout of `HEAD` does not. Paths start at its top.
+#[derive(Default)]
+struct Listing {
+    /// They differ from `HEAD`, or are untracked.
+    uncommitted: BTreeSet<PathBuf>,
+    /// The untracked ones that match `include`.
+    included: BTreeSet<PathBuf>,
+    /// Submodules that have been checked out, and nested repositories.
+    repositories: BTreeSet<PathBuf>,
+}
+
 /// One worktree on the disk, which need not exist yet.
 #[derive(Clone)]
 pub struct Checkout {
@@ -74,12 +85,13 @@ impl Checkout {
     }
 
     /// Checks `HEAD` out, and copies the origin's uncommitted and untracked files and the ignored ones that
-    /// match `include`. What `scope` hides stays behind. After an error nothing is left.
-    pub fn create(&self, scope: &Scope, include: &[String]) -> Result<()> {
+    /// match `include`. What `scope` hides stays behind. So do submodules and nested repositories, whose paths from
+    /// the top are returned. After an error nothing is left.
+    pub fn create(&self, scope: &Scope, include: &[String]) -> Result<BTreeSet<PathBuf>> {
         self.try_create(scope, include).inspect_err(|_| self.remove())
     }
 
-    fn try_create(&self, scope: &Scope, include: &[String]) -> Result<()> {
+    fn try_create(&self, scope: &Scope, include: &[String]) -> Result<BTreeSet<PathBuf>> {
         self.register()?;
         let (checked_out, listed) = std::thread::scope(|threads| {
             let listing = threads.spawn(|| self.list_origin(include));
@@ -89,12 +101,13 @@ impl Checkout {
         });
         checked_out?;
         self.copy_index()?;
-        let (mut uncommitted, mut included) = listed?;
-        for paths in [&mut uncommitted, &mut included] {
+        let Listing { mut uncommitted, mut included, mut repositories } = listed?;
+        for paths in [&mut uncommitted, &mut included, &mut repositories] {
             paths.retain(|path| scope.allows(&self.origin.join(path)));
         }
         self.bring(&uncommitted.union(&included).collect::<Vec<_>>())?;
-        self.take_for_base(uncommitted)
+        self.take_for_base(uncommitted)?;
+        Ok(repositories)
     }
 
     fn register(&self) -> Result<()> {
@@ -115,8 +128,7 @@ impl Checkout {
         run(self.git.at(&self.origin).args(add).arg(&self.path).arg("HEAD"), &[]).map(drop)
     }
 
-    /// The origin's paths that differ from `HEAD`, and the untracked ones that match `include`.
-    fn list_origin(&self, include: &[String]) -> Result<(BTreeSet<PathBuf>, BTreeSet<PathBuf>)> {
+    fn list_origin(&self, include: &[String]) -> Result<Listing> {
         let git = self.git.without_filters(&self.origin)?;
         let status = [
             "status",
@@ -127,14 +139,26 @@ impl Checkout {
             "--ignore-submodules=all",
         ];
         let status = run(git.at(&self.origin).args(status), &[])?;
-        let uncommitted = fields(&status).filter_map(|line| line.get(3..)).map(path_of).collect();
-        if include.is_empty() {
-            return Ok((uncommitted, BTreeSet::new()));
+        let mut listing = Listing::default();
+        for path in fields(&status).filter_map(|line| line.get(3..)) {
+            match path.strip_suffix(b"/") {
+                Some(repository) => listing.repositories.insert(path_of(repository)),
+                None => listing.uncommitted.insert(path_of(path)),
+            };
         }
-        let patterns = include.iter().map(|pattern| format!("--exclude={pattern}"));
-        let included =
-            run(git.at(&self.origin).args(["ls-files", "-z", "--others", "--ignored"]).args(patterns), &[])?;
-        Ok((uncommitted, fields(&included).map(path_of).collect()))
+        let index = run(git.at(&self.origin).args(["ls-files", "-z", "--stage"]), &[])?;
+        for (path, is_submodule) in index_entries(&index) {
+            if is_submodule && self.origin.join(&path).join(".git").exists() {
+                listing.repositories.insert(path);
+            }
+        }
+        if !include.is_empty() {
+            let patterns = include.iter().map(|pattern| format!("--exclude={pattern}"));
+            let arguments = ["ls-files", "-z", "--others", "--ignored"];
+            let included = run(git.at(&self.origin).args(arguments).args(patterns), &[])?;
+            listing.included = fields(&included).map(path_of).collect();
+        }
+        Ok(listing)
     }
 
     fn copy_index(&self) -> io::Result<()> {
