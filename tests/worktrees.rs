@@ -118,6 +118,20 @@ fn a_merge_is_taken_back_after_a_restart_and_the_work_is_then_unmerged_again() {
 }
 
 #[test]
+fn taking_a_merge_back_does_not_delete_the_last_copy_of_its_work() {
+    let mut scene = apart(project());
+    scene.shell("echo work > new");
+    merge(&mut scene);
+    for method in ["thread/archive", "thread/unarchive"] {
+        scene.call(method, json!({}));
+        assert_has(cli(&scene.world, &["merge", "--undo", &scene.thread]).1, &["the last copy"]);
+    }
+    assert!(scene.has("new"));
+    printed(&scene.world, &["merge", "--undo", "--force", &scene.thread]);
+    assert!(!scene.has("new"));
+}
+
+#[test]
 fn a_file_keeps_the_line_ends_that_it_has_in_the_project() {
     let world = project();
     world.write("a", LINES.replace('\n', "\r\n"));

@@ -22,7 +22,7 @@ pub struct Args {
     /// Take back the thread's latest merge
     #[arg(long)]
     pub undo: bool,
-    /// Take it back although HEAD has moved
+    /// Take it back although HEAD has moved, or the worktree has been removed
     #[arg(long, requires = "undo")]
     pub force: bool,
     /// Show what would change, and stop
@@ -97,7 +97,12 @@ pub async fn carry_out(client: &Client, thread: &Thread, args: &Args) -> Result<
         say(changes(&done, left_out))?;
     }
     if args.undo {
-        say(format!("Undone. To merge again: threadkeep merge {id}"))?;
+        let is_there = thread.worktree.as_ref().is_some_and(|worktree| worktree.path.exists());
+        say(if is_there {
+            format!("Undone. To merge again: threadkeep merge {id}")
+        } else {
+            "Undone.".to_owned()
+        })?;
     } else if !done.files.is_empty() {
         say(format!("Merged. To take that back: threadkeep merge --undo {id}"))?;
     }

@@ -127,7 +127,14 @@ impl Thread {
             return Err(Rejection::Busy.into());
         }
         let mut response = ThreadRevertResponse::default();
+        // Nothing takes an undo back, so the worktree has to hold the work.
+        let needs_worktree = request.undoes && !request.selection.force && last_merge(self.state()).is_some();
         let plan = self.plan_revert(caller, request.files, request.selection, &mut response).await?;
+        if needs_worktree && plan.as_ref().is_some_and(RevertPlan::has_lost_its_worktree) {
+            return Err(Error::refused(
+                "the worktree has been removed since the merge, so taking that back would delete the last copy of its work; --force (force) does so",
+            ));
+        }
         if !dry_run {
             let unmoved = self.apply_revert(request.to, request.undoes, plan, Changes::Tracked).await?;
             response.skipped.extend(unmoved.iter().map(describe_skipped));

@@ -23,6 +23,13 @@ pub(crate) struct Incoming {
     pub base: Option<BaseMove>,
 }
 
+impl RevertPlan {
+    /// Whether it takes back the merge of a worktree that has been removed since.
+    pub fn has_lost_its_worktree(&self) -> bool {
+        self.bases.iter().any(|base| !base.is_possible())
+    }
+}
+
 impl Checkpoints {
     pub(crate) fn plan_merge(&self, incoming: Incoming, scope: &Scope) -> Result<RevertPlan> {
         let Incoming { top, mut edits, contents, mut conflicts, mut skipped, base } = incoming;

@@ -47,11 +47,14 @@ impl BaseMove {
         Self { folder: self.folder.clone(), from: self.to, to: self.from }
     }
 
-    /// Does nothing if the worktree has been removed since.
+    /// False if the worktree has been removed since.
+    pub fn is_possible(&self) -> bool {
+        Base(self.folder.clone()).file(self.to).exists()
+    }
+
     pub fn carry_out(&self) {
-        let base = Base(self.folder.clone());
-        if base.file(self.to).exists()
-            && let Err(error) = base.point_to(self.to)
+        if self.is_possible()
+            && let Err(error) = Base(self.folder.clone()).point_to(self.to)
         {
             tracing::warn!("cannot record a merge in {}: {error}", self.folder.display());
         }
