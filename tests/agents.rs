@@ -4,6 +4,7 @@ mod crashes;
 mod ps;
 mod rights;
 mod tree;
+mod worktrees;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -75,6 +76,11 @@ fn after(gate: &Gate, step: Step) -> Step {
 /// A reply that begins and never ends.
 fn hang() -> Step {
     Step::reply([Part::wait(&Gate::new())])
+}
+
+fn undo(scene: &mut Scene, turn: &str) {
+    let result = scene.call("thread/revert", json!({"beforeTurnId": turn, "restoreFiles": true}));
+    assert_eq!(result["conflicts"], json!([]));
 }
 
 impl Scene {

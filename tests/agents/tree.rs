@@ -186,11 +186,6 @@ fn an_ephemeral_parents_children_are_ephemeral() {
     assert!(last_of(&scene.world, ROOT).contains("ANSWER") && scene.children().is_empty());
 }
 
-fn undo(scene: &mut Scene, turn: &str) {
-    let result = scene.call("thread/revert", json!({"beforeTurnId": turn, "restoreFiles": true}));
-    assert_eq!(result["conflicts"], json!([]));
-}
-
 #[test]
 fn undoing_the_parents_turn_takes_back_its_childrens_work() {
     let mut scene = Scene::new();
@@ -213,48 +208,4 @@ fn undoing_the_parents_turn_takes_back_its_childrens_work() {
     scene.say("go");
     let listed = scene.last_output();
     assert!(listed.contains("/root/old") && !listed.contains("/root/a"), "{listed}");
-}
-
-#[test]
-fn children_work_apart_in_worktrees_which_the_parent_merges() {
-    let mut scene = Scene::new();
-    scene.world.write("file", "one\n\n\n\n\ntwo\n");
-    for arguments in ["add .", "-c user.name=u -c user.email=u@example.invalid commit -qm first"] {
-        let mut git = std::process::Command::new("git");
-        assert!(git.args(arguments.split(' ')).current_dir(&scene.world.work).status().unwrap().success());
-    }
-    let edit = |script: &str| vec![Step::shell(format!("sed -i {script} file")), Step::say("EDITED")];
-    let merge = |name| Step::call("merge_agent", json!({"target": name}));
-    let mut parent = Vec::new();
-    for name in ["a", "b", "c"] {
-        parent.extend([Step::reply([spawn_with(name, json!({"worktree": true}))]), wait()]);
-    }
-    parent.extend([Step::shell("cat file"), merge("a"), merge("b"), merge("c")]);
-    let (a, b, c) = (edit("s/one/A/"), edit("s/two/B/"), edit("s/one/C/"));
-    cast(&scene.world, [(ROOT, parent), ("/root/a", a), ("/root/b", b), ("/root/c", c)]);
-    let turn = scene.say("go");
-
-    let outputs = last_of(&scene.world, ROOT).outputs();
-    assert_has(&outputs[6], &["one", "two"]);
-    assert_has(&outputs[9], &["Nothing was merged", "file"]);
-    assert_eq!(scene.world.read("file"), "A\n\n\n\n\nB\n");
-    assert_has(text(&scene.editor.items("fileChange")[0]["changes"][0]["diff"]), &["@@", "-one\n+A\n"]);
-    undo(&mut scene, &turn);
-    assert_eq!(scene.world.read("file"), "one\n\n\n\n\ntwo\n");
-
-    let folder = std::path::PathBuf::from(text(&scene.children()[2]["cwd"]));
-    scene.editor.assert_refused("thread/delete", json!({"threadId": scene.thread}), "not been merged");
-    assert!(folder.exists() && scene.children().len() == 3);
-    scene.call("thread/delete", json!({"discardWorktree": true}));
-    assert!(!folder.exists());
-}
-
-#[test]
-fn a_worktree_that_cannot_be_made_fails_the_spawn() {
-    let mut scene = Scene::new();
-    std::fs::remove_dir_all(scene.world.work.join(".git")).unwrap();
-    let result = scene.result_of(Step::reply([spawn_with("a", json!({"worktree": true}))]));
-    assert_has(result, &["needs a git repository"]);
-    assert!(scene.children().is_empty());
-    assert_eq!(scene.editor.items("collabAgentToolCall")[0]["status"], "failed");
 }

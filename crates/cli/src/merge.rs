@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use threadkeep_client::{Client, describe, find};
 use threadkeep_protocol::{
     Thread, ThreadListParams, ThreadReadParams, ThreadRevertResponse, ThreadRevertUndoParams, ThreadSortKey,
@@ -40,7 +40,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             let thread_id = find::by_prefix(client, prefix).await?;
             client.call(ThreadReadParams { thread_id, include_turns: None }).await?.thread
         }
-        None => latest_with_worktree(client).await?,
+        None => choose_thread(client).await?,
     };
     let asks = !args.yes && io::stdin().is_terminal();
     carry_out(client, &thread, &Args { yes: !asks, ..args }).await
@@ -109,22 +109,37 @@ pub async fn carry_out(client: &Client, thread: &Thread, args: &Args) -> Result<
     Ok(ExitCode::SUCCESS)
 }
 
+/// A sub-agent's work is merged only when it is named, since its parent may have turned it down.
+async fn choose_thread(client: &Client) -> Result<Thread> {
+    if let Some(thread) = latest_with_worktree(client, None).await? {
+        return Ok(thread);
+    }
+    match latest_with_worktree(client, Some(vec!["subAgent".to_owned()])).await? {
+        Some(agent) => bail!(
+            "only sub-agents have worktrees of this project; the latest, {}, is merged by `threadkeep merge {}`",
+            describe::title(&agent),
+            agent.id
+        ),
+        None => bail!("no thread has a worktree of this project; `threadkeep --worktree` starts one"),
+    }
+}
+
 /// The current directory may be in the project or in the worktree.
-async fn latest_with_worktree(client: &Client) -> Result<Thread> {
+async fn latest_with_worktree(client: &Client, source_kinds: Option<Vec<String>>) -> Result<Option<Thread>> {
     let here = current_dir()?.canonicalize()?;
     let is_of_here = |thread: &Thread| {
         let worktree = thread.worktree.as_ref().filter(|worktree| worktree.path.exists());
         worktree
             .is_some_and(|worktree| here.starts_with(&worktree.project) || here.starts_with(&worktree.path))
     };
-    let mut params =
-        ThreadListParams { sort_key: Some(ThreadSortKey::UpdatedAt), limit: Some(100), ..Default::default() };
+    let sort_key = Some(ThreadSortKey::UpdatedAt);
+    let mut params = ThreadListParams { sort_key, source_kinds, limit: Some(100), ..Default::default() };
     loop {
         let page = client.call(params.clone()).await?;
-        if let Some(thread) = page.data.into_iter().find(is_of_here) {
-            return Ok(thread);
+        let found = page.data.into_iter().find(is_of_here);
+        if found.is_some() || page.next_cursor.is_none() {
+            return Ok(found);
         }
-        let none = "no thread has a worktree of this project; `threadkeep --worktree` starts one";
-        params.cursor = Some(page.next_cursor.context(none)?);
+        params.cursor = page.next_cursor;
     }
 }

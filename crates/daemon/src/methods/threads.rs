@@ -108,13 +108,19 @@ pub async fn delete(
 ) -> Result<EmptyResponse> {
     daemon.threads.end_session(&params.thread_id).await?;
     let ids = children_first(&daemon, &params.thread_id).await?;
+    let discard = params.discard_worktree == Some(true);
+    // One thread's unmerged work must keep the worktrees of those before it, too.
+    if !discard && ids.len() > 1 {
+        for id in &ids {
+            let mut thread = daemon.threads.open_and_stop(id).await?;
+            let unmerged = Box::pin(thread.unmerged_work()).await?;
+            refuse_to_lose(&thread, &unmerged)?;
+        }
+    }
     for id in &ids {
         let mut thread = daemon.threads.open_and_stop(id).await?;
-        let unmerged = Box::pin(thread.release_worktree(params.discard_worktree == Some(true))).await?;
-        if !unmerged.is_empty() {
-            let message = format!("Nothing was deleted. {}", describe_unmerged(&thread, &unmerged));
-            return Err(Error::refused(message).with_data(json!({"unmerged": unmerged.len()})));
-        }
+        let unmerged = Box::pin(thread.release_worktree(discard)).await?;
+        refuse_to_lose(&thread, &unmerged)?;
     }
     for id in ids.clone() {
         let thread = daemon.threads.open_and_stop(&id).await?;
@@ -135,6 +141,14 @@ pub async fn delete(
 async fn children_first(daemon: &Daemon, id: &str) -> Result<Vec<String>> {
     let descendants = daemon.threads.open(id).await?.handle.store.descendants(id)?;
     Ok(descendants.into_iter().rev().map(|summary| summary.id).chain([id.to_owned()]).collect())
+}
+
+fn refuse_to_lose(thread: &Thread, unmerged: &[PathBuf]) -> Result<()> {
+    if unmerged.is_empty() {
+        return Ok(());
+    }
+    let message = format!("Nothing was deleted. {}", describe_unmerged(thread, unmerged));
+    Err(Error::refused(message).with_data(json!({"unmerged": unmerged.len()})))
 }
 
 fn describe_unmerged(thread: &Thread, paths: &[PathBuf]) -> String {

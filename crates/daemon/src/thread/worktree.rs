@@ -41,31 +41,48 @@ impl Thread {
         Ok(response)
     }
 
-    /// Removes the thread's worktree, unless another thread uses it. Without `discard`, work that has not been
-    /// merged keeps it too, and the paths of that work are returned.
-    pub async fn release_worktree(&mut self, discard: bool) -> Result<Vec<PathBuf>> {
-        let Some(own) = self.state().settings.worktree.clone() else { return Ok(Vec::new()) };
-        let is_parents = self.state().lineage().is_some_and(|lineage| !lineage.has_worktree);
-        if is_parents || self.shares_worktree(&own).await? {
+    /// The paths of the work that would be lost with this thread.
+    pub async fn unmerged_work(&mut self) -> Result<Vec<PathBuf>> {
+        let Some(own) = self.worktree_of_its_own().await? else { return Ok(Vec::new()) };
+        if !own.path.exists() {
             return Ok(Vec::new());
         }
         let turn_config = self.turn_config()?;
-        if !discard && own.path.exists() {
-            let unmerged = match worktree::plan_merge(self.services(), &turn_config, &own).await {
-                Ok(plan) => {
-                    let ThreadRevertResponse { files, conflicts, skipped, .. } = plans::describe(&plan);
-                    let problems = conflicts.into_iter().chain(skipped).map(|problem| problem.path);
-                    files.into_iter().map(|file| file.path).chain(problems).collect()
-                }
-                // Nothing is known to be safe elsewhere.
-                Err(_) => vec![own.path],
-            };
-            if !unmerged.is_empty() {
-                return Ok(unmerged);
-            }
+        let Ok(plan) = worktree::plan_merge(self.services(), &turn_config, &own).await else {
+            // Nothing is known to be safe elsewhere.
+            return Ok(vec![own.path]);
+        };
+        let ThreadRevertResponse { files, conflicts, skipped, .. } = plans::describe(&plan);
+        let problems = conflicts.into_iter().chain(skipped).map(|problem| problem.path);
+        Ok(files.into_iter().map(|file| file.path).chain(problems).collect())
+    }
+
+    /// Removes the thread's worktree, unless another thread uses it or is to be merged into it. Without `discard`,
+    /// work that has not been merged keeps it too, and the paths of that work are returned.
+    pub async fn release_worktree(&mut self, discard: bool) -> Result<Vec<PathBuf>> {
+        let Some(own) = self.worktree_of_its_own().await? else { return Ok(Vec::new()) };
+        let unmerged = if discard { Vec::new() } else { Box::pin(self.unmerged_work()).await? };
+        if unmerged.is_empty() && !self.awaits_a_childs_merge(&own)? {
+            let turn_config = self.turn_config()?;
+            worktree::remove(self.services(), &turn_config).await;
         }
-        worktree::remove(self.services(), &turn_config).await;
-        Ok(Vec::new())
+        Ok(unmerged)
+    }
+
+    /// Its worktree, if no thread but itself and its descendants works there.
+    async fn worktree_of_its_own(&self) -> Result<Option<Worktree>> {
+        let Some(own) = self.state().settings.worktree.clone() else { return Ok(None) };
+        let is_parents = self.state().lineage().is_some_and(|lineage| !lineage.has_worktree);
+        if is_parents || self.shares_worktree(&own).await? {
+            return Ok(None);
+        }
+        Ok(Some(own))
+    }
+
+    fn awaits_a_childs_merge(&self, own: &Worktree) -> Result<bool> {
+        let descendants = self.handle.store.descendants(self.id())?;
+        let mut worktrees = descendants.iter().filter_map(index::worktree_of);
+        Ok(worktrees.any(|theirs| theirs.origin == own.path && theirs.path.exists()))
     }
 
     async fn shares_worktree(&self, own: &Worktree) -> Result<bool> {

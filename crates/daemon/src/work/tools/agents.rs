@@ -56,6 +56,11 @@ async fn prepare_spawn(turn: &TurnContext, mut request: SpawnRequest) -> Result<
     if request.worktree && matches!(turn.settings().sandbox_in_force(), SandboxPolicy::ReadOnly { .. }) {
         return Err(Error::refused("Nothing may be written here, so an agent needs no worktree."));
     }
+    if request.worktree && turn.resources.ephemeral {
+        return Err(Error::refused(
+            "This thread is not stored, so nothing could merge a worktree that outlived it. Leave `worktree` out.",
+        ));
+    }
     let child = new_id();
     let mut nickname = request.name.clone();
     let mut role = None;
