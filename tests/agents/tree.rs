@@ -209,3 +209,14 @@ fn undoing_the_parents_turn_takes_back_its_childrens_work() {
     let listed = scene.last_output();
     assert!(listed.contains("/root/old") && !listed.contains("/root/a"), "{listed}");
 }
+
+#[test]
+fn an_undo_says_that_a_deleted_childs_work_stays() {
+    let mut scene = Scene::new();
+    cast(&scene.world, [(ROOT, vec![spawn("a"), wait()]), ("/root/a", vec![Step::shell("touch made")])]);
+    let turn = scene.say("go");
+    let child = scene.child();
+    scene.editor.call("thread/delete", json!({"threadId": child}));
+    let result = scene.call("thread/revert", json!({"beforeTurnId": turn, "restoreFiles": true}));
+    assert_has(text(&result["skipped"][0]["reason"]), &["/root/a has been deleted"]);
+}

@@ -103,3 +103,22 @@ fn merge_names_a_child_that_its_parent_has_left_unmerged() {
     assert_has(cli(&scene.world, &["merge"]).1, &[&format!("threadkeep merge {child}")]);
     assert!(!scene.has("made"));
 }
+
+#[test]
+fn a_task_that_was_undone_is_not_merged_later_and_the_child_is_told() {
+    let mut scene = Scene::start(project(), json!({}));
+    cast(
+        &scene.world,
+        [(ROOT, vec![spawn_apart("a"), wait()]), ("/root/a", vec![Step::shell("touch first")])],
+    );
+    scene.say("go");
+    let follow_up = || tell("followup_task", "a", "more");
+    cast(&scene.world, [(ROOT, vec![follow_up(), wait()]), ("/root/a", vec![Step::shell("touch second")])]);
+    let turn = scene.say("go");
+    undo(&mut scene, &turn);
+
+    cast(&scene.world, [(ROOT, vec![follow_up(), wait(), merge("a")])]);
+    scene.say("go");
+    assert!(scene.has("first") && !scene.has("second"));
+    assert!(last_of(&scene.world, "/root/a").contains("has undone work of yours"));
+}

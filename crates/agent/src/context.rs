@@ -248,6 +248,11 @@ pub(crate) fn agent_news(text: &str) -> String {
     tagged("agent_status", "from", "the system, not the user", text)
 }
 
+/// For a child, whose own history still says that the work is done.
+pub fn work_undone() -> String {
+    agent_news("The user has undone work of yours. Look at the files before you build on it.")
+}
+
 pub fn attachment(tag: &str, path: &Path, text: &str) -> String {
     tagged(tag, "path", &path.to_string_lossy(), text)
 }

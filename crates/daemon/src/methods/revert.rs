@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use threadkeep_agent::context;
+use threadkeep_agent::log::Notice;
+use threadkeep_agent::machine::Input;
 use threadkeep_protocol::{
     ThreadRevertParams, ThreadRevertResponse, ThreadRevertUndoParams, ThreadWorktreeMergeParams,
 };
@@ -19,22 +22,35 @@ pub async fn revert(
 ) -> Result<ThreadRevertResponse> {
     let mut thread = daemon.threads.open(&params.thread_id).await?;
     let mut request = thread.revert_before(&params)?;
+    let dry_run = params.dry_run == Some(true);
+    let mut undone_children = Vec::new();
     if !thread.state().family.children.is_empty() && thread.state().active.is_none() {
         let (length, store) = (thread.state().turns.len(), thread.handle.store.clone());
-        if params.dry_run == Some(true) {
+        if dry_run {
             drop(thread);
         } else {
             daemon.threads.stop_children(thread, request.since).await?;
         }
         for descendant in store.descendants(&params.thread_id)? {
-            request.add_child(daemon.threads.open(&descendant.id).await?.state());
+            let child = daemon.threads.open(&descendant.id).await?;
+            if request.add_child(child.state()) && !dry_run {
+                undone_children.push(descendant.id);
+            }
         }
         thread = daemon.threads.open(&params.thread_id).await?;
         if thread.state().turns.len() != length {
             return Err(Error::refused("the thread went on while its sub-agents were stopping; try again"));
         }
     }
-    carry_out(&caller, thread, request, params.dry_run == Some(true)).await
+    let response = Box::pin(carry_out(&caller, thread, request, dry_run)).await?;
+    for id in undone_children {
+        // The revert is done, whatever has become of the child.
+        if let Ok(mut child) = daemon.threads.open(&id).await {
+            let notice = Notice { key: None, text: context::work_undone() };
+            let _ = child.feed(None, [Input::Notice(notice)]).await;
+        }
+    }
+    Ok(response)
 }
 
 pub async fn undo(

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use threadkeep_agent::State;
 use threadkeep_agent::machine::{Input, Rejection};
 use threadkeep_agent::state::Revert;
-use threadkeep_agent::{State, Worktree};
 use threadkeep_protocol::{
     PathProblem, ThreadRevertParams, ThreadRevertResponse, ThreadRevertedNotification,
 };
@@ -35,22 +35,24 @@ pub struct RevertRequest {
     pub since: u64,
     /// For each thread whose files are taken back, when the first of those turns began.
     started_at: HashMap<String, i64>,
-    worktree: Option<Worktree>,
     thread: String,
+    /// What is known beforehand to stay as it is.
+    left_out: Vec<PathProblem>,
 }
 
 impl RevertRequest {
-    /// Takes back what a descendant did to files for these turns. A parent must be added before its children.
-    /// One with a worktree of its own has changed nothing here but through a merge, which is its parent's.
-    pub fn add_child(&mut self, child: &State) {
-        let Some(since) = child.lineage().and_then(|lineage| self.started_at.get(&lineage.parent().id))
-        else {
-            return;
-        };
+    /// Takes back what a descendant did to files for these turns, and returns whether there is any of that. A
+    /// parent must be added before its children.
+    pub fn add_child(&mut self, child: &State) -> bool {
+        let Some(lineage) = child.lineage() else { return false };
+        let Some(&since) = self.started_at.get(&lineage.parent().id) else { return false };
+        // The model forgets a child that these turns spawned, and so can never merge what its worktree holds.
+        let is_there = child.settings.worktree.as_ref().is_some_and(|own| own.path.exists());
+        let can_be_merged = is_there && child.created_at < since;
         // Only its parent starts a child's turn.
-        let turns: Vec<_> = child.turns.iter().filter(|turn| turn.started_at >= *since).collect();
-        if turns.is_empty() || child.settings.worktree != self.worktree {
-            return;
+        let turns: Vec<_> = child.turns.iter().filter(|turn| turn.started_at >= since).collect();
+        if turns.is_empty() || (lineage.has_worktree && !can_be_merged) {
+            return false;
         }
         self.started_at.insert(child.origin.id.clone(), turns[0].started_at);
         self.files.extend(turns.iter().flat_map(|turn| turn.files.clone()));
@@ -58,6 +60,7 @@ impl RevertRequest {
             self.selection.threads.push(self.thread.clone());
         }
         self.selection.threads.push(child.origin.id.clone());
+        turns.iter().any(|turn| !turn.files.is_empty())
     }
 }
 
@@ -78,8 +81,10 @@ impl Thread {
         let first = self.state().find_turn(turn);
         let first = first.ok_or_else(|| Error::invalid(format!("the thread has no turn {turn}")))?;
         let turns = &self.state().turns[first..];
-        let (mut files, mut started_at) = (Vec::new(), HashMap::new());
+        let since = turns[0].seq;
+        let (mut files, mut started_at, mut left_out) = (Vec::new(), HashMap::new(), Vec::new());
         if restore_files {
+            left_out = self.work_of_deleted_children(since)?;
             files.extend(turns.iter().flat_map(|turn| turn.files.clone()));
             started_at.insert(self.id().to_owned(), turns[0].started_at);
         }
@@ -89,18 +94,22 @@ impl Thread {
             force: params.force == Some(true),
             threads: Vec::new(),
         };
-        let to = if keeps_turns { self.state().next_seq } else { turns[0].seq };
-        let (worktree, thread) = (self.state().settings.worktree.clone(), self.id().to_owned());
-        Ok(RevertRequest {
-            to,
-            undoes: false,
-            files,
-            selection,
-            since: turns[0].seq,
-            started_at,
-            worktree,
-            thread,
-        })
+        let to = if keeps_turns { self.state().next_seq } else { since };
+        let thread = self.id().to_owned();
+        Ok(RevertRequest { to, undoes: false, files, selection, since, started_at, thread, left_out })
+    }
+
+    /// A child's record of its changes is deleted with it.
+    fn work_of_deleted_children(&self, since: u64) -> Result<Vec<PathProblem>> {
+        let mut problems = Vec::new();
+        for child in self.state().family.known_children() {
+            let has_worked_here = child.set_to_work >= since && !child.has_worktree;
+            if has_worked_here && self.handle.store.summary(&child.address.id)?.is_none() {
+                let reason = format!("{} has been deleted, so whatever it changed stays", child.address.path);
+                problems.push(PathProblem { path: self.state().settings.cwd.clone(), reason });
+            }
+        }
+        Ok(problems)
     }
 
     /// Takes back the latest revert.
@@ -135,6 +144,7 @@ impl Thread {
                 "the worktree has been removed since the merge, so taking that back would delete the last copy of its work; --force (force) does so",
             ));
         }
+        response.skipped.extend(request.left_out);
         if !dry_run {
             let unmoved = self.apply_revert(request.to, request.undoes, plan, Changes::Tracked).await?;
             response.skipped.extend(unmoved.iter().map(describe_skipped));
