@@ -220,3 +220,19 @@ fn an_undo_says_that_a_deleted_childs_work_stays() {
     let result = scene.call("thread/revert", json!({"beforeTurnId": turn, "restoreFiles": true}));
     assert_has(text(&result["skipped"][0]["reason"]), &["/root/a has been deleted"]);
 }
+
+#[test]
+fn a_second_undo_passes_over_the_childs_work_that_the_first_took_back() {
+    let mut scene = Scene::new();
+    scene.world.write("file", "user\n");
+    let first = scene.play([Step::shell("echo parent > file")]);
+    cast(
+        &scene.world,
+        [(ROOT, vec![spawn("a"), wait()]), ("/root/a", vec![Step::shell("echo child > file")])],
+    );
+    let second = scene.say("go");
+    undo(&mut scene, &second);
+    assert_eq!(scene.world.read("file"), "parent\n");
+    undo(&mut scene, &first);
+    assert_eq!(scene.world.read("file"), "user\n");
+}

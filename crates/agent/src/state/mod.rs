@@ -69,6 +69,8 @@ pub struct State {
     pub family: Family,
     pub hooks: HookState,
     pub turns: Vec<TurnRecord>,
+    /// When each of the turns began that reverts have hidden.
+    pub hidden_turn_starts: Vec<i64>,
     /// The rest of the last turn's state, while it runs.
     pub active: Option<ActiveTurn>,
     /// The questions that wait for an answer.
@@ -169,6 +171,9 @@ impl State {
                 changes.clear();
             } else {
                 state.apply_lasting(&record);
+                if matches!(record.entry, Entry::TurnStarted { .. }) {
+                    state.hidden_turn_starts.push(record.at);
+                }
             }
         }
         state.next_seq = next_seq;

@@ -1,6 +1,6 @@
 //! Taking turns back, with what they did to files, and taking that back in turn.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use threadkeep_agent::State;
 use threadkeep_agent::machine::{Input, Rejection};
-use threadkeep_agent::state::Revert;
+use threadkeep_agent::state::{Revert, TurnRecord};
 use threadkeep_protocol::{
     PathProblem, ThreadRevertParams, ThreadRevertResponse, ThreadRevertedNotification,
 };
@@ -33,11 +33,28 @@ pub struct RevertRequest {
     selection: Selection,
     /// The first entry of the first turn.
     pub since: u64,
-    /// For each thread whose files are taken back, when the first of those turns began.
-    started_at: HashMap<String, i64>,
+    /// Those of the threads whose files are taken back, by their ids.
+    timelines: HashMap<String, Timeline>,
     thread: String,
     /// What is known beforehand to stay as it is.
     left_out: Vec<PathProblem>,
+}
+
+/// When each turn of a thread began, and whether it is now taken back. One that is hidden already is not.
+struct Timeline(BTreeMap<i64, bool>);
+
+impl Timeline {
+    fn new(state: &State, taken_back: &[&TurnRecord]) -> Self {
+        let starts = state.turns.iter().map(|turn| &turn.started_at).chain(&state.hidden_turn_starts);
+        let mut turns: BTreeMap<_, _> = starts.map(|&start| (start, false)).collect();
+        turns.extend(taken_back.iter().map(|turn| (turn.started_at, true)));
+        Self(turns)
+    }
+
+    /// Whether the turn that had last begun at this time is taken back.
+    fn takes_back(&self, time: i64) -> bool {
+        self.0.range(..=time).next_back().is_some_and(|(_, is_taken_back)| *is_taken_back)
+    }
 }
 
 impl RevertRequest {
@@ -45,16 +62,16 @@ impl RevertRequest {
     /// parent must be added before its children.
     pub fn add_child(&mut self, child: &State) -> bool {
         let Some(lineage) = child.lineage() else { return false };
-        let Some(&since) = self.started_at.get(&lineage.parent().id) else { return false };
+        let Some(parent) = self.timelines.get(&lineage.parent().id) else { return false };
         // The model forgets a child that these turns spawned, and so can never merge what its worktree holds.
         let is_there = child.settings.worktree.as_ref().is_some_and(|own| own.path.exists());
-        let can_be_merged = is_there && child.created_at < since;
-        // Only its parent starts a child's turn.
-        let turns: Vec<_> = child.turns.iter().filter(|turn| turn.started_at >= since).collect();
+        let can_be_merged = is_there && !parent.takes_back(child.created_at);
+        // Only a turn of its parent starts one of a child.
+        let turns: Vec<_> = child.turns.iter().filter(|turn| parent.takes_back(turn.started_at)).collect();
         if turns.is_empty() || (lineage.has_worktree && !can_be_merged) {
             return false;
         }
-        self.started_at.insert(child.origin.id.clone(), turns[0].started_at);
+        self.timelines.insert(child.origin.id.clone(), Timeline::new(child, &turns));
         self.files.extend(turns.iter().flat_map(|turn| turn.files.clone()));
         if self.selection.threads.is_empty() {
             self.selection.threads.push(self.thread.clone());
@@ -82,11 +99,11 @@ impl Thread {
         let first = first.ok_or_else(|| Error::invalid(format!("the thread has no turn {turn}")))?;
         let turns = &self.state().turns[first..];
         let since = turns[0].seq;
-        let (mut files, mut started_at, mut left_out) = (Vec::new(), HashMap::new(), Vec::new());
+        let (mut files, mut timelines, mut left_out) = (Vec::new(), HashMap::new(), Vec::new());
         if restore_files {
             left_out = self.work_of_deleted_children(since)?;
             files.extend(turns.iter().flat_map(|turn| turn.files.clone()));
-            started_at.insert(self.id().to_owned(), turns[0].started_at);
+            timelines.insert(self.id().to_owned(), Timeline::new(self.state(), &Vec::from_iter(turns)));
         }
         let selection = Selection {
             only: params.paths.clone(),
@@ -96,7 +113,7 @@ impl Thread {
         };
         let to = if keeps_turns { self.state().next_seq } else { since };
         let thread = self.id().to_owned();
-        Ok(RevertRequest { to, undoes: false, files, selection, since, started_at, thread, left_out })
+        Ok(RevertRequest { to, undoes: false, files, selection, since, timelines, thread, left_out })
     }
 
     /// A child's record of its changes is deleted with it.
