@@ -67,6 +67,21 @@ fn a_worktree_that_cannot_be_made_fails_the_spawn() {
 }
 
 #[test]
+fn a_stop_ends_the_set_up_of_a_childs_worktree() {
+    let world = project();
+    world.configure("worktree.setup = 'touch begun; sleep 600'", "");
+    let mut scene = Scene::start(world, json!({}));
+    scene.begin([spawn_apart("a")]);
+    let root = scene.world.user.join(".local/share/threadkeep/worktrees");
+    let folders = || std::fs::read_dir(&root).into_iter().flatten().flatten();
+    eventually("it has begun", || folders().any(|folder| folder.path().join("work/begun").exists()));
+    scene.call("thread/stop", json!({}));
+    assert!(scene.children().is_empty() && folders().count() == 0);
+    scene.say("go");
+    assert!(last_of(&scene.world, ROOT).contains("Nothing reached /root/a"));
+}
+
+#[test]
 fn an_ephemeral_threads_child_gets_no_worktree() {
     let mut scene = Scene::start(project(), json!({"ephemeral": true}));
     assert_has(scene.result_of(spawn_apart("a")), &["is not stored"]);

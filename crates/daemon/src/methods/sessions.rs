@@ -51,7 +51,7 @@ pub async fn start(
             ));
         }
         (turn_config, left_behind) =
-            Box::pin(work::worktree::create(&daemon.services, &id, turn_config)).await?;
+            Box::pin(work::worktree::create(&daemon.services, &id, turn_config, &daemon.stopping)).await?;
     }
     let turn_config = Arc::new(turn_config);
     let origin = Origin {

@@ -11,6 +11,7 @@ use threadkeep_agent::log::Origin;
 use threadkeep_agent::machine::Input;
 use threadkeep_agent::mail::{Body, Outgoing, Spawn};
 use threadkeep_protocol::{RpcError, SessionSource};
+use tokio_util::sync::CancellationToken;
 
 use super::{ForkSource, Handle, Locked, Thread};
 use crate::connection::Connection;
@@ -31,6 +32,8 @@ struct Delivery {
     overrides: Overrides,
     client: Weak<Connection>,
     source: SessionSource,
+    /// An interrupt of the sender must not have to wait for the set-up of a new child's worktree.
+    cancel: CancellationToken,
 }
 
 impl Thread {
@@ -66,6 +69,7 @@ impl Thread {
             overrides: self.handle.overrides.lock().clone(),
             client: self.resources.turn_client.lock().clone(),
             source: self.state().origin.source.clone(),
+            cancel: self.cancel.clone(),
         })
     }
 }
@@ -166,7 +170,7 @@ impl Delivery {
         )?;
         let mut left_behind = worktree::LeftBehind::new();
         if spawn.lineage.has_worktree {
-            let created = worktree::create(services, id, turn_config).await;
+            let created = worktree::create(services, id, turn_config, &self.cancel).await;
             // Trying again would not help, so the parent is told.
             (turn_config, left_behind) = created.map_err(Error::refused)?;
         }

@@ -7,6 +7,7 @@ use threadkeep_agent::log::Notice;
 use threadkeep_agent::machine::{Input, Rejection};
 use threadkeep_protocol::ThreadRevertResponse;
 use threadkeep_store::{ListQuery, MAX_PAGE};
+use tokio_util::sync::CancellationToken;
 
 use super::{Thread, index};
 use crate::connection::Caller;
@@ -113,7 +114,8 @@ impl Thread {
         let turn_config = self.turn_config()?;
         // Its sandbox would be made from paths that are not there yet.
         self.turn_config = None;
-        let left_behind = worktree::check_out(self.services(), &turn_config).await?;
+        let left_behind =
+            worktree::check_out(self.services(), &turn_config, &CancellationToken::new()).await?;
         self.handle
             .subscribers
             .warn("The thread's worktree was gone, so it has a new one, made from the project as it is now.");

@@ -34,10 +34,12 @@ const MAX_NAMED_PATHS: usize = 5;
 pub type LeftBehind = BTreeSet<PathBuf>;
 
 /// Makes a worktree for a new thread from the working tree around its `cwd`, and moves its settings there.
+/// `cancel` ends its set-up command.
 pub async fn create(
     services: &Services,
     thread_id: &str,
     turn_config: TurnConfig,
+    cancel: &CancellationToken,
 ) -> Result<(TurnConfig, LeftBehind)> {
     let mut settings = turn_config.settings.clone();
     let cwd = real(&settings.cwd);
@@ -71,7 +73,7 @@ pub async fn create(
     if is_left_by_a_crash {
         remove(services, &turn_config).await;
     }
-    let left_behind = check_out(services, &turn_config).await?;
+    let left_behind = check_out(services, &turn_config, cancel).await?;
     Ok((turn_config, left_behind))
 }
 
@@ -95,7 +97,11 @@ fn checkout(services: &Services, config: &Config, worktree: &Worktree) -> Checko
 }
 
 /// Makes the worktree that the settings name, which is not there.
-pub async fn check_out(services: &Services, turn_config: &TurnConfig) -> Result<LeftBehind> {
+pub async fn check_out(
+    services: &Services,
+    turn_config: &TurnConfig,
+    cancel: &CancellationToken,
+) -> Result<LeftBehind> {
     let TurnConfig { config, settings, .. } = turn_config;
     let Some(worktree) = &settings.worktree else { return Ok(LeftBehind::new()) };
     // Git is about to run outside the sandbox.
@@ -116,7 +122,7 @@ pub async fn check_out(services: &Services, turn_config: &TurnConfig) -> Result<
     let Some(script) = config.worktree.setup.as_ref().filter(|script| !script.trim().is_empty()) else {
         return Ok(left_behind);
     };
-    let mut outcome = Box::pin(set_up(services, turn_config, &worktree.path, script)).await;
+    let mut outcome = Box::pin(set_up(services, turn_config, &worktree.path, script, cancel)).await;
     if outcome.is_ok() {
         outcome = pools::WORKTREES.run(move || new.start_from_here()).await.map_err(failed);
     }
@@ -127,7 +133,13 @@ pub async fn check_out(services: &Services, turn_config: &TurnConfig) -> Result<
 }
 
 /// The script runs the project's own code, which an agent may have written, so it gets the thread's sandbox.
-async fn set_up(services: &Services, turn_config: &TurnConfig, top: &Path, script: &str) -> Result<()> {
+async fn set_up(
+    services: &Services,
+    turn_config: &TurnConfig,
+    top: &Path,
+    script: &str,
+    cancel: &CancellationToken,
+) -> Result<()> {
     let TurnConfig { config, settings, .. } = turn_config;
     let mut sandbox = settings.sandbox.clone();
     if matches!(sandbox, SandboxPolicy::ReadOnly { .. }) {
@@ -152,10 +164,10 @@ async fn set_up(services: &Services, turn_config: &TurnConfig, top: &Path, scrip
 
     let command = Command { thread: None, scope: &scope, turn: None, confinement: Some(&policy) };
     let running = services.workspaces.begin(command).await.map_err(Error::internal)?;
-    let (session, never) = (Session::with_proxy(), CancellationToken::new());
+    let session = Session::with_proxy();
     let output = OutputOptions { budget: SETUP_OUTPUT_BYTES, file: None, secrets };
     let ran = tokio::select! {
-        ran = shell::run(&session, invocation, SETUP_TIMEOUT, output, &never, |_| {}) => ran,
+        ran = shell::run(&session, invocation, SETUP_TIMEOUT, output, cancel, |_| {}) => ran,
         never = serve_proxy => never,
     };
     running.end().await;
@@ -163,7 +175,10 @@ async fn set_up(services: &Services, turn_config: &TurnConfig, top: &Path, scrip
     let how = match (ran.ending, ran.exit_code) {
         (Ending::Exited, 0) => return Ok(()),
         (Ending::Exited, code) => format!("exited with {code}"),
-        _ => format!("took over {} minutes", SETUP_TIMEOUT.as_secs() / 60),
+        (Ending::Cancelled, _) => {
+            return Err(Error::refused("the set-up of its worktree was interrupted"));
+        }
+        (Ending::TimedOut, _) => format!("took over {} minutes", SETUP_TIMEOUT.as_secs() / 60),
     };
     Err(Error::refused(format!(
         "no worktree was made, because worktree.setup {how}. It runs in the sandbox, with the hosts that network.allow or the project's rules name. It printed:\n{}",
