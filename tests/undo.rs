@@ -345,6 +345,37 @@ fn a_revert_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
 }
 
 #[test]
+fn a_redo_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
+    let mut scene = with_many_files();
+    let turn = scene.play([Step::shell("for file in many/*; do echo new > $file; done")]);
+    revert(&mut scene, &turn);
+    crash_when_first_is(&mut scene, "new\n", |scene| {
+        let params = json!({"threadId": scene.thread});
+        scene.editor.send(json!({"id": "redo", "method": "thread/revert/undo", "params": params}));
+    });
+    scene.resume(&[]);
+    assert_eq!((turns(&mut scene), notes(&scene)), (1, 0));
+    assert_eq!(contents_of_many(&scene), ["new\n".to_owned()].into());
+}
+
+#[test]
+fn a_client_that_is_quicker_than_the_recovery_finds_a_revert_finished() {
+    let mut scene = with_many_files();
+    let turn = scene.play([Step::shell("for file in many/*; do echo new > $file; done")]);
+    crash_when_first_is(&mut scene, "old\n", |scene| {
+        let params = json!({"threadId": scene.thread, "beforeTurnId": turn, "restoreFiles": true});
+        scene.editor.send(json!({"id": "revert", "method": "thread/revert", "params": params}));
+    });
+    // The new daemon's own round of the markers misses this one.
+    let [markers, aside] = ["unfinished", "aside"].map(|name| scene.world.home.path().join(name));
+    fs::rename(&markers, &aside).unwrap();
+    let _first = scene.world.editor();
+    fs::rename(&aside, &markers).unwrap();
+    scene.resume(&[]);
+    assert_eq!((contents_of_many(&scene), notes(&scene)), (["old\n".to_owned()].into(), 0));
+}
+
+#[test]
 fn a_merge_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
     let world = with_many_files().world;
     let commit =

@@ -3,6 +3,7 @@
 //! A [`Policy`] says what may be read and written, a [`Session`] starts commands under one, and
 //! [`level`] tells how much of it this machine can enforce.
 
+pub mod durable;
 mod files;
 pub mod git;
 mod level;

@@ -1,10 +1,12 @@
 //! The content that is kept so that turns can be taken back, and the pruning of it.
 
+use std::fs::File;
+
 use blake3::Hash;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::blobs::{self, CHUNK_BYTES, Chunk, ROW_BYTES};
-use crate::database::Pending;
+use crate::database::{Pending, wal_path};
 use crate::log::Log;
 use crate::{Result, Store, StoreError, codec, delete, now_ms, workspaces};
 
@@ -110,6 +112,16 @@ fn write_batch(db: &Connection, holder: &Holder, batch: &[Write]) -> Result<()> 
 impl Store {
     pub fn content_writer(&self, holder: Holder) -> ContentWriter<'_> {
         ContentWriter { store: self, holder, batch: Vec::new(), batch_bytes: 0, writing: None }
+    }
+
+    /// Makes all that has been committed outlast a power cut, as a change to files that relies on it must
+    /// first. It blocks.
+    pub fn sync(&self) -> Result<()> {
+        if let Some(path) = self.db.path() {
+            // A commit is in the WAL, or else in a checkpoint, which SQLite has synced.
+            File::open(wal_path(path))?.sync_data()?;
+        }
+        Ok(())
     }
 
     /// What was last stored of the changes of a thread's turn, for the daemon that follows a crash.

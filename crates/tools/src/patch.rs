@@ -1,7 +1,7 @@
 //! Changes to files: `apply_patch`, with the `*** Begin Patch` format or a unified diff, and `edit`.
 //!
 //! [`plan`] and [`plan_replacement`] work a change out in memory. [`Plan::apply`] then makes all of it
-//! or none, and [`recover`] sees to that after a kill. All of them block.
+//! or none, and [`recover`] sees to that after a kill or a power cut. All of them block.
 
 mod arrange;
 mod draft;
@@ -24,7 +24,7 @@ mod unified;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -32,10 +32,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use similar::TextDiff;
 use threadkeep_protocol::{FileUpdateChange, PatchChangeKind};
-use threadkeep_sandbox::{Denied, Policy};
+use threadkeep_sandbox::{Denied, Policy, durable};
 
 use draft::{Draft, TouchedFile, TreeChange};
 use entry::FolderEntry;
+use journal::JournalFile;
 pub use journal::{TakenBack, recover};
 pub use replace::Replacement;
 pub(crate) use script::PROGRAM_NAMES;
@@ -192,10 +193,8 @@ impl Plan {
             }
         }
         if let Some(path) = journal {
-            if let Some(folder) = path.parent() {
-                fs::create_dir_all(folder).map_err(self.error_at(path))?;
-            }
-            let outcome = self.transact(&mut File::create(path).map_err(self.error_at(path))?);
+            let outcome =
+                self.transact(&mut JournalFile(durable::create(path).map_err(self.error_at(path))?));
             let _ = fs::remove_file(path);
             outcome?;
         } else {

@@ -1,6 +1,5 @@
 //! What happens to threads when the daemon starts and stops.
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -47,9 +46,8 @@ impl Threads {
         for path in markers {
             let id = path.file_stem().unwrap_or_default().to_string_lossy();
             let is = |marker: RecoveryMarker| path == marker.path(home, &id);
-            // Opening a thread ends its turn, which deals with the other markers.
+            // Opening a thread finishes its revert and ends its turn, which deals with its markers.
             match self.open(&id).await {
-                Ok(mut thread) if is(RecoveryMarker::Revert) => thread.finish_revert(&path).await,
                 Ok(thread) if thread.state().active.is_some() => {}
                 // The log has lost the turn. If the thread remains, its lock keeps the next one from starting.
                 _thread => {
@@ -59,7 +57,7 @@ impl Threads {
                             tracing::warn!("{taken_back}");
                         }
                     }
-                    let _ = fs::remove_file(&path);
+                    let _ = markers::remove(path.clone()).await;
                 }
             }
         }

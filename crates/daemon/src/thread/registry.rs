@@ -198,5 +198,6 @@ async fn load(handle: &Arc<Handle>) -> Result<Thread> {
         ));
     }
     thread.recover(None).await?;
+    Box::pin(thread.finish_revert()).await?;
     Ok(thread)
 }

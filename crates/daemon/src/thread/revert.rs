@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
-use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use threadkeep_agent::State;
 use threadkeep_agent::machine::{Input, Rejection};
@@ -79,6 +78,16 @@ impl RevertRequest {
         self.selection.threads.push(child.origin.id.clone());
         turns.iter().any(|turn| !turn.files.is_empty())
     }
+}
+
+/// What the marker of a revert holds while its files are being changed.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Unfinished {
+    /// The number of its entry, which is logged first.
+    Revert(u64),
+    /// The entry that is to follow. It takes a revert off the list for good, so it waits until the files are done.
+    Redo { seq: u64, to: u64, files: Value },
 }
 
 /// The thread's latest revert, if that is the merge of its worktree.
@@ -193,19 +202,25 @@ impl Thread {
             let (paths, checkpoints) = (staged.paths(), workspaces.checkpoints().clone());
             workspaces.writing(&paths, pools::WORKSPACES.run(move || checkpoints.apply(staged))).await
         });
-        let entry = Input::Rewind { to, undoes, files };
-        if undoes {
-            // Repeating an undo that a crash cut short does no harm, so its entry can come last.
-            let unmoved = apply.await.map_err(Error::refused)?;
-            self.feed(None, [entry]).await?;
-            return Ok(unmoved);
-        }
         let seq = self.state().next_seq;
         let marker = RecoveryMarker::Revert.path(&self.services().home, self.id());
-        markers::write(marker.clone(), seq.to_string().into()).await.map_err(Error::internal)?;
+        if let Some(files) = files.clone() {
+            let unfinished =
+                if undoes { Unfinished::Redo { seq, to, files } } else { Unfinished::Revert(seq) };
+            let bytes = serde_json::to_vec(&unfinished)?;
+            markers::write(marker.clone(), bytes).await.map_err(Error::internal)?;
+        }
+        let entry = Input::Rewind { to, undoes, files };
+        if undoes {
+            let applied = apply.await;
+            let logged = if applied.is_ok() { self.feed(None, [entry]).await } else { Ok(()) };
+            let _ = markers::remove(marker).await;
+            logged?;
+            return applied.map_err(Error::refused);
+        }
         let logged = self.feed(None, [entry]).await;
         let applied = if logged.is_ok() { apply.await } else { Ok(Vec::new()) };
-        let _ = fs::remove_file(marker);
+        let _ = markers::remove(marker).await;
         logged?;
         let error = match applied {
             Ok(unmoved) => return Ok(unmoved),
@@ -248,26 +263,51 @@ impl Thread {
         Ok(Some(plan))
     }
 
-    /// Restores the remaining files of a revert that is in the log, if a kill left its marker behind.
-    pub(super) async fn finish_revert(&mut self, marker: &Path) {
-        let seq: Option<u64> = fs::read_to_string(marker).ok().and_then(|text| text.parse().ok());
-        let state = self.state();
-        let revert = state.reverts.last().filter(|revert| Some(revert.seq) == seq && state.active.is_none());
-        let files = revert.and_then(|revert| serde_json::from_value(revert.files.clone()?).ok());
-        let what = if matches!(files, Some(Changes::Merged(_))) { "merge" } else { "revert" };
-        if let Some(Changes::Tracked(changes) | Changes::Merged(changes)) = files {
-            let checkpoints = self.services().workspaces.checkpoints().clone();
-            let turn_config = self.turn_config();
-            let finish = move || {
-                checkpoints.finish_revert(changes, &workspace_scope(&*turn_config?)).map_err(Error::refused)
-            };
-            let finished = pools::WORKSPACES.run(finish).await;
-            let remedy = if finished.is_ok() { "" } else { " `threadkeep undo --redo` takes it back." };
-            let outcome = plans::describe_finish(finished);
-            self.handle
-                .subscribers
-                .warn(&format!("The daemon died in the middle of a {what}, which {outcome}.{remedy}"));
+    /// Does the rest of a revert, a merge or a redo whose marker a crash has left behind. It is a part of loading
+    /// the thread, so that nobody sees the thread or gives it a turn while its files are half restored.
+    pub(super) async fn finish_revert(&mut self) -> Result<()> {
+        let marker = RecoveryMarker::Revert.path(&self.services().home, self.id());
+        let Ok(bytes) = fs::read(&marker) else { return Ok(()) };
+        match serde_json::from_slice(&bytes) {
+            Ok(Unfinished::Revert(seq)) if self.state().active.is_none() => {
+                let revert = self.state().reverts.last().filter(|revert| revert.seq == seq);
+                if let Some(files) = revert.and_then(|revert| revert.files.clone()) {
+                    let what = if last_merge(self.state()).is_some() { "merge" } else { "revert" };
+                    self.finish_files(files, what, "`threadkeep undo --redo` takes it back.").await;
+                }
+            }
+            Ok(Unfinished::Redo { seq, to, files }) if seq == self.loaded_at => {
+                let is_done = self.finish_files(files.clone(), "redo", "Run it again.").await;
+                if is_done {
+                    self.feed(None, [Input::Rewind { to, undoes: true, files: Some(files) }]).await?;
+                    self.reload().await?;
+                }
+            }
+            _ => {}
         }
-        let _ = fs::remove_file(marker);
+        let _ = markers::remove(marker).await;
+        Ok(())
+    }
+
+    /// Tells the thread's clients how it went, and returns whether it was done.
+    async fn finish_files(&mut self, files: Value, what: &str, remedy: &str) -> bool {
+        let Ok(Changes::Tracked(changes) | Changes::Merged(changes)) = serde_json::from_value(files) else {
+            return false;
+        };
+        let workspaces = self.services().workspaces.clone();
+        // Commands that died with the daemon are judged by the files as it left them.
+        workspaces.recover().await;
+        let turn_config = self.turn_config();
+        let finish = move || {
+            let scope = workspace_scope(&*turn_config?);
+            workspaces.checkpoints().finish_revert(changes, &scope).map_err(Error::refused)
+        };
+        let finished = pools::WORKSPACES.run(finish).await;
+        let is_done = finished.is_ok();
+        let outcome = plans::describe_finish(finished);
+        let remedy = if is_done { "" } else { remedy };
+        let message = format!("The daemon died in the middle of a {what}, which {outcome}. {remedy}");
+        self.handle.subscribers.warn(message.trim_end());
+        is_done
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use threadkeep_agent::State;
 use threadkeep_agent::machine::Input;
 use threadkeep_protocol::TurnDiffUpdatedNotification;
-use threadkeep_sandbox::{Mode, Policy};
+use threadkeep_sandbox::{Mode, Policy, durable};
 use threadkeep_store::Append;
 use threadkeep_tools::{patch, shell};
 use threadkeep_workspace::checkpoint::{ChangeSet, CheckpointError, CheckpointId, RevertPlan};
@@ -241,7 +241,7 @@ pub async fn merge(turn: &TurnContext, plan: RevertPlan) -> Result<()> {
         if !matches!(applied, Err(CheckpointError::NotApplied(_))) {
             changes.add_merge(&merge);
         }
-        let _ = fs::remove_file(marker);
+        let _ = durable::remove(&marker);
         applied
     };
     let applied = turn.services().workspaces.writing(&paths, pools::WORKSPACES.run(apply)).await;
@@ -257,7 +257,7 @@ async fn finish_merge(turn: &TurnContext, changes: TurnChanges) {
         let merge: ChangeSet = serde_json::from_slice(&fs::read(&marker).ok()?).ok()?;
         let finished = changes.checkpoints().finish_revert(merge.clone(), &scope);
         changes.add_merge(&merge);
-        let _ = fs::remove_file(marker);
+        let _ = durable::remove(&marker);
         Some(finished)
     };
     if let Some(finished) = pools::WORKSPACES.run(finish).await {

@@ -1,12 +1,14 @@
-//! Markers in the home on work under way in a workspace, by which the next daemon tidies up after a kill.
+//! Markers in the home on work under way in a workspace, by which the next daemon tidies up after a kill or a power cut.
 //!
 //! The log says what was begun. These say how far it got, and each goes when its work ends. Running commands
 //! and the guard have theirs with the workspace's owner.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::{fs, io};
 
 use threadkeep_protocol::Home;
+use threadkeep_sandbox::durable;
 
 use crate::pools;
 
@@ -15,7 +17,7 @@ use crate::pools;
 pub enum RecoveryMarker {
     /// The journal of a patch.
     Patch,
-    /// The number of the entry of a revert that is changing files.
+    /// Which revert or redo is changing files.
     Revert,
     /// The changes of a merge that is a part of the running turn.
     Merge,
@@ -39,10 +41,16 @@ fn folder(home: &Home) -> PathBuf {
 pub async fn write(path: PathBuf, bytes: Vec<u8>) -> io::Result<()> {
     pools::TURNS
         .run(move || {
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            fs::write(path, bytes)
+            let mut file = durable::create(&path)?;
+            file.write_all(&bytes)?;
+            file.sync_data()
         })
         .await
+}
+
+/// A marker that came back after a power cut would have its work done again, on files that have moved on.
+pub async fn remove(path: PathBuf) -> io::Result<()> {
+    pools::TURNS.run(move || durable::remove(&path)).await
 }
 
 pub fn list(home: &Home) -> Vec<PathBuf> {

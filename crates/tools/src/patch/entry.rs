@@ -105,10 +105,6 @@ impl<'a> FolderEntry<'a> {
             result => Ok(result.map(|()| true)?),
         }
     }
-
-    pub fn sync_folder(&self) -> io::Result<()> {
-        Ok(fs::fsync(fs::openat(&self.folder, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)?)
-    }
 }
 
 /// Truncates last, so that a full disk still has the blocks to put the old bytes back in.

@@ -1,4 +1,5 @@
-//! What a patch is about to do, written down first, so that a killed one can be taken back or finished.
+//! What a patch is about to do, written down first, so that one which a kill or a power cut has stopped can be
+//! taken back or finished.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -8,9 +9,23 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, OFlags};
 use serde::{Deserialize, Serialize};
 use threadkeep_protocol::any_path;
+use threadkeep_sandbox::durable;
 
 use super::APPLYING;
 use super::entry::{FolderEntry, overwrite};
+
+/// A journal on the disk. Flushing it syncs it.
+pub(super) struct JournalFile(pub File);
+
+impl Write for JournalFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+}
 
 /// A line of the journal. The last may not have happened.
 #[derive(Serialize, Deserialize)]
@@ -98,7 +113,8 @@ impl Record {
     pub fn append_to(&self, journal: &mut dyn Write) -> io::Result<()> {
         let mut line = serde_json::to_vec(self)?;
         line.push(b'\n');
-        journal.write_all(&line)
+        journal.write_all(&line)?;
+        journal.flush()
     }
 }
 
@@ -113,6 +129,17 @@ impl Operation {
             }
         }
     }
+}
+
+/// Makes what these operations did to names, and what has been done in their folders since, outlast a power cut.
+pub(super) fn sync_folders(operations: &[Operation]) {
+    let paths = operations.iter().flat_map(|operation| match operation {
+        Operation::Stage(path) | Operation::Folder(path) => vec![path],
+        Operation::Rename(Move { from, to, .. }) | Operation::Exchange(Move { from, to, .. }) => {
+            vec![from, to]
+        }
+    });
+    durable::sync(paths.filter_map(|path| path.parent()));
 }
 
 impl Cleanup {
@@ -170,11 +197,13 @@ pub fn recover(journal: &Path) -> Option<TakenBack> {
             Record::Operation(operation) => operations.push(operation),
             Record::Commit(cleanup) => {
                 cleanup.resume();
+                sync_folders(&operations);
                 operations.clear();
             }
         }
     }
     let left = operations.iter().rev().filter_map(take_back).map(Path::to_owned).collect();
+    sync_folders(&operations);
     let _ = fs::remove_file(journal);
     if operations.is_empty() { None } else { Some(TakenBack { left }) }
 }

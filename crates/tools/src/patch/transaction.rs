@@ -12,7 +12,9 @@ use rustix::fs::{Mode, OFlags};
 use uuid::Uuid;
 
 use super::entry::{Content, FolderEntry, overwrite};
-use super::journal::{Cleanup, FileIdentity, Move, Operation, OriginalInode, Record, TemporaryPath};
+use super::journal::{
+    Cleanup, FileIdentity, Move, Operation, OriginalInode, Record, TemporaryPath, sync_folders,
+};
 
 /// A patch's changes so far. It holds paths, not descriptors, so a patch of many files cannot run out of them.
 pub(super) struct Transaction<'a> {
@@ -40,8 +42,6 @@ impl<'a> Transaction<'a> {
         let copy = FileIdentity::of(&aside)?;
         let file = FileIdentity::of(path)?;
         self.exchange(&aside, path)?;
-        // Not every folder can be opened or synced; only a power cut would show the difference.
-        let _ = entry.sync_folder();
         self.cleanup
             .originals
             .push(OriginalInode { back: Move { from: aside, to: ends_at.to_owned(), file }, copy });
@@ -91,12 +91,15 @@ impl<'a> Transaction<'a> {
 
     /// After an error the transaction can still be rolled back.
     pub fn commit(&mut self) -> io::Result<()> {
+        // The record says that every name has its new content, and an original may then be written.
+        sync_folders(&self.done);
         Record::Commit(self.cleanup.clone()).append_to(self.journal)?;
         for (original, (_, new)) in self.cleanup.originals.iter().zip(&self.contents) {
             self.written += 1;
             original.fill(new)?;
         }
         self.cleanup.finish();
+        sync_folders(&self.done);
         Ok(())
     }
 
@@ -108,6 +111,7 @@ impl<'a> Transaction<'a> {
         for step in refills.chain(self.done.iter().rev().map(Operation::undo)) {
             outcome = outcome.and(step);
         }
+        sync_folders(&self.done);
         outcome
     }
 

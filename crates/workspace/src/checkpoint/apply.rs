@@ -1,5 +1,6 @@
 //! Carries out a revert, whole or not at all. New content is first written beside its place, so that
 //! what is left are renames, which need no room; if one fails, those before it are taken back.
+//! That content is synced before the first rename, and the folders after the last.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, Mode, OFlags};
+use threadkeep_sandbox::durable;
 
 use super::change::{Change, ChangeSet, Skipped, Version};
 use super::{CheckpointError, Checkpoints, Result, StagedRevert, moves};
@@ -38,7 +40,7 @@ impl Checkpoints {
         for (_, temporary) in work.prepared.drain() {
             remove(&temporary, false).ok();
         }
-        match outcome {
+        let outcome = match outcome {
             Ok(()) => {
                 revert.bases.iter().for_each(BaseMove::carry_out);
                 Ok(moves::carry_out(&revert.moves, &revert.emptied))
@@ -47,7 +49,12 @@ impl Checkpoints {
                 Ok(()) => CheckpointError::NotApplied(Box::new(error)),
                 Err(_) => CheckpointError::HalfApplied(Box::new(error)),
             }),
-        }
+        };
+        let paths = revert.paths();
+        let folders =
+            changes.iter().filter(|change| change.after.is_dir()).map(|change| change.path.as_path());
+        durable::sync(paths.iter().filter_map(|path| path.parent()).chain(folders));
+        outcome
     }
 
     /// Does what is left of a revert that a kill cut short. Returns the paths that have changed since,
@@ -126,6 +133,7 @@ impl Work<'_> {
         for change in changes.iter().filter(|change| change.after.content().is_some()) {
             self.prepare(change)?;
         }
+        self.sync_prepared();
 
         for change in changes.iter().rev().filter(|change| clears(change)) {
             self.step(Change { after: Version::Absent, ..change.clone() })?;
@@ -153,6 +161,7 @@ impl Work<'_> {
             }
             let back = Change::new(&path, after, before, origin);
             let prepared = if before.content().is_some() { self.prepare(&back) } else { Ok(()) };
+            self.sync_prepared();
             outcome = outcome.and(prepared.and_then(|()| self.step(back)));
         }
         outcome.and(set_modes(&self.old_modes))
@@ -193,6 +202,11 @@ impl Work<'_> {
             }
         };
         write().map_err(failed_at(&change.path))
+    }
+
+    /// Otherwise a power cut could leave an empty file in the place of a whole one.
+    fn sync_prepared(&self) {
+        durable::sync(self.prepared.values().map(PathBuf::as_path));
     }
 
     fn step(&mut self, change: Change) -> Result<()> {

@@ -90,7 +90,7 @@ impl fmt::Display for Conflict {
     }
 }
 
-/// A revert whose both sides are in the store, ready for [`Checkpoints::apply`].
+/// A revert whose both sides are in the store and synced, ready for [`Checkpoints::apply`].
 #[derive(Debug)]
 pub struct StagedRevert {
     /// What the revert does. Log it first: reverting it takes the revert back, even one cut short.
@@ -278,6 +278,7 @@ impl Checkpoints {
             Record { cwd: scope.cwd().to_owned(), changes, moves, heads, bases, ..Record::default() };
         let changes = if record.is_empty() { ChangeSet::default() } else { record.save(&mut writer)? };
         writer.finish()?;
+        self.store.sync()?;
         Ok(StagedRevert {
             changes,
             scope,

@@ -279,6 +279,10 @@ impl TurnChanges {
             call.record.bases = bases;
             Ok(())
         });
+        // The merge's marker goes next, and then only this record says that the turn made it.
+        if let Err(error) = self.0.checkpoints.store.sync() {
+            tracing::warn!("cannot sync the merge of thread {}: {error}", self.0.thread);
+        }
     }
 
     /// Leaves to the user the paths of a patch that a crash cut short, if they have changed since. Call it

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use threadkeep_protocol::any_path;
-use threadkeep_sandbox::open_regular;
+use threadkeep_sandbox::{durable, open_regular};
 
 use crate::checkpoint::{Content, Reason, Version};
 use crate::disk;
@@ -76,15 +76,15 @@ impl Base {
         self.0.join(content.0.to_hex().as_str())
     }
 
-    /// `None` for content that was too large to keep, or that a power cut has damaged.
+    /// `None` for content that was too large to keep, or that a crash has damaged.
     pub fn content(&self, content: Content) -> Option<Vec<u8>> {
         fs::read(self.file(content)).ok().filter(|bytes| Content::of(bytes) == content)
     }
 
     pub fn keep(&self, (version, bytes): &Surveyed) -> io::Result<()> {
         match (version.content(), bytes) {
-            (Some(content), Some(bytes)) if !self.file(content).exists() => {
-                self.write(&self.file(content), bytes)
+            (Some(content), Some(bytes)) if self.content(content).is_none() => {
+                fs::write(self.file(content), bytes)
             }
             _ => Ok(()),
         }
@@ -97,29 +97,38 @@ impl Base {
         Ok((paths.into_iter().map(|(path, version)| (path.0, version)).collect(), name))
     }
 
-    /// Stores a snapshot without making it the current one, and returns its name.
+    /// Stores a snapshot without making it the current one, and returns its name. It is synced with its contents.
     pub fn save(&self, snapshot: Snapshot) -> io::Result<Content> {
+        let mut files: Vec<_> = snapshot
+            .values()
+            .filter_map(|version| version.content())
+            .map(|content| self.file(content))
+            .collect();
         let paths: Vec<_> = snapshot.into_iter().map(|(path, version)| (StoredPath(path), version)).collect();
         let bytes = serde_json::to_vec(&paths)?;
         let name = Content::of(&bytes);
-        self.keep(&(Version::File(0, name), Some(bytes))).map(|()| name)
+        self.keep(&(Version::File(0, name), Some(bytes)))?;
+        files.extend([self.file(name), self.0.clone()]);
+        durable::sync(files.iter().map(PathBuf::as_path));
+        Ok(name)
     }
 
     pub fn point_to(&self, snapshot: Content) -> io::Result<()> {
-        self.write(&self.0.join(POINTER), snapshot.0.to_hex().as_bytes())
+        let pointer = self.0.join(POINTER);
+        let draft = pointer.with_extension("draft");
+        fs::write(&draft, snapshot.0.to_hex().as_bytes())?;
+        durable::sync([draft.as_path()]);
+        fs::rename(draft, pointer)?;
+        durable::sync([self.0.as_path()]);
+        Ok(())
     }
 
     pub fn mark_start(&self) -> io::Result<()> {
-        self.write(&self.0.join(START), &[])
+        fs::write(self.0.join(START), "")
     }
 
     pub fn started_at(&self) -> io::Result<(i64, i64)> {
         changed_at(&self.0.join(START))
-    }
-
-    fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let draft = path.with_extension("draft");
-        fs::write(&draft, bytes).and_then(|()| fs::rename(draft, path))
     }
 }
 

@@ -83,6 +83,7 @@ pub async fn run(turn: &TurnContext, prepared: PreparedPatch) -> Result<Outcome>
     let paths = prepared.paths.clone();
     let turn_config = turn.turn_config.clone();
     let journal = files::patch_journal(turn);
+    let store = turn.resources.store.clone();
     let apply = move || {
         let policy = turn_config.policy();
         let plan = plan(&prepared.change, &prepared.folder, policy)?;
@@ -92,6 +93,8 @@ pub async fn run(turn: &TurnContext, prepared: PreparedPatch) -> Result<Outcome>
             ));
         }
         let approved = if prepared.denied.is_some() { &prepared.paths[..] } else { &[] };
+        // The store has the only copy of what the patch replaces, and the turn that is to tidy up after it.
+        store.sync()?;
         plan.apply(policy, approved, journal.as_deref()).map_err(Error::refused)
     };
     let summary = files::patch(turn, &paths, pools::TURNS.run(apply)).await?;

@@ -114,20 +114,30 @@ fn a_failed_write_takes_back_the_ones_before_it() {
     world.holds(&[("a", "1\n"), ("b", "2\n"), ("c", "3\n"), ("hard", "1\n"), ("late", "the user's\n")]);
 }
 
-/// A journal whose writer dies after so many steps. A step is the moment before or after a record.
-struct DyingJournal(File, usize);
+/// A journal whose writer dies after so many steps, and loses what it has not flushed, as in a power cut. A step
+/// is the moment before or after a record.
+struct DyingJournal {
+    file: fs::File,
+    unflushed: Vec<u8>,
+    steps: usize,
+}
+
+impl DyingJournal {
+    fn step(&mut self) {
+        // Unlike a panic, this prints nothing.
+        self.steps = self.steps.checked_sub(1).unwrap_or_else(|| std::panic::resume_unwind(Box::new(())));
+    }
+}
 
 impl Write for DyingJournal {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
-        for half in [record, &[]] {
-            // Unlike a panic, this prints nothing.
-            self.1 = self.1.checked_sub(1).unwrap_or_else(|| std::panic::resume_unwind(Box::new(())));
-            self.0.write_all(half)?;
-        }
-        Ok(record.len())
+        self.step();
+        self.unflushed.write(record)
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        self.file.write_all(&std::mem::take(&mut self.unflushed))?;
+        self.step();
         Ok(())
     }
 }
@@ -135,7 +145,7 @@ impl Write for DyingJournal {
 /// Returns the journal, unless the patch ended before `steps` did.
 fn killed(world: &World, body: &str, steps: usize) -> Option<PathBuf> {
     let (plan, path) = (world.plan(body).unwrap(), world.home.join("journal"));
-    let mut journal = DyingJournal(File::create(&path).unwrap(), steps);
+    let mut journal = DyingJournal { file: fs::File::create(&path).unwrap(), unflushed: Vec::new(), steps };
     let apply = std::panic::AssertUnwindSafe(|| plan.transact(&mut journal).unwrap());
     std::panic::catch_unwind(apply).is_err().then_some(path)
 }
