@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step, assert_each_extends_the_last};
 
-use crate::harness::World;
-use crate::scene::{Scene, assert_has, cli, list, printed, text};
+use crate::harness::{World, eventually};
+use crate::scene::{Scene, assert_has, cli, list, make_pipe, printed, text};
 
 const LINES: &str = "1\n2\n3\n4\n5\n";
 
@@ -295,6 +295,48 @@ fn a_worktree_that_cannot_be_made_says_why_and_leaves_nothing() {
     assert_eq!(fs::read_dir(world.user.join(".local/share/threadkeep/worktrees")).unwrap().count(), 0);
     assert_eq!(sh(&world, "git worktree list").lines().count(), 1);
     assert_eq!(editor.call("thread/list", json!({}))["data"], json!([]));
+}
+
+/// How many there are of worktrees, of their bases, and of git's records of them.
+fn traces(world: &World) -> [usize; 3] {
+    let places =
+        [world.user.join(".local/share/threadkeep"), world.home.path().to_owned(), world.work.join(".git")];
+    places.map(|place| fs::read_dir(place.join("worktrees")).map_or(0, Iterator::count))
+}
+
+#[test]
+fn a_worktree_that_a_kill_left_half_made_goes_once_its_git_has_ended() {
+    let world = project();
+    let gate = world.user.join("gate");
+    make_pipe(&gate);
+    let filter = format!("git config filter.slow.smudge 'cat {}; cat'", gate.display());
+    sh(&world, &format!("mkdir -p .git/info; echo 'a filter=slow' > .git/info/attributes; {filter}"));
+    let mut editor = world.editor();
+    editor.send(json!({"id": "start", "method": "thread/start", "params": {"worktree": true}}));
+    // This returns when the checkout has reached the filter, which then waits until it is closed.
+    let gate = fs::File::options().write(true).open(gate).unwrap();
+    world.crash();
+    let _editor = world.editor();
+    assert_eq!(traces(&world), [1; 3]);
+    drop(gate);
+    eventually("the worktree is gone", || traces(&world) == [0; 3]);
+}
+
+#[test]
+fn a_worktree_that_a_crash_left_half_removed_is_never_taken_for_work() {
+    let mut scene = apart(project());
+    let worktree = path_of(&mut scene);
+    scene.world.crash();
+    let (work, unfinished) = (scene.world.work.clone(), scene.world.home.path().join("unfinished"));
+    let marker = json!({"path": worktree, "origin": work, "project": work, "started_in": work});
+    fs::write(unfinished.join(format!("{}.worktree", scene.thread)), marker.to_string()).unwrap();
+    fs::remove_file(worktree.join("a")).unwrap();
+    // A power cut leaves git's record so, and git then fails on it.
+    sh(&scene.world, "for file in .git/worktrees/work/*dir; do : > $file; done");
+    scene.resume(&[]);
+    assert_eq!(traces(&scene.world), [0; 3]);
+    scene.shell("touch new");
+    assert_eq!(names(&merge(&mut scene), "files"), ["new"]);
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub struct Services {
     pub models: Models,
     pub mcp: McpPool,
     pub login_shells: LoginShells,
+    /// Set once the worktrees that a crash left half made or half removed are gone.
+    pub worktrees_tidied: tokio::sync::OnceCell<()>,
     scratch: OnceLock<Scratch>,
     /// When the user last reloaded MCP servers.
     tools_reloaded_at: AtomicI64,
@@ -62,6 +64,7 @@ impl Services {
             login_shells: LoginShells::default(),
             mcp: McpPool::new(store.clone()),
             store,
+            worktrees_tidied: tokio::sync::OnceCell::new(),
             scratch: OnceLock::new(),
             tools_reloaded_at: reloaded_at.map_or(0, i64::from_le_bytes).into(),
         }

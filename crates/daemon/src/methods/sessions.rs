@@ -64,9 +64,10 @@ pub async fn start(
     let unused = admin::unused_settings(&caller, &turn_config.config);
     let (sources, thread, unused) = tokio::join!(instruction_sources(&turn_config), created, unused);
     if thread.is_err() {
-        work::worktree::remove(&daemon.services, &turn_config).await;
+        Box::pin(work::worktree::remove(&daemon.services, &turn_config)).await;
     }
     let mut thread = thread?;
+    Box::pin(work::worktree::keep(&daemon.services, &turn_config)).await?;
     welcome(&caller, &thread, &turn_config, named_reviewer);
     Box::pin(thread.tell_of_left_behind(left_behind)).await?;
     for summary in unused {

@@ -187,7 +187,15 @@ impl Delivery {
             forked_from: fork_of.is_some().then(|| parent.id.clone()),
             lineage: Some(Box::new(spawn.lineage.clone())),
         };
-        let mut child = parent.threads.create(origin, &turn_config, parent.ephemeral, fork_of).await?;
+        let child = parent.threads.create(origin, &turn_config, parent.ephemeral, fork_of).await;
+        if spawn.lineage.has_worktree {
+            if child.is_ok() {
+                worktree::keep(services, &turn_config).await?;
+            } else {
+                worktree::remove(services, &turn_config).await;
+            }
+        }
+        let mut child = child?;
         child.tell_of_left_behind(left_behind).await?;
         Ok(child)
     }

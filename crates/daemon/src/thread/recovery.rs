@@ -13,6 +13,7 @@ use super::journal::Log;
 use super::{Handle, Threads};
 use crate::pools;
 use crate::work::markers::{self, RecoveryMarker};
+use crate::work::worktree;
 
 impl Threads {
     /// A command may have planted a hook just before the crash, so this does not wait for a client.
@@ -41,17 +42,17 @@ impl Threads {
     async fn act_on_markers(self: &Arc<Self>) {
         let home = &self.services.home;
         // Listed at once, before this daemon writes any.
-        let markers = markers::list(home);
+        let mut markers = markers::list(home);
+        markers.retain(|path| !RecoveryMarker::Worktree.is_at(home, path));
         self.services.workspaces.recover().await;
         for path in markers {
             let id = path.file_stem().unwrap_or_default().to_string_lossy();
-            let is = |marker: RecoveryMarker| path == marker.path(home, &id);
             // Opening a thread finishes its revert and ends its turn, which deals with its markers.
             match self.open(&id).await {
                 Ok(thread) if thread.state().active.is_some() => {}
                 // The log has lost the turn. If the thread remains, its lock keeps the next one from starting.
                 _thread => {
-                    if is(RecoveryMarker::Patch) {
+                    if RecoveryMarker::Patch.is_at(home, &path) {
                         let journal = path.clone();
                         if let Some(taken_back) = pools::TURNS.run(move || patch::recover(&journal)).await {
                             tracing::warn!("{taken_back}");
@@ -61,6 +62,7 @@ impl Threads {
                 }
             }
         }
+        worktree::tidy(&self.services).await;
     }
 
     /// Ends every turn that waits for neither a person nor its quota, and every command, and waits until those ends

@@ -15,6 +15,7 @@ use crate::connection::{Connection, Subscribers};
 use crate::error::{Error, Result};
 use crate::services::Services;
 use crate::settings::{ClientContext, TurnConfig};
+use crate::work::worktree;
 
 /// The registry: a handle for each thread in use, and so one lock for each.
 pub struct Threads {
@@ -190,6 +191,9 @@ async fn load(handle: &Arc<Handle>) -> Result<Thread> {
     let mut journal = Journal::new(handle.store.clone(), &handle.id);
     let (state, damaged) = journal.replay().await?;
     handle.note_origin(&state.origin);
+    if state.settings.worktree.is_some() {
+        worktree::tidy(&handle.threads.services).await;
+    }
     let mut thread = Thread::new(handle, journal, state);
     if damaged > 0 {
         tracing::warn!(thread = handle.id, damaged, "skipped damaged entries");

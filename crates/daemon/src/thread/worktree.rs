@@ -116,6 +116,7 @@ impl Thread {
         self.turn_config = None;
         let left_behind =
             worktree::check_out(self.services(), &turn_config, &CancellationToken::new()).await?;
+        worktree::keep(self.services(), &turn_config).await?;
         self.handle
             .subscribers
             .warn("The thread's worktree was gone, so it has a new one, made from the project as it is now.");

@@ -4,7 +4,7 @@
 //! and the guard have theirs with the workspace's owner.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use threadkeep_protocol::Home;
@@ -21,6 +21,8 @@ pub enum RecoveryMarker {
     Revert,
     /// The changes of a merge that is a part of the running turn.
     Merge,
+    /// A worktree that is being made or removed, and so holds nobody's work. The thread is the one it was made for.
+    Worktree,
 }
 
 impl RecoveryMarker {
@@ -29,8 +31,13 @@ impl RecoveryMarker {
             Self::Patch => "patch",
             Self::Revert => "revert",
             Self::Merge => "merge",
+            Self::Worktree => "worktree",
         };
         folder(home).join(format!("{thread}.{kind}"))
+    }
+
+    pub fn is_at(self, home: &Home, path: &Path) -> bool {
+        path == self.path(home, &path.file_stem().unwrap_or_default().to_string_lossy())
     }
 }
 

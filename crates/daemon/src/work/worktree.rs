@@ -11,7 +11,7 @@ use threadkeep_agent::approval::Listing;
 use threadkeep_config::Config;
 use threadkeep_protocol::{SandboxMode, SandboxPolicy};
 use threadkeep_sandbox::proxy::{self, Gate, Permit, Target};
-use threadkeep_sandbox::{Confinement, Session, real};
+use threadkeep_sandbox::{Confinement, Session, durable, real};
 use threadkeep_tools::secrets::SecretFinder;
 use threadkeep_tools::shell::{self, CommandSockets, Ending, Invocation, OutputOptions};
 use threadkeep_workspace::checkpoint::RevertPlan;
@@ -20,6 +20,7 @@ use threadkeep_workspace::{Command, Scope};
 use tokio_util::sync::CancellationToken;
 
 use super::files::workspace_scope;
+use super::markers::{self, RecoveryMarker};
 use super::network::serve_each;
 use crate::error::{Error, Result};
 use crate::pools;
@@ -34,7 +35,7 @@ const MAX_NAMED_PATHS: usize = 5;
 pub type LeftBehind = BTreeSet<PathBuf>;
 
 /// Makes a worktree for a new thread from the working tree around its `cwd`, and moves its settings there.
-/// `cancel` ends its set-up command.
+/// `cancel` ends its set-up command. [`keep`] it once the thread is stored.
 pub async fn create(
     services: &Services,
     thread_id: &str,
@@ -60,7 +61,6 @@ pub async fn create(
     if services.store.summary(thread_id)?.is_some() {
         return Err(Error::internal("the thread exists, and may have work in its worktree"));
     }
-    let is_left_by_a_crash = path.exists();
     let parent = settings.worktree.as_ref().filter(|parent| parent.path == origin);
     settings.worktree = Some(Worktree {
         path,
@@ -70,9 +70,6 @@ pub async fn create(
     });
     keep_in_worktree(&mut settings);
     let turn_config = turn_config.with_settings(settings);
-    if is_left_by_a_crash {
-        remove(services, &turn_config).await;
-    }
     let left_behind = check_out(services, &turn_config, cancel).await?;
     Ok((turn_config, left_behind))
 }
@@ -96,14 +93,73 @@ fn checkout(services: &Services, config: &Config, worktree: &Worktree) -> Checko
     Checkout::new(&worktree.path, &worktree.origin, services.home.path(), env, checkpoints)
 }
 
-/// Makes the worktree that the settings name, which is not there.
+fn marker_of(services: &Services, worktree: &Worktree) -> PathBuf {
+    let thread = worktree.path.parent().and_then(Path::file_name).unwrap_or_default();
+    RecoveryMarker::Worktree.path(&services.home, &thread.to_string_lossy())
+}
+
+/// Has the next daemon remove the worktree, if this one dies.
+async fn mark(services: &Services, worktree: &Worktree) -> Result<()> {
+    tidy(services).await;
+    let bytes = serde_json::to_vec(worktree)?;
+    markers::write(marker_of(services, worktree), bytes).await.map_err(Error::internal)
+}
+
+/// Says that a worktree from [`create`] or [`check_out`] has its thread, which may now work there.
+pub async fn keep(services: &Services, turn_config: &TurnConfig) -> Result<()> {
+    let Some(worktree) = &turn_config.settings.worktree else { return Ok(()) };
+    let store = services.store.clone();
+    // If this fails, a power cut can at worst leave a worktree that has no thread.
+    let _ = pools::TURNS.run(move || store.sync()).await;
+    markers::remove(marker_of(services, worktree)).await.map_err(Error::internal)
+}
+
+/// Removes the worktrees that a daemon which died was making or removing. Only the first call does that, and the
+/// others wait for it. A thread that is left without its worktree gets a new one with its next turn.
+pub async fn tidy(services: &Services) {
+    let remove_all = || {
+        let (home, checkpoints) = (services.home.clone(), services.workspaces.checkpoints().clone());
+        Box::pin(pools::WORKTREES.run(move || {
+            for marker in markers::list(&home) {
+                if !RecoveryMarker::Worktree.is_at(&home, &marker) {
+                    continue;
+                }
+                let bytes = fs::read(&marker).unwrap_or_default();
+                if let Ok(Worktree { path, origin, .. }) = serde_json::from_slice(&bytes) {
+                    Checkout::new(&path, &origin, home.path(), Vec::new(), checkpoints.clone()).remove();
+                }
+                let _ = durable::remove(&marker);
+            }
+        }))
+    };
+    services.worktrees_tidied.get_or_init(remove_all).await;
+}
+
+/// Makes the worktree that the settings name, which is not there. After an error nothing is left.
 pub async fn check_out(
     services: &Services,
     turn_config: &TurnConfig,
     cancel: &CancellationToken,
 ) -> Result<LeftBehind> {
+    let Some(worktree) = &turn_config.settings.worktree else { return Ok(LeftBehind::new()) };
+    mark(services, worktree).await?;
+    let filled = Box::pin(fill(services, turn_config, worktree, cancel)).await;
+    if filled.is_ok() {
+        let new = checkout(services, &turn_config.config, worktree);
+        pools::WORKTREES.run(move || new.sync()).await;
+    } else {
+        remove(services, turn_config).await;
+    }
+    filled
+}
+
+async fn fill(
+    services: &Services,
+    turn_config: &TurnConfig,
+    worktree: &Worktree,
+    cancel: &CancellationToken,
+) -> Result<LeftBehind> {
     let TurnConfig { config, settings, .. } = turn_config;
-    let Some(worktree) = &settings.worktree else { return Ok(LeftBehind::new()) };
     // Git is about to run outside the sandbox.
     services.workspaces.check(std::slice::from_ref(&worktree.origin)).await;
     let (new, include) = (checkout(services, config, worktree), config.worktree.include.clone());
@@ -122,14 +178,9 @@ pub async fn check_out(
     let Some(script) = config.worktree.setup.as_ref().filter(|script| !script.trim().is_empty()) else {
         return Ok(left_behind);
     };
-    let mut outcome = Box::pin(set_up(services, turn_config, &worktree.path, script, cancel)).await;
-    if outcome.is_ok() {
-        outcome = pools::WORKTREES.run(move || new.start_from_here()).await.map_err(failed);
-    }
-    if outcome.is_err() {
-        remove(services, turn_config).await;
-    }
-    outcome.map(|()| left_behind)
+    Box::pin(set_up(services, turn_config, &worktree.path, script, cancel)).await?;
+    pools::WORKTREES.run(move || new.start_from_here()).await.map_err(failed)?;
+    Ok(left_behind)
 }
 
 /// The script runs the project's own code, which an agent may have written, so it gets the thread's sandbox.
@@ -215,8 +266,11 @@ pub async fn plan_merge(
 /// Deletes the worktree that the settings name, with whatever is in it.
 pub async fn remove(services: &Services, TurnConfig { config, settings, .. }: &TurnConfig) {
     if let Some(worktree) = &settings.worktree {
+        // A full disk must not keep a worktree from being removed.
+        let _ = mark(services, worktree).await;
         let checkout = checkout(services, config, worktree);
         pools::WORKTREES.run(move || checkout.remove()).await;
+        let _ = markers::remove(marker_of(services, worktree)).await;
     }
 }
 

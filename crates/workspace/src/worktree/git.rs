@@ -2,6 +2,7 @@
 //! from running any program that such a folder could supply.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -73,9 +74,18 @@ impl Git {
 
 /// Returns what git printed.
 pub(super) fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
+    run_to_end(command.stdin(Stdio::piped()), input)
+}
+
+/// Git outlives a daemon that is killed. With a copy of `lock` as its input, it holds that lock until it ends.
+pub(super) fn run_holding(command: &mut Command, lock: &File) -> Result<()> {
+    run_to_end(command.stdin(lock.try_clone()?), &[]).map(drop)
+}
+
+fn run_to_end(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     let name = command.get_args().next().unwrap_or_default().to_string_lossy().into_owned();
     let failed = |why: String| WorktreeError::Git { command: name.clone(), why };
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| failed(error.to_string()))?;
     let stdin = child.stdin.take();
     let output = std::thread::scope(|scope| {

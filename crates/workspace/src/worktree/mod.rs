@@ -8,16 +8,17 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
-use threadkeep_sandbox::{open_regular, remove_tree};
+use threadkeep_sandbox::{durable, open_regular, real, remove_tree};
 
 pub(crate) use self::base::BaseMove;
 use self::base::{Base, Snapshot, survey};
-use self::git::{Git, fields, index_entries, path_of, run};
+use self::git::{Git, fields, index_entries, path_of, run, run_holding};
 use crate::checkpoint::{CheckpointError, Checkpoints};
 use crate::{Scope, disk};
 
@@ -80,23 +81,19 @@ impl Checkout {
         checkpoints: Checkpoints,
     ) -> Self {
         let name = path.parent().and_then(Path::file_name).unwrap_or_default();
-        let base = Base(threadkeep_sandbox::real(home).join("worktrees").join(name));
+        let base = Base(real(home).join("worktrees").join(name));
         Self { path: path.to_owned(), origin: origin.to_owned(), base, git: Git::new(env), checkpoints }
     }
 
     /// Checks `HEAD` out, and copies the origin's uncommitted and untracked files and the ignored ones that
     /// match `include`. What `scope` hides stays behind. So do submodules and nested repositories, whose paths from
-    /// the top are returned. After an error nothing is left.
+    /// the top are returned. After an error, [`Self::remove`] what is left.
     pub fn create(&self, scope: &Scope, include: &[String]) -> Result<BTreeSet<PathBuf>> {
-        self.try_create(scope, include).inspect_err(|_| self.remove())
-    }
-
-    fn try_create(&self, scope: &Scope, include: &[String]) -> Result<BTreeSet<PathBuf>> {
-        self.register()?;
+        let lock = self.register()?;
         let (checked_out, listed) = std::thread::scope(|threads| {
             let listing = threads.spawn(|| self.list_origin(include));
             let reset = ["reset", "--quiet", "--hard", "--no-recurse-submodules"];
-            let checked_out = run(self.git.at(&self.path).args(reset), &[]);
+            let checked_out = run_holding(self.git.at(&self.path).args(reset), &lock);
             (checked_out, listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         checked_out?;
@@ -110,7 +107,8 @@ impl Checkout {
         Ok(repositories)
     }
 
-    fn register(&self) -> Result<()> {
+    /// Returns the lock of the new base.
+    fn register(&self) -> Result<File> {
         let head = run(self.git.at(&self.origin).args(["rev-parse", "--quiet", "--verify", "HEAD"]), &[]);
         match head {
             Err(WorktreeError::Git { why, .. }) if why.is_empty() => {
@@ -123,9 +121,11 @@ impl Checkout {
         for folder in [&self.base.0, self.path.parent().unwrap_or(&self.path)] {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         }
+        let lock = self.base.lock()?;
         let _alone = REGISTERING.lock();
         let add = ["worktree", "add", "--quiet", "--force", "--detach", "--no-checkout"];
-        run(self.git.at(&self.origin).args(add).arg(&self.path).arg("HEAD"), &[]).map(drop)
+        run_holding(self.git.at(&self.origin).args(add).arg(&self.path).arg("HEAD"), &lock)?;
+        Ok(lock)
     }
 
     fn list_origin(&self, include: &[String]) -> Result<Listing> {
@@ -213,14 +213,54 @@ impl Checkout {
         Ok(self.base.mark_start()?)
     }
 
-    /// Deletes the worktree with whatever is in it, and has git forget it.
+    /// Git syncs no file that it checks out. After a power cut they could be empty or missing, and a merge would
+    /// take that for the thread's work.
+    pub fn sync(&self) {
+        let records = self.git_records();
+        let places = [self.path.as_path(), self.base.0.as_path()];
+        durable::sync_file_systems(places.into_iter().chain(records.as_deref()));
+    }
+
+    /// Deletes the worktree with whatever is in it, and git's record of it. Either may be only half there.
     pub fn remove(&self) {
+        // This waits for the git of a daemon that died while it made the worktree.
+        let _lock = self.base.lock();
         remove_tree(&self.path);
-        remove_tree(&self.base.0);
-        let _alone = REGISTERING.lock();
-        // It fails if the repository has gone, or the worktree was never registered.
-        let _ = run(self.git.at(&self.origin).args(["worktree", "remove", "--force"]).arg(&self.path), &[]);
         self.path.parent().map(fs::remove_dir);
+        remove_tree(&self.base.0);
+        let records = self.git_records();
+        if let Some(records) = &records {
+            let _alone = REGISTERING.lock();
+            for record in fs::read_dir(records).into_iter().flatten().flatten() {
+                if self.is_own_record(&record.path()) {
+                    remove_tree(&record.path());
+                }
+            }
+        }
+        let folders = [self.path.ancestors().nth(2), self.base.0.parent(), records.as_deref()];
+        durable::sync(folders.into_iter().flatten());
+    }
+
+    /// The folder in which the repository has a record of each of its worktrees.
+    fn git_records(&self) -> Option<PathBuf> {
+        let shared = threadkeep_sandbox::git::directories(&self.origin.join(".git")).pop()?;
+        Some(shared.join("worktrees"))
+    }
+
+    /// `git worktree remove` refuses a record that a crash has left unfinished, and other commands fail on one.
+    /// If it does not say yet whose it is, there is only its name, which git takes from the worktree's.
+    fn is_own_record(&self, record: &Path) -> bool {
+        let pointer = match fs::read(record.join("gitdir")) {
+            Ok(pointer) => pointer,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            Err(_) => return false,
+        };
+        if pointer.is_empty() {
+            let [name, own] = [record, self.path.as_path()].map(|path| path.file_name().unwrap_or_default());
+            let number = name.as_bytes().strip_prefix(own.as_bytes());
+            return number.is_some_and(|number| number.iter().all(u8::is_ascii_digit));
+        }
+        real(&record.join(path_of(pointer.trim_ascii_end()))) == self.path.join(".git")
     }
 }
 
