@@ -157,6 +157,20 @@ fn this_machine_is_reached_only_where_the_user_has_named_it() {
 }
 
 #[test]
+fn the_user_hears_why_an_allowed_host_was_not_reached_but_not_of_their_own_denials() {
+    // The port stays this test's own, and nothing listens on it.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let closed = format!("127.0.0.1:{}", socket.local_addr().unwrap().port());
+    let mut scene =
+        Scene::configured(&format!("network.allow = ['{closed}']\nnetwork.deny = ['a.test']"), "");
+    assert_has(scene.shell(&get(&format!("a.test {closed} {closed}"))), &["did not connect to a.test"]);
+    let warnings = scene.warnings();
+    assert_eq!(warnings.matches("did not connect to 127.0.0.1").count(), 1, "{warnings}");
+    assert!(!warnings.contains("a.test"), "{warnings}");
+}
+
+#[test]
 fn a_change_of_settings_judges_a_waiting_connection_again_and_an_interrupt_withdraws_it() {
     let world = Server::start();
     let mut scene = behind(&world, "", json!({}));

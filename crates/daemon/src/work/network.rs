@@ -212,7 +212,7 @@ impl CommandNetwork {
 
     fn note(&self, text: String) {
         let mut notes = self.notes.lock();
-        if notes.len() >= MAX_NOTES || notes.contains(&text) {
+        if !is_news(&notes, &text) {
             return;
         }
         notes.push(text.clone());
@@ -225,12 +225,26 @@ impl CommandNetwork {
 
 impl Gate for CommandNetwork {
     async fn admit(&self, target: &Target) -> Result<Permit, String> {
-        self.claim(Wanted::Connection(target.clone())).await
+        let ruling = self.claim(Wanted::Connection(target.clone())).await;
+        // The user knows their own answers and lists, so a refusal is noted before `failed` would warn of it.
+        ruling.inspect_err(|why| self.note(not_connected(target, why)))
     }
 
     fn failed(&self, target: &Target, why: &str) {
-        self.note(format!("The sandbox's proxy did not connect to {}. {why}", target.host));
+        let text = not_connected(target, why);
+        if is_news(&self.notes.lock(), &text) {
+            self.subscribers.notify(&warning(&self.thread_id, &text));
+        }
+        self.note(text);
     }
+}
+
+fn not_connected(target: &Target, why: &str) -> String {
+    format!("The sandbox's proxy did not connect to {}. {why}", target.host)
+}
+
+fn is_news(notes: &[String], text: &str) -> bool {
+    notes.len() < MAX_NOTES && !notes.iter().any(|note| note == text)
 }
 
 async fn forward(client: TcpStream, ports: Ports, port: u16) {
