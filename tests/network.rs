@@ -258,6 +258,8 @@ fn a_jobs_port_opens_after_a_yes_and_closes_with_the_job() {
     scene.editor.send(json!({"id": question["id"], "result": {"decision": always}}));
     eventually("the port opens", || is_served(port));
     scene.play([stop]);
+    // News that comes during an answer costs another request, so only a port that stays shut is news.
+    assert!(!scene.world.model.last_request().contains(&format!("localhost:{port}")));
     eventually("the port closes", || TcpListener::bind(("127.0.0.1", port)).is_ok());
 
     scene.thread = scene.editor.thread(json!({}));

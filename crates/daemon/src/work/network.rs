@@ -170,7 +170,6 @@ impl CommandNetwork {
         // Some clients try only this address for `localhost`, and some machines do not have it.
         let ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, port)).await.ok();
         self.open_ports.lock().entry(self.call.clone()).or_default().push(port);
-        self.note(format!("The user can now reach a job at localhost:{port}."));
         let accept = || async {
             let accepted = match &ipv6 {
                 Some(ipv6) => {
