@@ -43,7 +43,8 @@ fn children_work_apart_in_worktrees_which_the_parent_merges() {
 
     let outputs = last_of(&scene.world, ROOT).outputs();
     assert_has(&outputs[6], &["one", "two"]);
-    assert_has(&outputs[9], &["Nothing was merged", "file"]);
+    assert_has(&outputs[9], &["Nothing was merged", "file", "those lines of your file"]);
+    assert_eq!(scene.editor.items("fileChange")[2]["failure"], "The agent's work conflicts");
     assert_eq!(scene.world.read("file"), "A\n\n\n\n\nB\n");
     assert_has(text(&scene.editor.items("fileChange")[0]["changes"][0]["diff"]), &["@@", "-one\n+A\n"]);
     undo(&mut scene, &turn);

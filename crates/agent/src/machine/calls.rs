@@ -148,10 +148,10 @@ impl Machine {
         }
     }
 
-    /// A patch that does not apply has no changes to show, but the user should see that it was tried.
+    /// A patch or a merge that does not apply has no changes to show, but the user should see that it was tried.
     fn show_rejected_patch(&mut self, id: &str) {
         let is_patch = match self.action(id) {
-            Ok(Action::Patch(_)) => true,
+            Ok(Action::Patch(_) | Action::Merge { .. }) => true,
             Ok(Action::Shell(shell)) => shell.script.contains("*** Begin Patch"),
             _ => false,
         };

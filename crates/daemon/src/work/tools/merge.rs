@@ -60,7 +60,7 @@ async fn plan(turn: &TurnContext, child: &Worktree) -> Result<RevertPlan> {
         return Ok(plan);
     }
     Err(Error::refused(format!(
-        "Nothing was merged, because of these:\n{}\nThe agent's files are in {}. Make such a file the same on both sides and merge again, or bring the changes over yourself.",
+        "The agent's work conflicts. Nothing was merged, because of these:\n{}\nThe agent's files are in {}. Make those lines of your file the same as in the agent's, merge again, and then put back what your side had. Or bring the changes over yourself.",
         list(&conflicts),
         child.path.display()
     )))
