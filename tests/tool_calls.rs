@@ -169,7 +169,10 @@ fn a_patch_that_misses_or_would_overwrite_changes_nothing() {
     let missed =
         scene.result_of(Step::patch("*** Add File: b\n+b\n*** Update File: a.txt\n-let total = 2;\n+x"));
     assert_has(missed, &["a.txt", "let total = 1;"]);
-    assert_has(scene.result_of(Step::patch("*** Add File: b\n+b\n*** Add File: a.txt\n+x")), &["exists"]);
+    assert_has(
+        scene.result_of(Step::patch("*** Add File: b\n+b\n*** Add File: a.txt\n+x")),
+        &["exists", "No file was changed"],
+    );
     assert!(!scene.has("b") && scene.world.read("a.txt") == "let total = 1;\n");
 }
 

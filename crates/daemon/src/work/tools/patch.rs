@@ -75,7 +75,13 @@ fn plan(change: &FileChange, folder: &Path, policy: &Policy) -> Result<Plan> {
             patch::plan_replacement(&replacement, folder, policy)
         }
     };
-    planned.map_err(Error::refused)
+    planned.map_err(|error| match change {
+        // The error names one file, and a model may take the others for done.
+        FileChange::Patch(text) if text.matches(" File: ").count() > 1 => {
+            Error::refused(format!("{error}\nNo file was changed, so send the whole patch again."))
+        }
+        _ => Error::refused(error),
+    })
 }
 
 /// Plans again, because files may have changed since the change was judged.
