@@ -39,13 +39,13 @@ impl Store {
             Ok(true)
         };
         let existed = self.db.write(unlink).done().await?;
-        let mut reclaim = Reclaim { path, wal_tries: 0 };
+        let mut reclaim = Reclaim::new(path);
         self.db.in_slices(move |db| reclaim.slice(db)).done().await?;
         Ok(existed)
     }
 
     pub(crate) fn resume_deletions(&self) {
-        let mut reclaim = Reclaim { path: self.db.path().map(Path::to_owned), wal_tries: 0 };
+        let mut reclaim = Reclaim::new(self.db.path().map(Path::to_owned));
         let mut begun = false;
         self.db.in_slices(move |db| {
             begun = begun || next_doomed(db)?.is_some() || workspaces::next_unused(db)?.is_some();
@@ -57,13 +57,19 @@ impl Store {
 /// Frees what deleted threads held, and gives the space back.
 struct Reclaim {
     path: Option<PathBuf>,
+    /// The log whose rows are being freed.
+    current: Option<i64>,
     wal_tries: u32,
 }
 
 impl Reclaim {
+    fn new(path: Option<PathBuf>) -> Self {
+        Self { path, current: None, wal_tries: 0 }
+    }
+
     fn slice(&mut self, db: &Connection) -> Result<Option<()>> {
         let step = |bytes| {
-            let has_freed = free_some(db)? || workspaces::free_some(db, bytes)?;
+            let has_freed = free_some(db, &mut self.current)? || workspaces::free_some(db, bytes)?;
             // SQLite searches its list of free pages for each page that it cuts off, so that list is
             // kept short.
             Ok(shrink_some(db, bytes)? || has_freed)
@@ -109,16 +115,20 @@ fn next_doomed(db: &Connection) -> Result<Option<i64>> {
 }
 
 /// Frees some rows of a deleted thread, and says whether there was anything to do.
-fn free_some(db: &Connection) -> Result<bool> {
+fn free_some(db: &Connection, current: &mut Option<i64>) -> Result<bool> {
     let Some(log) = next_doomed(db)? else { return Ok(false) };
     let shared: u32 =
         db.query_row("SELECT coalesce(max(shared), 0) FROM logs WHERE parent = ?", [log], |row| row.get(0))?;
+    if current.replace(log) != Some(log) {
+        search::plan_removal(db, log, shared.into())?;
+    }
     let entries =
         "DELETE FROM entries WHERE id IN (SELECT id FROM entries WHERE id >= ? AND id < ? LIMIT 128)";
     let holds = "SELECT blob, log, blob FROM holds WHERE log = ? AND seq >= ?";
     if db.execute(entries, [key(log, shared.into()), key_end(log)])? > 0
         || undo::release_some(db, log, shared)?
         || search::remove_some(db, log, shared.into())?
+        || search::rewrite_some(db)?
         || blobs::release_some(db, holds, (log, shared), "DELETE FROM holds WHERE log = ? AND blob = ?")?
     {
         return Ok(true);

@@ -21,12 +21,15 @@ const BATCH_TEXTS: i64 = 64;
 const BATCH_BYTES: usize = 64 << 10;
 /// Removing a text rewrites a page of the index for each of its terms.
 const REMOVAL_BYTES: usize = 4 << 10;
+/// Removing this many bytes of text takes about as long as rewriting one page of the index.
+const TEXT_BYTES_PER_PAGE: i64 = 10;
+const REWRITTEN_PAGES_PER_SLICE: i64 = 256;
 /// A common word fills a page within this much text, sooner than the index could list its matches.
 const DIRECT_BYTES: usize = 1 << 20;
 /// A word in more texts than this is common.
 const COMMON_TEXTS: i64 = 2000;
 /// More letters than follow a word in an alphabet, with the digits.
-const MOST_CONTINUATIONS: usize = 48;
+const MAX_CONTINUATIONS: usize = 48;
 /// What visiting a thread or a text costs, in bytes read.
 const VISIT_BYTES: usize = 256;
 
@@ -99,7 +102,7 @@ fn expression(db: &Connection, terms: Vec<Term>) -> Result<String> {
 fn common_prefix(db: &Connection, word: &str) -> Result<String> {
     let mut select = db.prepare_cached("SELECT term FROM vocabulary WHERE term >= ? LIMIT 1")?;
     let (mut choices, mut from) = (format!("\"{word}\""), format!("{word}\u{1}"));
-    for _ in 0..MOST_CONTINUATIONS {
+    for _ in 0..MAX_CONTINUATIONS {
         let term: Option<String> = select.query_row([&from], |row| row.get(0)).optional()?;
         let Some(next) = term.and_then(|term| term.strip_prefix(word)?.chars().next()) else {
             return Ok(format!("({choices})"));
@@ -179,7 +182,10 @@ pub(crate) fn add(db: &Connection, log: i64, seq: u64, text: &str) -> Result<()>
 }
 
 pub(crate) fn index_is_due(db: &Connection) -> Result<bool> {
-    Ok(db.prepare_cached("SELECT 1 FROM unindexed LIMIT 1 OFFSET ?")?.exists([BATCH_TEXTS - 1])?)
+    let has_batch =
+        db.prepare_cached("SELECT 1 FROM unindexed LIMIT 1 OFFSET ?")?.exists([BATCH_TEXTS - 1])?;
+    // Each batch would make a rewrite start over.
+    Ok(has_batch && !is_rewriting(db)?)
 }
 
 /// Indexes the waiting texts until less than a batch is left.
@@ -205,11 +211,44 @@ fn index_some(db: &Connection) -> Result<()> {
     Ok(())
 }
 
+/// Decides how a log's texts from `first_seq` on leave the index. A few are scrubbed from it term by term.
+/// Many are only marked as removed, and [`rewrite_some`] then writes the index anew without them.
+pub(crate) fn plan_removal(db: &Connection, log: i64, first_seq: u64) -> Result<()> {
+    let sql = "SELECT coalesce(sum(octet_length(text)), 0) FROM texts WHERE id >= ? AND id < ? AND seq >= ?";
+    let bytes: i64 = db.query_row(sql, [key(log, 0), key_end(log), first_seq as i64], |row| row.get(0))?;
+    let mut has_more_pages = db.prepare("SELECT 1 FROM terms_data LIMIT 1 OFFSET ?")?;
+    if bytes > REMOVAL_BYTES as i64 && !has_more_pages.exists([bytes / TEXT_BYTES_PER_PAGE])? {
+        db.execute("INSERT INTO terms (terms, rank) VALUES ('secure-delete', 0)", [])?;
+    }
+    Ok(())
+}
+
+/// Whether the index may hold removed texts. FTS5 stores the setting, so a rewrite goes on after a kill.
+fn is_rewriting(db: &Connection) -> Result<bool> {
+    Ok(db.prepare_cached("SELECT 1 FROM terms_config WHERE k = 'secure-delete' AND v = 0")?.exists([])?)
+}
+
+/// Goes on with a rewrite of the index, and says whether there was one.
+pub(crate) fn rewrite_some(db: &Connection) -> Result<bool> {
+    if !is_rewriting(db)? {
+        return Ok(false);
+    }
+    let changes = db.total_changes();
+    // A negative number merges all segments into one, which drops what is marked as removed.
+    db.execute("INSERT INTO terms (terms, rank) VALUES ('merge', ?)", [-REWRITTEN_PAGES_PER_SLICE])?;
+    // The statement itself counts as one change.
+    if db.total_changes() - changes < 2 {
+        db.execute("INSERT INTO terms (terms, rank) VALUES ('secure-delete', 1)", [])?;
+    }
+    Ok(true)
+}
+
 /// Removes some of a log's texts from `first_seq` on, and says whether there were any.
 pub(crate) fn remove_some(db: &Connection, log: i64, first_seq: u64) -> Result<bool> {
     let sql = "SELECT id, text FROM texts WHERE id >= ? AND id < ? AND seq >= ? ORDER BY id DESC";
     let mut select = db.prepare_cached(sql)?;
-    let batch = take_texts(select.query([key(log, 0), key_end(log), first_seq as i64])?, REMOVAL_BYTES)?;
+    let max_bytes = if is_rewriting(db)? { BATCH_BYTES } else { REMOVAL_BYTES };
+    let batch = take_texts(select.query([key(log, 0), key_end(log), first_seq as i64])?, max_bytes)?;
     for (id, text) in batch.iter().rev() {
         db.prepare_cached("DELETE FROM texts WHERE id = ?")?.execute([id])?;
         let mut unqueue = db.prepare_cached("DELETE FROM unindexed WHERE id = ? RETURNING 1")?;
@@ -221,9 +260,9 @@ pub(crate) fn remove_some(db: &Connection, log: i64, first_seq: u64) -> Result<b
     Ok(!batch.is_empty())
 }
 
-fn take_texts(mut rows: rusqlite::Rows, most_bytes: usize) -> Result<Vec<(i64, String)>> {
+fn take_texts(mut rows: rusqlite::Rows, max_bytes: usize) -> Result<Vec<(i64, String)>> {
     let (mut texts, mut bytes) = (Vec::new(), 0);
-    while bytes < most_bytes
+    while bytes < max_bytes
         && let Some(row) = rows.next()?
     {
         let text = String::from_utf8_lossy(row.get_ref(1)?.as_bytes().unwrap_or_default()).into_owned();

@@ -24,6 +24,39 @@ async fn deleting_frees_the_space_and_leaves_no_text() {
 }
 
 #[tokio::test]
+async fn many_texts_leave_the_index_as_wholly_as_few() {
+    let home = Home::new();
+    let store = home.open();
+    say(&store, "kept", &["Aardvark"]).await;
+    say(&store, "few", &["Bandicoot"]).await;
+    store.append(texts("many", 0, &["the password is Xylophonic"; 5000])).await.unwrap();
+    bury(&store).await;
+
+    store.delete("many").await.unwrap();
+    assert!(!home.holds("ylophonic") && home.holds("Bandicoot"));
+    store.delete("few").await.unwrap();
+    assert!(!home.holds("andicoot"));
+    assert_eq!((found(&store, "aardvark"), store.integrity_check().unwrap()), (vec!["kept".into()], vec![]));
+}
+
+#[tokio::test]
+async fn a_rewrite_of_the_index_cut_short_is_finished_by_the_next_open() {
+    let home = Home::new();
+    let store = home.open();
+    say(&store, "a", &["Xylophonic"]).await;
+    bury(&store).await;
+    drop(store);
+    let cut_short = "INSERT INTO terms (terms, rank) VALUES ('secure-delete', 0);
+        INSERT INTO terms (terms, rowid, words) VALUES ('delete', 1 << 32, 'xylophonic');
+        DELETE FROM texts WHERE id = 1 << 32; DELETE FROM entries WHERE id = 1 << 32;
+        DELETE FROM threads WHERE log = 1; UPDATE logs SET thread = NULL, doomed = 1 WHERE id = 1";
+    home.raw().execute_batch(cut_short).unwrap();
+    assert!(home.holds("ylophonic"));
+    drop(home.open());
+    assert!(!home.holds("ylophonic"));
+}
+
+#[tokio::test]
 async fn forks_stay_whole_and_the_last_one_frees_what_they_shared() {
     let home = Home::new();
     let store = home.open();
