@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use error::{Result, StoreError};
-pub use health::Sizes;
+pub use health::{Health, Sizes};
 pub use index::{Archived, ListQuery, MAX_PAGE, Page, SortKey, ThreadSummary};
 pub use log::{Append, Damaged, Derived};
 pub use schema::FORMAT_VERSION;

@@ -61,7 +61,21 @@ async fn a_damaged_page_costs_only_its_entries() {
     let count = |seq, entry: Result<&[u8], _>| whole += u32::from(entry == Ok(&noise(500, seq)));
     assert_eq!(store.read_log("a", count).unwrap(), Some(100));
     assert!((96..100).contains(&whole), "{whole} entries were read");
-    assert!(!store.integrity_check().unwrap().is_empty());
+    assert!(!store.health(false).unwrap().problems.is_empty());
+}
+
+#[tokio::test]
+async fn a_large_store_is_checked_whole_only_on_request() {
+    let home = Home::new();
+    say(&home.open(), "a", &["one"]).await;
+    home.raw().execute_batch("INSERT INTO chunks VALUES (1, zeroblob(70000000))").unwrap();
+    let store = home.open();
+    let check = |is_thorough| {
+        let health = store.health(is_thorough).unwrap();
+        assert!(health.bytes > 70_000_000 && health.threads == 1 && health.problems.is_empty(), "{health:?}");
+        health.is_checked_whole
+    };
+    assert!(!check(false) && check(true));
 }
 
 #[tokio::test]
