@@ -28,6 +28,7 @@ mod login;
 mod mcp_servers;
 mod methods;
 mod network;
+mod network_home;
 mod old_stores;
 mod planning;
 mod project_settings;

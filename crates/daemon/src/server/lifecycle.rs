@@ -3,6 +3,7 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use threadkeep_store::{Store, StoreError};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::logging;
+use super::{file_system, logging};
 use crate::daemon::Daemon;
 use crate::{methods, pools, thread};
 
@@ -36,6 +37,13 @@ pub struct Options {
 pub enum StartError {
     #[error("a daemon is already running for this home; `threadkeep daemon stop` ends it")]
     AlreadyRunning,
+    #[error(
+        "{} is on a network file system ({kind}), where the store could be damaged; move it to a local disk, and set THREADKEEP_HOME to that folder",
+        home.display()
+    )]
+    OnNetwork { home: PathBuf, kind: String },
+    #[error("cannot {action} in {}: {error}; set THREADKEEP_HOME to a folder on a local disk", home.display())]
+    Unsuitable { action: &'static str, home: PathBuf, error: io::Error },
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("cannot start the daemon: {0}")]
@@ -46,12 +54,15 @@ pub enum StartError {
 pub fn run(options: Options) -> Result<(), StartError> {
     share_one_heap();
     options.home.create()?;
+    if let Some(kind) = file_system::network_kind(options.home.path()) {
+        return Err(StartError::OnNetwork { home: options.home.path().to_owned(), kind });
+    }
     let lock_file = File::options().append(true).create(true).mode(0o600).open(options.home.lock())?;
     match lock_file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) if options.background => return Ok(()),
         Err(TryLockError::WouldBlock) => return Err(StartError::AlreadyRunning),
-        Err(TryLockError::Error(error)) => return Err(error.into()),
+        Err(TryLockError::Error(error)) => return Err(unsuitable("take a lock", &options.home, error)),
     }
     // The store's writer can outlive this function, so only the process's end may let a successor in.
     std::mem::forget(lock_file);
@@ -67,6 +78,10 @@ pub fn run(options: Options) -> Result<(), StartError> {
     let served = runtime.block_on(serve(options, store));
     runtime.shutdown_timeout(FAREWELL);
     served
+}
+
+fn unsuitable(action: &'static str, home: &Home, error: io::Error) -> StartError {
+    StartError::Unsuitable { action, home: home.path().to_owned(), error }
 }
 
 /// glibc gives each thread a heap of its own. Ours seldom run at once, and would each hold on to their peak.
@@ -88,7 +103,7 @@ async fn serve(options: Options, store: Store) -> Result<(), StartError> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     // With a handler, a write past the file size limit fails as one to a full disk does.
     let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    let listener = listen(&home)?;
+    let listener = listen(&home).map_err(|error| unsuitable("make a socket", &home, error))?;
     let socket = socket_identity(&home);
     if background {
         rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)

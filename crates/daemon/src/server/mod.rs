@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod envelope;
+mod file_system;
 mod greeting;
 mod lifecycle;
 mod logging;
