@@ -71,7 +71,7 @@ impl Database {
         };
         opened.map_err(|error| match error {
             StoreError::Newer { .. } => error,
-            other => StoreError::Open { path: path.to_owned(), source: Box::new(other) },
+            other => StoreError::Open { path: path.to_owned(), cause: Box::new(other) },
         })
     }
 

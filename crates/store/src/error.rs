@@ -16,8 +16,8 @@ pub enum StoreError {
         path.display()
     )]
     Newer { path: PathBuf, found: i64, supported: i64 },
-    #[error("cannot open the store {}: {source}", path.display())]
-    Open { path: PathBuf, source: Box<StoreError> },
+    #[error("cannot open the store {}: {cause}", path.display())]
+    Open { path: PathBuf, cause: Box<StoreError> },
     #[error("no thread has the id {0}")]
     NoThread(String),
     #[error("the last thread of the workspace has been deleted")]
