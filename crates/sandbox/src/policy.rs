@@ -46,6 +46,8 @@ pub struct PolicySpec {
     pub codex_home: Option<PathBuf>,
     /// npm's settings, if a variable has moved them from the home.
     pub npm_settings: Option<PathBuf>,
+    /// Folders of the home, such as `.gradle`, each with the place to which a variable has moved it.
+    pub moved_folders: Vec<(&'static str, PathBuf)>,
     /// Unreadable besides the built-in credential stores.
     pub hide: Vec<PathBuf>,
     /// Readable though they are, or lie in, a credential store.
@@ -119,6 +121,9 @@ struct Resolved {
     git: GitGrant,
     /// Hidden files that a command is shown without their secrets.
     mixed_files: Vec<(PathBuf, &'static MixedFile)>,
+    /// Those of them that the broker shows, each with its copy.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    copies: Vec<(PathBuf, PathBuf)>,
     mode: Mode,
     network: bool,
     cwd: PathBuf,
@@ -143,10 +148,10 @@ impl Policy {
         let codex_home = spec.codex_home.as_deref().map(real);
 
         let mut hidden: Vec<PathBuf> = spec.hide.iter().map(|path| real(path)).collect();
-        let mut mixed_files = mixed_files(user_home.as_deref(), spec.npm_settings.as_deref());
+        let mut mixed_files = mixed_files(user_home.as_deref(), &spec);
         // What the user hides is hidden whole.
         mixed_files.retain(|(path, _)| !hidden.iter().chain([&agent_home]).any(|dir| within(path, dir)));
-        hidden.extend(spec.npm_settings.as_deref().map(real));
+        hidden.extend(mixed_files.iter().map(|(path, _)| path.clone()));
         hidden.extend(credentials::stores(user_home.as_deref(), codex_home.as_deref(), &agent_home));
         let mut revealed: Vec<PathBuf> = spec.reveal.iter().map(|path| real(path)).collect();
         revealed.retain(|path| !path.starts_with(&agent_home));
@@ -237,6 +242,7 @@ impl Policy {
             host_ports: Vec::new(),
             git,
             mixed_files,
+            copies: Vec::new(),
             network,
             cwd,
             roots,

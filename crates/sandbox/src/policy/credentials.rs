@@ -9,15 +9,18 @@ use crate::files::real_child;
 const CREDENTIALS: &[&str] = &[
     ".aws",
     ".azure",
+    ".bash_history",
     ".cache/huggingface/stored_tokens",
     ".cache/huggingface/token",
     ".cargo/credentials",
     ".cargo/credentials.toml",
     ".claude/.credentials.json",
     ".codex/auth.json",
+    ".config/containers/auth.json",
     ".config/gcloud",
     ".config/gh",
     ".config/git/credentials",
+    ".config/github-copilot",
     ".config/glab-cli",
     ".config/op",
     ".config/pnpm/auth.ini",
@@ -29,6 +32,7 @@ const CREDENTIALS: &[&str] = &[
     ".kube",
     ".local/share/keyrings",
     ".local/share/uv/credentials",
+    ".m2/settings-security.xml",
     ".netrc",
     ".npmrc",
     ".password-store",
@@ -38,6 +42,7 @@ const CREDENTIALS: &[&str] = &[
     ".terraform.d/credentials.tfrc.json",
     ".threadkeep",
     ".vault-token",
+    ".zsh_history",
 ];
 
 /// Files in Codex's home that hold keys.

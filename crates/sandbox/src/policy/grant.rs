@@ -89,6 +89,16 @@ impl Policy {
         &self.0.mixed_files
     }
 
+    /// The hidden files that the broker shows, each with its copy that has no secrets.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn copies(&self) -> &[(PathBuf, PathBuf)] {
+        &self.0.copies
+    }
+
+    pub(crate) fn add_copy(&mut self, file: &Path, copy: &Path) {
+        Arc::make_mut(&mut self.0).copies.push((file.into(), copy.into()));
+    }
+
     pub(crate) fn add_temp(&mut self, folder: &Path) {
         self.add_rule(folder, Access::Write).roots.push(folder.into());
     }

@@ -1,6 +1,7 @@
 //! What real programs need in order to work confined: a temporary folder, caches, and their settings.
 
 mod caches;
+mod secrets;
 mod seed;
 pub(crate) mod settings;
 

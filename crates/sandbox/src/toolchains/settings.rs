@@ -8,35 +8,53 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::Variables;
+use super::{Variables, secrets};
 use crate::files::{read_small, real, real_child, within};
-use crate::{Level, Policy, level};
+use crate::{Level, Policy, PolicySpec, level};
 
 /// A file in the home that mixes settings with credentials.
 #[derive(Debug)]
 pub(crate) struct MixedFile {
     path: &'static str,
+    without_secrets: fn(&str) -> String,
     /// Sends its program to a copy, where no mount can put that in the file's place.
     variable: Option<&'static str>,
-    without_secrets: fn(&str) -> String,
+    /// Some program fails if it cannot read the file at its own path.
+    is_required: bool,
 }
 
-const NPM: MixedFile = MixedFile {
-    path: ".npmrc",
-    variable: Some("npm_config_userconfig"),
-    without_secrets: ini_without_secrets,
-};
+/// Yarn 1 reads it too, whatever the variable says.
+const NPM: MixedFile =
+    MixedFile { variable: Some("npm_config_userconfig"), ..required(".npmrc", ini_without_secrets) };
 
-const MIXED_FILES: [MixedFile; 4] = [
+/// Those that are always hidden.
+const CREDENTIAL_FILES: [MixedFile; 4] = [
     NPM,
-    MixedFile {
-        path: ".aws/config",
-        variable: Some("AWS_CONFIG_FILE"),
-        without_secrets: ini_without_secrets,
-    },
-    MixedFile { path: ".docker/config.json", variable: None, without_secrets: docker_without_secrets },
-    MixedFile { path: ".pypirc", variable: None, without_secrets: ini_without_secrets },
+    MixedFile { variable: Some("AWS_CONFIG_FILE"), ..optional(".aws/config", ini_without_secrets) },
+    optional(".docker/config.json", docker_without_secrets),
+    optional(".pypirc", ini_without_secrets),
 ];
+
+/// Those that are hidden only if they hold a secret, which most do not.
+const BUILD_SETTINGS: [MixedFile; 9] = [
+    required(".cargo/config.toml", secrets::in_toml),
+    required(".config/pip/pip.conf", secrets::in_properties),
+    required(".config/pnpm/rc", secrets::in_properties),
+    required(".config/uv/uv.toml", secrets::in_toml),
+    required(".gradle/gradle.properties", secrets::in_properties),
+    required(".m2/settings.xml", secrets::in_xml),
+    required(".pip/pip.conf", secrets::in_properties),
+    required(".yarnrc", secrets::in_yarn),
+    required(".yarnrc.yml", secrets::in_yarn),
+];
+
+const fn optional(path: &'static str, without_secrets: fn(&str) -> String) -> MixedFile {
+    MixedFile { path, without_secrets, variable: None, is_required: false }
+}
+
+const fn required(path: &'static str, without_secrets: fn(&str) -> String) -> MixedFile {
+    MixedFile { is_required: true, ..optional(path, without_secrets) }
+}
 
 /// A key is dropped if it holds one of these, in any letter case.
 const SECRET_PARTS: [&str; 9] =
@@ -46,24 +64,39 @@ const DOCKER_SETTINGS: [&str; 5] =
     ["aliases", "cliPluginsExtraDirs", "currentContext", "detachKeys", "features"];
 const MAX_BYTES: u64 = 1 << 20;
 
-/// The real paths of the mixed files of a user, who may have moved npm's.
-pub(crate) fn mixed_files(
-    home: Option<&Path>,
-    npm_settings: Option<&Path>,
-) -> Vec<(PathBuf, &'static MixedFile)> {
-    let place = |file: &MixedFile| match npm_settings {
-        Some(moved) if file.path == NPM.path => Some(real(moved)),
-        _ => Some(real_child(home?, file.path)),
-    };
-    MIXED_FILES.iter().filter_map(|file| Some((place(file)?, file))).collect()
+/// The real paths of the mixed files that are to be hidden. `home` is the user's, resolved.
+pub(crate) fn mixed_files(home: Option<&Path>, spec: &PolicySpec) -> Vec<(PathBuf, &'static MixedFile)> {
+    let mut files = Vec::new();
+    for file in &CREDENTIAL_FILES {
+        match &spec.npm_settings {
+            Some(moved) if file.path == NPM.path => files.push((real(moved), file)),
+            _ => files.extend(home.map(|home| (real_child(home, file.path), file))),
+        }
+    }
+    for file in &BUILD_SETTINGS {
+        let mut places = Vec::from_iter(home.map(|home| real_child(home, file.path)));
+        for (folder, moved) in &spec.moved_folders {
+            places.extend(Path::new(file.path).strip_prefix(folder).ok().map(|rest| real(&moved.join(rest))));
+        }
+        places.dedup();
+        places.retain(|path| read_text(path).is_some_and(|text| (file.without_secrets)(&text) != text));
+        files.extend(places.into_iter().map(|path| (path, file)));
+    }
+    files
 }
 
-/// Makes the copies. Returns each file with its copy if mounts are to show them, and else names them in variables.
+fn read_text(path: &Path) -> Option<String> {
+    let bytes = read_small(path, MAX_BYTES)?;
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Makes the copies. Returns each file with its copy if mounts are to show them. Otherwise variables name the
+/// copies, and the policy lists those that the broker is to open in their files' place.
 pub fn show(policy: &mut Policy, env: &mut Variables) -> Vec<(PathBuf, PathBuf)> {
     let mut mounted = Vec::new();
     for (path, file) in policy.mixed_files().to_vec() {
-        let Some(bytes) = read_small(&path, MAX_BYTES) else { continue };
-        let text = (file.without_secrets)(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'));
+        let Some(text) = read_text(&path) else { continue };
+        let text = (file.without_secrets)(&text);
         let name = format!("{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(&path));
         let copy = policy.agent_home().join("shown").join(name);
         // Without a copy the file stays hidden.
@@ -74,7 +107,12 @@ pub fn show(policy: &mut Policy, env: &mut Variables) -> Vec<(PathBuf, PathBuf)>
         let is_in_workspace = policy.workspace_roots().iter().any(|root| within(&path, root));
         if level() == Level::Namespaces && !is_in_workspace {
             mounted.push((path, copy));
-        } else if let Some(variable) = file.variable {
+            continue;
+        }
+        if level() == Level::Landlock && !is_in_workspace && file.is_required {
+            policy.add_copy(&path, &copy);
+        }
+        if let Some(variable) = file.variable {
             policy.add_readable(&copy);
             env.retain(|name, _| !name.eq_ignore_ascii_case(variable));
             env.insert(variable.into(), copy.into());

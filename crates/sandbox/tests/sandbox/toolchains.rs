@@ -70,6 +70,31 @@ async fn a_hidden_file_shows_its_settings_and_not_its_secrets() {
 }
 
 #[tokio::test]
+async fn build_tools_read_their_settings_at_the_usual_paths_and_get_no_secrets() {
+    let Some(mut w) = World::confining().await else { return };
+    w.write("home/.m2/settings.xml", "<id>corp</id><password>hush</password>\n");
+    w.write("home/.m2/settings-security.xml", "<master>hush</master>\n");
+    w.write("home/.npmrc", "ignore-scripts=true\n_authToken=hush\n");
+    w.write("home/dotfiles/yarn", "enableScripts: false\nnpmAuthToken: hush\n");
+    w.host("ln -s dotfiles/yarn ~/.yarnrc.yml");
+    w.write("home/moved/gradle.properties", "nexusPassword=hush\n");
+    w.spec.moved_folders = vec![(".gradle", w.path("home/moved"))];
+    w.refuses("grep -rs hush ~ | grep hush").await;
+    w.refuses("echo >> ~/.m2/settings.xml").await;
+
+    // Seatbelt cannot show one file in another's place.
+    if level() != Level::Seatbelt {
+        assert_eq!(
+            w.allows("cd; cat .m2/settings.xml .npmrc .yarnrc.yml moved/gradle.properties").await,
+            "<id>corp</id><password></password>\nignore-scripts=true\n\
+             enableScripts: false\nnpmAuthToken: \"\"\nnexusPassword=\n"
+        );
+    }
+    w.grant.read = vec![w.path("home/.m2/settings.xml")];
+    w.allows("grep hush ~/.m2/settings.xml").await;
+}
+
+#[tokio::test]
 async fn read_only_has_a_temporary_folder_for_each_session() {
     let Some(mut w) = World::confining().await else { return };
     w.spec.mode = Mode::ReadOnly;

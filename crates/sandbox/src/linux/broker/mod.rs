@@ -78,11 +78,12 @@ pub fn writes_files(policy: &Policy, support: &Support) -> bool {
 }
 
 /// Whether it must also open files for reading. Landlock can grant that only for what exists beside a
-/// hidden path, and not for what the command makes there.
+/// hidden path, and not for what the command makes there. Nor can it show one file in another's place.
 pub fn opens_for_reading(policy: &Policy, support: &Support) -> bool {
     let in_workspace = |path: &Path| policy.workspace_roots().iter().any(|root| within(path, root));
     support.level == Level::Landlock
         && (!policy.missing_roots().is_empty()
+            || !policy.copies().is_empty()
             || policy.hidden_paths().any(|path| in_workspace(path) && path.exists()))
 }
 

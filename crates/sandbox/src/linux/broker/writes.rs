@@ -104,6 +104,12 @@ impl Writes<'_> {
             }
             Err(_) => return not_ours(),
         };
+        if !flags.intersects(OFlags::RWMODE | OFlags::CREATE | OFlags::TRUNC | OFlags::DIRECTORY)
+            && let Some((_, copy)) = self.zones.policy.copies().iter().find(|(file, _)| file == path)
+        {
+            let fd = rustix::fs::open(copy, OFlags::CLOEXEC, Mode::empty())?;
+            return Ok(Answer::Descriptor { fd, close_on_exec: flags.contains(OFlags::CLOEXEC) });
+        }
         if self.zones.of(path).is_none() {
             return not_ours();
         }

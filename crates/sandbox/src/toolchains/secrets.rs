@@ -1,0 +1,117 @@
+//! Empties the secrets in build tools' settings, and changes nothing else.
+//!
+//! A secret keeps its name, as a build may fail on a property that is missing. Comments are searched too.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+/// How the name of a secret ends.
+const NAME: &str =
+    r"(?:(?:pass|pwd|secret|token)[a-z0-9_.-]*|auth|authorization|credentials?|key|(?-u:\b|_)pat|-api)";
+
+/// A setting of a Java properties file or an INI file. A backslash carries a value on to the next line.
+static PROPERTY: LazyLock<Regex> = LazyLock::new(|| {
+    compile(r"(NAME[ \t]*=|^[ \t]*[a-z0-9_.-]*NAME(?:[ \t]*[=:]|[ \t]))((?:\\\r?\n|[^\r\n])+)")
+});
+/// An element, or the value of one of Maven's HTTP headers.
+static ELEMENT: LazyLock<Regex> = LazyLock::new(|| {
+    compile(r"(<[a-z0-9_.-]*NAME\s*>|NAME\s*</name>\s*<value>)((?s:<!\[CDATA\[.*?\]\]>|<!--.*?-->|[^<])+)")
+});
+static TOML_STRING: LazyLock<Regex> = LazyLock::new(|| {
+    compile(r#"(NAME["']?[ \t]*=[ \t]*)((?s:""".*?"""|'''.*?''')|"(?:\\.|[^"\\])*"|'[^']*')"#)
+});
+/// Yarn 1 has a space between a name and its value. From Yarn 2 on it is YAML, where the value may be on the next line.
+static YARN_SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    compile(
+        r#"((?:npmAuth(?:Ident|Token)["']?[ \t]*:\s*)|(?:_auth|_authToken|_password)"?[ \t]+)("[^"]*"|'[^']*'|[|>]\S*\s+[^\r\n]+|[^\r\n]+)"#,
+    )
+});
+/// A password may hold a slash, and a path may hold a scope's `@`.
+static LOGIN: LazyLock<Regex> = LazyLock::new(|| compile(r#"(https?://)([^\s"'<]*[^\s"'</]@)"#));
+
+pub fn in_properties(text: &str) -> String {
+    empty(&PROPERTY, text, "")
+}
+
+pub fn in_xml(text: &str) -> String {
+    empty(&ELEMENT, text, "")
+}
+
+pub fn in_toml(text: &str) -> String {
+    empty(&TOML_STRING, text, "\"\"")
+}
+
+pub fn in_yarn(text: &str) -> String {
+    empty(&YARN_SETTING, text, "\"\"")
+}
+
+/// Each pattern has two groups: what leads up to a secret, and the secret.
+fn compile(pattern: &str) -> Regex {
+    Regex::new(&format!("(?im){}", pattern.replace("NAME", NAME))).expect("the pattern is valid")
+}
+
+fn empty(pattern: &Regex, text: &str, nothing: &str) -> String {
+    let text = pattern.replace_all(text, |found: &Captures| {
+        if matches!(found[2].trim(), "" | "true" | "false") {
+            found[0].to_owned()
+        } else {
+            format!("{}{nothing}", &found[1])
+        }
+    });
+    LOGIN.replace_all(&text, "$1").into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is between `«` and `»` has to go, and leave `nothing` in its place.
+    fn check(without_secrets: fn(&str) -> String, nothing: &str, cases: &[&str]) {
+        let marked = Regex::new("(?s)«.*?»").unwrap();
+        for case in cases {
+            assert_eq!(without_secrets(&case.replace(['«', '»'], "")), marked.replace_all(case, nothing));
+        }
+    }
+
+    #[test]
+    fn properties() {
+        let cases = [
+            "org.gradle.jvmargs=-Xmx2g\r\nnexusPassword=«a b»\r\nsigning.key =« a\\\n  b»\nbypassLint=true",
+            "gpr.key:« a»\nGITHUB_PAT «a»\ncompat=11\n# the token is in the vault\n#oldToken=«a»",
+            "[global]\nindex-url = https://«me:a/b@»pypi.corp.test/simple\nkeyring-provider = import",
+            "//npm.corp.test/:_authToken=«a»\n@auth0:registry=https://auth.corp.test:8443/@x/",
+        ];
+        check(in_properties, "", &cases);
+    }
+
+    #[test]
+    fn xml() {
+        let cases = [
+            "<server><id>corp</id><username>me</username><password>«\n a\n»</password></server>",
+            "<gpg.passphrase>«<![CDATA[a<b]]>»</gpg.passphrase><!-- <password>«a»</password> --><password/>",
+            "<name>Private-Token</name>\n<value>«a»</value><name>env</name><value>ci</value>",
+            "<mirror><url>https://«me:a@»maven.corp.test/</url></mirror>",
+        ];
+        check(in_xml, "", &cases);
+    }
+
+    #[test]
+    fn toml() {
+        let cases = [
+            "[registries]\ncorp = { token = «\"a\\\"b\"», index = 'sparse+https://corp.test/' }",
+            "secret-key = «'''\na'''»\ncredential-provider = ['cargo:token']",
+        ];
+        check(in_toml, "\"\"", &cases);
+    }
+
+    #[test]
+    fn yarn() {
+        let cases = [
+            "enableScripts: false\nnpmAlwaysAuth: true\nnpmAuthToken: «a»\nnpmAuthIdent: «>-\n  me:a,b»\n",
+            "npmScopes:\n  secret: { npmAuthToken: «'a'», npmRegistryServer: 'https://npm.corp.test' }",
+            "registry \"https://npm.corp.test/\"\n\"//npm.corp.test/:_authToken\" «\"a\"»",
+        ];
+        check(in_yarn, "\"\"", &cases);
+    }
+}
