@@ -7,6 +7,7 @@
 mod places;
 mod record;
 mod set_aside;
+mod steps;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -41,6 +42,8 @@ pub enum Guarded {
     AgentSetting,
     /// Text for the model, like AGENTS.md. A change to one is reported and stays.
     Skill,
+    /// What an unfinished rebase or cherry-pick goes on with.
+    GitStep,
 }
 
 impl Guarded {
@@ -51,6 +54,7 @@ impl Guarded {
             Self::GitPointer => "the location of a git directory",
             Self::AgentSetting => "an agent's configuration",
             Self::Skill => "a skill",
+            Self::GitStep => "a command for an unfinished rebase or cherry-pick",
         }
     }
 }
@@ -76,7 +80,7 @@ pub(crate) struct Writer {
     rules: Vec<(StoredPath, bool)>,
     /// It may stage files, although the rules keep it from writing a repository.
     has_git_grant: bool,
-    /// Places that only links and settings lead to.
+    /// Places that only links, settings and grants lead to.
     linked: Vec<(StoredPath, Guarded)>,
 }
 
@@ -88,17 +92,29 @@ impl Writer {
             Planted::GitSetting => Guarded::GitSetting,
             Planted::Skill => Guarded::Skill,
         };
-        (policy.mode() != Mode::FullAccess && !policy.writable_roots().is_empty()).then(|| Self {
+        let has_git_grant = policy.granted_git_dirs().next().is_some();
+        if policy.mode() == Mode::FullAccess || (policy.writable_roots().is_empty() && !has_git_grant) {
+            return None;
+        }
+        let mut rules: Vec<_> =
+            policy.enforced_rules().into_iter().map(|(path, can)| (StoredPath(path), can)).collect();
+        let mut linked: Vec<_> = policy
+            .linked_places()
+            .iter()
+            .map(|(path, what)| (StoredPath(path.clone()), kind(what)))
+            .collect();
+        // Of all that can name a program in a git directory, its grant leaves only these writable.
+        for path in policy.granted_git_dirs().flat_map(|dir| steps::FILES.map(|name| dir.join(name))) {
+            rules.push((StoredPath(path.clone()), true));
+            linked.push((StoredPath(path), Guarded::GitStep));
+        }
+        Some(Self {
             call,
             thread: thread.map(str::to_owned),
             agent_home: StoredPath(policy.agent_home().to_owned()),
-            rules: policy.enforced_rules().into_iter().map(|(path, can)| (StoredPath(path), can)).collect(),
-            has_git_grant: policy.granted_git_dirs().next().is_some(),
-            linked: policy
-                .linked_places()
-                .iter()
-                .map(|(path, what)| (StoredPath(path.clone()), kind(what)))
-                .collect(),
+            rules,
+            has_git_grant,
+            linked,
         })
     }
 
@@ -345,6 +361,7 @@ impl GuardedWorkspace {
                 // What a new pointer leads to is among the places.
                 Guarded::GitPointer if old.is_none() => Some(now.contents.clone()),
                 Guarded::GitSetting => record::without_new_programs(old, &now.contents),
+                Guarded::GitStep => steps::without_new_programs(&path, old, &now.contents),
                 _ => old.cloned(),
             };
             if wanted.as_ref() == Some(&now.contents) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use threadkeep_sandbox::git;
 
-use super::Guarded;
+use super::{Guarded, steps};
 use crate::scope::is_dot_git;
 
 /// Git never runs a file that ends so.
@@ -27,6 +27,7 @@ impl Places {
             self.known.insert(dir.join("hooks"), Guarded::GitHook);
             self.known.insert(dir.join("commondir"), Guarded::GitPointer);
             self.known.extend(git::CONFIG_FILES.map(|name| (dir.join(name), Guarded::GitSetting)));
+            self.known.extend(steps::FILES.map(|name| (dir.join(name), Guarded::GitStep)));
             self.git_dirs.push((dir, top.into()));
         }
     }

@@ -23,7 +23,13 @@ impl World {
 
     fn confined_in(&self, thread: &str, folder: &str) -> RunningCommand {
         let (cwd, temp_dirs) = (self.work.join(folder), vec![self.work.with_file_name("tmp")]);
-        let spec = PolicySpec { mode: Mode::WorkspaceWrite, cwd, temp_dirs, ..spec(&self.work) };
+        self.confined_by(
+            thread,
+            PolicySpec { mode: Mode::WorkspaceWrite, cwd, temp_dirs, ..spec(&self.work) },
+        )
+    }
+
+    fn confined_by(&self, thread: &str, spec: PolicySpec) -> RunningCommand {
         let (scope, policy) = (Scope::new(spec.clone()), Policy::new(spec));
         let command = Command { thread: Some(thread), scope: &scope, turn: None, confinement: Some(&policy) };
         block_on(self.workspaces.begin(command)).unwrap()
@@ -120,6 +126,44 @@ fn a_move_is_no_planting_and_hides_none() {
     let taken =
         world.guarded("mv lib last; echo planted >> last/own/pre-push; chmod +x last/.git/hooks/pre-commit");
     assert_eq!(taken, ["last/.git/hooks/pre-commit", "last/own/pre-push"]);
+}
+
+const THREE_COMMITS: &str =
+    "git init -q; for n in 1 2 3; do echo $n > file; git add file; git commit -qm $n; done";
+/// Stops at the first command, and leaves the others in the list.
+const REBASE: &str = "git rebase -q --exec false --exec 'touch ran' HEAD~2 2>/dev/null || true";
+
+#[test]
+fn a_rebase_left_unfinished_under_a_grant_runs_only_the_users_commands() {
+    for is_users in [false, true] {
+        let world = World::new(THREE_COMMITS);
+        if is_users {
+            world.sh(REBASE);
+        }
+        let writable_roots = vec![world.work.join(".git")];
+        let spec = PolicySpec { mode: Mode::WorkspaceWrite, writable_roots, ..spec(&world.work) };
+        let command = world.confined_by(THREAD, spec);
+        world.sh(if is_users { "sed -i.old '$d' .git/rebase-merge/git-rebase-todo" } else { REBASE });
+        block_on(command.end());
+        world.sh("for n in 1 2 3 4; do git rebase --continue >/dev/null 2>&1 || true; done");
+        world.sh("test ! -e .git/rebase-merge");
+        assert_eq!(world.read("file"), "3\n");
+        assert_eq!((world.work.join("ran").exists(), world.told().is_empty()), (is_users, is_users));
+    }
+}
+
+#[test]
+fn a_nested_repositorys_unfinished_work_names_no_new_program() {
+    let world =
+        World::new(&format!("mkdir lib; cd lib; {THREE_COMMITS}; mkdir .git/rebase-merge .git/sequencer"));
+    let write = |strategy: &str| {
+        world.guarded(&format!(
+            "cd lib/.git; echo {strategy} > rebase-merge/strategy; git config -f sequencer/opts options.strategy {strategy}"
+        ))
+    };
+    assert!(write("ort").is_empty());
+    assert_eq!(write("own"), ["lib/.git/rebase-merge/strategy", "lib/.git/sequencer/opts"]);
+    assert_eq!(world.read("lib/.git/rebase-merge/strategy"), "ort\n");
 }
 
 #[test]
