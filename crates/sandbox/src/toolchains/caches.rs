@@ -28,6 +28,8 @@ struct Cache {
     /// What a stand-in gets of the user's folder, before a command that mentions one of `programs`.
     seeds: &'static [&'static str],
     programs: &'static [&'static str],
+    /// The tool writes there even when it downloads nothing, so the user's own folder never serves.
+    is_always_written: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +41,7 @@ enum Base {
 }
 
 const fn cache(name: &'static str, variable: &'static str, base: Base, below_base: &'static str) -> Cache {
-    Cache { name, variable, base, below_base, seeds: &[], programs: &[] }
+    Cache { name, variable, base, below_base, seeds: &[], programs: &[], is_always_written: false }
 }
 
 const MAVEN: &str = "-Dmaven.repo.local";
@@ -71,13 +73,25 @@ const CACHES: [Cache; 15] = [
     Cache {
         seeds: &["_cacache"],
         programs: &["npm", "npx"],
+        is_always_written: true,
         ..cache("npm", "npm_config_cache", Base::Home, ".npm")
     },
-    cache("pip", "PIP_CACHE_DIR", Base::Caches, "pip"),
+    Cache {
+        seeds: &["http", "http-v2", "wheels"],
+        programs: &["pip", "pip3"],
+        is_always_written: true,
+        ..cache("pip", "PIP_CACHE_DIR", Base::Caches, "pip")
+    },
+    // pnpm and uv keep packages unpacked, so a seed would copy most of their caches.
     cache("pnpm", "pnpm_config_cache_dir", Base::Caches, "pnpm"),
     cache("pnpm-store", PNPM_STORE, Base::Pnpm, "store"),
     cache("uv", "UV_CACHE_DIR", Base::Caches, "uv"),
-    cache("yarn", "YARN_GLOBAL_FOLDER", Base::Home, ".yarn/berry"),
+    Cache {
+        seeds: &["cache", "metadata"],
+        programs: &["yarn"],
+        is_always_written: true,
+        ..cache("yarn", "YARN_GLOBAL_FOLDER", Base::Home, ".yarn/berry")
+    },
 ];
 
 impl Base {
@@ -183,7 +197,7 @@ pub fn redirect(
                     let mut seeded = seeded.lock();
                     if cache.is_mentioned_in(argv) && seeded.insert(stand_in.clone()) {
                         seed(policy, &real(&theirs), cache.seeds, &folder, cache.name);
-                    } else if cache.name != "npm" && !stand_in.exists() {
+                    } else if !cache.is_always_written && !stand_in.exists() {
                         // The user's own holds their settings, and serves a build that downloads nothing.
                         continue;
                     }

@@ -29,6 +29,20 @@ async fn a_cache_is_warm_and_writable_and_the_users_stays_as_it_was() {
 }
 
 #[tokio::test]
+async fn pip_and_yarn_start_warm() {
+    let Some(w) = World::confining().await else { return };
+    w.write("home/.cache/pip/http-v2/a/wheel", "wheel ");
+    w.write("home/.yarn/berry/cache/package.zip", "zip");
+    let mut command = w.command(
+        "P=${PIP_CACHE_DIR:-~/.cache/pip} Y=${YARN_GLOBAL_FOLDER:-~/.yarn/berry}
+        touch $P/new $Y/cache/new && cat $P/http-v2/a/wheel $Y/cache/package.zip",
+    );
+    command.env.insert("XDG_CACHE_HOME".into(), w.path("home/.cache").into());
+    assert_eq!(w.run(command).await, (0, "wheel zip".into()));
+    w.host("test ! -e ~/.cache/pip/new && test ! -e ~/.yarn/berry/cache/new");
+}
+
+#[tokio::test]
 async fn what_the_user_adds_to_a_cache_is_seen() {
     let Some(mut w) = World::confining().await else { return };
     w.write("home/.cargo/registry/cache/old", "");
