@@ -161,8 +161,10 @@ impl Log {
                 parts.push((log.id, log.shared..end));
                 end = log.shared;
             }
-            let Some(parent) = log.parent.filter(|_| end > 0) else { break };
-            log = Self::get(db, parent)?;
+            match log.parent {
+                Some(parent) if end > 0 => log = Self::get(db, parent)?,
+                _ => break,
+            }
         }
         parts.reverse();
         Ok(parts)
@@ -231,7 +233,9 @@ impl Commit for PackedAppend {
         let append = &self.append;
         let mut log = Log::find_or_create(db, &append.thread)?;
         let mut expected = log.length(db)?;
-        if let Some((parent, shared)) = append.parent.as_ref().filter(|_| expected == 0) {
+        if expected == 0
+            && let Some((parent, shared)) = &append.parent
+        {
             log = log.fork_from(db, parent, *shared)?;
             expected = log.shared;
         }

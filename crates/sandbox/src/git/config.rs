@@ -111,7 +111,9 @@ fn value(input: &mut impl Iterator<Item = u8>) -> Option<Vec<u8>> {
             b'\n' => break,
             b'#' | b';' if !quoted => break skip_line(input),
             blank @ (b' ' | b'\t' | b'\r') if !quoted => {
-                value.extend(Some(blank).filter(|_| !value.is_empty()));
+                if !value.is_empty() {
+                    value.push(blank);
+                }
                 continue;
             }
             b'"' => quoted = !quoted,

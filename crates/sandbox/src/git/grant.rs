@@ -127,7 +127,7 @@ fn allows(rules: &[(PathBuf, bool)], path: &Path) -> bool {
     rules.iter().rfind(applies).is_some_and(|rule| rule.1)
 }
 
-pub(crate) fn nearest_dot_git(path: &Path) -> Option<&Path> {
+fn nearest_dot_git(path: &Path) -> Option<&Path> {
     path.ancestors().find(|path| path.ends_with(".git"))
 }
 

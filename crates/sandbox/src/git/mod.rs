@@ -60,7 +60,8 @@ pub fn sources(dir: &Path, top: &Path) -> Sources {
             match setting.section_and_key() {
                 (b"core", b"hookspath") => {
                     // Husky's folder holds stubs that run the hooks beside it.
-                    let folder = value.parent().filter(|_| value.ends_with(".husky/_")).unwrap_or(value);
+                    let folder =
+                        if value.ends_with(".husky/_") { value.parent().unwrap_or(value) } else { value };
                     hooks.extend(with_link_targets(real(&top.join(folder))));
                 }
                 (b"include" | b"includeif", b"path") => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Access, Denied, Mode, Policy, Resolved, Rule, has_protected_name, is_broad};
 use crate::files::real;
-use crate::git::grant::{GitGrant, nearest_dot_git};
+use crate::git::grant::GitGrant;
 use crate::toolchains::settings::MixedFile;
 
 /// What one command may do besides what its policy allows. Paths are absolute.
@@ -18,13 +18,6 @@ pub struct Grant {
     pub network: bool,
     /// TCP ports on the machine's own loopback.
     pub host_ports: Vec<u16>,
-}
-
-impl Grant {
-    /// Whether writing `path` is the narrow grant that lets git work.
-    pub fn names_git(path: &Path) -> bool {
-        nearest_dot_git(path).is_some()
-    }
 }
 
 impl Policy {

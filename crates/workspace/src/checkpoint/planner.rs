@@ -82,7 +82,10 @@ impl<'a> Planner<'a> {
         if target == Version::Absent {
             self.removed.insert(path.to_owned());
         }
-        let parent = path.parent().filter(|_| current == Version::Absent).map(Path::to_owned);
+        if current != Version::Absent {
+            return Ok(None);
+        }
+        let parent = path.parent().map(Path::to_owned);
         self.needed.extend(parent.clone());
         Ok(parent)
     }

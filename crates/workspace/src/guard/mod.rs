@@ -399,7 +399,7 @@ impl GuardedWorkspace {
             verdicts.files.insert(path, planted);
             return;
         }
-        let left = Recorded::read(&path, planted.kind, None, &mut 0).filter(|_| inside.is_empty());
+        let left = if inside.is_empty() { Recorded::read(&path, planted.kind, None, &mut 0) } else { None };
         verdicts.files.extend(inside.iter().map(|(inner, file)| (inner.0.clone(), file.clone())));
         verdicts.files.extend(left.clone().map(|left| (path.clone(), left)));
         verdicts.disabled.push((path.clone(), planted.fingerprint(&path), left));

@@ -45,7 +45,10 @@ impl Attribution<'_> {
         let mut inflate = None;
         for (path, before) in self.differences.iter().filter(|(path, _)| !moved.contains(path.as_path())) {
             let after = self.tree.find(path).map(|node| node.entry);
-            let Some(origin) = (self.origin)(path).filter(|_| may_differ(*before, after)) else { continue };
+            if !may_differ(*before, after) {
+                continue;
+            }
+            let Some(origin) = (self.origin)(path) else { continue };
             if self.died_ns.is_some_and(|died| disk::last_change_ns(path).is_some_and(|at| at > died)) {
                 call.skip(Skipped::new(path, Reason::ChangedLater));
                 continue;

@@ -266,9 +266,10 @@ impl Workspace {
         }
         self.scanned_at = Some(Instant::now());
         self.manifest.iter_mut().for_each(|manifest| manifest.note(found.iter().map(|(path, _)| path)));
-        let Some(copies) = self.copies.as_mut().filter(|_| is_recording || options.baseline.is_some()) else {
+        if !is_recording && options.baseline.is_none() {
             return self.write_calls_marker();
-        };
+        }
+        let Some(copies) = &mut self.copies else { return self.write_calls_marker() };
 
         let is_cancelled = || !is_recording && options.baseline.is_some_and(|is_cancelled| is_cancelled());
         let copied = copies.complete(tree, &self.counters.copying, &is_cancelled);

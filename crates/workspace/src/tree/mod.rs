@@ -248,7 +248,7 @@ impl Tree {
             path.ancestors().skip(1).find_map(|folder| self.get(folder)?.folder.as_ref()?.rules.as_ref())?;
         let (repository, stat) = (&rules.repository, rustix::fs::lstat(path).ok()?);
         let is_staged = repository.tracked(&self.git).index.has_as_it_is(repository.relative(path), &stat);
-        repository.git_dirs.first().filter(|_| is_staged).cloned()
+        if is_staged { repository.git_dirs.first().cloned() } else { None }
     }
 
     pub fn landmarks(&self) -> Landmarks {

@@ -162,7 +162,7 @@ impl Node {
 
     /// The folder, unless this is a file or is left out.
     pub fn covered_folder(&self) -> Option<&Folder> {
-        self.folder.as_deref().filter(|_| self.entry.left_out().is_none())
+        if self.entry.left_out().is_some() { None } else { self.folder.as_deref() }
     }
 
     pub fn get(&self, relative: &Path) -> Option<&Self> {
