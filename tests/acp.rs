@@ -4,12 +4,13 @@ mod commands;
 mod editors;
 mod servers;
 
-use std::process::Command;
+use std::io::Write;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step};
 
-use crate::harness::{Client, World, escalated};
+use crate::harness::{Client, Ran, World, escalated};
 
 struct Editor {
     wire: Client,
@@ -425,4 +426,31 @@ fn an_undo_from_elsewhere_is_announced() {
     editor.prompt(&session, "go");
     assert!(world.command(&["undo", "--yes"]).output().unwrap().status.success());
     editor.wait_for_update("agent_message_chunk", "undone");
+}
+
+#[test]
+fn an_answer_is_written_before_the_end_of_input_ends_the_process() {
+    let world = World::new();
+    let mut command = world.command(&["acp"]);
+    command.stdin(Stdio::piped());
+    let mut process = Ran::start(command);
+    let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}});
+    writeln!(process.stdin.take().unwrap(), "{hello}").unwrap();
+    let ran = Ran::finish(process);
+    assert_eq!(ran.code, Some(0), "{ran:#?}");
+    assert_eq!(serde_json::from_str::<Value>(&ran.stdout).unwrap()["result"]["protocolVersion"], 1);
+}
+
+#[test]
+fn a_replay_larger_than_the_output_buffer_arrives_whole_before_the_response() {
+    let world = World::new();
+    let answers: Vec<_> = (0..5).map(|turn| format!("answer{turn} ").repeat(4000) + "end").collect();
+    world.model.script(answers.iter().map(|answer| Step::say(answer.as_str())));
+    let (mut client, thread) = world.session();
+    for _ in &answers {
+        client.turn(&thread, "go");
+    }
+    let mut editor = Editor::new(&world);
+    editor.load(&world, &thread);
+    assert_eq!(editor.text("agent_message_chunk"), answers.concat());
 }

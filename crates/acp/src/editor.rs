@@ -8,11 +8,14 @@ use agent_client_protocol::v1::schema::{self as acp, SessionId, SessionUpdate};
 use agent_client_protocol::{Agent, Client, ConnectTo, Error, Lines};
 use futures_util::{SinkExt, TryStreamExt, future};
 use threadkeep_protocol::MAX_LINE_BYTES;
+use tokio::io::DuplexStream;
 use tokio::sync::watch;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead, FramedWrite, LinesCodec, LinesCodecError};
 
 /// With this many updates unwritten, sessions stop reading and the daemon merges their deltas.
 const MAX_UNWRITTEN: usize = 64;
+/// Lines gather here while earlier ones are being written.
+const OUTPUT_BUFFER_BYTES: usize = 64 << 10;
 
 /// The editor's standard input and output, which all sessions share.
 #[derive(Clone, Default)]
@@ -34,7 +37,20 @@ pub struct Features {
 }
 
 impl EditorPipes {
-    pub fn stdio(&self) -> impl ConnectTo<Agent> + use<> {
+    /// The transport, and the work of writing its lines to standard output, which ends after the transport has.
+    ///
+    /// The library flushes each line, and each write or flush of standard output is a trip to another thread. With a
+    /// buffer between them, a replay's lines share those trips.
+    pub fn stdio(&self) -> (impl ConnectTo<Agent> + use<>, impl Future<Output = Result<(), Error>> + use<>) {
+        let (buffer, mut buffered) = tokio::io::duplex(OUTPUT_BUFFER_BYTES);
+        let write = async move {
+            let copied = tokio::io::copy(&mut buffered, &mut tokio::io::stdout()).await;
+            copied.map(drop).map_err(Error::into_internal_error)
+        };
+        (self.transport(buffer), write)
+    }
+
+    fn transport(&self, output: DuplexStream) -> impl ConnectTo<Agent> + use<> {
         // `LinesCodec` would end every session over one byte that is not UTF-8.
         let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE_BYTES);
         let incoming = FramedRead::new(tokio::io::stdin(), lines)
@@ -42,7 +58,7 @@ impl EditorPipes {
             .map_ok(|line| encoding_rs::UTF_8.decode_with_bom_removal(&line).0.into_owned())
             .try_filter(|line| future::ready(!line.trim().is_empty()));
         let unwritten = self.unwritten.clone();
-        let outgoing = FramedWrite::new(tokio::io::stdout(), LinesCodec::new()).with(move |line: String| {
+        let outgoing = FramedWrite::new(output, LinesCodec::new()).with(move |line: String| {
             unwritten.send_modify(|count| *count = count.saturating_sub(1));
             future::ok::<_, LinesCodecError>(line)
         });

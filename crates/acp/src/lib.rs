@@ -66,7 +66,8 @@ pub async fn serve(connector: Connector, in_worktrees: bool) -> Result<(), Error
             },
             on_receive_notification!(),
         );
-    serve.connect_to(bridge.pipes.stdio()).await
+    let (transport, write) = bridge.pipes.stdio();
+    tokio::try_join!(Box::pin(serve.connect_to(transport)), write).map(drop)
 }
 
 struct Bridge {
