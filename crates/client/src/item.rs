@@ -145,14 +145,20 @@ fn command<'a>(item: &'a CommandExecutionItem, cwd: &Path) -> Activity<'a> {
     let summary = if is_users { None } else { summary(&item.command_actions, cwd) };
     let mut activity =
         summary.unwrap_or_else(|| Activity::new(Kind::Execute, "", &item.command)).in_state(item.status);
+    let mut output = item.aggregated_output.as_deref().unwrap_or_default();
+    let is_search = matches!(item.command_actions[..], [CommandAction::Search { .. }]);
     match (item.status, item.exit_code) {
+        // This is how grep and its like say that they have found nothing.
+        (State::Failed, Some(1)) if is_search && output.is_empty() => {
+            activity.state = Some(State::Completed);
+            activity.ending = Some("no match".to_owned());
+        }
         (State::Failed, Some(code)) if code != 0 => activity.ending = Some(format!("exit {code}")),
         (State::Completed, None) if item.process_id.is_some() => {
             activity.ending = Some("in the background".to_owned());
         }
         _ => {}
     }
-    let mut output = item.aggregated_output.as_deref().unwrap_or_default();
     // For a command that never ran, the output is what the model was told.
     if item.status == State::Declined || item.failure.as_ref().is_some_and(|why| output.starts_with(why)) {
         output = "";
@@ -294,5 +300,20 @@ mod tests {
         item.exit_code = Some(1);
         let activity = command(&item, Path::new("/w"));
         assert_eq!((activity.script(), activity.ending.as_deref()), (Some("the script"), Some("exit 1")));
+    }
+
+    #[test]
+    fn a_search_that_finds_nothing_has_not_failed() {
+        let search = CommandAction::Search { command: "".into(), query: Some("x".into()), path: None };
+        for (code, state, ending) in [(1, State::Completed, "no match"), (2, State::Failed, "exit 2")] {
+            let item = CommandExecutionItem {
+                command_actions: vec![search.clone()],
+                status: State::Failed,
+                exit_code: Some(code),
+                ..Default::default()
+            };
+            let activity = command(&item, Path::new("/w"));
+            assert_eq!((activity.state, activity.ending.as_deref()), (Some(state), Some(ending)));
+        }
     }
 }
