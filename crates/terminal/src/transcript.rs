@@ -165,6 +165,10 @@ impl Transcript {
                 let is_done = event.plan.iter().all(|step| step.status == TurnPlanStepStatus::Completed);
                 self.plan_is_printed = is_done && self.plan.is_empty();
                 self.plan = event.plan;
+                // At the end of the turn it would stand between the answer and the composer.
+                if is_done {
+                    self.print_plan();
+                }
             }
             N::TurnCompleted(event) => self.end_turn(&event.turn, true),
             // An error that is not retried comes again with the end of its turn.
@@ -293,7 +297,7 @@ impl Transcript {
         self.print(lines);
     }
 
-    /// The plan stays in view while a turn runs, and then joins the scrollback.
+    /// The plan stays in view until it is done or the turn ends, and then joins the scrollback.
     pub fn print_plan(&mut self) {
         if !std::mem::replace(&mut self.plan_is_printed, true) {
             self.print(cells::plan(&self.plan));

@@ -244,6 +244,19 @@ fn a_retry_says_that_the_partial_message_is_abandoned() {
 }
 
 #[test]
+fn a_plan_that_is_done_is_printed_before_the_answer() {
+    let mut bench = Bench::new();
+    for status in [TurnPlanStepStatus::InProgress, TurnPlanStepStatus::Completed] {
+        let plan = vec![TurnPlanStep { step: "Fix".into(), status }];
+        bench.hear(TurnPlanUpdatedNotification { thread_id: THREAD.into(), plan, ..Default::default() });
+    }
+    bench.complete(answer("a", "Fixed."));
+    let turn = Turn { id: TURN.into(), status: TurnStatus::Completed, ..Turn::default() };
+    bench.hear(TurnCompletedNotification { thread_id: THREAD.into(), turn });
+    assert_eq!(bench.printed(), "• Plan\n  ✓ Fix\n\nFixed.");
+}
+
+#[test]
 fn ctrl_c_clears_then_interrupts_then_leaves() {
     let mut bench = Bench::new();
     assert_eq!(bench.keys("draft\x03"), []);
