@@ -160,7 +160,31 @@ fn a_hook_is_shown_and_trusted_and_its_objection_is_told() {
     terminal.answer("Trust these hooks?", "y");
     terminal.wait("from the next turn on");
     terminal.press("go\r");
-    terminal.wait("A hook says: NOTNOW");
+    terminal.wait("UserPromptSubmit hook blocked the message: NOTNOW");
+}
+
+#[test]
+fn a_hook_says_what_it_blocks_and_what_makes_a_turn_go_on_is_said_once() {
+    let world = World::new();
+    let hooks = r#"
+[[hooks.PreToolUse]]
+matcher = 'Bash'
+hooks = [{ type = 'command', command = 'echo NOT""THAT >&2; exit 2' }]
+[[hooks.Stop]]
+hooks = [{ type = 'command', command = 'test -e seen && exit; touch seen; echo NOT""YET >&2; exit 2' }]
+"#;
+    world.configure("", hooks);
+    world.model.script([Step::shell("touch made"), Step::say("First."), Step::say("Second.")]);
+    let mut terminal = Terminal::open(&world, &[]);
+    terminal.wait(READY);
+    terminal.press("/hooks\r");
+    assert!(terminal.wait("Trust these hooks?").contains("PreToolUse (Bash): echo"));
+    terminal.answer("Trust these hooks?", "y");
+    terminal.wait("from the next turn on");
+    terminal.press("go\r");
+    let text = terminal.wait_for_end_of_turn("Second.");
+    assert!(text.contains("PreToolUse hook blocked a call: NOTTHAT"), "{text}");
+    assert_eq!(text.matches("NOTYET").count(), 1, "{text}");
 }
 
 #[test]

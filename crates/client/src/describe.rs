@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use threadkeep_protocol::{
-    ConfigWarningNotification, FileUpdateChange, PatchChangeKind, Thread, ThreadActiveFlag, ThreadGoal,
-    ThreadGoalStatus, ThreadItem, ThreadStatus, Turn, TurnError, UserInput,
+    ConfigWarningNotification, FileUpdateChange, HookEventName, HookOutputEntry, HookOutputEntryKind,
+    HookRunSummary, PatchChangeKind, Thread, ThreadActiveFlag, ThreadGoal, ThreadGoalStatus, ThreadItem,
+    ThreadStatus, Turn, TurnError, UserInput,
 };
 
 use crate::text::one_line;
@@ -126,6 +127,25 @@ pub fn change(change: &FileUpdateChange, cwd: &Path) -> (&'static str, String) {
             ("Move", format!("{path} to {}", relative(to, cwd)))
         }
     }
+}
+
+/// What a hook has said that the user should hear, with what it has blocked.
+pub fn hook(run: &HookRunSummary) -> Vec<String> {
+    use HookEventName::{PostToolUse, Stop, SubagentStop, UserPromptSubmit};
+    let line = |entry: &HookOutputEntry| {
+        let effect = match (entry.kind, run.event_name) {
+            // Context is for the model, and what makes a turn go on comes as an item.
+            (HookOutputEntryKind::Context, _) | (HookOutputEntryKind::Feedback, Stop | SubagentStop) => {
+                return None;
+            }
+            (HookOutputEntryKind::Feedback, UserPromptSubmit) => " blocked the message",
+            (HookOutputEntryKind::Feedback, PostToolUse) => " objects to a result",
+            (HookOutputEntryKind::Feedback, _) => " blocked a call",
+            (HookOutputEntryKind::Stop | HookOutputEntryKind::Warning | HookOutputEntryKind::Error, _) => "",
+        };
+        Some(format!("{} hook{effect}: {}", run.event_name.name(), entry.text))
+    };
+    run.entries.iter().filter_map(line).collect()
 }
 
 pub fn error(error: &TurnError) -> String {

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use threadkeep_protocol::{
-    AskForApproval, CollaborationMode, CollaborationSettings, HookOutputEntryKind, ModeKind, ReasoningEffort,
-    SandboxMode, SandboxPolicy, ServerNotification, Thread, ThreadGoal, ThreadItem, ThreadSettings,
-    ThreadStartResponse, ThreadTokenUsage, Turn,
+    AskForApproval, CollaborationMode, CollaborationSettings, ModeKind, ReasoningEffort, SandboxMode,
+    SandboxPolicy, ServerNotification, Thread, ThreadGoal, ThreadItem, ThreadSettings, ThreadStartResponse,
+    ThreadTokenUsage, Turn,
 };
 
 use crate::describe;
@@ -92,11 +92,7 @@ impl ThreadState {
                 return event.waiting.iter().map(|waiting| Notice::Info(waiting.message.clone())).collect();
             }
             N::HookCompleted(event) => {
-                let entries =
-                    event.run.entries.iter().filter(|entry| entry.kind != HookOutputEntryKind::Context);
-                return entries
-                    .map(|entry| Notice::Warning(format!("A hook says: {}", entry.text)))
-                    .collect();
+                return describe::hook(&event.run).into_iter().map(Notice::Warning).collect();
             }
             N::McpServerOauthLoginCompleted(event) => {
                 return vec![match &event.error {

@@ -179,11 +179,7 @@ async fn follow(
             ServerNotification::Error(event) if event.will_retry => view.warn(&event.error.message)?,
             ServerNotification::Warning(warning) => view.warn(&warning.message)?,
             ServerNotification::HookCompleted(ended) => {
-                let shown =
-                    ended.run.entries.iter().filter(|entry| entry.kind != HookOutputEntryKind::Context);
-                for entry in shown {
-                    view.warn(&format!("{} hook: {}", ended.run.event_name.name(), entry.text))?;
-                }
+                describe::hook(&ended.run).iter().try_for_each(|line| view.warn(line))?;
             }
             ServerNotification::ConfigWarning(warning) => view.warn(&describe::config_warning(&warning))?,
             _ => {}

@@ -71,7 +71,10 @@ pub(super) async fn hooks(Call { client, state, .. }: Call) -> Result<Outcome> {
     for folder in listed.data {
         folder.errors.iter().for_each(|error| report.row(error.path.display().to_string(), &error.message));
         for hook in folder.hooks {
-            let event = hook.event_name.name();
+            let event = match hook.matcher.filter(|matcher| !matcher.is_empty()) {
+                Some(matcher) => format!("{} ({matcher})", hook.event_name.name()),
+                None => hook.event_name.name().to_string(),
+            };
             let command = hook.command;
             if hook.enabled && hook.trust_status != TrustStatus::Trusted {
                 let file = describe::relative(&hook.source_path, &state.cwd);
