@@ -98,14 +98,29 @@ fn a_sub_agents_question_is_answered_and_its_thread_watched() {
     let kid = vec![escalated("touch ../user/made"), Step::say("Kid's answer.")];
     cast(&world, [(ROOT, vec![spawn("kid"), wait()]), ("/root/kid", kid)]);
     let mut terminal = Terminal::open(&world, &["go"]);
-    assert!(terminal.wait("kid asks: Run this command?").contains("$ touch ../user/made"));
+    let text = terminal.wait("? kid asks: Run this command?");
+    assert!(text.contains("• Agent kid proposes\n$ touch ../user/made"), "{text}");
     terminal.answer("kid asks", "y");
     terminal.wait_for_end_of_turn("done");
     assert!(world.user.join("made").exists());
     terminal.press("/agents\r");
-    terminal.wait("Watch:");
+    assert!(terminal.wait("Watch:").contains("idle · TASK kid"));
     terminal.press("kid\r");
     terminal.wait_until(|text, _| text.contains("Kid's answer.") && text.contains("takes no messages"));
+}
+
+#[test]
+fn a_sub_agent_has_a_row_while_it_works() {
+    let world = World::new();
+    let kid = vec![Step::shell("until test -e go; do sleep 0.02; done")];
+    cast(&world, [(ROOT, vec![spawn("kid"), wait(), Step::say("Heard.")]), ("/root/kid", kid)]);
+    let mut terminal = Terminal::open(&world, &["begin"]);
+    terminal.wait("• Agents at work\n  kid  until test -e go");
+    world.write("go", "");
+    let text = terminal.wait_until(|text, _| {
+        text.contains("Heard.") && text.contains(READY) && !text.contains("Agents at work")
+    });
+    assert!(text.contains("• Start agent kid\n• Agent kid has finished\n\nHeard."), "{text}");
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub fn tool_call(id: &str, activity: &Activity, finished: bool, cwd: &Path, feat
         Kind::Edit => ToolKind::Edit,
         Kind::Fetch => ToolKind::Fetch,
         Kind::Think => ToolKind::Think,
-        Kind::Other => ToolKind::Other,
+        Kind::Agent | Kind::Wait | Kind::Other => ToolKind::Other,
     };
     let mut call = ToolCall::new(id.to_owned(), printable(&activity.title())).kind(kind).status(status);
     call.locations.extend(activity.paths.iter().map(ToolCallLocation::new));

@@ -162,7 +162,7 @@ pub async fn sub_agent(client: &Client, thread_id: &str, item_id: Option<&str>) 
         item =
             client.call(params).await?.data.into_iter().map(|entry| entry.item).find(|item| item.id() == id);
     }
-    Ok(SubAgent { name: crate::describe::title(&thread), item })
+    Ok(SubAgent { name: crate::describe::name(&thread), item })
 }
 
 /// What a running command asks for, such as "connect to pypi.org". Such a request is about no item.

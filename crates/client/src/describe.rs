@@ -11,8 +11,18 @@ use threadkeep_protocol::{
 use crate::text::one_line;
 
 pub fn title(thread: &Thread) -> String {
-    let title = one_line(thread.name.as_deref().or(thread.agent_path()).unwrap_or(&thread.preview), 60);
+    let title = one_line(thread.name.as_deref().unwrap_or(&thread.preview), 60);
     if title.is_empty() { "(no title)".to_owned() } else { title }
+}
+
+/// A sub-agent's path without its root, with which it would look like a file's.
+pub fn agent(path: &str) -> &str {
+    path.strip_prefix("/root/").unwrap_or(path)
+}
+
+/// What a thread is called among its relatives: a sub-agent by its name, and any other by its title.
+pub fn name(thread: &Thread) -> String {
+    thread.agent_path().map_or_else(|| title(thread), |path| agent(path).to_owned())
 }
 
 pub fn needs_approval(thread: &Thread) -> bool {

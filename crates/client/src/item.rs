@@ -12,7 +12,7 @@ use threadkeep_protocol::{
     SubAgentActivityKind, ThreadItem, UserMessageItem,
 };
 
-use crate::describe::{change, relative};
+use crate::describe::{agent, change, relative};
 
 /// An item, as one of the few things that a frontend knows how to draw.
 pub enum Description<'a> {
@@ -58,6 +58,10 @@ pub enum Kind {
     Edit,
     Fetch,
     Think,
+    /// Something that happened between this thread and another agent.
+    Agent,
+    /// A wait for other agents.
+    Wait,
     #[default]
     Other,
 }
@@ -101,7 +105,7 @@ pub fn describe<'a>(item: &'a ThreadItem, cwd: &Path) -> Description<'a> {
                 SubAgentActivityKind::Interrupted => ("Agent", " has stopped"),
                 SubAgentActivityKind::Completed => ("Agent", " has finished"),
             };
-            Activity::new(Kind::Other, verb, format!("{}{news}", item.agent_path))
+            Activity::new(Kind::Agent, verb, format!("{}{news}", agent(&item.agent_path)))
         }
         ThreadItem::CollabAgentToolCall(item) => agent_call(item),
         ThreadItem::EnteredReviewMode(item) => Activity::new(Kind::Think, "Review", &item.review),
@@ -130,7 +134,7 @@ impl Activity<'_> {
 
     /// Whether the title says enough, as for a file that was read.
     pub fn is_brief(&self) -> bool {
-        matches!(self.kind, Kind::Read | Kind::Search) && self.ending.is_none()
+        matches!(self.kind, Kind::Read | Kind::Search | Kind::Agent) && self.ending.is_none()
     }
 
     /// The script, if it is shown as one.
@@ -229,7 +233,8 @@ fn agent_call<'a>(item: &CollabAgentToolCallItem) -> Activity<'a> {
         CollabAgentTool::InterruptAgent => ("Stop", "an agent"),
         CollabAgentTool::ListAgents => ("List", "the agents"),
     };
-    Activity::new(Kind::Other, verb, object).in_state(match item.status {
+    let kind = if item.tool == CollabAgentTool::Wait { Kind::Wait } else { Kind::Agent };
+    Activity::new(kind, verb, object).in_state(match item.status {
         CollabAgentToolCallStatus::InProgress => State::InProgress,
         CollabAgentToolCallStatus::Completed | CollabAgentToolCallStatus::Interrupted => State::Completed,
         CollabAgentToolCallStatus::Failed => State::Failed,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use threadkeep_client::commands::Report;
 use threadkeep_client::describe::{self, duration};
-use threadkeep_client::item::{self, Activity, Description, State};
+use threadkeep_client::item::{self, Activity, Description, Kind, State};
 use threadkeep_protocol::{
     CommandExecutionSource, FileUpdateChange, ReasoningItem, ThreadItem, TurnPlanStep, TurnPlanStepStatus,
 };
@@ -58,6 +58,7 @@ pub fn finished(item: &ThreadItem, place: Place) -> Cell {
             thought(&[&item.summary[..], &item.content].concat().join("\n\n"), place)
         }
         Description::Thought(item) => thought(&item.summary.join("\n\n"), place),
+        Description::Activity(activity) if is_plain_wait(&activity) => Vec::new(),
         Description::Activity(activity) => return finished_activity(&activity, place),
         Description::Nothing => Vec::new(),
     };
@@ -71,6 +72,7 @@ pub fn under_way(item: &ThreadItem, place: Place) -> Cell {
             let recent = &text[text.floor_char_boundary(text.len().saturating_sub(LIVE_THOUGHT_BYTES))..];
             last_rows(&thought(recent, place), place.columns, LIVE_ROWS)
         }
+        Description::Activity(activity) if is_plain_wait(&activity) => Vec::new(),
         Description::Activity(activity) => {
             let text = if activity.is_brief() { "" } else { &activity.output };
             let outcome = output(text, 0, LIVE_ROWS, place);
@@ -79,6 +81,11 @@ pub fn under_way(item: &ThreadItem, place: Place) -> Cell {
         Description::User(_) | Description::Answer(_) | Description::Nothing => finished(item, place).subject,
     };
     Cell { subject, outcome: Vec::new() }
+}
+
+/// The rows of the agents at work say more than a wait for them would.
+fn is_plain_wait(activity: &Activity) -> bool {
+    activity.kind == Kind::Wait && activity.ending.is_none()
 }
 
 /// All of what an approval is for, however long.

@@ -121,7 +121,7 @@ pub async fn at_work(client: &Client, this_thread: &str) -> Result<Vec<(String, 
     for activity in client.call(DaemonPsParams {}).await?.data {
         let thread = &activity.thread;
         let indent = "  ".repeat(thread.agent_path().map_or(0, |path| path.matches('/').count() - 1));
-        let name = if thread.id == this_thread { "This thread".to_owned() } else { describe::title(thread) };
+        let name = if thread.id == this_thread { "This thread".to_owned() } else { describe::name(thread) };
         let tokens = describe::count(activity.total_tokens);
         rows.push((format!("{indent}{name}"), format!("{}, {tokens} tokens", describe::status(thread))));
         for job in &activity.jobs {
@@ -140,7 +140,8 @@ pub(super) async fn agents(call: Call) -> Result<Outcome> {
     };
     let mut report = Report::new("Sub-agents", "`threadkeep resume ID` shows one at work.");
     for agent in call.client.call(params).await?.data.iter().rev() {
-        report.row(describe::title(agent), format!("{}, {}", describe::status(agent), agent.id));
+        let (status, task) = (describe::status(agent), describe::title(agent));
+        report.row(describe::name(agent), format!("{status}, “{task}”, {}", agent.id));
     }
     report.or("This thread has no sub-agents.")
 }

@@ -1,4 +1,5 @@
-//! The live rows, from the top: what is under way, the plan, the queue, a question, the composer and the status line.
+//! The live rows, from the top: what is under way, the plan, the agents, the queue, a question, the composer and the
+//! status line.
 
 use threadkeep_client::describe;
 use threadkeep_client::text::one_line;
@@ -40,6 +41,9 @@ impl View {
         };
         let mut lines = self.transcript.live();
         lines.extend(self.plan(columns, room / 3));
+        if self.questions.is_empty() {
+            lines.extend(self.agents.rows(columns));
+        }
         lines.extend(self.queue_rows(columns));
         lines.push(Line::default());
         let mut live = last_rows(&lines, columns, room.saturating_sub(controls.len()));

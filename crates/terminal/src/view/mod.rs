@@ -1,6 +1,7 @@
 //! The view model. It has no I/O and no clock: keys, events and the time go in, and actions and frames come
 //! out.
 
+mod agents;
 mod commands;
 mod completion;
 mod keys;
@@ -21,6 +22,7 @@ use threadkeep_protocol::{
     QueuedSubmission, ServerNotification, ThreadGoalStatus, ThreadStartResponse, Turn, TurnStatus, VERSION,
 };
 
+use self::agents::Agents;
 use self::completion::Completion;
 pub use self::replies::thread_menu;
 use super::action::{Action, Call, Fetch, Target};
@@ -50,6 +52,7 @@ pub struct View {
     questions: VecDeque<Question>,
     /// Sub-agents' questions, until it is known what they are about.
     agents_questions: Vec<Question>,
+    agents: Agents,
     queue: Vec<QueuedSubmission>,
     running: Option<Running>,
     /// When the turns that have followed one another since the last pause began.
@@ -188,6 +191,7 @@ impl View {
         if let Some(turn) = turns.last() {
             self.follow(turn, turn.started_at.map_or(now, |at| at * 1000));
         }
+        self.agents = Agents::of(&turns);
         self.transcript.load(turns);
         self.set_connection(ConnectionState::Online);
         if let Some(waiting) = self.state.thread.waiting.clone() {
@@ -204,8 +208,8 @@ impl View {
             Some(worktree) => format!("a worktree of {}", folder(&worktree.project)),
             None => folder(self.cwd()),
         };
-        let name =
-            self.state.thread.agent_path().map_or(String::new(), |path| format!(", the sub-agent {path}"));
+        let agent = self.state.thread.agent_path().map(describe::agent);
+        let name = agent.map_or(String::new(), |name| format!(", the sub-agent {name}"));
         let title = Line::new("Threadkeep", BOLD).and(&format!(" {VERSION} in {place}"), DIM);
         vec![title, Line::new(&format!("Thread {}{name}", self.thread_id()), DIM)]
     }
@@ -219,6 +223,7 @@ impl View {
         }
         if matches!(state, ConnectionState::Stopped | ConnectionState::Gone) {
             self.running = None;
+            self.agents = Agents::default();
         }
     }
 
@@ -245,6 +250,7 @@ impl View {
                 self.withdraw(&event.request_id)
             }
             Event::Notification(notification) => {
+                self.agents.follow(&notification, &self.state.thread.id, &self.state.cwd);
                 if notification.thread_id().is_none_or(|id| id == self.thread_id()) {
                     self.notified(notification, now);
                 }

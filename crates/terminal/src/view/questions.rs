@@ -3,6 +3,7 @@
 use crossterm::event::{KeyCode, KeyEvent};
 use threadkeep_client::approval::{self, Asked, SubAgent};
 use threadkeep_client::commands::Proposal;
+use threadkeep_client::describe;
 use threadkeep_protocol::{RequestId, ServerRequest};
 
 use super::{Picked, View};
@@ -33,7 +34,8 @@ impl View {
         };
         if let ServerRequest::CommandExecutionRequestApproval(asked) = request {
             let elsewhere = asked.cwd.iter().filter(|path| **path != self.state.cwd);
-            question.details.extend(elsewhere.map(|path| format!("In {}", path.display())));
+            let folders = elsewhere.map(|path| describe::folder(path, self.user_home.as_deref()));
+            question.details.extend(folders.map(|folder| format!("In {folder}")));
         }
         if is_own {
             item.iter().for_each(|item| self.transcript.introduce(item));
@@ -50,7 +52,10 @@ impl View {
         let Some(mut question) = self.agents_questions.extract_if(.., is_its).next() else { return };
         question.title = format!("{} asks: {}", agent.name, question.title);
         if let Some(item) = &agent.item {
-            self.transcript.print(cells::proposed(item, self.transcript.place()));
+            // It stays in the scrollback, where it must not look like a call of this thread.
+            let heading =
+                Line::new("Agent", BOLD).and(&format!(" {} proposes", agent.name), PLAIN).marked("• ", DIM);
+            self.transcript.print([vec![heading], cells::proposed(item, self.transcript.place())].concat());
         }
         self.pose(question);
     }

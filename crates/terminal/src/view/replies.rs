@@ -33,8 +33,8 @@ impl View {
             Reply::Agents(threads) => {
                 let current = threads.iter().position(|thread| thread.id == self.thread_id());
                 let entry = |thread: Thread| Entry {
-                    label: describe::title(&thread),
-                    detail: describe::status(&thread),
+                    label: thread.agent_path().map_or("main thread", describe::agent).to_owned(),
+                    detail: format!("{} · {}", describe::status(&thread), describe::title(&thread)),
                     value: join(thread.id),
                 };
                 self.menu =
