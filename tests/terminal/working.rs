@@ -136,6 +136,7 @@ fn a_worktree_is_merged_and_leaving_names_the_job_that_goes_on() {
     let mut terminal = Terminal::open(&world, &["--worktree", "go"]);
     terminal.wait_for_end_of_turn("done");
     assert!(!world.work.join("made").exists());
+    assert!(world.model.last_request().contains("may lack ignored files"));
     terminal.press("/merge\r");
     terminal.answer("into the project?", "y");
     terminal.wait("Merged.");

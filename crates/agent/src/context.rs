@@ -70,6 +70,9 @@ pub fn permissions(settings: &Settings, permissions: &Permissions) -> String {
     if !settings.has_full_access() && !settings.planning {
         lines.extend(describe_rules(settings, permissions.rules));
     }
+    if settings.worktree.is_some() {
+        lines.push("This worktree may lack ignored files, such as installed dependencies.".to_owned());
+    }
     if !permissions.is_attended {
         lines.push("Nobody will answer a question, so decide, go on, and say what you assumed.".to_owned());
     }
@@ -189,6 +192,7 @@ pub fn environment(environment: &Environment) -> String {
     add("os", &environment.operating_system);
     match &environment.repository {
         Some(Repository { root, branch }) => {
+            let root = if *root == environment.cwd { Path::new(".") } else { root.as_path() };
             add("git_root", &root.to_string_lossy());
             if let Some(branch) = branch {
                 add("branch", branch);
@@ -219,13 +223,13 @@ pub(crate) fn goal(goal: &Goal) -> String {
 pub(crate) fn sub_agent(lineage: &Lineage) -> String {
     let (path, parent) = (&lineage.path, lineage.parent().path);
     let place = if lineage.has_worktree {
-        "You work in a git worktree of your own, which it may merge. Use only paths in your own cwd, and do not commit."
+        "You work in a git worktree of your own, which your parent may merge. Use only paths in your own cwd, and do not commit."
     } else {
         "Other agents work in the same folder, so leave their changes alone."
     };
     let role = lineage.role.as_ref().map_or("", |role| &role.instructions);
     let text = format!(
-        "You are {path}, a sub-agent of {parent}. The next message is its task for you. Do only that; any earlier ones are its own history. Your last message goes to it, so make that a full answer. {place}\n{role}"
+        "You are {path}, a sub-agent of {parent}. The next message is your task. Do only that: any earlier messages are your parent's history. Only your last message goes to your parent, so make it a full answer. {place}\n{role}"
     );
     text.trim_end().to_owned()
 }
@@ -300,6 +304,13 @@ pub(crate) fn escape(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_repository_at_the_working_directory_is_not_named_twice() {
+        let repository = Some(Repository { root: "/project".into(), branch: None });
+        let text = environment(&Environment { cwd: "/project".into(), repository, ..Environment::default() });
+        assert!(text.contains("<git_root>.</git_root>") && text.matches("/project").count() == 1, "{text}");
+    }
 
     #[test]
     fn a_path_or_a_file_cannot_close_its_tag() {

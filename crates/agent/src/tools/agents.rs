@@ -36,7 +36,7 @@ pub(super) const SEND_TOOL: BuiltIn = BuiltIn {
 };
 pub(super) const FOLLOW_UP_TOOL: BuiltIn = BuiltIn {
     name: FOLLOW_UP,
-    spec: || message_spec(FOLLOW_UP, "Set it to work."),
+    spec: || message_spec(FOLLOW_UP, "Give an agent work."),
     parse: |arguments| parse_message(arguments, |target, text| AgentRequest::FollowUp { target, text }),
 };
 pub(super) const WAIT_TOOL: BuiltIn = BuiltIn {
@@ -46,18 +46,20 @@ pub(super) const WAIT_TOOL: BuiltIn = BuiltIn {
 };
 pub(super) const INTERRUPT_TOOL: BuiltIn = BuiltIn {
     name: INTERRUPT,
-    spec: || function(INTERRUPT, "Stop it.", &["target"], json!({"target": {"type": "string"}})),
+    spec: || function(INTERRUPT, "Stop an agent.", &["target"], json!({"target": {"type": "string"}})),
     parse: |arguments| Ok(Action::Agent(AgentRequest::Interrupt { target: parse_target(arguments)? })),
 };
 pub(super) const LIST_TOOL: BuiltIn = BuiltIn {
     name: LIST,
-    spec: || function(LIST, "List yours.", &[], json!({})),
+    spec: || function(LIST, "List your agents.", &[], json!({})),
     // Codex's takes a prefix to filter by. A longer list does no harm.
     parse: |_| Ok(Action::Agent(AgentRequest::List)),
 };
 pub(super) const MERGE_TOOL: BuiltIn = BuiltIn {
     name: MERGE,
-    spec: || function(MERGE, "Merge its worktree.", &["target"], json!({"target": {"type": "string"}})),
+    spec: || {
+        function(MERGE, "Merge an agent's worktree.", &["target"], json!({"target": {"type": "string"}}))
+    },
     parse: |arguments| Ok(Action::Merge { child: parse_target(arguments)? }),
 };
 
