@@ -73,7 +73,8 @@ fn the_doctor_names_each_setting_and_fault_and_no_key() {
         &["model_provider", "config.toml", "sandbox", "store", "endpoint", "did you mean `model`"],
     );
     assert!(
-        !report.contains("HUSH") && !printed(&scene.world, &["doctor", "--json", "--all"]).contains("HUSH")
+        !report.contains("HUSH")
+            && !printed(&scene.world, &["doctor", "--json", "--all", "--full"]).contains("HUSH")
     );
 
     scene.world.model.route("/v1/models", Step::error(401, "bad key"));

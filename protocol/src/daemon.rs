@@ -44,7 +44,10 @@ objects! {
 
     /// Asks the daemon to check its settings, endpoint, sandbox and store.
     #[derive(Default)]
-    pub struct DaemonDoctorParams {}
+    pub struct DaemonDoctorParams {
+        /// Checks all of the store, however large it is.
+        pub full: Option<bool>,
+    }
 
     /// What the daemon's checks found.
     #[derive(Default)]

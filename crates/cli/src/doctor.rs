@@ -18,6 +18,9 @@ pub struct Args {
     /// Also list the settings that have their default
     #[arg(long)]
     all: bool,
+    /// Check all of the store, however large it is
+    #[arg(long)]
+    full: bool,
     /// Print JSON: settings, daemon and checks
     #[arg(long)]
     json: bool,
@@ -34,7 +37,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         Err(error) => (Vec::new(), vec![check("config", CheckStatus::Error, format!("{error:#}"))]),
     };
     values.retain(|setting| args.all || setting.origin != Origin::Default);
-    let status = match ask_daemon(&settings).await {
+    let status = match ask_daemon(&settings, args.full).await {
         Ok((status, mut theirs)) => {
             theirs.retain(|theirs| checks.iter().all(|ours| ours.detail != theirs.detail));
             checks.extend(theirs);
@@ -61,9 +64,10 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn ask_daemon(settings: &Settings) -> Result<(DaemonStatusResponse, Vec<DoctorCheck>)> {
+async fn ask_daemon(settings: &Settings, full: bool) -> Result<(DaemonStatusResponse, Vec<DoctorCheck>)> {
     let client = settings.client().await?;
-    Ok((client.call(DaemonStatusParams {}).await?, client.call(DaemonDoctorParams {}).await?.checks))
+    let status = client.call(DaemonStatusParams {}).await?;
+    Ok((status, client.call(DaemonDoctorParams { full: Some(full) }).await?.checks))
 }
 
 fn describe_settings(values: &[Setting]) -> String {

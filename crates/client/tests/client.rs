@@ -153,7 +153,7 @@ async fn responses_find_their_calls_in_any_order() {
     })
     .await;
     let (status, doctor) =
-        tokio::join!(client.call(DaemonStatusParams {}), client.call(DaemonDoctorParams {}));
+        tokio::join!(client.call(DaemonStatusParams {}), client.call(DaemonDoctorParams::default()));
     assert_eq!(status.unwrap_err().to_string(), "daemon/status");
     assert_eq!(doctor.unwrap_err().to_string(), "daemon/doctor");
 }

@@ -112,12 +112,13 @@ pub async fn stop(daemon: Arc<Daemon>, _: Caller, params: DaemonStopParams) -> R
 pub async fn doctor(
     daemon: Arc<Daemon>,
     caller: Caller,
-    _: DaemonDoctorParams,
+    params: DaemonDoctorParams,
 ) -> Result<DaemonDoctorResponse> {
     let context = &caller.connection.context;
+    let is_thorough = params.full == Some(true);
     let mut checks = vec![
         pools::TURNS.run(check_sandbox).await,
-        daemon.services.query(|store| check("store", check_store(store))).await,
+        daemon.services.query(move |store| check("store", check_store(store, is_thorough))).await,
     ];
     match context.config_in(&context.cwd) {
         Err(error) => checks.push(check("configuration", Err(error))),
@@ -174,13 +175,17 @@ fn check_space(store: &Store) -> Option<DoctorCheck> {
     })
 }
 
-fn check_store(store: &Store) -> Result<String> {
-    if let Some(problem) = store.integrity_check()?.first() {
+fn check_store(store: &Store, is_thorough: bool) -> Result<String> {
+    let health = store.health(is_thorough)?;
+    if let Some(problem) = health.problems.first() {
         return Err(Error::internal(format!("damaged: {problem}")));
     }
-    let sizes = store.sizes()?;
-    let megabytes = (sizes.file_bytes + sizes.wal_bytes) as f64 / 1e6;
-    Ok(format!("sound, format {FORMAT_VERSION}, {} threads, {megabytes:.1} MB", sizes.threads))
+    let megabytes = health.bytes as f64 / 1e6;
+    let size = format!("format {FORMAT_VERSION}, {} threads, {megabytes:.1} MB", health.threads);
+    if health.is_checked_whole {
+        return Ok(format!("sound, {size}"));
+    }
+    Ok(format!("{size}; its list of threads is sound, and `threadkeep doctor --full` checks the rest"))
 }
 
 async fn check_endpoint(daemon: &Daemon, config: &Config) -> Result<String> {
