@@ -27,6 +27,10 @@ const MOVED_CREDENTIALS: [(&str, &str); 13] = [
     ("XDG_CONFIG_HOME", "git/credentials"),
 ];
 
+/// Variables that move a folder of the home in which build tools keep their settings.
+const MOVED_FOLDERS: [(&str, &str); 3] =
+    [("CARGO_HOME", ".cargo"), ("GRADLE_USER_HOME", ".gradle"), ("XDG_CONFIG_HOME", ".config")];
+
 /// The policy for commands and file tools in `cwd`. It resolves paths, so build it once a turn.
 pub fn policy_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> Policy {
     Policy::new(spec_for(config, sandbox, cwd))
@@ -88,6 +92,10 @@ pub fn spec_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> PolicyS
         agent_home: config.home.clone(),
         codex_home: config.codex_home.clone(),
         npm_settings: paths("npm_config_userconfig").chain(paths("NPM_CONFIG_USERCONFIG")).next(),
+        moved_folders: MOVED_FOLDERS
+            .iter()
+            .filter_map(|(name, folder)| Some((*folder, paths(name).next()?)))
+            .collect(),
         hide: config.sandbox_paths.hide.iter().cloned().chain(moved).chain(matching(config, cwd)).collect(),
         reveal: config.sandbox_paths.reveal.clone(),
         ..PolicySpec::default()
