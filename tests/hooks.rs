@@ -284,3 +284,18 @@ fn a_sub_agent_is_guarded_too_and_has_its_own_start_and_stop() {
     let guarded = &inputs(&world)[2];
     assert_eq!([&guarded["session_id"], &guarded["agent_type"]], [thread.as_str(), "default"]);
 }
+
+#[test]
+fn an_edit_that_a_hook_hands_back_unchanged_stays_an_edit() {
+    let patch = "*** Begin Patch\n*** Update File: file\n@@\n-one\n+two\n*** End Patch";
+    let output = json!({"hookSpecificOutput": {"updatedInput": {"command": patch}}});
+    let world = with_hooks(&[("PreToolUse", "cat ~/output".into())]);
+    fs::write(world.user.join("output"), output.to_string()).unwrap();
+    world.write("file", "let x = one;\n");
+    let (mut editor, thread) = world.session();
+    world
+        .model
+        .script([Step::call("edit", json!({"path": "file", "old_string": "one", "new_string": "two"}))]);
+    editor.turn(&thread, "go");
+    assert_eq!(world.read("file"), "let x = two;\n");
+}

@@ -64,6 +64,8 @@ pub(crate) fn rewrite(
     match &mut action {
         Action::Shell(shell) => shell.script = command()?,
         Action::Job(JobRequest { input: Some(typed), .. }) => *typed = command()?,
+        // An edit may be of part of a line, or of every match, which the patch that hooks see cannot say.
+        Action::Patch(FileChange::Edit(edit)) if input["command"] == as_patch(edit) => {}
         Action::Patch(change) => *change = FileChange::Patch(command()?),
         Action::Mcp(mcp) => mcp.arguments = input.clone(),
         Action::McpByName(found) => found.arguments = input.clone(),
