@@ -299,3 +299,21 @@ fn an_edit_that_a_hook_hands_back_unchanged_stays_an_edit() {
     editor.turn(&thread, "go");
     assert_eq!(world.read("file"), "let x = two;\n");
 }
+
+#[test]
+fn a_hook_for_commands_sees_what_a_job_prints_later() {
+    let judge = "case $(tee -a ~/inputs; echo >> ~/inputs) in *TERCES*) echo REPLACED >&2; exit 2;; esac";
+    let world = with_hooks(&[("PostToolUse", json!({"matcher": "Bash", "command": judge}))]);
+    let (mut editor, thread) = world.session();
+    // It does not exit, so only the call of `job` can bring its output.
+    let script = format!("{UNTIL_GO}; echo SECRET | rev; sleep 60");
+    world.model.script([
+        Step::call("shell", json!({"command": script, "background": true, "timeout_ms": 1})),
+        Step::shell("touch go"),
+        Step::call("job", json!({"id": "1", "pattern": "TERC.S"})),
+    ]);
+    editor.turn(&thread, "go");
+    let request = world.model.last_request();
+    assert!(request.contains("REPLACED") && !request.contains("TERCES"));
+    assert_eq!(inputs(&world)[2]["tool_input"]["command"], script);
+}

@@ -1,5 +1,7 @@
 //! A call as hooks see it. Hooks are written for Codex's tools, so ours appear under those names.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 use threadkeep_protocol::HookEventName;
 
@@ -14,13 +16,23 @@ use crate::tools::{Action, Route};
 const SHELL_NAME: &str = "Bash";
 const PATCH_NAMES: [&str; 3] = [patch::NAME, "Edit", "Write"];
 
-pub(crate) fn about_call(event: HookEventName, call: &Call, action: &Action) -> HookRequest {
+/// `jobs` has the start of each running job's command, by its id.
+pub(crate) fn about_call(
+    event: HookEventName,
+    call: &Call,
+    action: &Action,
+    jobs: &BTreeMap<String, String>,
+) -> HookRequest {
     let owned = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect();
     let (names, tool_input): (Vec<String>, _) = match action {
         // Typing into a job runs a command too.
         Action::Shell(Shell { script: command, .. })
         | Action::Job(JobRequest { input: Some(command), .. }) => {
             (owned(&[SHELL_NAME]), json!({"command": command}))
+        }
+        // A hook that looks at a command's output must also see the part that comes later.
+        Action::Job(JobRequest { id, .. }) if event == HookEventName::PostToolUse => {
+            (owned(&[SHELL_NAME]), json!({"command": jobs.get(id).map_or("", String::as_str)}))
         }
         Action::Patch(FileChange::Patch(text)) => (owned(&PATCH_NAMES), json!({"command": text})),
         Action::Patch(FileChange::Edit(edit)) => {

@@ -163,7 +163,7 @@ impl Machine {
             return None;
         }
         let call = self.state.call(id).filter(|call| !call.is_by_user())?;
-        Some(hooks::about_call(event, call, &self.action(id).ok()?))
+        Some(hooks::about_call(event, call, &self.action(id).ok()?, &self.state.jobs.running))
     }
 
     /// Whether the call is past its `PreToolUse` hooks. If not, they have been started, or the call has been ended.
