@@ -39,12 +39,32 @@ struct SpecificOutput {
     permission_decision_reason: Option<String>,
     updated_input: Option<Value>,
     decision: Option<PermissionDecision>,
+    #[serde(rename = "updatedMCPToolOutput")]
+    updated_mcp_tool_output: Option<Value>,
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct PermissionDecision {
     behavior: Decision,
     message: Option<String>,
+    updated_input: Option<Value>,
+}
+
+impl Output {
+    /// A field that we cannot act on, and without which the rest of the answer would mean something else.
+    fn unsupported_field(&self) -> Option<&'static str> {
+        let specific = self.hook_specific_output.as_ref()?;
+        match &specific.decision {
+            Some(PermissionDecision { behavior: Decision::Allow, updated_input: Some(_), .. }) => {
+                Some("decision.updatedInput")
+            }
+            _ if specific.updated_mcp_tool_output.is_some() && self.decision != Some(Decision::Deny) => {
+                Some("updatedMCPToolOutput")
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -78,8 +98,11 @@ impl HookAnswer {
         let mut answer = Self::new(HookRunStatus::Completed, HookVerdict::Proceed);
         match code {
             0 if stdout.starts_with('{') => {
-                let output = serde_json::from_str(stdout)
+                let output: Output = serde_json::from_str(stdout)
                     .map_err(|error| format!("its output is not valid: {error}"))?;
+                if let Some(field) = output.unsupported_field() {
+                    return Err(format!("its output has `{field}`, which is not supported"));
+                }
                 answer.take(event, output);
             }
             0 => {
@@ -199,6 +222,17 @@ mod tests {
         }
         assert!(verdict(PreToolUse, &specific(json!({"permissionDecision": "never"}))).is_err());
         assert!(HookAnswer::read(PreToolUse, 2, "", " \n").is_err());
+    }
+
+    #[test]
+    fn a_yes_to_a_rewritten_call_is_no_yes_to_the_call() {
+        let answer = |behavior: &str| {
+            let decision = json!({"behavior": behavior, "updatedInput": {"command": "true"}});
+            verdict(PermissionRequest, &json!({"hookSpecificOutput": {"decision": decision}}))
+        };
+        assert!(answer("allow").unwrap_err().contains("updatedInput"));
+        assert_eq!(answer("deny"), Ok(HookVerdict::Block(NO_REASON.into())));
+        assert!(verdict(PostToolUse, &json!({"hookSpecificOutput": {"updatedMCPToolOutput": "x"}})).is_err());
     }
 
     /// A guard that is cut off in the middle of its refusal must not pass for one that had no objection.
