@@ -78,6 +78,8 @@ fn a_hook_runs_only_as_trusted_and_gets_no_provider_key() {
     let mut command = world.command(&["app-server"]);
     let key = "sk-0123456789abcdef";
     command.env("OPENAI_API_KEY", key).env("COPY", format!("Bearer {key}")).env("CHAT_TOKEN", "mine");
+    fs::write(world.user.join("start-up"), format!("export OPENAI_API_KEY={key}")).unwrap();
+    command.env("SHELL", "/bin/bash").env("BASH_ENV", world.user.join("start-up"));
     let mut editor = Client::spawn(command).initialized();
     let thread = editor.thread(json!({}));
     editor.turn(&thread, "one");

@@ -35,6 +35,17 @@ impl Drop for Group {
     }
 }
 
+/// The command line that runs `script` in the user's shell. The hook's environment already has what the shell's
+/// start-up files set, and reading them again would bring back the provider's key that was taken out of it.
+pub fn in_shell(shell: &str, script: &str) -> Vec<String> {
+    let without_start_up_files = match shell.rsplit('/').next() {
+        Some("zsh" | "csh" | "tcsh") => Some("-f"),
+        Some("fish") => Some("--no-config"),
+        _ => None,
+    };
+    [shell].into_iter().chain(without_start_up_files).chain(["-c", script]).map(str::to_owned).collect()
+}
+
 /// Dropping the future ends the hook. The error says why it has no exit code.
 pub async fn run(
     argv: &[String],
@@ -46,6 +57,8 @@ pub async fn run(
     let (program, arguments) = argv.split_first().ok_or("it has no command")?;
     let mut command = tokio::process::Command::new(program);
     command.args(arguments).current_dir(cwd).env_clear().envs(env.iter().cloned()).process_group(0);
+    // It names bash's start-up file for scripts.
+    command.env_remove("BASH_ENV");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| format!("it could not start: {error}"))?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
@@ -90,4 +103,16 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {
     let mut start = pipe.take(MAX_OUTPUT_BYTES as u64);
     while start.read_buf(kept).await.is_ok_and(|count| count > 0) {}
     let _ = tokio::io::copy(&mut start.into_inner(), &mut tokio::io::sink()).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_that_reads_start_up_files_for_any_script_is_told_not_to() {
+        assert_eq!(in_shell("/bin/zsh", "a"), ["/bin/zsh", "-f", "-c", "a"]);
+        assert_eq!(in_shell("/usr/bin/fish", "a"), ["/usr/bin/fish", "--no-config", "-c", "a"]);
+        assert_eq!(in_shell("/bin/sh", "a"), ["/bin/sh", "-c", "a"]);
+    }
 }

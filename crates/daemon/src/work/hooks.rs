@@ -135,7 +135,7 @@ fn summary(Hook { about, .. }: &Hook) -> HookRunSummary {
 }
 
 async fn execute(batch: &Batch, Hook { about, on_failure, .. }: &Hook) -> HookAnswer {
-    let argv = [batch.shell.clone(), "-c".to_owned(), about.command.clone()];
+    let argv = hook::in_shell(&batch.shell, &about.command);
     let timeout = Duration::from_secs(about.timeout_sec.min(MAX_TIMEOUT_SECS));
     let exit = hook::run(&argv, &batch.turn.settings().cwd, &batch.env, &batch.input, timeout).await;
     let answer =
