@@ -1,8 +1,9 @@
+use serde_json::Value;
 use threadkeep_protocol::ConfigBatchWriteParams;
 
 use super::*;
 use crate::testing::World;
-use crate::{Sources, edit, set_trust};
+use crate::{Config, Sources, edit, set_trust};
 
 fn file(event: &str, matcher: &str, mut handler: Value) -> String {
     handler["type"] = "command".into();
