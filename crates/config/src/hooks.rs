@@ -21,6 +21,8 @@ pub struct Hooks {
     pub all: Vec<Hook>,
     /// What was skipped, and why.
     pub warnings: Vec<String>,
+    /// For each file that has any, a line that names the fields which have no effect.
+    pub(crate) unused: Vec<String>,
 }
 
 /// A hook of the command type.

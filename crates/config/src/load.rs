@@ -121,6 +121,7 @@ impl Config {
         // Hooks run in threads, and a thread has a folder.
         if sources.project.is_some() {
             config.hooks = Hooks::load(&config, &merged, system);
+            config.unused.append(&mut config.hooks.unused);
             let mut warnings = [&config.project.warnings[..], &config.hooks.warnings].concat();
             warnings.extend(config.trust_warning());
             warnings.extend(config.hooks.trust_warning());

@@ -1,6 +1,7 @@
 //! Codex's settings that have no effect here, which each kind of client is told of once.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use crate::describe::version;
 use crate::layers::Layer;
@@ -11,12 +12,17 @@ const MAX_REMEMBERED: usize = 1000;
 
 /// The warning for one layer, if it has such settings. It must not have been translated yet.
 pub(crate) fn warning(layer: &Layer) -> Option<String> {
-    let mut names: Vec<_> = keys::without_effect(layer).iter().map(|name| format!("`{name}`")).collect();
+    line(&layer.origin, keys::without_effect(layer))
+}
+
+/// The warning that names these keys of a file, if there are any.
+pub(crate) fn line(file: impl Display, keys: impl IntoIterator<Item = String>) -> Option<String> {
+    let mut names: Vec<_> = keys.into_iter().map(|name| format!("`{name}`")).collect();
     if names.len() > MAX_NAMED {
         let more = names.split_off(MAX_NAMED).len();
         names.push(format!("and {more} more"));
     }
-    (!names.is_empty()).then(|| format!("{}: no effect in Threadkeep: {}", layer.origin, names.join(", ")))
+    (!names.is_empty()).then(|| format!("{file}: no effect in Threadkeep: {}", names.join(", ")))
 }
 
 impl Config {

@@ -2,6 +2,7 @@
 //!
 //! Keys and hashes are Codex's, so trust that was given there holds here.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -12,7 +13,7 @@ use super::{DEFAULT_CONTEXT_TOKENS, FILE_NAME, Hook, Hooks, Matcher, OnFailure};
 use crate::layers::{MAX_FILE_BYTES, Origin, Table, get};
 use crate::project::real;
 use crate::restrictions::switch;
-use crate::{Config, text};
+use crate::{Config, text, unused};
 
 /// Codex's stand-in for the file of hooks that come from `-c` or a request.
 const SESSION_PATH: &str = "/<session-flags>/config.toml";
@@ -21,6 +22,9 @@ const DEFAULT_TIMEOUT_SECS: u64 = 600;
 /// Somebody is waiting to leave when `SessionEnd` and `Interrupt` run.
 const LEAVING_TIMEOUT_SECS: u64 = 1;
 const MAX_LEAVING_TIMEOUT_SECS: u64 = 3;
+const GROUP_FIELDS: [&str; 2] = ["hooks", "matcher"];
+const HANDLER_FIELDS: [&str; 7] =
+    ["additionalContextLimit", "async", "command", "onFailure", "statusMessage", "timeout", "type"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -92,6 +96,8 @@ impl Loader<'_> {
             return;
         }
         match serde_json::from_str::<Value>(&text) {
+            // What is left of a file once its last hook has been taken out.
+            Ok(Value::Object(whole)) if whole.keys().all(|key| key == "description") => {}
             Ok(whole) => self.events(&whole["hooks"], file, source),
             Err(error) => self.skip(file, "its hooks", format!("line {} is not valid JSON", error.line())),
         }
@@ -106,6 +112,7 @@ impl Loader<'_> {
                 self.skip(file, &format!("the hooks of {name:?}"), "there is no such event");
             }
         }
+        let mut others = BTreeSet::new();
         for (event, name, key_name) in HookEventName::ALL {
             let Some(groups) = events.get(name) else { continue };
             let what = format!("a {name} hook");
@@ -118,15 +125,20 @@ impl Loader<'_> {
                     self.skip(file, &what, "its group has no list named `hooks`");
                     continue;
                 };
+                others.extend(other_fields(group, &GROUP_FIELDS));
                 for (index, handler) in handlers.iter().enumerate() {
                     let place = Place { file, source, event, key_name, group_index, index };
                     match self.hook(&place, group["matcher"].as_str(), handler) {
-                        Ok(hook) => self.hooks.all.push(hook),
+                        Ok(hook) => {
+                            others.extend(other_fields(handler, &HANDLER_FIELDS));
+                            self.hooks.all.push(hook);
+                        }
                         Err(why) => self.skip(file, &what, why),
                     }
                 }
             }
         }
+        self.hooks.unused.extend(unused::line(file.display(), others));
     }
 
     fn hook(&self, place: &Place, matcher: Option<&str>, handler: &Value) -> Result<Hook, String> {
@@ -204,6 +216,11 @@ impl Loader<'_> {
         let of = |values| keys.iter().find_map(|key| get(values, &["hooks", "state", key])?.as_object());
         layers.filter_map(|layer| of(&layer.values)).collect()
     }
+}
+
+fn other_fields(table: &Value, known: &[&str]) -> Vec<String> {
+    let names = table.as_object().into_iter().flat_map(Table::keys);
+    names.filter(|name| !known.contains(&name.as_str())).cloned().collect()
 }
 
 /// Where in its file a hook is.

@@ -133,3 +133,17 @@ fn what_cannot_run_is_named_and_costs_no_other_hook() {
         assert!(warning.contains(reason), "{warning}");
     }
 }
+
+#[test]
+fn a_field_with_no_effect_is_named_and_a_file_with_no_hooks_is_not() {
+    let mut world = World::new();
+    world.sources.project = Some(world.path("work"));
+    world.write("home/hooks.json", file("Stop", "", json!({"onError": "warn", "timeout": 5})));
+    world.write("user/.codex/hooks.json", "{}");
+    let config = world.load("").unwrap();
+    assert_eq!(world.tidy(config.unused.concat()), "home/hooks.json: no effect in Threadkeep: `onError`");
+    assert!(config.hooks.all.len() == 1 && config.hooks.warnings.is_empty());
+
+    world.write("user/.codex/hooks.json", r#"{"Stop": []}"#);
+    assert_eq!(hooks(&world).warnings.len(), 1);
+}
