@@ -89,7 +89,7 @@ impl Config {
         let providers =
             self.providers.values().flat_map(|p| p.env_key.iter().chain(p.env_http_headers.values()));
         let built_in = KEY_VARIABLES.iter().flat_map(|(_, variables)| variables.iter().copied());
-        providers.map(String::as_str).chain(built_in)
+        providers.chain(&self.left_out_key_variables).map(String::as_str).chain(built_in)
     }
 
     /// Hooks are the user's own, and may need any secret but a provider's key, under whatever name.

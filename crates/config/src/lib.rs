@@ -28,6 +28,7 @@ mod stored_restrictions;
 #[cfg(test)]
 mod testing;
 mod text;
+mod unusable;
 mod unused;
 
 use std::fs::File;

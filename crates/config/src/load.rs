@@ -9,12 +9,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use crate::layers::{Layer, Origin, Table, get, join_key, merge, place_in};
+use crate::layers::{Layer, Origin, Table, get, join_key, merge, place_in, setter};
 use crate::project::narrow;
 use crate::provider::ProviderSettings;
 use crate::{
     Config, ConfigError, Env, Hooks, Project, keys, mcp, permissions, restrictions, stored_restrictions,
-    unused,
+    unusable, unused,
 };
 
 pub(crate) const FILE_NAME: &str = "config.toml";
@@ -69,6 +69,7 @@ impl Config {
                 warnings.extend(keys::check(layer)?);
                 unused.extend(unused::warning(layer));
             }
+            warnings.extend(unusable::remove(layer, &sources.home));
             if chooser == Some(place) {
                 warnings.extend(permissions::translate(layer, &profiles));
             }
@@ -92,9 +93,8 @@ impl Config {
         let merged = Value::Object(merged);
         let build = || {
             let mut config: Self = deserialize(&merged, &layers)?;
-            config.providers =
-                deserialize::<ProviderSettings>(&merged, &layers)?.resolve(sources, &layers)?;
-            config.validate(&layers)?;
+            deserialize::<ProviderSettings>(&merged, &layers)?.apply(&mut config, sources, &layers)?;
+            config.validate(&layers, &sources.home)?;
             Ok(config)
         };
         // A misspelt key is often why another is missing.
@@ -107,7 +107,7 @@ impl Config {
         config.home = sources.home.clone();
         config.user_home = user_home;
         config.codex_home = codex_home;
-        config.warnings = warnings;
+        config.warnings = [warnings, config.warnings].concat();
         config.unused = [unused, project.unused.clone()].concat();
         config.skills.extra_roots.clone_from(&sources.skill_roots);
         // A client's switch for one skill must not undo those in Codex's file.
@@ -117,6 +117,7 @@ impl Config {
             switches.flatten().filter_map(|switch| Deserialize::deserialize(switch).ok()).collect();
         config.layers = layers;
         config.project = project;
+        unusable::turn_off_servers(&mut config);
         restrictions::apply(&mut config, &merged, system)?;
         // Hooks run in threads, and a thread has a folder.
         if sources.project.is_some() {
@@ -131,7 +132,16 @@ impl Config {
         Ok(config)
     }
 
-    fn validate(&self, layers: &[Layer]) -> Result<(), ConfigError> {
+    /// Tells the user of the setting at `path`. What concerns a project is told in its threads.
+    pub(crate) fn warn_of(&mut self, path: &[&str], text: &str) {
+        let warning = format!("{}: {text}", place_in(&self.layers, path));
+        match setter(&self.layers, path).map(|layer| &layer.origin) {
+            Some(Origin::Project(_)) => self.project.warnings.push(warning),
+            _ => self.warnings.push(warning),
+        }
+    }
+
+    fn validate(&self, layers: &[Layer], home: &Path) -> Result<(), ConfigError> {
         let refuse =
             |path: &[&str], why: &str| Err(ConfigError(format!("{}: {why}", place_in(layers, path))));
         for (key, id) in [("model_provider", &self.model_provider), ("oss_provider", &self.oss_provider)] {
@@ -153,7 +163,9 @@ impl Config {
             return refuse(&["approved_commands"], "an empty prefix would approve every command; remove it");
         }
         for (name, server) in &self.mcp_servers {
-            if let Err(why) = server.validate() {
+            if let Err(why) = server.validate()
+                && (server.required || !unusable::comes_from_elsewhere(layers, home, &["mcp_servers", name]))
+            {
                 return refuse(&["mcp_servers", name], &format!("MCP server `{name}` {why}"));
             }
         }

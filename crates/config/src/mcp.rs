@@ -295,9 +295,10 @@ impl McpServer {
     pub(crate) fn validate(&self) -> Result<(), &'static str> {
         let timeouts = [self.startup_timeout_sec, self.startup_timeout_ms, Some(self.tool_timeout_sec)];
         match (self.command.as_deref(), self.url.as_deref()) {
+            _ if !self.enabled => Ok(()),
             _ if timeouts.into_iter().flatten().any(|time| time <= 0.0) => Err("needs timeouts above 0"),
             (Some(_), Some(_)) => Err("has both a command and a url; keep one"),
-            (None | Some(""), None) if self.enabled => Err("needs a command or a url"),
+            (None | Some(""), None) => Err("needs a command or a url"),
             (None, Some(url)) if !is_http(url) => Err("needs a url that starts with http:// or https://"),
             _ => Ok(()),
         }
@@ -305,7 +306,7 @@ impl McpServer {
 }
 
 fn seconds(seconds: f64) -> Duration {
-    Duration::from_secs_f64(seconds.min(MAX_TIMEOUT_SECS))
+    Duration::from_secs_f64(seconds.clamp(0.0, MAX_TIMEOUT_SECS))
 }
 
 /// A URL's scheme, host and port.

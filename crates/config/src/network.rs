@@ -131,16 +131,20 @@ pub(crate) fn apply(config: &mut Config, merged: &Value) -> Result<(), ConfigErr
         // In that mode Codex lets only reading requests through, which a proxy that decrypts nothing cannot tell.
         let may_allow = table["mode"] != "limited" && table["enabled"] != false;
         for (host, action) in table["domains"].as_object().into_iter().flatten() {
-            let refuse = |why: &str| {
-                let place = place_in(&config.layers, &[path, &["domains", host]].concat());
+            let entry = [path, &["domains", host]].concat();
+            let refuse = |config: &Config, why: &str| {
+                let place = place_in(&config.layers, &entry);
                 ConfigError(format!("{place}: this entry of `domains` is not valid: {why}"))
             };
-            let pattern = host.parse().map_err(|why: String| refuse(&why))?;
-            match action.as_str() {
-                Some("allow") if may_allow => config.network.allow.push(pattern),
-                Some("allow" | "none") => {}
-                Some("deny") => config.network.deny.push(pattern),
-                _ => return Err(refuse("write \"allow\" or \"deny\"")),
+            match (action.as_str(), host.parse::<HostPattern>()) {
+                (Some("allow"), Ok(pattern)) if may_allow => config.network.allow.push(pattern),
+                (Some("allow"), Err(why)) => {
+                    config.warn_of(&entry, &format!("this entry of `domains` has no effect: {why}"))
+                }
+                (Some("allow" | "none"), _) => {}
+                (Some("deny"), Ok(pattern)) => config.network.deny.push(pattern),
+                (Some("deny"), Err(why)) => return Err(refuse(config, &why)),
+                _ => return Err(refuse(config, "write \"allow\" or \"deny\"")),
             }
         }
     }

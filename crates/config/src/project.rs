@@ -20,7 +20,7 @@ pub use self::trust::set_trust;
 pub(crate) use self::trust::trust_as_edited;
 use crate::layers::{Layer, MAX_FILE_BYTES, Origin, Table, merge, setter};
 use crate::load::{FILE_NAME, deserialize, same_file};
-use crate::{Config, ConfigError, Sources, keys, permissions, restrictions, text, unused};
+use crate::{Config, ConfigError, Sources, keys, permissions, restrictions, text, unusable, unused};
 
 const FOLDER_NAMES: [&str; 2] = [".codex", ".threadkeep"];
 const MAX_FILES_IN_FOLDER: usize = 500;
@@ -193,6 +193,7 @@ impl Project {
         self.inline_hooks.extend(layer.values.remove("hooks").map(|hooks| (file.path.clone(), hooks)));
         self.warnings.extend(keys::check(&layer)?);
         self.unused.extend(unused::warning(&layer));
+        self.warnings.extend(unusable::remove(&mut layer, &sources.home));
         let profiles = permissions::profiles(below.iter().chain([&layer]));
         self.warnings.extend(permissions::translate(&mut layer, &profiles));
         layer.resolve_paths(&sources.cwd, sources.env.get_os("HOME").map(Path::new));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::layers::{Layer, place_in};
-use crate::{ConfigError, CredentialStore, Env, Sources};
+use crate::{Config, ConfigError, CredentialStore, Env, Sources, unusable};
 
 const MAX_RETRIES: u32 = 100;
 
@@ -214,11 +214,13 @@ struct Entry {
 }
 
 impl ProviderSettings {
-    pub fn resolve(
+    /// Gives `config` its providers.
+    pub fn apply(
         mut self,
+        config: &mut Config,
         sources: &Sources,
         layers: &[Layer],
-    ) -> Result<BTreeMap<String, Provider>, ConfigError> {
+    ) -> Result<(), ConfigError> {
         let chatgpt = self.chatgpt_base_url.map(|url| format!("{}/codex", url.trim_end_matches('/')));
         for (id, url) in [("openai", self.openai_base_url), ("chatgpt", chatgpt)] {
             if let Some(url) = url.filter(|url| !url.is_empty()) {
@@ -229,28 +231,43 @@ impl ProviderSettings {
         let mut providers: BTreeMap<_, _> =
             built_in.map(|provider| (provider.id.clone(), provider)).collect();
         for (id, entry) in self.model_providers {
-            let refuse = |why| {
-                ConfigError(format!("{}: provider `{id}` {why}", place_in(layers, &["model_providers", &id])))
-            };
-            if entry.base_url.as_deref().is_some_and(|url| !is_http(url)) {
-                return Err(refuse("needs a base_url that starts with http:// or https://"));
-            }
-            let base = match (providers.remove(&id), &entry.base_url) {
-                (Some(built_in), _) => built_in,
-                (None, Some(url)) => Provider::new(&id, entry.kind.unwrap_or_else(|| kind_at(url)), url),
+            let base = match (providers.get(&id), &entry.base_url) {
+                (_, Some(url)) if !is_http(url) => {
+                    Err("needs a base_url that starts with http:// or https://")
+                }
+                (Some(built_in), _) => Ok(built_in.clone()),
+                (None, Some(url)) => Ok(Provider::new(&id, entry.kind.unwrap_or_else(|| kind_at(url)), url)),
                 // Codex has this provider built in. Its entry matters only if it is chosen.
                 (None, None) if id.starts_with("amazon-bedrock") => continue,
                 (None, None) if entry.requires_openai_auth => {
-                    Provider::new(&id, ProviderKind::OpenAi, Provider::OPENAI_URL)
+                    Ok(Provider::new(&id, ProviderKind::OpenAi, Provider::OPENAI_URL))
                 }
-                (None, None) => return Err(refuse("needs a base_url, such as \"https://example.com/v1\"")),
+                (None, None) => Err("needs a base_url, such as \"https://example.com/v1\""),
             };
-            providers.insert(id, entry.over(base));
+            let why = match base {
+                Ok(base) => {
+                    providers.insert(id, entry.over(base));
+                    continue;
+                }
+                Err(why) => why,
+            };
+            let path = ["model_providers", id.as_str()];
+            let fault = format!("{}: provider `{id}` {why}", place_in(layers, &path));
+            // Without its entry, a built-in provider's requests would go to another address than was meant.
+            let is_needed = providers.contains_key(&id) || config.model_provider.as_ref() == Some(&id);
+            if is_needed || !unusable::comes_from_elsewhere(layers, &sources.home, &path) {
+                return Err(ConfigError(fault));
+            }
+            config.warnings.push(format!("{fault}, and is left out"));
+            config
+                .left_out_key_variables
+                .extend(entry.env_key.into_iter().chain(entry.env_http_headers.into_values()));
         }
         for provider in providers.values_mut() {
             provider.credential_store = Some(CredentialStore::in_home(&sources.home));
         }
-        Ok(providers)
+        config.providers = providers;
+        Ok(())
     }
 }
 

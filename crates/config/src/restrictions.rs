@@ -76,19 +76,20 @@ pub(crate) fn apply(config: &mut Config, merged: &Value, system: &Path) -> Resul
 
 /// Where Codex narrows an ability in a way that we cannot, the ability is turned off.
 fn tighten(config: &mut Config, merged: &Value) {
-    let mut warn = |path: &[&str], outcome: &str| {
-        let place = place_in(&config.layers, path);
-        config.warnings.push(format!("{place}: Threadkeep cannot apply `{}`, so {outcome}", join_key(path)));
+    let warn = |config: &mut Config, path: &[&str], outcome: &str| {
+        config.warn_of(path, &format!("Threadkeep cannot apply `{}`, so {outcome}", join_key(path)));
     };
     if merged["tools"]["web_search"]["allowed_domains"].is_array() && config.web_search != WebSearch::Disabled
     {
         config.web_search = WebSearch::Disabled;
-        warn(&["tools", "web_search", "allowed_domains"], "web search is off");
+        warn(config, &["tools", "web_search", "allowed_domains"], "web search is off");
     }
-    for (name, server) in config.mcp_servers.iter_mut().filter(|(_, server)| server.enabled) {
-        if merged["mcp_servers"][name]["environment_id"].as_str().is_some_and(|id| id != "local") {
+    for (name, table) in merged["mcp_servers"].as_object().into_iter().flatten() {
+        if table["environment_id"].as_str().is_some_and(|id| id != "local")
+            && let Some(server) = config.mcp_servers.get_mut(name).filter(|server| server.enabled)
+        {
             server.enabled = false;
-            warn(&["mcp_servers", name, "environment_id"], "that server is off");
+            warn(config, &["mcp_servers", name, "environment_id"], "that server is off");
         }
     }
 }

@@ -91,6 +91,9 @@ pub struct Config {
     /// The built-in and the configured ones, by id.
     #[serde(skip)]
     pub providers: BTreeMap<String, Provider>,
+    /// The variables of providers that cannot be used, which hold keys all the same.
+    #[serde(skip)]
+    pub(crate) left_out_key_variables: Vec<String>,
     #[serde(skip)]
     pub project: Project,
     #[serde(skip)]
@@ -163,6 +166,7 @@ impl Default for Config {
             skills: SkillSettings::default(),
             projects: BTreeMap::new(),
             providers: BTreeMap::new(),
+            left_out_key_variables: Vec::new(),
             project: Project::default(),
             hooks: Hooks::default(),
             notify: Vec::new(),

@@ -192,6 +192,47 @@ fn errors_name_the_place_and_never_quote_a_key() {
 }
 
 #[test]
+fn a_value_that_only_codex_can_use_costs_itself_unless_it_is_in_our_file() {
+    for (line, named) in [
+        ("model_auto_compact_token_limit = 0", "`model_auto_compact_token_limit`"),
+        ("model_context_window = -1", "`model_context_window`"),
+        ("models.default = 'a'", "`models`"),
+        ("network = true", "`network`"),
+        ("mcp_servers.a = { url = '${URL}', bearer_token_env_var = 'HIDDEN' }", "`a` is off"),
+        ("model_providers.x = { base_url = 'YOUR_URL', env_key = 'HIDDEN' }", "provider `x`"),
+    ] {
+        let world = World::new();
+        assert!(refusal(&world, line).starts_with("home/config.toml:1:"), "{line}");
+        world.write("user/.codex/config.toml", line);
+        let said = warnings(&world, "");
+        assert!(said.starts_with("user/.codex/config.toml:1:") && said.contains(named), "{said}");
+        let config = world.load("").unwrap();
+        assert!(config.mcp_servers.values().all(|server| !server.enabled));
+        assert_eq!(config.credential_variables().contains(&"HIDDEN"), line.contains("HIDDEN"));
+    }
+}
+
+#[test]
+fn a_value_that_restricts_or_is_needed_is_never_passed_over() {
+    let world = World::new();
+    let proxy = |action: &str| {
+        format!("features.network_proxy = {{ enabled = true, domains.'https://a.test' = '{action}' }}")
+    };
+    assert!(warnings(&world, &proxy("allow")).contains("has no effect"));
+    for line in [
+        proxy("deny").as_str(),
+        "network.deny = ['https://a.test']",
+        "openai_base_url = 'proxy.test'",
+        "model_providers.openai.base_url = 'proxy.test'",
+        "model_provider = 'x'\nmodel_providers.x.base_url = 'a.test'",
+        "mcp_servers.a = { url = 'a.test', required = true }",
+    ] {
+        world.write("user/.codex/config.toml", line);
+        assert!(world.load("").is_err(), "{line}");
+    }
+}
+
+#[test]
 fn providers_are_built_in_overridden_or_recognised() {
     let config = World::new().load(
         r#"

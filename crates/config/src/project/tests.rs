@@ -170,3 +170,12 @@ fn the_users_own_folder_is_no_project() {
     world.write("user/.codex/config.toml", SERVER);
     assert_eq!(world.load("").unwrap().warnings, [""; 0]);
 }
+
+#[test]
+fn a_server_that_cannot_be_used_is_named_in_the_projects_threads() {
+    let world = in_project("work");
+    world.write(FILE, format!("{SERVER}mcp_servers.a.url = 'YOUR_URL'"));
+    set_trust(&world.sources, true, None).unwrap();
+    assert!(has_server(&world));
+    assert!(world.load("").unwrap().thread_warnings.concat().contains("`a` is off"));
+}
