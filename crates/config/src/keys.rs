@@ -216,6 +216,8 @@ fn visit_foreign<'a>(
     let ours = match path[..] {
         ["features"] | ["profiles", _, "features"] => Some(FEATURES),
         ["features", "network_proxy"] => Some("domains enabled mode"),
+        ["permissions", _] => Some("description extends filesystem network workspace_roots"),
+        ["permissions", _, "network"] => Some("domains enabled mode"),
         ["tools", "web_search"] => Some("allowed_domains"),
         ["agents"] => Some(
             "default_subagent_model default_subagent_reasoning_effort enabled max_concurrent_threads_per_session \

@@ -122,10 +122,14 @@ pub(crate) fn apply(config: &mut Config, merged: &Value) -> Result<(), ConfigErr
             config.network.allow.extend("*".parse());
         }
     }
+    let profile = merged["default_permissions"].as_str().unwrap_or_default();
     if !is_codex_proxy_on {
+        if merged["permissions"][profile]["network"]["domains"].is_object() {
+            let path = ["permissions", profile, "network", "domains"];
+            config.warn_of(&path, "`domains` has no effect without `features.network_proxy = true`");
+        }
         return Ok(());
     }
-    let profile = merged["default_permissions"].as_str().unwrap_or_default();
     for path in [&["features", "network_proxy"][..], &["permissions", profile, "network"]] {
         let table = path.iter().fold(merged, |table, key| &table[key]);
         // In that mode Codex lets only reading requests through, which a proxy that decrypts nothing cannot tell.

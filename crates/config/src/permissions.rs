@@ -51,6 +51,9 @@ impl Profile {
         }
         for (path, _) in &mut entries {
             path.truncate(path.trim_end_matches("/**").len());
+            if path.is_empty() || path == "/" {
+                ":root".clone_into(path);
+            }
         }
         entries
     }
@@ -145,7 +148,7 @@ pub(crate) fn translate(layer: &mut Layer, profiles: &Table) -> Vec<String> {
         });
     } else {
         values["sandbox_mode"] = "read-only".into();
-        if with_access(|access| access == "write").next().is_some()
+        if entries.iter().any(|(_, access)| *access == "write")
             || profile.values["network"]["enabled"] == true
         {
             warnings.push(format!(

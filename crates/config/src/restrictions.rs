@@ -9,6 +9,9 @@ use crate::layers::{MAX_FILE_BYTES, Table, get, join_key, place_in};
 use crate::load::FILE_NAME;
 use crate::{Config, ConfigError, Tools, WebSearch, network, permissions, text};
 
+/// The restrictions that we cannot enforce, by their names in `waived_restrictions`.
+const WAIVABLE: [&str; 3] = ["permissions", "requirements", "rollout_budget"];
+
 /// Rewrites a layer's other spellings of a setting, so that the latest layer wins however it is spelt.
 pub(crate) fn translate(layer: &mut Table) {
     let mode = match layer.get("default_permissions").and_then(Value::as_str) {
@@ -38,6 +41,11 @@ pub(crate) fn apply(config: &mut Config, merged: &Value, system: &Path) -> Resul
     };
     tighten(config, merged);
     network::apply(config, merged)?;
+    for name in config.waived_restrictions.clone() {
+        if !WAIVABLE.contains(&name.as_str()) {
+            config.warn_of(&["waived_restrictions"], &format!("waiving {name:?} has no effect; remove it"));
+        }
+    }
 
     let setting = |path: &[&str]| format!("{}: `{}`", place_in(&config.layers, path), join_key(path));
     let refuse = |name: &str, find: &dyn Fn() -> Option<String>, instead: &str| {

@@ -158,6 +158,22 @@ fn a_permission_profile_becomes_our_sandbox_or_a_stricter_one() {
 }
 
 #[test]
+fn what_of_a_profile_or_a_waiver_has_no_effect_is_named() {
+    let world = World::new();
+    let profile = |lines: &str| format!("default_permissions = 'p'\n[permissions.p]\n{lines}");
+    let config = world.load(profile("filesystem = { '/' = 'read', ':workspace_roots' = 'write' }")).unwrap();
+    assert_eq!((config.sandbox_mode, config.warnings.len()), (SandboxMode::WorkspaceWrite, 0));
+    assert!(warnings(&world, &profile("filesystem.':root' = 'write'")).contains("read-only here"));
+
+    let network =
+        "extends = ':workspace'\nnetwork = { domains.'a.test' = 'allow', allow_local_binding = true }";
+    let config = world.load(profile(network)).unwrap();
+    assert!(config.warnings.concat().contains("`domains` has no effect"));
+    assert!(config.unused.concat().ends_with(": `permissions.p.network.allow_local_binding`"));
+    assert!(warnings(&world, "waived_restrictions = ['hooks']").contains("\"hooks\" has no effect"));
+}
+
+#[test]
 fn errors_name_the_place_and_never_quote_a_key() {
     let mut world = World::new();
     for (settings, start) in [
