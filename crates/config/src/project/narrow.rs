@@ -145,6 +145,11 @@ fn may_narrow(path: &[&str], base: &Table) -> bool {
     match path {
         // Half a server is not a valid setting.
         ["mcp_servers", name, ..] => get(base, &["mcp_servers", name]).is_some(),
+        // Turning the proxy on would also let through the hosts that the user has listed for it and left off.
+        ["features", "network_proxy"] => get(base, path).is_none_or(|proxy| {
+            let mut actions = proxy["domains"].as_object().into_iter().flat_map(Table::values);
+            switch(proxy) == Some(true) || !actions.any(|action| action == "allow")
+        }),
         // The two lists are added together, so a second one would let more through.
         [policy, "include_only"] => {
             let filters = get(base, &[policy, "filters"]).and_then(Value::as_object);

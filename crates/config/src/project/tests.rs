@@ -47,6 +47,7 @@ fn what_restricts_applies_with_no_trust_and_no_warning() {
 fn nothing_else_of_an_untrusted_project_changes_a_setting() {
     let users = "sandbox_mode = 'read-only'\napproval_policy = 'untrusted'\nweb_search = 'disabled'\n\
         turn_token_budget = 9\nshell_environment_policy = { include_only = ['PATH'], filters.A = 'include' }\n\
+        features.network_proxy = { enabled = false, domains.'*' = 'allow' }\n\
         mcp_servers.a = { command = 'a', enabled = false, default_tools_approval_mode = 'prompt' }";
     let world = in_project("work");
     let values = |config: &Config| {
@@ -64,6 +65,7 @@ fn nothing_else_of_an_untrusted_project_changes_a_setting() {
         "repeated_failure_limit = 0",
         "checkpoints.enabled = false",
         "network.allow = ['*']",
+        "features.network_proxy = true",
         "sandbox_paths.reveal = ['~/.ssh']",
         "sandbox_workspace_write.writable_roots = ['/']",
         "sandbox_workspace_write.network_access = true",
