@@ -23,6 +23,7 @@ const MAX_HEAD_BYTES: usize = 16 * 1024;
 const MAX_SKILL_BYTES: usize = 256 * 1024;
 const MAX_NAME_CHARS: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 1024;
+const MIN_LISTED_CHARS: usize = 64;
 const MAX_LIST_BYTES: usize = 32 * 1024;
 
 const PREAMBLE: &str = "A skill is a file of instructions for one kind of task. When the user names a skill \
@@ -99,14 +100,22 @@ impl Skills {
         warnings.extend(self.skipped.iter().map(warn));
         warnings.extend_from_slice(&self.warnings);
         let is_offered = |skill: &&SkillMetadata| skill.enabled && !self.explicit.contains(&skill.path);
+        let offered: Vec<_> = self.skills.iter().filter(is_offered).collect();
+        // The start of every description is worth more than all of some.
+        let mut max_chars = MAX_DESCRIPTION_CHARS;
+        while max_chars > MIN_LISTED_CHARS
+            && offered.iter().map(|skill| list_line(skill, max_chars).len()).sum::<usize>() > MAX_LIST_BYTES
+        {
+            max_chars /= 2;
+        }
         let mut list = String::new();
         let mut left_out = Vec::new();
-        for SkillMetadata { name, description, path, .. } in self.skills.iter().filter(is_offered) {
-            let line = text::escape_tags(&format!("- {name}: {description} ({})\n", text::escape_path(path)));
+        for skill in offered {
+            let line = list_line(skill, max_chars);
             if list.len() + line.len() <= MAX_LIST_BYTES {
                 list.push_str(&line);
             } else {
-                left_out.push(name.as_str());
+                left_out.push(skill.name.as_str());
             }
         }
         if !left_out.is_empty() {
@@ -121,12 +130,19 @@ impl Skills {
     }
 }
 
+fn list_line(SkillMetadata { name, description, path, .. }: &SkillMetadata, max_chars: usize) -> String {
+    let start: String = description.chars().take(max_chars).collect();
+    let rest = if start.len() < description.len() { "…" } else { "" };
+    text::escape_tags(&format!("- {name}: {start}{rest} ({})\n", text::escape_path(path)))
+}
+
 struct Search<'a> {
     config: &'a Config,
     found: Skills,
     /// Folders and files by device and inode, so that links cause no loop and no double.
     visited: HashSet<(u64, u64)>,
-    named: HashMap<String, PathBuf>,
+    /// The file and the description of the first skill of each name.
+    named: HashMap<String, (PathBuf, String)>,
 }
 
 impl Search<'_> {
@@ -190,16 +206,19 @@ impl Search<'_> {
         let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
         let name = one_line(matter.name.as_deref().unwrap_or(&folder), MAX_NAME_CHARS);
         let enabled = is_enabled(self.config, &name, path);
+        let description = one_line(&matter.description, MAX_DESCRIPTION_CHARS);
         if enabled {
-            let first = self.named.entry(name.clone()).or_insert_with(|| path.to_owned());
-            if first != path {
-                return Err(format!("{} has the same name, `{name}`", first.display()));
+            match self.named.get(&name) {
+                // Installers put a copy in each agent's folder.
+                Some((_, first)) if *first == description => return Ok(()),
+                Some((first, _)) => return Err(format!("{} has the same name, `{name}`", first.display())),
+                None => {}
             }
+            self.named.insert(name.clone(), (path.to_owned(), description.clone()));
         }
         if matter.is_explicit || forbids_implicit_use(&path.with_file_name(POLICY_FILE), open) {
             self.found.explicit.insert(path.to_owned());
         }
-        let description = one_line(&matter.description, MAX_DESCRIPTION_CHARS);
         self.found.skills.push(SkillMetadata { name, description, path: path.to_owned(), scope, enabled });
         Ok(())
     }

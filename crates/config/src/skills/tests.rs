@@ -21,11 +21,13 @@ fn skills_come_from_the_project_then_the_user_and_the_nearer_wins() {
         "home/skills/x",
         "user/.agents/skills/w",
         "user/.codex/skills/v",
-        "user/.codex/skills/x",
+        "user/.codex/skills/w",
         "user/.codex/skills/.system/u",
     ] {
         world.write(&format!("{folder}/SKILL.md"), SKILL);
     }
+    // The second `w` is a copy, and this is another skill.
+    world.write("user/.codex/skills/x/SKILL.md", SKILL.replace("ABOUT", "OTHER"));
     assert_eq!(
         found(&world, "work/a"),
         [
@@ -106,12 +108,18 @@ fn a_skill_that_is_turned_off_is_listed_but_never_given_to_the_model() {
 }
 
 #[test]
-fn a_list_past_its_limit_names_what_is_left_out() {
+fn a_list_past_its_limit_has_shorter_descriptions_and_then_names_what_is_left_out() {
     let world = World::new();
-    for n in 10..50 {
-        world.write(&format!("home/skills/s{n}/SKILL.md"), SKILL.replace("ABOUT", &"x".repeat(2000)));
-    }
-    let loaded = instructions::load(&world.load("").unwrap(), &world.path("work"), &open);
-    assert!(loaded.text.unwrap().len() < MAX_LIST_BYTES + 512);
-    assert!(loaded.warnings[0].contains("s48, s49;"));
+    let load_up_to = |end: usize| {
+        for n in 100..end {
+            world.write(&format!("home/skills/s{n}/SKILL.md"), SKILL.replace("ABOUT", &"x".repeat(2000)));
+        }
+        let loaded = instructions::load(&world.load("").unwrap(), &world.path("work"), &open);
+        let text = loaded.text.unwrap();
+        assert!(text.len() < MAX_LIST_BYTES + 512);
+        (text, loaded.warnings)
+    };
+    let (text, warnings) = load_up_to(200);
+    assert!(text.contains("- s199: xxx") && text.contains("x… (") && warnings.is_empty());
+    assert!(load_up_to(500).1[0].contains("s498, s499;"));
 }
