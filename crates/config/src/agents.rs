@@ -10,13 +10,18 @@ use threadkeep_protocol::{AskForApproval, ReasoningEffort, SandboxMode};
 
 use crate::layers::{Layer, Origin, Table, expand_home, setter};
 use crate::load::deserialize;
-use crate::{Config, ConfigError, ProjectFileKind, keys, restrictions, stored_restrictions};
+use crate::{
+    Config, ConfigError, ProjectFileKind, keys, permissions, restrictions, stored_restrictions, unused,
+};
 
 const DEFAULT_MAX_THREADS: usize = 6;
 const MAX_ROLES: usize = 100;
 const MAX_DESCRIPTION_BYTES: usize = 400;
 /// The keys of a role file that are not settings.
 const OWN_KEYS: [&str; 3] = ["name", "description", "nickname_candidates"];
+/// The settings that count in a role, at least in part, though they are not among its `restrictions`.
+const APPLIED_KEYS: &str = "approval_policy default_permissions developer_instructions features model \
+    model_reasoning_effort permissions sandbox_mode tools";
 
 /// The `[agents]` table.
 #[derive(Clone, Deserialize)]
@@ -69,6 +74,9 @@ pub struct RoleFile {
     /// Its other settings that restrict, for [`crate::Sources::role_restrictions`].
     #[serde(skip)]
     pub restrictions: Table,
+    /// For the user: those of its settings which have no effect.
+    #[serde(skip)]
+    unused: Vec<String>,
 }
 
 /// The roles that can be used, by name, and what is wrong with those that cannot.
@@ -141,6 +149,17 @@ impl Config {
 
     /// A slip in a key or a value that would restrict is an error, as it is in config.toml.
     fn parse_role(&self, mut layer: Layer) -> Result<RoleFile, ConfigError> {
+        let mut others: Vec<_> = layer.values.keys().cloned().collect();
+        let profiles = permissions::profiles(self.layers.iter().chain([&layer]));
+        let warnings = permissions::translate(&mut layer, &profiles);
+        if layer.values.contains_key("default_permissions")
+            && permissions::cannot_be_enforced(&[&self.layers[..], std::slice::from_ref(&layer)].concat())
+        {
+            let place = layer.place(&["default_permissions"]);
+            return Err(ConfigError(format!(
+                "{place}: this profile is missing, or limits reading to some folders"
+            )));
+        }
         layer.resolve_paths(&self.home, self.user_home.as_deref());
         restrictions::translate(&mut layer.values);
         let role = deserialize(&Value::Object(layer.values.clone()), std::slice::from_ref(&layer))?;
@@ -148,7 +167,13 @@ impl Config {
         keys::check(&layer)?;
         let mut restrictions = Table::new();
         stored_restrictions::copy_all(&layer, &mut restrictions);
-        Ok(RoleFile { restrictions, ..role })
+        let counts = |key: &String| {
+            restrictions.contains_key(key)
+                || OWN_KEYS.into_iter().chain(APPLIED_KEYS.split(' ')).any(|known| known == key)
+        };
+        others.retain(|key| !counts(key));
+        let unused = warnings.into_iter().chain(unused::line(&layer.origin, others)).collect();
+        Ok(RoleFile { restrictions, unused, ..role })
     }
 }
 
@@ -167,6 +192,11 @@ impl Roles {
             }
             Err(error) => self.warnings.push(format!("A sub-agent's role is left out. {error}")),
         }
+    }
+
+    /// Like [`Config::unused`], for the files of roles.
+    pub fn unused(&self) -> Vec<String> {
+        self.by_name.values().flat_map(|role| role.unused.clone()).collect()
     }
 
     /// The role of this name, in any letter case.
@@ -203,4 +233,35 @@ fn role_files(home: &Path) -> Vec<PathBuf> {
 fn read(path: PathBuf) -> Result<Layer, ConfigError> {
     let missing = || ConfigError(format!("there is no file {}", path.display()));
     Layer::read(path.clone(), Origin::Codex)?.ok_or_else(missing)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::World;
+
+    fn roles(world: &World, settings: &str) -> Roles {
+        world.write("home/agents/a.toml", format!("developer_instructions = 'Read.'\n{settings}"));
+        world.load("").unwrap().roles()
+    }
+
+    #[test]
+    fn a_roles_permission_profile_restricts_it_or_leaves_it_out() {
+        let world = World::new();
+        let reads =
+            |path: &str| format!("default_permissions = 'p'\npermissions.p.filesystem.'{path}' = 'read'");
+        assert_eq!(roles(&world, &reads(":root")).by_name["a"].sandbox_mode, Some(SandboxMode::ReadOnly));
+        let limited = roles(&world, &reads(":minimal"));
+        assert!(limited.find("a").is_none() && limited.warnings[0].contains("limits reading"));
+    }
+
+    #[test]
+    fn a_setting_that_no_role_can_have_is_named() {
+        let world = World::new();
+        let unused = roles(&world, "model = 'm'\nservice_tier = 'fast'\nweb_search = 'disabled'").unused();
+        assert_eq!(
+            world.tidy(unused.concat()),
+            "home/agents/a.toml: no effect in Threadkeep: `service_tier`"
+        );
+    }
 }
