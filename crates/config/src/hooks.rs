@@ -1,6 +1,7 @@
 //! The user's hooks, and which of them run at an event.
 
 mod load;
+mod scripts;
 #[cfg(test)]
 mod tests;
 

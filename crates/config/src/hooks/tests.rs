@@ -147,3 +147,28 @@ fn a_field_with_no_effect_is_named_and_a_file_with_no_hooks_is_not() {
     world.write("user/.codex/hooks.json", r#"{"Stop": []}"#);
     assert_eq!(hooks(&world).warnings.len(), 1);
 }
+
+#[test]
+fn the_scripts_of_a_trusted_hook_are_found_however_it_leads_to_them() {
+    let mut world = World::new();
+    world.sources.project = Some(world.path("work"));
+    for path in ["work/tools/a.sh", "work/my tools/a.py", "work/NOTES.md", "user/bin/a.js"] {
+        world.write(path, "");
+    }
+    let scripts = || {
+        let found = Config::load(world.sources.clone()).unwrap().hook_scripts(&world.path("work"));
+        BTreeSet::from_iter(found.iter().map(|path| path.canonicalize().unwrap()))
+    };
+    for (command, script) in [
+        ("cat NOTES.md; sh ./tools/a.sh", "work/tools/a.sh"),
+        (r#"sh "$(git rev-parse --show-toplevel)/tools/a.sh" --flag"#, "work/tools/a.sh"),
+        (r#"bash -c 'cd "$ROOT" && sh tools/a.sh'"#, "work/tools/a.sh"),
+        (r#"python3 "${PROJECT_DIR}/my tools/a.py""#, "work/my tools/a.py"),
+        ("node ~/bin/a.js", "user/bin/a.js"),
+    ] {
+        world.write("home/hooks.json", file("Stop", "", json!({"command": command})));
+        assert!(scripts().is_empty(), "{command}");
+        set(&world, true);
+        assert_eq!(scripts(), BTreeSet::from([world.path(script).canonicalize().unwrap()]), "{command}");
+    }
+}
