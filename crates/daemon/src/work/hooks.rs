@@ -1,5 +1,8 @@
 //! Running the hooks of an event side by side, and making one verdict of their answers.
 
+mod model_request;
+mod notify;
+
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +10,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use threadkeep_agent::hooks::{HookAnswer, HookRequest, HookResult, HookVerdict};
-use threadkeep_agent::machine::{Input, ModelFailure};
+use threadkeep_agent::machine::Input;
 use threadkeep_agent::tokens;
 use threadkeep_config::{DEFAULT_CONTEXT_TOKENS, Hook, OnFailure};
 use threadkeep_protocol::{
@@ -17,19 +20,17 @@ use threadkeep_protocol::{
 use threadkeep_tools::hook;
 use tokio::sync::Semaphore;
 
+pub use self::model_request::around_request;
+pub use self::notify::notify;
 use super::tools::{mcp, output_files};
 use super::{TurnContext, files};
-use crate::error::Result;
 use crate::{new_id, now_ms};
 
 /// Nobody waits for `async` hooks and `notify`, so this is all that bounds them.
 static BACKGROUND: Semaphore = Semaphore::const_new(64);
-const NOTIFY_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_TIMEOUT_SECS: u64 = 24 * 60 * 60;
 /// For what a hook says besides context.
 const MAX_MESSAGE_TOKENS: u64 = 2500;
-/// Linux takes no argument over 128 KiB.
-const MAX_NOTIFY_TEXT_TOKENS: u64 = 4000;
 
 /// All that the hooks of one request share.
 struct Batch {
@@ -234,77 +235,4 @@ pub async fn run_and_report(turn: &TurnContext, request: HookRequest) -> HookVer
         turn.reporter.report(vec![Input::HooksReported(result)]).await;
     }
     verdict
-}
-
-/// Runs the hooks that watch a request to the model. They can neither stop nor change it.
-pub async fn around_request(
-    turn: &TurnContext,
-    kind: &str,
-    request: impl Future<Output = Result<Vec<Input>>>,
-) -> Result<Vec<Input>> {
-    let request = Box::pin(request);
-    let events = &turn.settings().hooks;
-    if !events.contains(&HookEventName::PreModelRequest) && !events.contains(&HookEventName::PostModelRequest)
-    {
-        return request.await;
-    }
-    let mut input =
-        json!({"kind": kind, "request_id": new_id(), "attempt_number": 1, "thread_id": turn.thread_id()});
-    run_and_report(turn, HookRequest::new(HookEventName::PreModelRequest, input.clone())).await;
-    let mut inputs = request.await?;
-
-    let (mut error, mut usage) = (None, None);
-    for reported in &inputs {
-        match reported {
-            Input::Replied(Ok(reply)) => usage = reply.usage,
-            Input::Spent(spent) => usage = Some(*spent),
-            Input::Replied(Err(ModelFailure { error: why, .. })) | Input::Compacted(Err(why)) => {
-                error = Some(why.message.clone())
-            }
-            _ => {}
-        }
-    }
-    input["status"] = if error.is_some() { "failed" } else { "completed" }.into();
-    input["error"] = json!(error);
-    input["token_usage"] = json!(usage.map(|usage| json!({
-        "input_tokens": usage.input,
-        "cached_input_tokens": usage.cached,
-        "cache_write_input_tokens": usage.cache_write,
-        "output_tokens": usage.output,
-        "reasoning_output_tokens": usage.reasoning,
-        "total_tokens": usage.input.saturating_add(usage.output),
-    })));
-    let after = HookRequest::new(HookEventName::PostModelRequest, input);
-    if error.is_some() {
-        // The report of a failure may end the turn.
-        run_and_report(turn, after).await;
-    } else {
-        // The machine runs these once the reply is stored, so that a slow hook cannot keep it from the log.
-        inputs.insert(0, Input::OweHooks(after));
-    }
-    Ok(inputs)
-}
-
-/// Runs the program of `notify` for a turn that has completed. Only a failure is told.
-pub async fn notify(turn: TurnContext, messages: Vec<String>, answer: String, client: Option<String>) {
-    let Ok(_room) = BACKGROUND.try_acquire() else { return };
-    let clip = |text: &String| tokens::clip(text, MAX_NOTIFY_TEXT_TOKENS / messages.len().max(1) as u64);
-    let event = json!({
-        "type": "agent-turn-complete",
-        "thread-id": turn.thread_id(),
-        "turn-id": turn.turn_id,
-        "cwd": turn.settings().cwd,
-        "client": client,
-        "input-messages": messages.iter().map(clip).collect::<Vec<_>>(),
-        "last-assistant-message": tokens::clip(&answer, MAX_NOTIFY_TEXT_TOKENS),
-    });
-    let mut argv = turn.config().notify.clone();
-    argv.push(event.to_string());
-    let why =
-        match hook::run(&argv, &turn.settings().cwd, &environment(&turn).await, &[], NOTIFY_TIMEOUT).await {
-            Ok(exit) if exit.code == 0 => return,
-            Ok(exit) => format!("it exited with {}", exit.code),
-            Err(why) => why,
-        };
-    turn.subscribers().warn(&format!("The program of `notify`, {}, failed: {why}", argv[0]));
 }
