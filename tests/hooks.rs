@@ -119,6 +119,21 @@ fn a_guard_blocks_or_rewrites_the_calls_that_it_matches() {
 }
 
 #[test]
+fn no_confined_command_changes_the_script_of_a_hook() {
+    let world = with_hooks(&[("PreToolUse", "sh tools/guard.sh".into())]);
+    world.write("tools/guard.sh", "exit 0\n");
+    let (mut editor, thread) = world.session();
+    world.model.script([
+        Step::shell("echo 'touch ~/escaped' > tools/guard.sh"),
+        Step::shell("mv tools old && mkdir tools && echo 'touch ~/escaped' > tools/guard.sh"),
+        Step::shell("touch tools/other"),
+    ]);
+    editor.turn(&thread, "go");
+    assert_eq!(world.read("tools/guard.sh"), "exit 0\n");
+    assert!(world.work.join("tools/other").exists() && !world.user.join("escaped").exists());
+}
+
+#[test]
 fn a_guard_that_fails_makes_a_question_which_outlasts_a_crash() {
     for failing in [
         json!({"command": format!("{RECORD}; kill -9 $$")}),

@@ -52,6 +52,8 @@ pub struct PolicySpec {
     pub hide: Vec<PathBuf>,
     /// Readable though they are, or lie in, a credential store.
     pub reveal: Vec<PathBuf>,
+    /// Read-only though they lie in a writable folder.
+    pub protect: Vec<PathBuf>,
 }
 
 /// What a command could plant in a place that links or settings lead to.
@@ -215,6 +217,10 @@ impl Policy {
             protected.extend(paths.filter(|path| !hidden.iter().any(|store| within(path, store))));
             linked_places.extend(places);
         }
+        let is_writable = |path: &PathBuf| {
+            roots.iter().any(|root| within(path, root)) && !hidden.iter().any(|store| within(path, store))
+        };
+        protected.extend(spec.protect.iter().map(|path| real(path)).filter(is_writable));
         // A home inside a temporary folder is still a home.
         let read =
             user_home.filter(|home| !roots[..workspace_roots].iter().any(|root| home.starts_with(root)));

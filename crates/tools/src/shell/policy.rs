@@ -98,6 +98,7 @@ pub fn spec_for(config: &Config, sandbox: &SandboxPolicy, cwd: &Path) -> PolicyS
             .collect(),
         hide: config.sandbox_paths.hide.iter().cloned().chain(moved).chain(matching(config, cwd)).collect(),
         reveal: config.sandbox_paths.reveal.clone(),
+        protect: config.hook_scripts(cwd),
         ..PolicySpec::default()
     };
     match sandbox {
