@@ -30,7 +30,9 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let check = |name: &str, status, detail| DoctorCheck { name: name.to_owned(), status, detail };
     // Read here, as the daemon would read them, so that they are shown when it cannot start.
     let (mut values, mut checks) = match settings.config() {
-        Ok(config) => {
+        Ok(mut config) => {
+            let of_roles = config.roles().unused();
+            config.unused.extend(of_roles);
             let warn = |warning: &String| check("config", CheckStatus::Warning, warning.clone());
             (config.settings(), config.warnings.iter().chain(&config.unused).map(warn).collect())
         }

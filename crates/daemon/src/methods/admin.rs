@@ -34,9 +34,11 @@ pub async fn initialize(
     })?;
     caller.respond_here();
     let warnings = match caller.connection.context.config() {
-        Ok(config) => {
+        Ok(mut config) => {
+            let roles = config.roles();
+            config.unused.extend(roles.unused());
             let unused = unused_settings(&caller, &config).await;
-            [config.roles().warnings, config.warnings, unused].concat()
+            [roles.warnings, config.warnings, unused].concat()
         }
         Err(error) => vec![error.message],
     };
