@@ -165,7 +165,7 @@ impl View for Human {
             // The answer has already been streamed to this screen.
             Some(_) if self.streams && io::stdout().is_terminal() => {}
             Some(answer) => output::emit(answer)?,
-            None => self.warn("the model ended its turn without an answer")?,
+            None => self.warn("the turn ended without an answer")?,
         }
         let (input, cached, output) = (usage.input_tokens, usage.cached_input_tokens, usage.output_tokens);
         self.line(format!("tokens: {input} in ({cached} cached), {output} out"));

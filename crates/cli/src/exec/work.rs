@@ -141,7 +141,7 @@ impl Work {
             }
         }
         let Some(goal) = &self.goal else {
-            ensure!(!self.expects_wake, "the wait for a job was stopped");
+            ensure!(!self.expects_wake, "the wait for a job or a sub-agent was stopped");
             return Ok(());
         };
         let how = match goal.status {
