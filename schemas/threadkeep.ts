@@ -107,17 +107,50 @@ export type ClientInfo = { name: string, title?: string | null, version: string,
 /**
  * A request from a client, without its `id`.
  */
-export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/import", "params": ThreadImportParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/metadata/update", "params": ThreadMetadataUpdateParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/worktree/merge", "params": ThreadWorktreeMergeParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "thread/queue/add", "params": ThreadQueueAddParams } | { "method": "thread/queue/list", "params": ThreadQueueListParams } | { "method": "thread/queue/update", "params": ThreadQueueUpdateParams } | { "method": "thread/queue/delete", "params": ThreadQueueDeleteParams } | { "method": "thread/queue/reorder", "params": ThreadQueueReorderParams } | { "method": "thread/queue/start", "params": ThreadQueueStartParams } | { "method": "thread/goal/set", "params": ThreadGoalSetParams } | { "method": "thread/goal/get", "params": ThreadGoalGetParams } | { "method": "thread/goal/clear", "params": ThreadGoalClearParams } | { "method": "thread/pause", "params": ThreadPauseParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "collaborationMode/list", "params": CollaborationModeListParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "project/trust/read", "params": ProjectTrustReadParams } | { "method": "project/trust/write", "params": ProjectTrustWriteParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "mcpServer/resource/read", "params": McpResourceReadParams } | { "method": "mcpServer/prompt/list", "params": McpPromptListParams } | { "method": "mcpServer/prompt/get", "params": McpPromptGetParams } | { "method": "mcpServer/oauth/login", "params": McpServerOauthLoginParams } | { "method": "mcpServer/oauth/logout", "params": McpServerOauthLogoutParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "app/list", "params": AppsListParams } | { "method": "plugin/list", "params": PluginListParams } | { "method": "experimentalFeature/list", "params": ExperimentalFeatureListParams } | { "method": "experimentalFeature/enablement/set", "params": ExperimentalFeatureEnablementSetParams } | { "method": "getAuthStatus", "params": GetAuthStatusParams } | { "method": "getConversationSummary", "params": GetConversationSummaryParams } | { "method": "gitDiffToRemote", "params": GitDiffToRemoteParams } | { "method": "guard/list", "params": GuardListParams } | { "method": "guard/restore", "params": GuardRestoreParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
+export type ClientRequest = { "method": "initialize", "params": InitializeParams } | { "method": "thread/start", "params": ThreadStartParams } | { "method": "thread/resume", "params": ThreadResumeParams } | { "method": "thread/fork", "params": ThreadForkParams } | { "method": "thread/read", "params": ThreadReadParams } | { "method": "thread/list", "params": ThreadListParams } | { "method": "thread/loaded/list", "params": ThreadLoadedListParams } | { "method": "thread/import", "params": ThreadImportParams } | { "method": "thread/search", "params": ThreadSearchParams } | { "method": "thread/turns/list", "params": ThreadTurnsListParams } | { "method": "thread/items/list", "params": ThreadItemsListParams } | { "method": "thread/name/set", "params": ThreadSetNameParams } | { "method": "thread/metadata/update", "params": ThreadMetadataUpdateParams } | { "method": "thread/settings/update", "params": ThreadSettingsUpdateParams } | { "method": "thread/archive", "params": ThreadArchiveParams } | { "method": "thread/unarchive", "params": ThreadUnarchiveParams } | { "method": "thread/delete", "params": ThreadDeleteParams } | { "method": "thread/unsubscribe", "params": ThreadUnsubscribeParams } | { "method": "thread/stop", "params": ThreadStopParams } | { "method": "thread/compact/start", "params": ThreadCompactStartParams } | { "method": "thread/shellCommand", "params": ThreadShellCommandParams } | { "method": "thread/revert", "params": ThreadRevertParams } | { "method": "thread/revert/undo", "params": ThreadRevertUndoParams } | { "method": "thread/worktree/merge", "params": ThreadWorktreeMergeParams } | { "method": "thread/backgroundTerminals/list", "params": ThreadBackgroundTerminalsListParams } | { "method": "thread/backgroundTerminals/terminate", "params": ThreadBackgroundTerminalsTerminateParams } | { "method": "thread/backgroundTerminals/clean", "params": ThreadBackgroundTerminalsCleanParams } | { "method": "thread/queue/add", "params": ThreadQueueAddParams } | { "method": "thread/queue/list", "params": ThreadQueueListParams } | { "method": "thread/queue/update", "params": ThreadQueueUpdateParams } | { "method": "thread/queue/delete", "params": ThreadQueueDeleteParams } | { "method": "thread/queue/reorder", "params": ThreadQueueReorderParams } | { "method": "thread/queue/start", "params": ThreadQueueStartParams } | { "method": "thread/goal/set", "params": ThreadGoalSetParams } | { "method": "thread/goal/get", "params": ThreadGoalGetParams } | { "method": "thread/goal/clear", "params": ThreadGoalClearParams } | { "method": "turn/detach", "params": TurnDetachParams } | { "method": "thread/pause", "params": ThreadPauseParams } | { "method": "turn/start", "params": TurnStartParams } | { "method": "turn/steer", "params": TurnSteerParams } | { "method": "turn/interrupt", "params": TurnInterruptParams } | { "method": "turn/continue", "params": TurnContinueParams } | { "method": "collaborationMode/list", "params": CollaborationModeListParams } | { "method": "review/start", "params": ReviewStartParams } | { "method": "skills/list", "params": SkillsListParams } | { "method": "skills/config/write", "params": SkillsConfigWriteParams } | { "method": "skills/extraRoots/set", "params": SkillsExtraRootsSetParams } | { "method": "hooks/list", "params": HooksListParams } | { "method": "model/list", "params": ModelListParams } | { "method": "account/read", "params": GetAccountParams } | { "method": "account/list", "params": ListAccountsParams } | { "method": "account/login/start", "params": LoginAccountParams } | { "method": "account/login/redirect", "params": LoginRedirectParams } | { "method": "account/login/cancel", "params": CancelLoginAccountParams } | { "method": "account/logout", "params": LogoutAccountParams } | { "method": "account/rateLimits/read", "params": GetAccountRateLimitsParams } | { "method": "config/read", "params": ConfigReadParams } | { "method": "config/value/write", "params": ConfigValueWriteParams } | { "method": "config/batchWrite", "params": ConfigBatchWriteParams } | { "method": "config/mcpServer/reload", "params": McpServerRefreshParams } | { "method": "project/trust/read", "params": ProjectTrustReadParams } | { "method": "project/trust/write", "params": ProjectTrustWriteParams } | { "method": "configRequirements/read", "params": ConfigRequirementsReadParams } | { "method": "permissionProfile/list", "params": PermissionProfileListParams } | { "method": "mcpServerStatus/list", "params": ListMcpServerStatusParams } | { "method": "mcpServer/resource/read", "params": McpResourceReadParams } | { "method": "mcpServer/prompt/list", "params": McpPromptListParams } | { "method": "mcpServer/prompt/get", "params": McpPromptGetParams } | { "method": "mcpServer/oauth/login", "params": McpServerOauthLoginParams } | { "method": "mcpServer/oauth/logout", "params": McpServerOauthLogoutParams } | { "method": "command/exec", "params": CommandExecParams } | { "method": "fuzzyFileSearch", "params": FuzzyFileSearchParams } | { "method": "fs/readFile", "params": FsReadFileParams } | { "method": "app/list", "params": AppsListParams } | { "method": "plugin/list", "params": PluginListParams } | { "method": "experimentalFeature/list", "params": ExperimentalFeatureListParams } | { "method": "experimentalFeature/enablement/set", "params": ExperimentalFeatureEnablementSetParams } | { "method": "getAuthStatus", "params": GetAuthStatusParams } | { "method": "getConversationSummary", "params": GetConversationSummaryParams } | { "method": "gitDiffToRemote", "params": GitDiffToRemoteParams } | { "method": "guard/list", "params": GuardListParams } | { "method": "guard/restore", "params": GuardRestoreParams } | { "method": "usage/read", "params": UsageReadParams } | { "method": "daemon/status", "params": DaemonStatusParams } | { "method": "daemon/ps", "params": DaemonPsParams } | { "method": "daemon/stop", "params": DaemonStopParams } | { "method": "daemon/doctor", "params": DaemonDoctorParams };
 
 /**
  * The `result` of each method, by its name.
  */
-export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/import": ThreadImportResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/metadata/update": ThreadReadResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/worktree/merge": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "thread/queue/add": ThreadQueueAddResponse, "thread/queue/list": ThreadQueueListResponse, "thread/queue/update": ThreadQueueAddResponse, "thread/queue/delete": ThreadQueueDeleteResponse, "thread/queue/reorder": EmptyResponse, "thread/queue/start": TurnStartResponse, "thread/goal/set": ThreadGoalSetResponse, "thread/goal/get": ThreadGoalGetResponse, "thread/goal/clear": ThreadGoalClearResponse, "thread/pause": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "collaborationMode/list": CollaborationModeListResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "project/trust/read": ProjectTrustResponse, "project/trust/write": ProjectTrustResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "mcpServer/resource/read": McpResourceReadResponse, "mcpServer/prompt/list": McpPromptListResponse, "mcpServer/prompt/get": McpPromptGetResponse, "mcpServer/oauth/login": McpServerOauthLoginResponse, "mcpServer/oauth/logout": McpServerOauthLogoutResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "app/list": EmptyListResponse, "plugin/list": PluginListResponse, "experimentalFeature/list": EmptyListResponse, "experimentalFeature/enablement/set": ExperimentalFeatureEnablementSetResponse, getAuthStatus: GetAuthStatusResponse, getConversationSummary: GetConversationSummaryResponse, gitDiffToRemote: GitDiffToRemoteResponse, "guard/list": GuardListResponse, "guard/restore": GuardRestoreResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
+export type ClientRequestResults = { initialize: InitializeResponse, "thread/start": ThreadStartResponse, "thread/resume": ThreadResumeResponse, "thread/fork": ThreadStartResponse, "thread/read": ThreadReadResponse, "thread/list": ThreadListResponse, "thread/loaded/list": ThreadLoadedListResponse, "thread/import": ThreadImportResponse, "thread/search": ThreadSearchResponse, "thread/turns/list": ThreadTurnsListResponse, "thread/items/list": ThreadItemsListResponse, "thread/name/set": EmptyResponse, "thread/metadata/update": ThreadReadResponse, "thread/settings/update": EmptyResponse, "thread/archive": EmptyResponse, "thread/unarchive": ThreadReadResponse, "thread/delete": EmptyResponse, "thread/unsubscribe": ThreadUnsubscribeResponse, "thread/stop": EmptyResponse, "thread/compact/start": EmptyResponse, "thread/shellCommand": EmptyResponse, "thread/revert": ThreadRevertResponse, "thread/revert/undo": ThreadRevertResponse, "thread/worktree/merge": ThreadRevertResponse, "thread/backgroundTerminals/list": ThreadBackgroundTerminalsListResponse, "thread/backgroundTerminals/terminate": ThreadBackgroundTerminalsTerminateResponse, "thread/backgroundTerminals/clean": EmptyResponse, "thread/queue/add": ThreadQueueAddResponse, "thread/queue/list": ThreadQueueListResponse, "thread/queue/update": ThreadQueueAddResponse, "thread/queue/delete": ThreadQueueDeleteResponse, "thread/queue/reorder": EmptyResponse, "thread/queue/start": TurnStartResponse, "thread/goal/set": ThreadGoalSetResponse, "thread/goal/get": ThreadGoalGetResponse, "thread/goal/clear": ThreadGoalClearResponse, "turn/detach": EmptyResponse, "thread/pause": EmptyResponse, "turn/start": TurnStartResponse, "turn/steer": TurnSteerResponse, "turn/interrupt": EmptyResponse, "turn/continue": TurnStartResponse, "collaborationMode/list": CollaborationModeListResponse, "review/start": ReviewStartResponse, "skills/list": SkillsListResponse, "skills/config/write": SkillsConfigWriteResponse, "skills/extraRoots/set": EmptyResponse, "hooks/list": HooksListResponse, "model/list": ModelListResponse, "account/read": GetAccountResponse, "account/list": ListAccountsResponse, "account/login/start": LoginAccountResponse, "account/login/redirect": EmptyResponse, "account/login/cancel": CancelLoginAccountResponse, "account/logout": LogoutAccountResponse, "account/rateLimits/read": GetAccountRateLimitsResponse, "config/read": ConfigReadResponse, "config/value/write": ConfigWriteResponse, "config/batchWrite": ConfigWriteResponse, "config/mcpServer/reload": EmptyResponse, "project/trust/read": ProjectTrustResponse, "project/trust/write": ProjectTrustResponse, "configRequirements/read": ConfigRequirementsReadResponse, "permissionProfile/list": PermissionProfileListResponse, "mcpServerStatus/list": ListMcpServerStatusResponse, "mcpServer/resource/read": McpResourceReadResponse, "mcpServer/prompt/list": McpPromptListResponse, "mcpServer/prompt/get": McpPromptGetResponse, "mcpServer/oauth/login": McpServerOauthLoginResponse, "mcpServer/oauth/logout": McpServerOauthLogoutResponse, "command/exec": CommandExecResponse, fuzzyFileSearch: FuzzyFileSearchResponse, "fs/readFile": FsReadFileResponse, "app/list": EmptyListResponse, "plugin/list": PluginListResponse, "experimentalFeature/list": EmptyListResponse, "experimentalFeature/enablement/set": ExperimentalFeatureEnablementSetResponse, getAuthStatus: GetAuthStatusResponse, getConversationSummary: GetConversationSummaryResponse, gitDiffToRemote: GitDiffToRemoteResponse, "guard/list": GuardListResponse, "guard/restore": GuardRestoreResponse, "usage/read": UsageReadResponse, "daemon/status": DaemonStatusResponse, "daemon/ps": DaemonPsResponse, "daemon/stop": EmptyResponse, "daemon/doctor": DaemonDoctorResponse, };
 
 /**
  * The kind of a failure, for a client that reacts to it.
  */
 export type CodexErrorInfo = "contextWindowExceeded" | "sessionBudgetExceeded" | "usageLimitExceeded" | "rateLimitExceeded" | "serverOverloaded" | "modelNotFound" | "internalServerError" | "unauthorized" | "badRequest" | "sandboxError" | "other" | { "httpConnectionFailed": { httpStatusCode: number | null, } } | { "responseStreamDisconnected": { httpStatusCode: number | null, } } | { "responseTooManyFailedAttempts": { httpStatusCode: number | null, } };
+
+/**
+ * How a child stands.
+ */
+export type CollabAgentState = { status: CollabAgentStatus,
+/**
+ * The start of its last answer, or of its error.
+ */
+message?: string | null, };
+
+/**
+ * What has become of a child's last task.
+ */
+export type CollabAgentStatus = "running" | "interrupted" | "completed" | "errored" | "notFound";
+
+/**
+ * A tool for working with other agents.
+ */
+export type CollabAgentTool = "spawnAgent" | "sendMessage" | "followupTask" | "wait" | "interruptAgent" | "listAgents";
+
+/**
+ * A wait for other agents, a listing of them, or any call about one that failed.
+ */
+export type CollabAgentToolCallItem = { id: string, tool: CollabAgentTool, status: CollabAgentToolCallStatus, senderThreadId: string, receiverThreadIds: Array<string>, prompt?: string | null,
+/**
+ * By thread id, as they stood when the call ended.
+ */
+agentsStates: { [key in string]: CollabAgentState }, };
+
+/**
+ * The state of a call to such a tool.
+ */
+export type CollabAgentToolCallStatus = "inProgress" | "completed" | "failed" | "interrupted";
 
 /**
  * Whether the agent plans or acts, and with which model.
@@ -353,12 +386,26 @@ export type CredentialSource = "settings" | "environment" | "stored" | "codex";
 /**
  * Asks the daemon to check its settings, endpoint, sandbox and store.
  */
-export type DaemonDoctorParams = Record<symbol, never>;
+export type DaemonDoctorParams = {
+/**
+ * Checks all of the store, however large it is.
+ */
+full?: boolean | null, };
 
 /**
  * What the daemon's checks found.
  */
 export type DaemonDoctorResponse = { checks: Array<DoctorCheck>, };
+
+/**
+ * Threadkeep's own: asks for everything that runs or waits.
+ */
+export type DaemonPsParams = Record<symbol, never>;
+
+/**
+ * Each tree of threads in which something runs or waits. A parent comes just before its descendants.
+ */
+export type DaemonPsResponse = { data: Array<ThreadActivity>, };
 
 /**
  * Asks what the daemon is doing.
@@ -383,7 +430,7 @@ sandboxNote?: string | null, };
  */
 export type DaemonStopParams = {
 /**
- * Interrupts running turns. Without it they make the request fail.
+ * Interrupts running turns and ends jobs. Without it either makes the request fail.
  */
 force?: boolean | null, };
 
@@ -642,6 +689,124 @@ data: Array<DisabledFiles>, };
 export type GuardRestoreParams = { id: string, };
 
 export type GuardRestoreResponse = { restored: DisabledFiles, };
+
+/**
+ * A hook has ended.
+ */
+export type HookCompletedNotification = { threadId: string, turnId?: string | null, run: HookRunSummary, };
+
+/**
+ * Why a folder's hooks cannot be listed.
+ */
+export type HookErrorInfo = { path: string, message: string, };
+
+/**
+ * The point at which a hook runs.
+ */
+export type HookEventName = "preModelRequest" | "postModelRequest" | "preToolUse" | "permissionRequest" | "postToolUse" | "preCompact" | "postCompact" | "sessionStart" | "sessionEnd" | "userPromptSubmit" | "subagentStart" | "subagentStop" | "stop" | "interrupt";
+
+/**
+ * Whether the thread waits for a hook.
+ */
+export type HookExecutionMode = "sync" | "async";
+
+/**
+ * What kind of thing a hook runs.
+ */
+export type HookHandlerType = "command";
+
+/**
+ * A hook as its settings have it.
+ */
+export type HookMetadata = {
+/**
+ * Its name under `hooks.state`.
+ */
+key: string, eventName: HookEventName, handlerType: HookHandlerType, matcher?: string | null, command: string, async: boolean, timeoutSec: number, statusMessage?: string | null,
+/**
+ * How many tokens of its context the model gets. 0 is no limit.
+ */
+additionalContextLimit?: number | null, sourcePath: string, source: HookSource, displayOrder: number, enabled: boolean, isManaged: boolean,
+/**
+ * What `trusted_hash` must be for it to run.
+ */
+currentHash: string, trustStatus: TrustStatus, };
+
+/**
+ * Something that a hook said, or what went wrong with it.
+ */
+export type HookOutputEntry = { kind: HookOutputEntryKind, text: string, };
+
+/**
+ * Whom a hook's words are for: `context` and `feedback` reach the model, and the others only the user.
+ */
+export type HookOutputEntryKind = "warning" | "stop" | "feedback" | "context" | "error";
+
+/**
+ * One hook's part of a prompt.
+ */
+export type HookPromptFragment = { text: string, hookRunId: string, };
+
+/**
+ * What hooks told the model when it wanted to stop.
+ */
+export type HookPromptItem = { id: string, fragments: Array<HookPromptFragment>, };
+
+/**
+ * How a run of a hook stands.
+ */
+export type HookRunStatus = "running" | "completed" | "failed" | "blocked" | "stopped";
+
+/**
+ * One run of a hook.
+ */
+export type HookRunSummary = { id: string, eventName: HookEventName, handlerType: HookHandlerType, executionMode: HookExecutionMode, scope: HookScope, sourcePath: string, source: HookSource, displayOrder: number, status: HookRunStatus, statusMessage?: string | null,
+/**
+ * Unix seconds.
+ */
+startedAt: number, completedAt?: number | null, durationMs?: number | null, entries: Array<HookOutputEntry>, };
+
+/**
+ * What a run of a hook belongs to.
+ */
+export type HookScope = "thread" | "turn";
+
+/**
+ * Whose settings a hook is in.
+ */
+export type HookSource = "system" | "user" | "project" | "sessionFlags";
+
+/**
+ * A hook has begun to run.
+ */
+export type HookStartedNotification = { threadId: string, turnId?: string | null, run: HookRunSummary, };
+
+/**
+ * The hooks that apply in one folder, trusted or not.
+ */
+export type HooksListEntry = { cwd: string, hooks: Array<HookMetadata>,
+/**
+ * The hooks and the files of hooks that were skipped.
+ */
+warnings: Array<string>,
+/**
+ * Why the folder's settings do not load.
+ */
+errors: Array<HookErrorInfo>, };
+
+/**
+ * Asks for the hooks of some folders, or of a thread.
+ */
+export type HooksListParams = {
+/**
+ * The connection's directory unless given.
+ */
+cwds?: Array<string> | null, threadId?: string | null, };
+
+/**
+ * The hooks of each folder that was asked about.
+ */
+export type HooksListResponse = { data: Array<HooksListEntry>, };
 
 /**
  * An image that the model looked at.
@@ -1258,7 +1423,7 @@ export type Secret = string;
 /**
  * A message from the server that has no answer.
  */
-export type ServerNotification = { "method": "error", "params": ErrorNotification } | { "method": "warning", "params": WarningNotification } | { "method": "configWarning", "params": ConfigWarningNotification } | { "method": "account/login/completed", "params": AccountLoginCompletedNotification } | { "method": "account/updated", "params": AccountUpdatedNotification } | { "method": "account/rateLimits/updated", "params": AccountRateLimitsUpdatedNotification } | { "method": "mcpServer/startupStatus/updated", "params": McpServerStatusUpdatedNotification } | { "method": "mcpServer/oauthLogin/completed", "params": McpServerOauthLoginCompletedNotification } | { "method": "serverRequest/resolved", "params": ServerRequestResolvedNotification } | { "method": "thread/started", "params": ThreadStartedNotification } | { "method": "thread/status/changed", "params": ThreadStatusChangedNotification } | { "method": "thread/name/updated", "params": ThreadNameUpdatedNotification } | { "method": "thread/settings/updated", "params": ThreadSettingsUpdatedNotification } | { "method": "thread/archived", "params": ThreadArchivedNotification } | { "method": "thread/unarchived", "params": ThreadUnarchivedNotification } | { "method": "thread/deleted", "params": ThreadDeletedNotification } | { "method": "thread/import/progress", "params": ThreadImportProgressNotification } | { "method": "thread/closed", "params": ThreadClosedNotification } | { "method": "thread/list/changed", "params": ThreadListChangedNotification } | { "method": "thread/reverted", "params": ThreadRevertedNotification } | { "method": "thread/queue/changed", "params": ThreadQueueChangedNotification } | { "method": "thread/goal/updated", "params": ThreadGoalUpdatedNotification } | { "method": "thread/goal/cleared", "params": ThreadGoalClearedNotification } | { "method": "thread/tokenUsage/updated", "params": ThreadTokenUsageUpdatedNotification } | { "method": "turn/started", "params": TurnStartedNotification } | { "method": "turn/completed", "params": TurnCompletedNotification } | { "method": "turn/diff/updated", "params": TurnDiffUpdatedNotification } | { "method": "turn/plan/updated", "params": TurnPlanUpdatedNotification } | { "method": "item/started", "params": ItemStartedNotification } | { "method": "item/completed", "params": ItemCompletedNotification } | { "method": "item/agentMessage/delta", "params": AgentMessageDeltaNotification } | { "method": "item/plan/delta", "params": PlanDeltaNotification } | { "method": "item/reasoning/summaryPartAdded", "params": ReasoningSummaryPartAddedNotification } | { "method": "item/reasoning/summaryTextDelta", "params": ReasoningSummaryTextDeltaNotification } | { "method": "item/reasoning/textDelta", "params": ReasoningTextDeltaNotification } | { "method": "item/commandExecution/outputDelta", "params": CommandExecutionOutputDeltaNotification };
+export type ServerNotification = { "method": "error", "params": ErrorNotification } | { "method": "warning", "params": WarningNotification } | { "method": "configWarning", "params": ConfigWarningNotification } | { "method": "account/login/completed", "params": AccountLoginCompletedNotification } | { "method": "account/updated", "params": AccountUpdatedNotification } | { "method": "account/rateLimits/updated", "params": AccountRateLimitsUpdatedNotification } | { "method": "mcpServer/startupStatus/updated", "params": McpServerStatusUpdatedNotification } | { "method": "mcpServer/oauthLogin/completed", "params": McpServerOauthLoginCompletedNotification } | { "method": "skills/changed", "params": SkillsChangedNotification } | { "method": "serverRequest/resolved", "params": ServerRequestResolvedNotification } | { "method": "thread/started", "params": ThreadStartedNotification } | { "method": "thread/status/changed", "params": ThreadStatusChangedNotification } | { "method": "thread/name/updated", "params": ThreadNameUpdatedNotification } | { "method": "thread/settings/updated", "params": ThreadSettingsUpdatedNotification } | { "method": "thread/archived", "params": ThreadArchivedNotification } | { "method": "thread/unarchived", "params": ThreadUnarchivedNotification } | { "method": "thread/deleted", "params": ThreadDeletedNotification } | { "method": "thread/import/progress", "params": ThreadImportProgressNotification } | { "method": "thread/closed", "params": ThreadClosedNotification } | { "method": "thread/list/changed", "params": ThreadListChangedNotification } | { "method": "thread/reverted", "params": ThreadRevertedNotification } | { "method": "thread/queue/changed", "params": ThreadQueueChangedNotification } | { "method": "thread/goal/updated", "params": ThreadGoalUpdatedNotification } | { "method": "thread/goal/cleared", "params": ThreadGoalClearedNotification } | { "method": "thread/tokenUsage/updated", "params": ThreadTokenUsageUpdatedNotification } | { "method": "hook/started", "params": HookStartedNotification } | { "method": "hook/completed", "params": HookCompletedNotification } | { "method": "turn/started", "params": TurnStartedNotification } | { "method": "turn/completed", "params": TurnCompletedNotification } | { "method": "turn/diff/updated", "params": TurnDiffUpdatedNotification } | { "method": "turn/plan/updated", "params": TurnPlanUpdatedNotification } | { "method": "item/started", "params": ItemStartedNotification } | { "method": "item/completed", "params": ItemCompletedNotification } | { "method": "item/agentMessage/delta", "params": AgentMessageDeltaNotification } | { "method": "item/plan/delta", "params": PlanDeltaNotification } | { "method": "item/reasoning/summaryPartAdded", "params": ReasoningSummaryPartAddedNotification } | { "method": "item/reasoning/summaryTextDelta", "params": ReasoningSummaryTextDeltaNotification } | { "method": "item/reasoning/textDelta", "params": ReasoningTextDeltaNotification } | { "method": "item/commandExecution/outputDelta", "params": CommandExecutionOutputDeltaNotification };
 
 /**
  * A request from the server, without its `id`.
@@ -1276,9 +1441,9 @@ export type ServerRequestResolvedNotification = { threadId: string, requestId: R
 export type ServerRequestResults = { "item/commandExecution/requestApproval": CommandExecutionRequestApprovalResponse, "item/fileChange/requestApproval": FileChangeRequestApprovalResponse, "item/tool/requestUserInput": ToolRequestUserInputResponse, "item/tool/call": DynamicToolCallResponse, "mcpServer/elicitation/request": McpServerElicitationRequestResponse, };
 
 /**
- * The kind of client that started a thread.
+ * The kind of client that started a thread, or the agent that did.
  */
-export type SessionSource = "cli" | "vscode" | "exec" | "appServer" | "unknown";
+export type SessionSource = "cli" | "vscode" | "exec" | "appServer" | "unknown" | { "subAgent": SubAgentSource };
 
 /**
  * Why a skill was skipped.
@@ -1294,6 +1459,26 @@ export type SkillMetadata = { name: string, description: string, path: string, s
  * Whether a skill is the user's own or comes with the repository.
  */
 export type SkillScope = "user" | "repo";
+
+/**
+ * A list of skills is out of date.
+ */
+export type SkillsChangedNotification = Record<symbol, never>;
+
+/**
+ * Turns a skill on or off, by its name or by its path.
+ */
+export type SkillsConfigWriteParams = { name?: string | null, path?: string | null, enabled: boolean, };
+
+/**
+ * Whether the skill is on, now that every layer has had its say.
+ */
+export type SkillsConfigWriteResponse = { effectiveEnabled: boolean, };
+
+/**
+ * Replaces the folders that this connection adds to the search for skills.
+ */
+export type SkillsExtraRootsSetParams = { extraRoots: Array<string>, };
 
 /**
  * The skills that apply in one folder.
@@ -1326,6 +1511,29 @@ export type SkippedSession = { path: string, reason: string, };
 export type SortDirection = "asc" | "desc";
 
 /**
+ * Something that happened between this thread and another agent.
+ */
+export type SubAgentActivityItem = { id: string, kind: SubAgentActivityKind, agentThreadId: string, agentPath: string,
+/**
+ * Given when it starts.
+ */
+model?: string | null, reasoningEffort?: ReasoningEffort | null, };
+
+/**
+ * What happened between a thread and another agent.
+ */
+export type SubAgentActivityKind = "started" | "interacted" | "interrupted" | "completed";
+
+/**
+ * How a sub-agent came to be.
+ */
+export type SubAgentSource = { "thread_spawn": { parent_thread_id: string,
+/**
+ * 1 for a child of the root.
+ */
+depth: number, agent_path: string, agent_nickname: string | null, agent_role: string | null, } };
+
+/**
  * A span of a message that the sender's editor marked.
  */
 export type TextElement = { byteRange: ByteRange, placeholder?: string | null, };
@@ -1333,7 +1541,19 @@ export type TextElement = { byteRange: ByteRange, placeholder?: string | null, }
 /**
  * A conversation with the agent.
  */
-export type Thread = { id: string, sessionId: string, forkedFromId?: string | null,
+export type Thread = { id: string,
+/**
+ * The id of the thread at the top of its tree, which is its own unless it is a sub-agent.
+ */
+sessionId: string, forkedFromId?: string | null,
+/**
+ * Set for a sub-agent.
+ */
+parentThreadId?: string | null, agentNickname?: string | null, agentRole?: string | null,
+/**
+ * False for a sub-agent, which takes tasks only from its parent.
+ */
+canAcceptDirectInput?: boolean | null,
 /**
  * Always null. Clients require the field.
  */
@@ -1373,6 +1593,15 @@ turns: Array<Turn>, };
 export type ThreadActiveFlag = "waitingOnApproval" | "waitingOnUserInput";
 
 /**
+ * A thread, its jobs, and what it and its descendants have used.
+ */
+export type ThreadActivity = { thread: Thread, jobs: Array<ThreadBackgroundTerminal>, totalTokens: number,
+/**
+ * Null if any of the requests has no price.
+ */
+cost?: number | null, };
+
+/**
  * Hides a thread from the list.
  */
 export type ThreadArchiveParams = { threadId: string,
@@ -1386,7 +1615,11 @@ discardWorktree?: boolean | null, };
  */
 export type ThreadArchivedNotification = { threadId: string, };
 
-export type ThreadBackgroundTerminal = { processId: string, itemId: string, command: string, cwd: string, };
+export type ThreadBackgroundTerminal = { processId: string, itemId: string, command: string, cwd: string,
+/**
+ * Threadkeep's own: the ports on which it can be reached at localhost.
+ */
+ports?: Array<number>, };
 
 /**
  * Stops all of a thread's background jobs.
@@ -1559,7 +1792,7 @@ leftOut: number, skipped: Array<SkippedSession>, };
 /**
  * One piece of a turn that a client shows.
  */
-export type ThreadItem = { "type": "userMessage" } & UserMessageItem | { "type": "agentMessage" } & AgentMessageItem | { "type": "plan" } & PlanItem | { "type": "reasoning" } & ReasoningItem | { "type": "commandExecution" } & CommandExecutionItem | { "type": "fileChange" } & FileChangeItem | { "type": "mcpToolCall" } & McpToolCallItem | { "type": "dynamicToolCall" } & DynamicToolCallItem | { "type": "webSearch" } & WebSearchItem | { "type": "imageView" } & ImageViewItem | { "type": "contextCompaction" } & ContextCompactionItem | { "type": "enteredReviewMode" } & ReviewModeItem | { "type": "exitedReviewMode" } & ReviewModeItem;
+export type ThreadItem = { "type": "userMessage" } & UserMessageItem | { "type": "agentMessage" } & AgentMessageItem | { "type": "plan" } & PlanItem | { "type": "reasoning" } & ReasoningItem | { "type": "commandExecution" } & CommandExecutionItem | { "type": "fileChange" } & FileChangeItem | { "type": "mcpToolCall" } & McpToolCallItem | { "type": "dynamicToolCall" } & DynamicToolCallItem | { "type": "webSearch" } & WebSearchItem | { "type": "imageView" } & ImageViewItem | { "type": "subAgentActivity" } & SubAgentActivityItem | { "type": "collabAgentToolCall" } & CollabAgentToolCallItem | { "type": "contextCompaction" } & ContextCompactionItem | { "type": "hookPrompt" } & HookPromptItem | { "type": "enteredReviewMode" } & ReviewModeItem | { "type": "exitedReviewMode" } & ReviewModeItem;
 
 export type ThreadItemEntry = { turnId: string, item: ThreadItem, };
 
@@ -1606,11 +1839,11 @@ includedThreadIds?: Array<string> | null,
  */
 excludedThreadIds?: Array<string> | null,
 /**
- * Asks for sub-agents' threads, of which there are none.
+ * Lists this thread's children. Sub-agents are otherwise listed only by their ids or their `sourceKinds`.
  */
 parentThreadId?: string | null,
 /**
- * As `parentThreadId`.
+ * Lists this thread's children, theirs, and so on.
  */
 ancestorThreadId?: string | null,
 /**
@@ -1651,7 +1884,7 @@ gitInfo?: { [key in string]: string | null } | null, };
 export type ThreadNameUpdatedNotification = { threadId: string, threadName?: string | null, };
 
 /**
- * Interrupts the turn, if there is one, pauses the goal, holds the queue, and lets no running job wake the thread.
+ * Interrupts the turn, if there is one, pauses the goal, holds the queue, stops the sub-agents, and lets no running job wake the thread.
  */
 export type ThreadPauseParams = { threadId: string, };
 
@@ -1919,11 +2152,16 @@ export type ThreadStatus = { "type": "notLoaded" } | { "type": "idle" } | { "typ
 export type ThreadStatusChangedNotification = { threadId: string, status: ThreadStatus, waiting?: ThreadWaiting | null, };
 
 /**
+ * Threadkeep's own: stops a thread's turn, its sub-agents and all their jobs, and answers when they have ended.
+ */
+export type ThreadStopParams = { threadId: string, };
+
+/**
  * The tokens that a thread has used, and how many its model takes.
  */
 export type ThreadTokenUsage = {
 /**
- * The whole thread.
+ * The whole thread, with its sub-agents.
  */
 total: TokenUsageBreakdown,
 /**
@@ -2078,7 +2316,7 @@ export type ToolRequestUserInputResponse = { answers: { [key in string]: ToolReq
 /**
  * Whether the user has trusted a file or a hook as it is now.
  */
-export type TrustStatus = "untrusted" | "modified" | "trusted";
+export type TrustStatus = "untrusted" | "modified" | "trusted" | "managed";
 
 /**
  * Everything from a user's message to the model's last answer.
@@ -2102,6 +2340,11 @@ export type TurnCompletedNotification = { threadId: string, turn: Turn, };
  * Picks up an interrupted or failed turn, with no new message.
  */
 export type TurnContinueParams = { threadId: string, };
+
+/**
+ * Says that nobody will watch the running turn, so that it is picked up by itself if a crash cuts it.
+ */
+export type TurnDetachParams = { threadId: string, };
 
 /**
  * A turn's changes to files have grown.
