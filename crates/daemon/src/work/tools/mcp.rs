@@ -7,7 +7,9 @@ use threadkeep_agent::tools::PreparedCall;
 use threadkeep_agent::tools::mcp::{CallByName, SEARCH};
 use threadkeep_agent::tools::routed::McpCall;
 use threadkeep_mcp::{McpOutput, McpTool, McpTools, search};
-use threadkeep_protocol::{McpServerElicitationRequestParams, McpToolCallItem, McpToolCallResult, ThreadItem};
+use threadkeep_protocol::{
+    McpServerElicitationRequestParams, McpToolCallItem, McpToolCallResult, ThreadItem,
+};
 use threadkeep_tools::shell::{Output, OutputOptions};
 
 use super::{Prepared, output_files};
