@@ -46,7 +46,8 @@ async fn a_rewrite_of_the_index_cut_short_is_finished_by_the_next_open() {
     say(&store, "a", &["Xylophonic"]).await;
     bury(&store).await;
     drop(store);
-    let cut_short = "INSERT INTO terms (terms, rank) VALUES ('secure-delete', 0);
+    let cut_short = "PRAGMA secure_delete = ON;
+        INSERT INTO terms (terms, rank) VALUES ('secure-delete', 0);
         INSERT INTO terms (terms, rowid, words) VALUES ('delete', 1 << 32, 'xylophonic');
         DELETE FROM texts WHERE id = 1 << 32; DELETE FROM entries WHERE id = 1 << 32;
         DELETE FROM threads WHERE log = 1; UPDATE logs SET thread = NULL, doomed = 1 WHERE id = 1";
