@@ -49,4 +49,7 @@ def faults(value, shape, at="body"):
         if not isinstance(value, list):
             return mismatch
         return [fault for n, element in enumerate(value) for fault in faults(element, arguments[0], f"{at}[{n}]")]
+    # The SDK also takes an open file or a path for an image, which JSON cannot be.
+    if origin is not None:
+        return mismatch
     return [] if isinstance(value, (int, float) if shape is float else shape) else mismatch
