@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import agents, compare, growth, processes
+from . import agents, compare, growth, interfaces, processes
 from .errors import BenchError
 from .isolation import enter_private_network
 from .soak.run import soak
@@ -53,6 +53,8 @@ def parse_arguments() -> argparse.Namespace:
     comparing.add_argument(
         "--repository", type=Path, action="append", default=[], help="also work in a clone of this one"
     )
+    timing = command("interfaces", "time each feature through each interface")
+    timing.add_argument("repository", type=Path, help="work in a clone of this one")
     growing = command("growth", "run work at two sizes, a factor of ten apart")
     growing.add_argument("--scale", type=scale, default=1, help="multiplies every size (default 1)")
     for subparser, names in (comparing, list(compare.SCENARIOS)), (growing, list(growth.SCENARIOS)):
@@ -74,6 +76,8 @@ async def run(arguments: argparse.Namespace) -> None:
                 arguments.only,
                 [path.resolve() for path in arguments.repository],
             )
+        case "interfaces":
+            await interfaces.run(arguments.ours, arguments.repository.resolve())
         case "growth":
             await growth.run(arguments.ours, arguments.only, arguments.scale)
         case "agents":

@@ -115,5 +115,4 @@ async def run(binary: Path, files: int) -> None:
         few = CHILDREN // 10
         table.head(f"Children in worktrees of {files:,} files", str(few), str(CHILDREN), "Ratio")
         small, large = await family(rig, folder, few), await family(rig, folder, CHILDREN)
-        for label, cost in small.items():
-            table.row(label, table.figure(cost), table.figure(large[label]), table.ratio(large[label], cost))
+        table.growth(small, large)

@@ -243,5 +243,4 @@ async def run(binary: Path, names: list[str], scale: float) -> None:
         size = max(1, round(scenario.smaller_size * scale))
         table.head(scenario.title, table.figure(size), table.figure(size * 10), "Ratio")
         small, large = await measure(scenario, size), await measure(scenario, size * 10)
-        for label, cost in small.items():
-            table.row(label, table.figure(cost), table.figure(large[label]), table.ratio(large[label], cost))
+        table.growth(small, large)

@@ -38,7 +38,7 @@ class Rig:
         done = subprocess.run(
             ["git", *words],
             cwd=folder,
-            env=self._environment(),
+            env=self.environment(),
             input=text,
             capture_output=True,
             text=True,
@@ -109,13 +109,13 @@ class Rig:
             return subprocess.Popen(
                 [self.binary, "app-server"],
                 cwd=self.workspace,
-                env=self._environment(),
+                env=self.environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
             )
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         user = self.root / "user"
         user.mkdir(exist_ok=True)
         return {

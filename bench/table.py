@@ -25,3 +25,9 @@ def head(label: str, *columns: str) -> None:
     print()
     row(label, *columns)
     row("-" * LABEL_WIDTH, *["-" * (CELL_WIDTH - 1) + ":"] * len(columns))
+
+
+def growth(small: dict[str, float], large: dict[str, float]) -> None:
+    """A row for each cost at two sizes."""
+    for label, cost in small.items():
+        row(label, figure(cost), figure(large[label]), ratio(large[label], cost))
