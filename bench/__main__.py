@@ -11,6 +11,9 @@ from pathlib import Path
 from . import agents, compare, growth, interfaces, processes
 from .errors import BenchError
 from .isolation import enter_private_network
+from .qemu.kernel import kernel
+from .qemu.power import power
+from .soak.kills import kills
 from .soak.run import soak
 
 
@@ -39,6 +42,10 @@ def files(text: str) -> int:
     return int(number(text, 100, 1_000_000))
 
 
+def count(text: str) -> int:
+    return int(number(text, 1, 1_000_000))
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -63,7 +70,15 @@ def parse_arguments() -> argparse.Namespace:
     delegating.add_argument("--files", type=files, default=agents.FILES, help="default 30,000")
     soaking = command("soak", "run mixed work with faults and kills, then check what is left")
     soaking.add_argument("--minutes", type=minutes, default=20, help="default 20")
-    soaking.add_argument("--seed", type=int, default=random.randrange(10**6), help="default random")
+    soaking.add_argument("--repository", type=Path, help="work in clones of this one")
+    killing = command("kills", "run the same work while the daemon is killed again and again")
+    killing.add_argument("--kills", type=count, default=10_000, help="default 10,000")
+    cutting = command("power", "run the same work in QEMU, and cut its power again and again")
+    cutting.add_argument("--cuts", type=count, default=50, help="default 50")
+    testing = commands.add_parser("kernel", help="run the sandbox's tests in QEMU")
+    testing.add_argument("tests", type=executable, help="the binary of crates/sandbox/tests/sandbox")
+    for subparser in soaking, killing, cutting:
+        subparser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default random")
     return parser.parse_args()
 
 
@@ -83,7 +98,14 @@ async def run(arguments: argparse.Namespace) -> None:
         case "agents":
             await agents.run(arguments.ours, arguments.files)
         case "soak":
-            await soak(arguments.ours, arguments.minutes * 60, arguments.seed)
+            source = arguments.repository and arguments.repository.resolve()
+            await soak(arguments.ours, arguments.minutes * 60, arguments.seed, source)
+        case "kills":
+            await kills(arguments.ours, arguments.kills, arguments.seed)
+        case "power":
+            await power(arguments.ours, arguments.cuts, arguments.seed)
+        case "kernel":
+            await kernel(arguments.tests)
 
 
 async def run_until_signalled(arguments: argparse.Namespace) -> None:

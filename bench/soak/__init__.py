@@ -1,1 +1,1 @@
-"""Mixed work for a long time, with faults and kills."""
+"""One mix of work and one ledger of checks, under kills, over a long time, and under power cuts."""

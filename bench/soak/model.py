@@ -1,4 +1,4 @@
-"""The soak's model: it follows a plan for each task, and sometimes fails as real endpoints do.
+"""The model of the mix: it follows a plan for each task, and sometimes fails as real endpoints do.
 
 Every step carries a mark, `step-TASK-INDEX`, and the model repeats a step until a request shows that mark.
 So a server that runs a command and then forgets it is asked for it again, and the mark is written twice.
@@ -16,47 +16,107 @@ from http import HTTPStatus
 from .. import events
 from ..endpoint import Exchange
 from ..events import Json
+from .ledger import MARK, Ledger
+from .project import patch_between
 
+# It is in the temporary folder, which every worktree's commands can write and no undo touches.
 RUN_LOG = "ran.log"
-MARK = re.compile(r"step-(\d+)-(\d+)")
-FAULT_RATE = 0.06
+CHILD = re.compile(r"You are /root/agent(\d+),")
+MAIL = re.compile(r"\[(?:errand|note|answer)-\d+\]")
 BYTES_PER_TOKEN = 4
 # How many of the newest plans are kept: far more than can be under way.
 KEPT_PLANS = 1_000
 
-Step = Callable[[str, str], Json]
-"""From the step's mark and the request's text to a tool call."""
+
+@dataclass(frozen=True)
+class Pace:
+    """How hard a run drives the mix."""
+
+    # It multiplies every pause of the model, its commands and the users.
+    pauses: float
+    fault_rate: float
+    # How often a user has files changed and takes that back, against 21 for the other actions on a thread.
+    undo_weight: int = 3
+
+    async def pause(self, dice: random.Random, most_seconds: float) -> None:
+        await asyncio.sleep(dice.uniform(0, most_seconds * self.pauses))
 
 
-def _logged(mark: str, script: str, **options: object) -> Json:
-    return events.call("shell", command=f"echo {mark} >> {RUN_LOG}; {script}", **options)
+@dataclass(frozen=True)
+class Moment:
+    """What a step is made from. A task's sub-agent, if it has one, has the next number for its own."""
+
+    task: int
+    mark: str
+    version: int
+    request: str
+    pace: Pace
 
 
-def command(mark: str, _: str) -> Json:
-    return _logged(mark, f"sleep 0.1; echo {mark} > latest.txt")
+Step = Callable[[Moment], Json]
 
 
-def loud_command(mark: str, _: str) -> Json:
-    return _logged(mark, "seq 30000")
+def _logged(line: str, script: str, **options: object) -> Json:
+    return events.call("shell", command=f"echo {line} >> $TMPDIR/{RUN_LOG}; {script}", **options)
 
 
-def escalated_command(mark: str, _: str) -> Json:
-    return _logged(mark, "true", sandbox_permissions="require_escalated", justification="To test approvals.")
+def command(now: Moment) -> Json:
+    return _logged(now.mark, f"sleep {0.1 * now.pace.pauses:.3f}; echo {now.mark} > latest.txt")
 
 
-def patch(mark: str, _: str) -> Json:
+def loud_command(now: Moment) -> Json:
+    return _logged(now.mark, "seq 30000")
+
+
+def escalated_command(now: Moment) -> Json:
+    rights = {"sandbox_permissions": "require_escalated", "justification": "To test approvals."}
+    return _logged(now.mark, f"sync $TMPDIR/{RUN_LOG}", **rights)
+
+
+def forbidden_command(now: Moment) -> Json:
+    return _logged(f"forbidden-{now.mark}", "true")
+
+
+def patch(now: Moment) -> Json:
+    return events.call("apply_patch", input=patch_between(now.version, now.task))
+
+
+def start_job(now: Moment) -> Json:
+    return _logged(now.mark, "echo ready; cat", background=True)
+
+
+def start_server(now: Moment) -> Json:
+    """Git is there in any case, and its server exports nothing."""
+    port = 20_000 + now.task % 10_000
+    return _logged(now.mark, f"git daemon --verbose --listen=127.0.0.1 --port={port}", background=True)
+
+
+def finish_job(now: Moment) -> Json:
+    job = ["0", *re.findall(r"Job (\d+) is running", now.request)][-1]
+    return events.call("job", id=job, input=f"{now.mark}\n", then="stop")
+
+
+def spawn(now: Moment, worktree: bool = False) -> Json:
+    child = now.task + 1
     return events.call(
-        "apply_patch", input=f"*** Begin Patch\n*** Add File: {mark}.md\n+Notes\n*** End Patch"
+        "spawn_agent", task_name=f"agent{child}", message=f"[errand-{child}]", worktree=worktree
     )
 
 
-def start_job(mark: str, _: str) -> Json:
-    return _logged(mark, "echo ready; cat", background=True)
+def spawn_apart(now: Moment) -> Json:
+    return spawn(now, worktree=True)
 
 
-def finish_job(mark: str, request: str) -> Json:
-    job = ["0", *re.findall(r"Job (\d+) is running", request)][-1]
-    return events.call("job", id=job, input=f"{mark}\n", then="stop")
+def wait(_: Moment) -> Json:
+    return events.call("wait_agent")
+
+
+def merge(now: Moment) -> Json:
+    return events.call("merge_agent", target=f"agent{now.task + 1}")
+
+
+def note(now: Moment) -> Json:
+    return events.call("send_message", target="/root", message=f"[note-{now.task}]")
 
 
 WORK: dict[str, list[Step]] = {
@@ -65,62 +125,78 @@ WORK: dict[str, list[Step]] = {
     "long output": [loud_command],
     "patch": [patch, command],
     "job": [start_job, command, finish_job],
+    "server": [start_server, command],
     "approval": [escalated_command, command],
+    "hook's refusal": [forbidden_command, escalated_command],
+    "sub-agent": [spawn, wait, wait],
+    "merge": [spawn_apart, wait, merge],
 }
+CHILDS_WORK: dict[str, list[Step]] = {"sub-agent": [note, escalated_command], "merge": [patch]}
 
 
 @dataclass
 class Plan:
     steps: list[Step]
+    version: int
     taken: int = 0
 
 
-class SoakModel:
-    def __init__(self, dice: random.Random, tally: Counter[str]) -> None:
+class MixModel:
+    def __init__(self, dice: random.Random, pace: Pace, ledger: Ledger) -> None:
         self._dice = dice
-        self._tally = tally
-        self._tasks = itertools.count(1)
+        self._pace = pace
+        self._ledger = ledger
+        self._tasks = itertools.count(2, 2)
         self._plans: dict[int, Plan] = {}
 
-    def assign(self, kind: str) -> str:
-        """The user's message that asks for that kind of work."""
+    def assign(self, kind: str, version: int) -> str:
+        """The user's message that asks for that kind of work, on files that are at `version`."""
         task = next(self._tasks)
-        self._plans[task] = Plan(WORK[kind])
-        self._plans.pop(task - KEPT_PLANS, None)
+        for number, steps in (task, WORK[kind]), (task + 1, CHILDS_WORK.get(kind, [])):
+            self._plans[number] = Plan(steps, version)
+            self._plans.pop(number - KEPT_PLANS, None)
         return f"Do task-{task}."
 
     async def __call__(self, exchange: Exchange) -> None:
-        exchange.input_tokens = len(exchange.body) // BYTES_PER_TOKEN
-        call = self._next_call(exchange.body.decode())
-        await asyncio.sleep(self._dice.uniform(0, 0.1))
-        if self._dice.random() < FAULT_RATE:
-            self._fail(exchange, call or events.message("This answer is cut off."))
-        elif call:
-            exchange.reply(call)
+        request = exchange.body.decode()
+        exchange.input_tokens = len(request) // BYTES_PER_TOKEN
+        twice = [mail for mail, count in Counter(MAIL.findall(request)).items() if count > 1]
+        self._ledger.report(Ledger.DELIVERED_TWICE, *twice)
+        wants_summary = '"tool_choice":"auto"' not in request
+        child = CHILD.search(request)
+        task = int(child[1]) if child else max(map(int, re.findall(r"task-(\d+)", request)), default=0)
+        item = self._next_call(task, request)
+        if child and not item:
+            item = events.message(f"[answer-{task}]")
+        await self._pace.pause(self._dice, 0.1)
+        if self._dice.random() < self._pace.fault_rate:
+            self._fail(exchange, item if item and "call_id" in item else events.message("This is cut off."))
+        elif item and not wants_summary:
+            exchange.reply(item)
         else:
             await self._talk(exchange)
 
-    def _next_call(self, request: str) -> Json | None:
-        task = max(map(int, re.findall(r"task-(\d+)", request)), default=0)
-        plan = self._plans.get(task, Plan([]))
+    def _next_call(self, task: int, request: str) -> Json | None:
+        plan = self._plans.get(task, Plan([], 0))
         shown = [int(index) + 1 for number, index in MARK.findall(request) if int(number) == task]
         plan.taken = max([plan.taken, *shown])
-        wants_summary = '"tool_choice":"auto"' not in request
-        if wants_summary or plan.taken == len(plan.steps):
+        if plan.taken == len(plan.steps):
             return None
-        return plan.steps[plan.taken](f"step-{task}-{plan.taken}", request)
+        mark = f"step-{task}-{plan.taken}"
+        call = plan.steps[plan.taken](Moment(task, mark, plan.version, request, self._pace))
+        return call | {"call_id": f"{mark}_{call['call_id']}"}
 
     async def _talk(self, exchange: Exchange) -> None:
-        pieces = [f"Sentence {self._dice.randrange(10**6)} of the answer. " for _ in range(20)]
+        pieces = [f"Sentence {self._dice.randrange(10**6)} of the answer. " * 4 for _ in range(5)]
         item = events.message("".join(pieces))
         exchange.stream(events.added(item))
         for piece in pieces:
             exchange.stream(events.delta(item, piece))
-            await asyncio.sleep(0.01)
+            await self._pace.pause(self._dice, 0.08)
         exchange.end(events.done(item))
 
     def _fail(self, exchange: Exchange, item: Json) -> None:
-        self._tally["Endpoint faults"] += 1
+        self._ledger.tally["Endpoint faults"] += 1
         match self._dice.choice(["status", "reset", "cut", "failed", "silence"]):
             case "status":
                 exchange.refuse(HTTPStatus(self._dice.choice([400, 429, 500, 503])))
