@@ -263,6 +263,12 @@ fn it_is_listed_and_trusted_under_its_project_and_stays_in_its_worktree() {
 }
 
 #[test]
+fn a_thread_with_no_turn_is_listed_if_it_holds_a_worktree() {
+    let mut scene = apart(project());
+    assert_eq!(scene.editor.call("thread/list", json!({}))["data"][0]["id"], scene.thread);
+}
+
+#[test]
 fn git_runs_no_hook_and_no_script_of_the_working_tree() {
     let world = project();
     let ran = world.user.join("ran");

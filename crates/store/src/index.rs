@@ -31,8 +31,8 @@ pub struct ThreadSummary {
     pub forked_from: Option<String>,
     /// The thread whose sub-agent it is.
     pub parent: Option<String>,
-    /// Whatever else the caller wants in a listing. The store reads it only for [`Store::unattended`] and
-    /// [`Store::waiting`].
+    /// Whatever else the caller wants in a listing. The store reads it only for [`Store::unattended`],
+    /// [`Store::waiting`] and [`ListQuery::hides_unused`].
     pub extra: String,
 }
 
@@ -61,7 +61,8 @@ pub struct ListQuery {
     pub sort: SortKey,
     pub ascending: bool,
     pub archived: Archived,
-    /// Leaves out the threads to which nothing has happened since they were started.
+    /// Leaves out the threads to which nothing has happened since they were started. One with a worktree stays in, or
+    /// nobody could find it to free that.
     pub hides_unused: bool,
     pub cwds: Vec<String>,
     pub model_providers: Vec<String>,
@@ -245,8 +246,8 @@ pub(crate) fn walk(
         filter.add("instr(folded_title, ?)", [words::fold(text).into()]);
     }
     if query.hides_unused {
-        let is_used = "(updated_at + set_back <> created_at OR preview <> '' OR name IS NOT NULL
-            OR forked_from IS NOT NULL OR archived)";
+        let is_used = r#"(updated_at + set_back <> created_at OR preview <> '' OR name IS NOT NULL
+            OR forked_from IS NOT NULL OR archived OR instr(extra, '"in_worktree":'))"#;
         filter.add(is_used, []);
     }
     if let Scope::Families(logs) = scope {
