@@ -12,8 +12,11 @@ use threadkeep_sandbox::Policy;
 use super::{MASK_START, Secrets};
 
 const MAX_SECRETS: usize = 4_000;
-/// Of a longer line of a value, only this much is matched.
+/// A longer line of a value is matched in pieces of this size.
 pub(super) const MAX_VALUE_BYTES: usize = 8 << 10;
+/// A user in a URL whose name is this long is a token.
+const MIN_TOKEN_BYTES: usize = 32;
+const MAX_LOGINS: usize = 64;
 const MAX_FILE_BYTES: u64 = 256 << 10;
 const MAX_FILES: usize = 200;
 /// The search for `.env` files goes this many folders down, and looks at this many names.
@@ -38,6 +41,15 @@ pub struct SecretFinder {
     last_search: Option<(PathBuf, Instant)>,
 }
 
+/// A variable of an environment or of a `.env` file.
+#[derive(Clone, Copy)]
+struct Variable<'a> {
+    name: &'a str,
+    value: &'a str,
+    /// What a file has from the start of the name to the start of the value.
+    lead: Option<&'a str>,
+}
+
 impl SecretFinder {
     /// Has the `.env` files read that a script may use: those in its folder, and those that it names.
     pub fn expect_script(&mut self, script: &str, folder: &Path) {
@@ -52,10 +64,10 @@ impl SecretFinder {
         let known = self.replacements.len();
         let credentials = config.credential_variables();
         for (name, value) in env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str())) {
-            self.add_variable(name, value, credentials.contains(&name));
+            self.add_variable(Variable { name, value, lead: None }, &credentials);
         }
         for (name, value) in &config.shell_environment_policy.set {
-            self.add_variable(name, value, false);
+            self.add_variable(Variable { name, value, lead: None }, &credentials);
         }
         self.search(policy.cwd());
         for path in self.files.clone() {
@@ -63,8 +75,8 @@ impl SecretFinder {
             let read =
                 policy.open_read(&path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
             if read.is_ok() {
-                for (name, value) in assignments(&encoding_rs::UTF_8.decode(&bytes).0) {
-                    self.add_variable(name, value, credentials.contains(&name));
+                for variable in assignments(&encoding_rs::UTF_8.decode(&bytes).0) {
+                    self.add_variable(variable, &credentials);
                 }
             }
         }
@@ -115,41 +127,67 @@ impl SecretFinder {
         }
     }
 
-    fn add_variable(&mut self, name: &str, value: &str, is_credential: bool) {
+    /// `credentials` names the variables that are secret whatever they look like.
+    fn add_variable(&mut self, variable: Variable, credentials: &[&str]) {
+        let Variable { name, value, .. } = variable;
         let mask = format!("{MASK_START}{name}]");
-        if let Some((user, password)) = url_password(value) {
-            if is_distinctive(password) {
-                self.add(password, mask);
-            } else if !password.starts_with('$') {
-                self.add(&format!("{user}:{password}@"), format!("{user}:{mask}@"));
-            }
-            return;
+        let mut without_logins = value.to_owned();
+        for (user, password) in url_logins(value) {
+            self.add_login(user, password, &mask);
+            without_logins = without_logins.replacen(&format!("{user}:{password}@"), "", 1);
         }
-        if !(is_credential || holds_password(value) || is_secret_name(name)) || is_plainly_no_secret(value) {
-            return;
-        }
-        if !is_distinctive(value) {
-            // To mask `postgres` everywhere would hide half of a project's code.
-            for quote in ["", "\"", "'"] {
-                self.add(&format!("{name}={quote}{value}"), format!("{name}={quote}{mask}"));
-            }
-            return;
-        }
-        // A key of several lines is written with line ends or with `\n`, and may be shown in part.
-        for line in value.split(['\n', '\r']).flat_map(|line| line.split("\\n")).map(str::trim) {
-            if is_distinctive(line) && !line.starts_with("-----") {
-                self.add(line, mask.clone());
-            }
+        // The rest of a URL is a place, which the model needs to see.
+        let is_url_with_login = starts_with_scheme(value) && without_logins != value;
+        let has_secret_name = credentials.contains(&name) || is_secret_name(name);
+        let is_secret = holds_password(&without_logins) || has_secret_name && !is_url_with_login;
+        if is_secret && !is_plainly_no_secret(value) {
+            self.add_value(variable, &mask);
         }
     }
 
-    fn add(&mut self, text: &str, replacement: String) {
-        let text = &text[..text.floor_char_boundary(MAX_VALUE_BYTES)];
-        if self.replacements.len() < MAX_SECRETS
-            && !text.contains('\n')
-            && !self.replacements.contains_key(text)
-        {
-            self.replacements.insert(text.to_owned(), replacement);
+    fn add_login(&mut self, user: &str, password: &str, mask: &str) {
+        let mut shown_user = user;
+        if user.len() >= MIN_TOKEN_BYTES && !is_reference(user) {
+            self.add(user, mask.to_owned());
+            shown_user = mask;
+        }
+        if is_reference(password) {
+            return;
+        }
+        if is_distinctive(password) {
+            self.add(password, mask.to_owned());
+        } else {
+            self.add(&format!("{user}:{password}@"), format!("{shown_user}:{mask}@"));
+        }
+    }
+
+    fn add_value(&mut self, Variable { name, value, lead }: Variable, mask: &str) {
+        // A key of several lines is written with line ends, with `\n` or with neither, and may be shown in part.
+        let lines = value.split(['\n', '\r']).flat_map(|line| line.split("\\n"));
+        let parts = lines.flat_map(|line| line.split("-----")).map(str::trim);
+        let is_label = |part: &str| part.starts_with("BEGIN ") || part.starts_with("END ");
+        let parts: Vec<&str> = parts.filter(|part| is_distinctive(part) && !is_label(part)).collect();
+        if parts.is_empty() {
+            // To mask `postgres` everywhere would hide half of a project's code.
+            let usual = ["", "\"", "'"].map(|quote| format!("{name}={quote}"));
+            for lead in usual.iter().map(String::as_str).chain(lead) {
+                self.add(&format!("{lead}{value}"), format!("{lead}{mask}"));
+            }
+        }
+        for part in parts {
+            self.add(part, mask.to_owned());
+        }
+    }
+
+    fn add(&mut self, mut text: &str, replacement: String) {
+        // A short last piece is left, as it could be any word.
+        while self.replacements.len() < MAX_SECRETS && !text.contains('\n') {
+            let (piece, rest) = text.split_at(text.floor_char_boundary(MAX_VALUE_BYTES));
+            self.replacements.entry(piece.to_owned()).or_insert_with(|| replacement.clone());
+            if !is_distinctive(rest) {
+                break;
+            }
+            text = rest;
         }
     }
 }
@@ -170,8 +208,17 @@ fn is_secret_name(name: &str) -> bool {
 fn is_plainly_no_secret(value: &str) -> bool {
     value.len() < 6
         || value.len() < 8 && value.bytes().all(|byte| byte.is_ascii_digit())
-        || ["${", "$(", "./", "~/", MASK_START].iter().any(|start| value.starts_with(start))
+        || is_reference(value)
+        || ["./", "~/", MASK_START].iter().any(|start| value.starts_with(start))
         || value.starts_with('/') && Path::new(value).exists()
+}
+
+/// `${NAME}`, `$NAME` or `$(command)`, which the project's other files spell too.
+fn is_reference(text: &str) -> bool {
+    let Some(rest) = text.strip_prefix('$') else { return false };
+    let is_name = !rest.starts_with(|first: char| first.is_ascii_digit())
+        && rest.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
+    is_name || rest.starts_with(['{', '('])
 }
 
 /// Whether a text is unlikely to occur by chance, as a word or a number would.
@@ -181,35 +228,57 @@ fn is_distinctive(text: &str) -> bool {
     text.len() >= 16 || text.len() >= 8 && !is_word && !is_number
 }
 
-/// The user and password of `scheme://user:password@host`.
-fn url_password(value: &str) -> Option<(&str, &str)> {
-    let (_, rest) = value.split_once("://")?;
-    let (login, _) = rest.split(['/', ' ', '\n']).next()?.rsplit_once('@')?;
-    login.split_once(':').filter(|(_, password)| !password.is_empty())
+fn starts_with_scheme(value: &str) -> bool {
+    let is_in_scheme = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.:".contains(&byte);
+    value.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(is_in_scheme))
 }
 
-/// The names and values of a `.env` file as they are written, since that is how they would be shown.
-fn assignments(text: &str) -> Vec<(&str, &str)> {
+/// The user and password of each `scheme://user:password@host`.
+fn url_logins(value: &str) -> impl Iterator<Item = (&str, &str)> {
+    let logins = value.split("://").skip(1).filter_map(|rest| {
+        let (login, _) = rest.split(['/', ' ', '\n']).next()?.rsplit_once('@')?;
+        login.split_once(':').filter(|(_, password)| !password.is_empty())
+    });
+    logins.take(MAX_LOGINS)
+}
+
+/// The variables of a `.env` file as they are written, since that is how they would be shown.
+///
+/// Every line is read, even inside quotes, so that one stray quote does not hide the secrets below it.
+fn assignments(text: &str) -> Vec<Variable<'_>> {
     let mut found = Vec::new();
     let mut rest = text;
     while !rest.is_empty() {
         let (line, mut next) = rest.split_once('\n').unwrap_or((rest, ""));
-        if let Some((name, value)) = line.split_once('=') {
-            // A line that is commented out still holds its secret.
-            let name = name.trim_start_matches(['#', ' ', '\t']).trim_start_matches("export ").trim();
-            let is_name = !name.is_empty()
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
-            let onward = &rest[line.len() - value.trim_start().len()..];
-            if is_name && let Some((quoted, after)) = split_quoted(onward) {
-                found.push((name, quoted));
-                next = after;
-            } else if is_name {
-                found.push((name, value.split(" #").next().unwrap_or_default().trim()));
+        if let Some((before, after)) = line.split_once('=') {
+            // The name may follow `export`, and a line that is commented out still holds its secret.
+            let before = before.trim_end();
+            let name_start =
+                before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_.-".contains(c)).len();
+            let mut value_start = line.len() - after.trim_start().len();
+            let value = match split_quoted(&rest[value_start..]) {
+                Some((quoted, after_quote)) => {
+                    value_start += 1;
+                    if !quoted.contains('\n') {
+                        next = after_quote;
+                    }
+                    quoted
+                }
+                None => without_comment(after).trim(),
+            };
+            let name = &before[name_start..];
+            if !name.is_empty() {
+                found.push(Variable { name, value, lead: Some(&rest[name_start..value_start]) });
             }
         }
         rest = next;
     }
     found
+}
+
+fn without_comment(value: &str) -> &str {
+    let comment = [" #", "\t#"].iter().filter_map(|mark| value.find(mark)).min();
+    &value[..comment.unwrap_or(value.len())]
 }
 
 /// What stands between the quote that `text` starts with and the one that closes it, and what follows.

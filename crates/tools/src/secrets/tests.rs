@@ -38,12 +38,42 @@ fn an_env_file_is_shown_without_its_secrets_however_it_is_written() {
         ("DB=postgres://app:s3cr3t-pw@db/app", "DB=postgres://app:[masked:DB]@db/app"),
         ("DEV=postgres://app:app@db/app", "DEV=postgres://app:[masked:DEV]@db/app"),
         ("DB_PASSWORD=postgres", "DB_PASSWORD=[masked:DB_PASSWORD]"),
+        ("G_PASSWORD = swordfish", "G_PASSWORD = [masked:G_PASSWORD]"),
+        ("declare -x H_KEY=h22222222\t# mine", "declare -x H_KEY=[masked:H_KEY]\t# mine"),
+        ("DIR=\"C:\\\"\nI_KEY=i33333333\nJ=\"j\"", "DIR=\"C:\\\"\nI_KEY=[masked:I_KEY]\nJ=\"j\""),
+        (
+            "K_KEY=-----BEGIN PRIVATE KEY----- KKKK4444 -----END PRIVATE KEY-----",
+            "K_KEY=-----BEGIN PRIVATE KEY----- [masked:K_KEY] -----END PRIVATE KEY-----",
+        ),
+        ("L_KEY=Ll55\\nLl66", "L_KEY=[masked:L_KEY]"),
+        (
+            "MQ=amqp://a:first-pw-1@x/,amqp://b:other-pw-2@y/",
+            "MQ=amqp://a:[masked:MQ]@x/,amqp://b:[masked:MQ]@y/",
+        ),
+        ("FEED=https://me:pw@x/?token=n77777777", "FEED=[masked:FEED]"),
+        (
+            "REPO=https://ghp_0123456789012345678901234567:x-oauth-basic@x/",
+            "REPO=https://[masked:REPO]:[masked:REPO]@x/",
+        ),
     ];
     let file: Vec<_> = lines.iter().map(|(line, _)| *line).collect();
     let secrets = find(&[], &[("apps/api/.env.local", &file.join("\n"))]);
     for (line, masked) in lines {
         assert_eq!(secrets.mask(line), masked);
     }
+}
+
+#[test]
+fn a_long_value_is_masked_to_its_end() {
+    let value: String = (1000..5000).map(|number| number.to_string()).collect();
+    let secrets = find(&[("STORE_KEY", &value)], &[]);
+    assert_eq!(secrets.mask(&value), "[masked:STORE_KEY][masked:STORE_KEY]");
+}
+
+#[test]
+fn a_reference_to_another_variable_stays_readable() {
+    let file = "DB=postgres://${DB_USER}:${DB_PASSWORD}@db/app\nAPP_KEY=$VAULT_APP_KEY\n";
+    assert_eq!(find(&[], &[(".env", file)]).mask(file), file);
 }
 
 #[test]
