@@ -64,8 +64,9 @@ impl Locator<'_> {
 
 fn shown(line: &[u8]) -> String {
     let text = String::from_utf8_lossy(line);
-    match text.char_indices().nth(SHOWN_WIDTH) {
-        Some((cut, _)) => format!("{}…", &text[..cut]),
-        None => text.into_owned(),
-    }
+    let Some((cut, _)) = text.char_indices().nth(SHOWN_WIDTH) else { return text.into_owned() };
+    // Half of a secret would escape its mask, so the last word goes whole, but for a `NAME=` at its start.
+    let word = text[..cut].trim_end_matches(|character: char| !character.is_whitespace()).len();
+    let name = text[word..cut].find('=').map_or(0, |sign| sign + 1);
+    format!("{}…", &text[..word + name])
 }

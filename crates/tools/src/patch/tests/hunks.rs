@@ -57,6 +57,12 @@ fn headers_narrow_the_search() {
 }
 
 #[test]
+fn a_miss_shows_no_part_of_a_long_value() {
+    let file = format!("export API_KEY={}\n", "k1".repeat(150));
+    check_refused(file, "-PORT=9", "| export API_KEY=…");
+}
+
+#[test]
 fn a_hunk_that_only_adds_must_say_where() {
     check("a\nb\n", "@@ a\n+x", "a\nx\nb\n");
     check("a\nb\n", "@@\n+x\n*** End of File", "a\nb\nx\n");
