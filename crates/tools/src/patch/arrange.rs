@@ -15,7 +15,13 @@ pub(super) struct Ambiguity {
 
 /// The start of each hunk, given the sorted places where each fits on its own. No list may be empty.
 pub(super) fn arrange(hunks: &[Hunk], mut candidates: Vec<Vec<usize>>) -> Result<Vec<usize>, Vec<Ambiguity>> {
-    follow_line_numbers(hunks, &mut candidates);
+    if are_numbers_right(hunks, &candidates) {
+        for (hunk, starts) in hunks.iter().zip(&mut candidates) {
+            if let Some(line) = stated_line(hunk) {
+                starts.retain(|start| start + 1 == line);
+            }
+        }
+    }
     // Hunks are meant to be in the file's order. Where they cannot be, each must be clear by itself.
     let spans: Vec<Range<usize>> = hunks.iter().map(Hunk::changed_span).collect();
     let candidates = keep_ordered(&spans, &candidates).unwrap_or(candidates);
@@ -33,21 +39,15 @@ pub(super) fn arrange(hunks: &[Hunk], mut candidates: Vec<Vec<usize>>) -> Result
 }
 
 /// Line numbers decide only if all of them are right. One wrong number shows that the others are guesses.
-fn follow_line_numbers(hunks: &[Hunk], candidates: &mut [Vec<usize>]) {
-    let mut stated = Vec::new();
-    for (hunk, starts) in hunks.iter().zip(candidates) {
-        let Some(numbers) = hunk.numbers else { continue };
-        if hunk.quoted().next().is_none() {
-            continue;
-        }
-        match numbers.start.checked_sub(1) {
-            Some(start) if starts.contains(&start) => stated.push((starts, start)),
-            _ => return,
-        }
-    }
-    for (starts, start) in stated {
-        *starts = vec![start];
-    }
+pub(super) fn are_numbers_right(hunks: &[Hunk], candidates: &[Vec<usize>]) -> bool {
+    hunks.iter().zip(candidates).all(|(hunk, starts)| {
+        stated_line(hunk).is_none_or(|line| starts.iter().any(|start| start + 1 == line))
+    })
+}
+
+/// The number that a hunk gives the first line that it quotes.
+fn stated_line(hunk: &Hunk) -> Option<usize> {
+    hunk.quoted().next().and(hunk.numbers).map(|numbers| numbers.start)
 }
 
 /// The candidates that are part of some arrangement in which each hunk's changes follow those of the last.

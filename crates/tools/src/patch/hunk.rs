@@ -51,6 +51,13 @@ impl<'a> Hunk<'a> {
         self.lines.iter().any(|(role, _)| *role != Role::Context)
     }
 
+    /// The line after which a hunk goes that has nothing but that number to place it.
+    pub fn numbered_insertion(&self) -> Option<usize> {
+        let numbers = self.numbers?;
+        let only_adds = numbers.old_count == 0 && self.quoted().next().is_none();
+        if only_adds && !self.at_end { Some(numbers.start) } else { None }
+    }
+
     /// The quoted lines from the first change to the last, or all of them if there is no change.
     pub fn changed_span(&self) -> Range<usize> {
         let quoted = self.quoted().count();

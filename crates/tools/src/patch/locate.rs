@@ -7,6 +7,9 @@ use super::Budget;
 use super::hunk::{Hunk, Role};
 use super::text::{Line, loose_form, split_indent};
 
+pub(super) const WRONG_NUMBERS: &str = "has only its line number to say where it goes, and the patch's numbers \
+    do not fit the file. Quote the line before or after the new ones.";
+
 /// How closely lines must agree. A stricter match anywhere beats a looser one.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Strictness {
@@ -70,8 +73,8 @@ impl<'a> Locator<'a> {
         if hunk.at_end || end == 0 {
             return Ok(vec![end]);
         }
-        if let Some(numbers) = hunk.numbers.filter(|numbers| numbers.old_count == 0) {
-            return Ok(vec![numbers.start.min(end)]);
+        if let Some(line) = hunk.numbered_insertion() {
+            return if line <= end { Ok(vec![line]) } else { Err(WRONG_NUMBERS.to_owned()) };
         }
         if hunk.headers.is_empty() {
             return Err("does not say where its lines go. Quote the line before or after them, \

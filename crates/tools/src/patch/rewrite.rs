@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::arrange::{Ambiguity, arrange, list_lines};
+use super::arrange::{Ambiguity, are_numbers_right, arrange, list_lines};
 use super::hunk::{Hunk, Role};
 use super::indent::Reindent;
-use super::locate::Locator;
+use super::locate::{Locator, WRONG_NUMBERS};
 use super::text::{ForeignBytes, Line, Text};
 use super::{Budget, PatchError};
 
@@ -83,6 +83,11 @@ pub(super) fn apply_hunks(
     let mut candidates = Vec::new();
     for (hunk, number) in hunks.iter().zip(1..) {
         candidates.push(locator.candidates(hunk).map_err(|problem| Misfit::Hunk(number, problem))?);
+    }
+    if !are_numbers_right(hunks, &candidates)
+        && let Some(index) = hunks.iter().position(|hunk| hunk.numbered_insertion().is_some())
+    {
+        return Err(Misfit::Hunk(index + 1, WRONG_NUMBERS.to_owned()));
     }
     let starts = arrange(hunks, candidates).map_err(Misfit::Ambiguous)?;
 

@@ -68,6 +68,8 @@ fn a_hunk_that_only_adds_must_say_where() {
     check("a\nb\n", "@@\n+x\n*** End of File", "a\nb\nx\n");
     check("a\nb\n", "@@ -1,0 +2 @@\n+x", "a\nx\nb\n");
     check_refused("a\nb\n", "@@\n+x", "does not say where");
+    check_refused("a\nb\n", "@@ -3,0 +4 @@\n+x", "numbers do not fit");
+    check_refused("new\na\nb\nc\n", "@@ -1,0 +2 @@\n+x\n@@ -3 +4 @@\n-c\n+y", "numbers do not fit");
     check_refused("a\nb\na\n", "@@ a\n+x", "lines 2 and 4");
 }
 
