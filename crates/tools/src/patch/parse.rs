@@ -103,6 +103,9 @@ fn remove_padding(lines: &mut [PatchLine]) {
             *line = line.strip_prefix(indent).unwrap_or_default();
         }
     }
+    if unified::starts_file(lines) {
+        return;
+    }
     // Inside a hunk an indented marker is context, unless the patch indents its first header too.
     let names_file =
         |line: &str| !matches!(marker(line.trim_start()), None | Some(Marker::Begin | Marker::End));

@@ -7,6 +7,8 @@ use encoding_rs::{Encoding, UTF_8, UTF_16LE};
 
 use super::PatchError;
 
+const MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// A file without its byte order mark. UTF-16 is held as UTF-8; any other encoding as it is.
 pub(super) struct Text<'a> {
     mark: &'a [u8],
@@ -44,9 +46,11 @@ impl<'a> Text<'a> {
 
     /// The bytes of a file like this one that holds `body`.
     pub fn encode(&self, body: &[u8]) -> Vec<u8> {
+        // A model that saw the mark repeats it in a new first line.
+        let is_repeated = !self.mark.is_empty() && body.starts_with(MARK) && !self.body.starts_with(MARK);
+        let body = if is_repeated { &body[MARK.len()..] } else { body };
         if self.encoding == UTF_8 {
-            // A model that saw the mark repeats it in a new first line.
-            return [self.mark, body.strip_prefix(self.mark).unwrap_or(body)].concat();
+            return [self.mark, body].concat();
         }
         let unit = if self.encoding == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
         let text = String::from_utf8_lossy(body);

@@ -87,6 +87,15 @@ fn a_diff_that_a_model_wrote_applies_despite_its_numbers_and_headers() {
 }
 
 #[test]
+fn a_diff_may_quote_the_markers_of_the_other_format() {
+    let world = World::new(&[("f", "a\n*** End of File\nb\n*** End Patch\n")]);
+    world
+        .apply_text("--- a/f\n+++ b/f\n@@ -1,4 +1,4 @@\n a\n *** End of File\n-b\n+c\n *** End Patch\n")
+        .unwrap();
+    world.holds(&[("f", "a\n*** End of File\nc\n*** End Patch\n")]);
+}
+
+#[test]
 fn a_diff_that_is_cut_short_or_asks_for_more_is_refused() {
     let world = World::new(&[("f", "a\nb\n")]);
     for (text, message) in [

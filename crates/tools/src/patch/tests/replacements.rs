@@ -25,6 +25,8 @@ fn the_file_keeps_its_line_ends_mark_and_encoding() {
     check("a\r\nb", "b", "b\nc", "a\r\nb\r\nc");
     check("a\r\nb\r\n", "a\r\n", "a\n", "a\nb\r\n");
     check("\u{feff}x=1", "\u{feff}x=1", "\u{feff}x=2", "\u{feff}x=2");
+    check("\u{feff}\u{feff}x=1", "1", "2", "\u{feff}\u{feff}x=2");
+    check(b"\xff\xfea\0", "\u{feff}a", "\u{feff}b", b"\xff\xfeb\0");
     check(b"\xff\xfea\0\n\0", "a", "é", b"\xff\xfe\xe9\0\n\0");
     check(b"caf\xe9 = 1\n", "= 1", "= 2", b"caf\xe9 = 2\n");
     check(b"caf\xe9 = 1\n", "café = 1", "café = 2", b"caf\xe9 = 2\n");
