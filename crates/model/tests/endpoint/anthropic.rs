@@ -92,6 +92,18 @@ async fn ids_that_another_model_made_become_legal_and_unique() {
 }
 
 #[tokio::test]
+async fn thinking_that_led_to_nothing_stays_behind() {
+    let rig = claude("claude-opus-5-6");
+    rig.server.strict(Service::Anthropic);
+    let thinking = Piece::Item(json!({ "type": "thinking", "thinking": "hm", "signature": "" }));
+    rig.server.script([Step::reply([thinking, Piece::CutShort("max_output_tokens".into())])]);
+    let reply = rig.ask(&[user("go")]).await.unwrap();
+    let [thought] = &reply.outputs[..] else { panic!("{reply:?}") };
+    rig.ask(&[user("go"), thought.item.clone(), user("go on")]).await.unwrap();
+    assert!(rig.server.last_request().input().iter().all(|message| message["role"] == "user"));
+}
+
+#[tokio::test]
 async fn the_last_block_is_marked_where_the_top_level_mark_is_refused() {
     let rig = claude("claude-opus-5-6");
     rig.server.script([Step::error(400, "cache_control: Extra inputs are not permitted")]);

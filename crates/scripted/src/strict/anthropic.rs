@@ -38,6 +38,10 @@ pub(super) fn check(request: &Request) -> Verdict {
     for (index, message) in messages.iter().enumerate() {
         let content = list(&message["content"]);
         require(message["content"].is_string() || !content.is_empty(), "A message is empty.")?;
+        require(
+            content.last().is_none_or(|last| !text(&last["type"]).ends_with("thinking")),
+            "A message may not end with thinking.",
+        )?;
         for block in content {
             check_block(request, index, block)?;
             require(

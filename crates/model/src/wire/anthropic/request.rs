@@ -1,7 +1,7 @@
 //! Writes a request of the Messages API.
 
 use serde_json::{Value, json};
-use threadkeep_agent::conversation::{PromptItem, Role};
+use threadkeep_agent::conversation::{OpaqueKind, PromptItem, Role};
 
 use crate::capabilities::Thinking;
 use crate::dialect::{Dialect, Quirk};
@@ -27,6 +27,8 @@ pub(crate) struct Encoder {
     call_ids: CallIds,
     /// The last message, which more blocks may still join.
     open: Option<(Speaker, Vec<Value>)>,
+    /// Thinking that awaits what it led to. The API refuses a message that ends with it.
+    thinking: Vec<Value>,
     /// Images that their results cannot hold. They follow the last result of their step.
     tool_images: Vec<Value>,
 }
@@ -56,6 +58,7 @@ impl Encoder {
                 self.preamble.extend(text_block(&text_of(content)));
             }
             PromptItem::Message { .. } => {
+                self.thinking.clear();
                 self.write_open();
                 let mut blocks = blocks(content);
                 if blocks.is_empty() {
@@ -74,6 +77,9 @@ impl Encoder {
             }
             PromptItem::Output { call_id, failed, .. } => {
                 self.push_result(dialect, call_id, *failed, content)
+            }
+            PromptItem::Opaque { kind: OpaqueKind::Reasoning, json, .. } => {
+                self.thinking.extend(serde_json::from_str::<Value>(json).ok());
             }
             PromptItem::Opaque { json, .. } => {
                 if let Ok(block) = serde_json::from_str(json) {
@@ -148,7 +154,12 @@ impl Encoder {
         if self.open.as_ref().is_some_and(|(open, _)| *open != speaker) {
             self.write_open();
         }
-        self.open.get_or_insert((speaker, Vec::new())).1.push(block);
+        let thinking = std::mem::take(&mut self.thinking);
+        let (_, blocks) = self.open.get_or_insert((speaker, Vec::new()));
+        if speaker == Speaker::Assistant {
+            blocks.extend(thinking);
+        }
+        blocks.push(block);
     }
 
     fn write_open(&mut self) {
