@@ -184,7 +184,8 @@ impl Endpoint {
         on_event: OnEvent<'_>,
     ) -> Result<Option<Reply>, ModelError> {
         let mut notices = |event| {
-            if matches!(event, StreamEvent::Retrying { .. } | StreamEvent::Warning(_)) {
+            if matches!(event, StreamEvent::Retrying { .. } | StreamEvent::Warning(_) | StreamEvent::Spent(_))
+            {
                 on_event(event);
             }
         };

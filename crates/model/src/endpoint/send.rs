@@ -57,7 +57,10 @@ impl Endpoint {
                     self.report_losses(request, &received, on_event);
                     return Ok(received.reply);
                 }
-                Ok(_) => {
+                Ok(received) => {
+                    if let Some(usage) = received.reply.usage {
+                        on_event(StreamEvent::Spent(usage));
+                    }
                     was_unconfirmed = true;
                     AttemptError::Broken("it did not say that it was complete".into())
                 }

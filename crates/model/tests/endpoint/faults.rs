@@ -170,6 +170,15 @@ async fn a_reply_that_does_not_say_that_it_is_complete_counts_only_from_a_server
 }
 
 #[tokio::test]
+async fn a_reply_that_is_asked_for_again_still_costs_its_tokens() {
+    let ending = "data: {\"usage\": {\"prompt_tokens\": 70}}\n\ndata: [DONE]\n\n";
+    let rig = Rig::of_model(ProviderKind::Unknown, WireApi::Chat, "m");
+    rig.server.script([Step::unframed([Part::text("half"), Part::raw(ending)])]);
+    let (_, events) = rig.ask_with(&[user("go")], |_| {}).await;
+    assert!(events.iter().any(|event| matches!(event, StreamEvent::Spent(usage) if usage.input == 70)));
+}
+
+#[tokio::test]
 async fn the_limits_in_a_refusals_headers_are_recorded() {
     let rig = Rig::new(ProviderKind::Unknown);
     let refusal = Step::error(429, "slow down").header("retry-after", "0");
