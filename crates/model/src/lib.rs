@@ -15,6 +15,8 @@ mod dialect;
 mod endpoint;
 mod error;
 mod fields;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod listing;
 mod login;
 mod models;

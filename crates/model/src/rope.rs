@@ -68,6 +68,11 @@ impl Rope {
         request.body(reqwest::Body::wrap_stream(futures_util::stream::iter(segments)))
     }
 
+    #[cfg(feature = "fuzzing")]
+    pub fn to_vec(&self) -> Vec<u8> {
+        [self.sealed.concat(), self.tail.clone()].concat()
+    }
+
     fn seal(&mut self) {
         if !self.tail.is_empty() {
             self.sealed.push(std::mem::take(&mut self.tail).into_boxed_slice().into());

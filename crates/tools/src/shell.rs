@@ -33,7 +33,7 @@ pub use self::actions::actions;
 pub use self::job::{JobEnd, JobId, JobInfo, JobOutput, Until};
 pub use self::jobs::{JobError, Jobs};
 pub use self::login::{LoginCapture, LoginShell, LoginShells};
-pub use self::output::{Output, OutputOptions};
+pub use self::output::{Collector, Output, OutputOptions, Piece};
 pub use self::parts::readers;
 pub use self::patch_channel::{PatchChannel, PatchRequest, install_apply_patch};
 pub use self::policy::{policy_for, spec_for};

@@ -56,6 +56,17 @@ impl Parser {
     }
 }
 
+/// Reads a stream that has arrived in these pieces, from the provider `p`.
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn parse_chunks<'a>(
+    wire: WireApi,
+    chunks: impl IntoIterator<Item = &'a [u8]>,
+) -> Result<(Vec<StreamEvent>, crate::Reply), AttemptError> {
+    let mut parser = Parser::new(wire);
+    chunks.into_iter().map(Some).chain([None]).try_for_each(|chunk| parser.feed(chunk))?;
+    Ok((std::mem::take(&mut parser.draft.events), wire::finish(wire, parser.draft, "p")?.reply))
+}
+
 pub(crate) async fn read(
     mut response: Response,
     dialect: &Dialect,

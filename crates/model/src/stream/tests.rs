@@ -88,15 +88,6 @@ fn any_stream() -> impl Strategy<Value = (WireApi, String)> {
     select(captures.chain(others.into_iter().cycle().take(12)).collect::<Vec<_>>())
 }
 
-fn parse_chunks<'a>(
-    wire: WireApi,
-    chunks: impl IntoIterator<Item = &'a [u8]>,
-) -> Result<(Vec<StreamEvent>, Reply), AttemptError> {
-    let mut parser = Parser::new(wire);
-    chunks.into_iter().map(Some).chain([None]).try_for_each(|chunk| parser.feed(chunk))?;
-    Ok((std::mem::take(&mut parser.draft.events), wire::finish(wire, parser.draft, "p")?.reply))
-}
-
 fn parse(wire: WireApi, stream: &str) -> Result<Reply, AttemptError> {
     parse_chunks(wire, [stream.as_bytes()]).map(|(_, reply)| reply)
 }

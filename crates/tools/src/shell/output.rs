@@ -42,7 +42,7 @@ impl Output {
 }
 
 /// Collects a command's output.
-pub(super) struct Collector {
+pub struct Collector {
     raw_masker: StreamMasker,
     raw: Excerpt,
     screen: Screen,
@@ -53,7 +53,7 @@ pub(super) struct Collector {
 }
 
 /// A piece of output, masked.
-pub(super) struct Piece {
+pub struct Piece {
     /// As it was printed.
     pub raw: String,
     /// The plain text that became final with it.
