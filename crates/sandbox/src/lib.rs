@@ -33,3 +33,4 @@ pub use network::{Ports, ProxyListener};
 pub use policy::{Denied, Grant, Mode, PROTECTED_NAMES, Planted, Policy, PolicySpec};
 pub use process::{Child, Command, Confinement, Exit, Session};
 pub use streams::Streams;
+pub use toolchains::settings::ini_without_secrets;

@@ -133,7 +133,7 @@ fn keep_copy(copy: &Path, text: &str) -> io::Result<()> {
 }
 
 /// Comments go too, as an old token is often left in one.
-fn ini_without_secrets(text: &str) -> String {
+pub fn ini_without_secrets(text: &str) -> String {
     let mut shown = String::new();
     let mut is_in_secret = false;
     for line in text.lines() {
