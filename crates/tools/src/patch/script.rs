@@ -26,26 +26,24 @@ pub enum ScriptKind {
 }
 
 pub fn classify_script(script: &str) -> ScriptKind {
+    if !may_hold_patch(script) {
+        return ScriptKind::Plain;
+    }
     if starts_like_patch(script) {
         return ScriptKind::Patch { folder: PathBuf::new(), text: script.to_owned() };
     }
     if let Some((folder, text)) = lone_call(script) {
         return ScriptKind::Patch { folder, text };
     }
-    let names_program = may_call_apply_patch(script);
-    let patch_lines = patch_lines(script);
-    if !names_program && patch_lines.is_empty() {
-        return ScriptKind::Plain;
-    }
     let Some(tree) = syntax_tree(script) else { return ScriptKind::Plain };
-    let unquoted = patch_lines.into_iter().find(|&offset| !is_quoted(&tree, offset));
+    let unquoted = patch_lines(script).into_iter().find(|&offset| !is_quoted(&tree, offset));
     // The grammar misreads a few scripts, so the text before the line must also be complete by itself.
     if let Some(offset) = unquoted
         && syntax_tree(&script[..offset]).is_some_and(|before| !before.root_node().has_error())
     {
         return ScriptKind::UnquotedPatch(script[..offset].matches('\n').count() + 1);
     }
-    if names_program {
+    if may_call_apply_patch(script) {
         ScriptKind::CallsApplyPatch(quote_delimiters(script, &tree))
     } else {
         ScriptKind::Plain

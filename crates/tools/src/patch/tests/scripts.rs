@@ -41,6 +41,7 @@ fn a_script_that_does_more_is_left_to_the_shell() {
     ] {
         assert_eq!(classify_script(script), ScriptKind::CallsApplyPatch(script.into()));
     }
+    assert_eq!(classify_script("apply_pa\\tch 'x'"), ScriptKind::Plain);
     for script in
         ["diff -u a b", "git apply <<'E'\ndiff --git a/f b/f\n--- a/f\n+++ b/f\nE", "echo \"\n+++ done\""]
     {
