@@ -3,7 +3,9 @@
 
 use std::collections::HashMap;
 
-use tree_sitter::{Node, Parser};
+use tree_sitter::Node;
+
+use crate::bash::syntax_tree;
 
 /// Stands in a word for whatever an expansion gives. No script holds one.
 const UNKNOWN: char = '\0';
@@ -66,12 +68,7 @@ pub fn mentions(script: &str, program: &str) -> bool {
 
 impl Found {
     fn add_script(&mut self, script: &str, nesting: usize) {
-        let mut parser = Parser::new();
-        let tree = parser
-            .set_language(&tree_sitter_bash::LANGUAGE.into())
-            .ok()
-            .and_then(|()| parser.parse(script, None));
-        let Some(tree) = tree else {
+        let Some(tree) = syntax_tree(script) else {
             self.is_incomplete = true;
             return;
         };

@@ -3,6 +3,7 @@
 //! A rule that allows needs a command's exact words. One that restricts looks at every command that a script spells
 //! out, wherever it stands.
 
+mod bash;
 mod commands;
 mod declarations;
 mod starlark;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use threadkeep_config::{HostPattern, RulesFile};
 
+pub use self::bash::syntax_tree;
 use self::commands::{Fit, Word};
 use self::declarations::Declarations;
 

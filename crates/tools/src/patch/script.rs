@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use threadkeep_rules::syntax_tree;
 use tree_sitter::{Node, Tree};
 
 use super::parse::starts_like_patch;
-use crate::shell::script::syntax_tree;
 
 pub(crate) const PROGRAM_NAMES: [&str; 2] = ["apply_patch", "applypatch"];
 const MAX_EXAMINED_VARIABLES: usize = 100;

@@ -1,6 +1,7 @@
 //! What a script runs, for approval rules. Whatever is not plainly understood means asking.
 
-use tree_sitter::{Node, Parser, Tree};
+use threadkeep_rules::syntax_tree;
+use tree_sitter::Node;
 
 pub use super::read_only::is_read_only;
 
@@ -73,12 +74,6 @@ pub fn commands(script: &str) -> Option<Vec<Vec<String>>> {
         return None;
     }
     Some(commands)
-}
-
-pub(crate) fn syntax_tree(script: &str) -> Option<Tree> {
-    let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    parser.parse(script, None)
 }
 
 /// The nodes below those that only join others, in order.
