@@ -1,0 +1,20 @@
+//! One libFuzzer binary for every parser of outside input. `FUZZ_TARGET` picks which; `fuzz/run` sets it.
+#![no_main]
+
+mod borrowed;
+mod scratch;
+mod targets;
+
+use std::sync::LazyLock;
+
+// The borrowed files look for these at the root of their crates.
+use borrowed::{connection, disk, error};
+use targets::Target;
+
+static TARGET: LazyLock<Target> = LazyLock::new(|| {
+    let name = std::env::var("FUZZ_TARGET").unwrap_or_default();
+    targets::named(&name)
+        .unwrap_or_else(|| panic!("FUZZ_TARGET is {name:?}, which is no folder of fuzz/seeds"))
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
