@@ -1,10 +1,14 @@
 // Every test of the extension.
 
+import { rmSync } from "node:fs";
+import { join } from "node:path";
+import { agents } from "./agents";
 import { changes } from "./changes";
 import { composer } from "./composer";
 import { conversation } from "./conversation";
 import type { Editor } from "./editor";
 import { firstRun, prepareFirstRun } from "./first-run";
+import { hooks } from "./hooks";
 import { questions } from "./questions";
 import { recovery } from "./recovery";
 import { suite } from "./suite";
@@ -33,6 +37,7 @@ async function reset(editor: Editor): Promise<void> {
   await editor.showSideBar();
   await editor.switchThread("Threadkeep: New Thread");
   await editor.view.getByText("What shall we work on?").waitFor();
+  rmSync(join(world.home, "hooks.json"), { force: true });
   world.git("reset", "--hard", "--quiet");
   world.git("clean", "-d", "--force", "--quiet");
 }
@@ -41,5 +46,5 @@ suite("A first run", { prepare: prepareFirstRun, flags: [] }, firstRun);
 suite(
   "At work",
   { prepare, flags: ["--disable-workspace-trust"], reset },
-  { ...conversation, ...composer, ...questions, ...changes, ...threads, ...recovery },
+  { ...conversation, ...composer, ...questions, ...changes, ...agents, ...hooks, ...threads, ...recovery },
 );

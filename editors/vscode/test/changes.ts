@@ -47,7 +47,7 @@ export const changes: Tests = {
     await editor.finish("Changed.");
     world.write("my notes.txt", "My own words.\n");
     await editor.send("/undo");
-    await editor.page.locator(".monaco-dialog-box", { hasText: /Nothing was changed.*my notes\.txt/s }).waitFor();
+    await editor.dialog(/Nothing was changed.*my notes\.txt/s).waitFor();
     assert.equal(world.read("my notes.txt"), "My own words.\n");
   },
 

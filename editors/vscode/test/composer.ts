@@ -47,6 +47,26 @@ export const composer: Tests = {
     await editor.finish("The script has ended.");
   },
 
+  async "a command's words are never dropped, and a mistyped command is not sent"(editor, world) {
+    await world.play([say("Tidied."), say("Planned.")]);
+    await editor.composer.fill("/tdiy cart.sh");
+    await editor.composer.press("Enter");
+    await editor.toast("There is no command /tdiy").waitFor();
+    assert.equal(await editor.composer.inputValue(), "/tdiy cart.sh");
+    await editor.send("/tidy cart.sh");
+    await editor.finish("Tidied.");
+    assert.match(world.lastRequest(), /Indent by two/);
+    await editor.send("/plan Add discounts");
+    await editor.finish("Planned.");
+    await editor.see("Add discounts");
+    await editor.view.getByRole("button", { name: "Plan", pressed: true }).waitFor();
+    await editor.send("/goal Sell plums");
+    const goal = editor.view.getByRole("region", { name: "Goal" }).filter({ hasText: "Sell plums" });
+    await goal.waitFor();
+    await editor.send("/goal pause");
+    await goal.getByText("paused").waitFor();
+  },
+
   async "a running turn can be steered, queued behind and stopped"(editor, world) {
     await world.play([
       { reply: [{ shell: `printf '\\033[33mwaiting\\033[0m\\n'; ${UNTIL_GO}` }] },

@@ -68,6 +68,7 @@ export class Editor {
     const loaded = this.page.waitForEvent("load", { timeout: STARTUP_MS });
     await this.command("Developer: Reload Window");
     await loaded;
+    await this.showSideBar();
   }
 
   async showSideBar(): Promise<void> {
@@ -152,11 +153,12 @@ export class Editor {
     return this.page.locator(".notification-toast", { hasText: text });
   }
 
+  dialog(text: string | RegExp): Locator {
+    return this.page.locator(".monaco-dialog-box", { hasText: text });
+  }
+
   async answerDialog(text: string, button: string): Promise<void> {
-    await this.page
-      .locator(".monaco-dialog-box", { hasText: text })
-      .getByRole("button", { name: button, exact: true })
-      .click();
+    await this.dialog(text).getByRole("button", { name: button, exact: true }).click();
   }
 
   async setTheme(theme: keyof typeof THEMES): Promise<void> {

@@ -56,6 +56,7 @@ export const questions: Tests = {
     await editor.send("Serve the shop");
     await editor.question(`Open port ${PORT}`).getByRole("button", { name: "Yes", exact: true }).click();
     await eventually(async () => assert.equal(await (await fetch(`http://127.0.0.1:${PORT}`)).text(), "A shop"));
+    await editor.button(`Open localhost:${PORT}`).waitFor();
     await editor.look("job");
     await editor.button("Stop the job").click();
     await editor.view.getByRole("list", { name: "Jobs" }).waitFor({ state: "detached" });

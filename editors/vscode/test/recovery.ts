@@ -24,7 +24,6 @@ export const recovery: Tests = {
     await editor.see("0 1 2");
     await leaveDraft(editor, "Half a thought on @car");
     await editor.reload();
-    await editor.showSideBar();
     await editor.log.getByText("before", { exact: true }).waitFor();
     assert.equal(await editor.log.locator(".markdown").first().textContent(), `${NUMBERS}\n`);
     world.write("go", "");

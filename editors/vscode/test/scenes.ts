@@ -11,6 +11,11 @@ export function escalated(command: string): Step {
   return { reply: [call("shell", { command, sandbox_permissions: "require_escalated", justification })] };
 }
 
+/** The parent waits in the same step, so the steps after it go to the child until that has answered. */
+export function delegate(task_name: string, message: string, options = {}): Step {
+  return { reply: [call("spawn_agent", { task_name, message, ...options }), call("wait_agent", {})] };
+}
+
 const MARKDOWN = `## What I found
 
 The total is computed in \`cart.sh:5\`, and [the test](test.sh#L8) checks it. See also <https://example.com/cents>.
@@ -79,6 +84,12 @@ export const SCENES = {
       ],
     },
     say("That is settled."),
+  ],
+  "A sub-agent that needs approval": [
+    delegate("stager", "Stage the changes."),
+    escalated("git add --all"),
+    say("They are staged."),
+    say("The agent has done it."),
   ],
   "A failure": [{ status: 401, body: { error: { message: "The key has expired." } } }],
   "A proposed plan (turn Plan on first)": [

@@ -8,7 +8,7 @@ import type { UserInput } from "../shared/protocol";
 import { isTyped, typedText } from "../shared/words";
 import { openChanges, openProposal, undo } from "./changes";
 import { openLocation } from "./documents";
-import { compose, expandPrompt, suggest } from "./message";
+import { compose, expandCommand, suggest } from "./message";
 import { showError } from "./messages";
 import { setMode } from "./pickers";
 import type { Services } from "./services";
@@ -17,6 +17,8 @@ import { unsavedContext } from "./unsaved";
 import type { View } from "./view";
 
 export type RunCommand = (command: Command, view: View, argument?: string) => Promise<void>;
+
+const TAKE_WORDS: ReadonlySet<string> = new Set<Command>(["effort", "goal", "model", "rename", "review", "undo"]);
 
 /** During a turn, `now` steers it. */
 export async function submit(session: Session, input: UserInput[], when: "now" | "afterTurn"): Promise<void> {
@@ -29,10 +31,25 @@ export async function submit(session: Session, input: UserInput[], when: "now" |
 export function createActions(services: Services, view: View, run: RunCommand): Actions {
   const { daemon, documents, sessions } = services;
   const threadId = () => view.requireSession().id;
+  let lastSent: { threadId: string; input: UserInput[] } | undefined;
+
+  // A message that a hook drops is in no turn, so its only copy is here.
+  sessions.onEvent(({ session, notification: { method, params } }) => {
+    if (session !== view.session || session.id !== lastSent?.threadId) return;
+    if (method === "item/completed" && params.item.type === "userMessage") lastSent = undefined;
+    if (method !== "hook/completed" || params.run.eventName !== "userPromptSubmit") return;
+    if (lastSent && (params.run.status === "blocked" || params.run.status === "stopped")) {
+      backToDraft(lastSent.input);
+      lastSent = undefined;
+    }
+  });
 
   async function send(text: string, when: "now" | "afterTurn"): Promise<void> {
     const [, command = "", rest = ""] = /^\/([\w:.-]+)(?:\s+(.*))?$/s.exec(text.trimEnd()) ?? [];
-    if (Object.hasOwn(SLASH_COMMANDS, command)) {
+    // These two are ways to send a message, so it stays in the draft until it is stored.
+    const isMessage = rest !== "" && (command === "plan" || command === "queue");
+    if (Object.hasOwn(SLASH_COMMANDS, command) && !isMessage) {
+      if (rest && !TAKE_WORDS.has(command)) throw new Error(`/${command} takes nothing after it.`);
       view.draft.text = "";
       view.post({ type: "sent", text });
       // The composer must not wait for a picker to close.
@@ -45,9 +62,13 @@ export function createActions(services: Services, view: View, run: RunCommand): 
     if (text.startsWith("!")) {
       await daemon.call("thread/shellCommand", { threadId: session.id, command: text.slice(1) });
     } else {
-      const prompt = command ? await expandPrompt(daemon, session.id, command, rest) : undefined;
-      const composed = await compose(daemon, session.state.thread, prompt ? "" : text, attachments);
-      await submit(session, [...(prompt ?? []), ...composed], when);
+      const { thread } = session.state;
+      const start = command && !isMessage ? await expandCommand(daemon, thread, command, rest) : [];
+      const own = isMessage ? rest : command ? "" : text;
+      const input = [...start, ...(await compose(daemon, thread, own, attachments))];
+      if (command === "plan") await setMode(session, "plan");
+      lastSent = { threadId: session.id, input };
+      await submit(session, input, command === "queue" ? "afterTurn" : when);
       draft.attachments = draft.attachments.filter((part) => !attachments.includes(part));
     }
     // The draft goes only now that the daemon has stored the message. What was typed meanwhile stays.
@@ -98,7 +119,7 @@ export function createActions(services: Services, view: View, run: RunCommand): 
     async undo(turnId, path) {
       const session = view.requireSession();
       const first = session.state.turns.find(({ id }) => id === turnId)?.items[0];
-      const isDone = await undo(session, turnId, path);
+      const isDone = await undo(session, turnId, path ? [path] : undefined);
       if (isDone && !path && first?.type === "userMessage" && !view.draft.text) backToDraft(first.content);
     },
     async forkAfter(lastTurnId) {
@@ -114,6 +135,9 @@ export function createActions(services: Services, view: View, run: RunCommand): 
     async carryOutPlan() {
       await setMode(view.requireSession(), "default");
       await submit(view.requireSession(), [{ type: "text", text: "Carry out the plan." }], "now");
+    },
+    async stopAgent(threadId) {
+      await daemon.call("thread/stop", { threadId });
     },
     async stopJob(processId) {
       await daemon.call("thread/backgroundTerminals/terminate", { threadId: threadId(), processId });

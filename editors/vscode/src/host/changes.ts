@@ -3,11 +3,12 @@
 import { resolve } from "node:path";
 import { parsePatch, reversePatch } from "diff";
 import { type Question, runningTurn } from "../shared/conversation";
-import { hunkLines, parseDiff } from "../shared/diffs";
+import { hunkLines } from "../shared/diffs";
 import type { FileUpdateChange, PathProblem, ThreadRevertResponse } from "../shared/protocol";
 import { plural, shortPath, title } from "../shared/words";
 import type { DiskPatch, Documents } from "./documents";
 import { confirm, inform, showError, warn } from "./messages";
+import { plannedPatches } from "./planned";
 import type { Session } from "./session";
 import { saveFirst } from "./unsaved";
 
@@ -25,7 +26,7 @@ export async function openChanges(documents: Documents, session: Session, turnId
   } else {
     const plan = await revert(session, turnId)({ dryRun: true });
     if (plan.conflicts.length > 0) void warn(`Some changes may be missing. ${problems(session, plan.conflicts)[0]}`);
-    patches = planned(session.cwd, plan);
+    patches = session.withoutAgentsWorktrees(plannedPatches(session.cwd, plan));
   }
   if (only) patches = patches.filter(({ path }) => path === resolve(session.cwd, only));
   if (patches.length === 0) return void inform("No file has changed since that turn began.");
@@ -38,12 +39,12 @@ export async function openProposal(documents: Documents, { item }: Question): Pr
   await documents.showChanges("Proposed changes", item.changes.map(proposed), "future");
 }
 
-/** Takes back a turn and those after it, or what they did to one file. Returns whether it did. */
-export async function undo(session: Session, turnId: string, only?: string): Promise<boolean> {
+/** Takes back a turn and those after it, or what they did to some files. Returns whether it did. */
+export async function undo(session: Session, turnId: string, only?: string[]): Promise<boolean> {
   const { turns } = session.state;
   const later = turns.length - 1 - turns.findIndex((turn) => turn.id === turnId);
   const whole = later > 0 ? `this turn and ${plural(later, "later turn")}` : "the last turn";
-  const what = only ? `the changes to ${only}` : whole;
+  const what = only ? `the changes to ${only.join(", ")}` : whole;
   if (!(await carryOut(session, "Undo", what, revert(session, turnId, only)))) return false;
   void inform(`Took back ${what}.`, "Redo").then((again) => again && redo(session).catch(showError));
   return true;
@@ -63,7 +64,11 @@ export async function merge(documents: Documents, session: Session): Promise<voi
   const plan = await operation({ dryRun: true });
   if (plan.files.length + plan.conflicts.length === 0) return void inform("The worktree has nothing to merge.");
   if (plan.conflicts.length === 0) {
-    await documents.showChanges(`Merge: ${title(session.state.thread)}`, planned(worktree.project, plan), "future");
+    await documents.showChanges(
+      `Merge: ${title(session.state.thread)}`,
+      plannedPatches(worktree.project, plan),
+      "future",
+    );
     // A dialog would keep the user from reading the diff.
     if (!(await inform(`Merge ${plural(plan.files.length, "file")} into ${worktree.project}?`, "Merge"))) return;
   }
@@ -71,8 +76,8 @@ export async function merge(documents: Documents, session: Session): Promise<voi
   if (await inform("The worktree was merged.", "Take back")) await redo(session);
 }
 
-function revert(session: Session, beforeTurnId: string, only?: string): Operation {
-  const part = only ? { paths: [only], keepTurns: true } : {};
+function revert(session: Session, beforeTurnId: string, paths?: string[]): Operation {
+  const part = paths ? { paths, keepTurns: true } : {};
   return (options) =>
     session.daemon.call("thread/revert", {
       threadId: session.id,
@@ -117,16 +122,6 @@ async function carryOut(
 
 function problems(session: Session, list: PathProblem[]): string[] {
   return list.map(({ path, reason }) => `${shortPath(path, session.cwd)}: ${reason}`);
-}
-
-/** A diff's paths start at some folder, and the list of files has them whole. */
-function planned(folder: string, { diff, files }: ThreadRevertResponse): DiskPatch[] {
-  const paths = new Set(files.map(({ path }) => path));
-  return parseDiff(diff).map(({ path: name, patch }) => {
-    const usual = resolve(folder, name);
-    const path = paths.has(usual) ? usual : files.find(({ path }) => path.endsWith(`/${name}`))?.path;
-    return { path: path ?? usual, patch };
-  });
 }
 
 function proposed(change: FileUpdateChange): DiskPatch {

@@ -5,15 +5,17 @@ import { join } from "node:path";
 import * as vscode from "vscode";
 import type { Command } from "../shared/bridge";
 import { runningTurn } from "../shared/conversation";
+import type { ThreadGoalSetParams } from "../shared/protocol";
 import { TASK } from "../shared/sample";
-import { plural, shortPath, title } from "../shared/words";
+import { isActive, oneLine, plural, shortPath, title } from "../shared/words";
 import { findBinary, locateBinary } from "./binary";
 import { merge, openChanges, redo, undo } from "./changes";
 import { Demo } from "./demo";
+import { showHooks } from "./hooks";
 import { confirm, inform } from "./messages";
 import { pickEffort, pickModel, pickPermissions, setMode } from "./pickers";
 import { reviewTrust, showMcpServers } from "./project";
-import { chooseReviewTarget } from "./review";
+import { chooseReviewTarget, parseReviewTarget } from "./review";
 import type { Services } from "./services";
 import type { Session } from "./session";
 import type { View } from "./view";
@@ -76,12 +78,26 @@ export function createCommands(services: Services, views: Views, extension: vsco
       await setMode(session, session.state.settings.mode === "plan" ? "default" : "plan");
     },
     async goal(view, given) {
-      const objective = given ?? (await vscode.window.showInputBox({ title: "Work until this is done" }));
-      if (!objective) return;
-      await daemon.call("thread/goal/set", { threadId: (await view.ensureSession()).id, objective, status: "active" });
+      const words = given ?? (await vscode.window.showInputBox({ title: "Work until this is done" }));
+      if (!words) return;
+      const threadId = (await view.ensureSession()).id;
+      if (words === "clear") await daemon.call("thread/goal/clear", { threadId });
+      else await daemon.call("thread/goal/set", { threadId, ...goalChange(words) });
+    },
+    queue: () => inform("Type /queue and a message, or send one with Alt+Enter."),
+    async agents(view) {
+      const { agents } = view.requireSession().state;
+      if (agents.length === 0) return void inform("This thread has no sub-agents.");
+      const choices = agents.map((agent) => ({
+        id: agent.id,
+        label: title(agent),
+        detail: oneLine(agent.preview, 200),
+      }));
+      const chosen = await vscode.window.showQuickPick(choices, { title: "Sub-agents" });
+      if (chosen) await view.open(chosen.id);
     },
     async review(view, instructions) {
-      const target = instructions ? ({ type: "custom", instructions } as const) : await chooseReviewTarget();
+      const target = instructions ? parseReviewTarget(instructions) : await chooseReviewTarget();
       if (!target) return;
       const { id: threadId, state } = await view.ensureSession();
       await daemon.call("review/start", { threadId, target });
@@ -95,21 +111,23 @@ export function createCommands(services: Services, views: Views, extension: vsco
       const turnId = session.state.changes?.turnId ?? session.state.turns[0]?.id;
       if (turnId) await openChanges(documents, session, turnId);
     },
-    async undo(view) {
+    async undo(view, paths) {
       const session = view.requireSession();
       const last = session.state.turns.at(-1);
       if (!last) throw new Error("This thread has no turn to take back.");
-      await undo(session, last.id);
+      await undo(session, last.id, paths?.split(/\s+/));
     },
     redo: (view) => redo(view.requireSession()),
     merge: (view) => merge(documents, view.requireSession()),
-    async stop(view) {
+    stop: (view) => daemon.call("thread/stop", idOf(view)),
+    async interrupt(view) {
       const turn = runningTurn(view.requireSession().state);
       if (turn) await daemon.call("turn/interrupt", { ...idOf(view), turnId: turn.id });
     },
     continue: (view) => daemon.call("turn/continue", idOf(view)),
     compact: (view) => daemon.call("thread/compact/start", idOf(view)),
     mcp: (view) => showMcpServers(daemon, view.session?.id),
+    hooks: (view) => showHooks(daemon, documents, view.cwd),
     trust: (view) => reviewTrust(daemon, documents, view.cwd),
     terminal: (view) => openTerminal("Threadkeep", view.cwd, 'exec "$0" resume "$1"', view.requireSession().id),
     openInTab: (view) => views.openInTab(view),
@@ -147,9 +165,17 @@ export function createCommands(services: Services, views: Views, extension: vsco
   };
 }
 
+function goalChange(words: string): Omit<ThreadGoalSetParams, "threadId"> {
+  if (words === "pause") return { status: "paused" };
+  if (words === "resume") return { status: "active" };
+  const budget = /^budget (\d+)$/.exec(words)?.[1];
+  return budget ? { tokenBudget: Number(budget) } : { objective: words, status: "active" };
+}
+
 async function archive({ daemon, id: threadId, state }: Session): Promise<void> {
   const { worktree } = state.thread;
-  if (runningTurn(state) && !(await confirm("Stop this thread and archive it?", [], "Archive"))) return;
+  const isAtWork = runningTurn(state) !== undefined || state.agents.some(isActive);
+  if (isAtWork && !(await confirm("Stop this thread and archive it?", [], "Archive"))) return;
   let discardWorktree = false;
   if (worktree && !runningTurn(state)) {
     const { files, conflicts, skipped } = await daemon.call("thread/worktree/merge", { threadId, dryRun: true });

@@ -37,7 +37,7 @@ export function activate(context: vscode.ExtensionContext): void {
   const views: Views = new Views(services, context.extensionUri, (view) => createActions(services, view, run));
   const commands = createCommands(services, views, context.extensionUri);
   alertToQuestions(services.list, views);
-  warnOfChangesUnderEditors(sessions);
+  warnOfChangesUnderEditors(daemon);
 
   function register<Args extends unknown[]>(name: string, handler: (...args: Args) => Promise<unknown>): void {
     const guarded = (...args: Args) => handler(...args).then(() => {}, showError);
@@ -52,7 +52,7 @@ export function activate(context: vscode.ExtensionContext): void {
     });
   }
   async function attach(parts: UserInput[]): Promise<void> {
-    const view = views.current;
+    const view = await views.withComposer();
     view.attach(parts);
     await view.focus();
   }
@@ -70,7 +70,7 @@ export function activate(context: vscode.ExtensionContext): void {
   });
   register("fix", async ({ document, problems } = problemsHere()) => {
     const part = problemsPart(document, problems);
-    const view = views.current;
+    const view = await views.withComposer();
     await view.focus();
     await submit(await view.ensureSession(), [{ type: "text", text: "Fix this." }, part], "afterTurn");
   });

@@ -55,10 +55,14 @@ export async function suggest(daemon: Daemon, cwd: string, threadId: string | un
   return all.filter((suggestion) => place(suggestion) > 0).sort((a, b) => place(a) - place(b));
 }
 
-/** The message of an MCP server's prompt. Its arguments are positional, and the last takes the rest. */
-export async function expandPrompt(daemon: Daemon, threadId: string, command: string, rest: string) {
+/** The message of `/SKILL` or `/SERVER:PROMPT`. A prompt's arguments are positional, and the last takes the rest. */
+export async function expandCommand(daemon: Daemon, thread: Thread, command: string, rest: string) {
+  const { id: threadId, cwd } = thread;
+  if ((await skills(daemon, cwd)).some(({ name }) => name === command)) {
+    return compose(daemon, thread, `$${command} ${rest}`.trimEnd(), []);
+  }
   const prompt = (await prompts(daemon, threadId)).find((prompt) => promptName(prompt) === command);
-  if (!prompt) return undefined;
+  if (!prompt) throw new Error(`There is no command /${command}. To send it as text, put a space before it.`);
   const words = rest.split(/\s+/);
   const values = prompt.arguments.map(({ name }, index, all) => {
     return [name, index === all.length - 1 ? words.slice(index).join(" ") : words[index]];

@@ -3,7 +3,7 @@
 import * as vscode from "vscode";
 import { errorText } from "../shared/words";
 
-const MAX_LISTED = 15;
+export const MAX_LISTED = 15;
 
 /** A notification makes a link of `[label](command:…)`, and has no way to escape one. */
 export function plain(text: string): string {

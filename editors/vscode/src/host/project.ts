@@ -5,7 +5,8 @@ import { plural, shortPath } from "../shared/words";
 import { finishInBrowser } from "./account";
 import type { Daemon } from "./daemon";
 import type { Documents } from "./documents";
-import { confirm, inform } from "./messages";
+import { inform } from "./messages";
+import { askForTrust } from "./trust";
 
 /** The contents that the user has been asked about in this window. */
 const asked = new Set<string>();
@@ -20,15 +21,12 @@ export async function reviewTrust(daemon: Daemon, documents: Documents, cwd: str
   const { project, needsTrust, hash, files } = await daemon.call("project/trust/read", { cwd });
   if (!needsTrust) return void inform("Nothing in this project waits for your trust.");
   asked.add(hash);
-  const pending = files.filter((file) => file.status !== "trusted");
+  const pending = files.filter((file) => file.leftOut.length > 0);
   const details = pending.map(({ path, leftOut }) => `${shortPath(path, project)}: ${leftOut.join(", ")}`);
   const question = "Trust this project's own settings? They can run programs and widen the sandbox.";
-  let answer = await confirm(question, details, "Trust", "Read them first");
-  if (answer === "Read them first") {
-    await documents.show("Project settings", pending.map(({ path, text }) => `# ${path}\n\n${text}`).join("\n\n"));
-    answer = await inform("Trust these settings?", "Trust");
-  }
-  if (answer) await daemon.call("project/trust/write", { cwd, trusted: true, expectedHash: hash });
+  const texts = pending.map(({ path, text }) => `# ${path}\n\n${text}`).join("\n\n");
+  if (!(await askForTrust(documents, question, details, texts))) return;
+  await daemon.call("project/trust/write", { cwd, trusted: true, expectedHash: hash });
 }
 
 export async function showMcpServers(daemon: Daemon, threadId: string | undefined): Promise<void> {

@@ -8,6 +8,13 @@ import type { ReviewTarget } from "../shared/protocol";
 import { isFile } from "./message";
 import type { Sessions } from "./sessions";
 
+/** The words after `/review`. */
+export function parseReviewTarget(words: string): ReviewTarget {
+  const [, kind, name = ""] = /^(branch|commit) (\S+)$/.exec(words) ?? [];
+  if (kind === "branch") return { type: "baseBranch", branch: name };
+  return kind === "commit" ? { type: "commit", sha: name } : { type: "custom", instructions: words };
+}
+
 export async function chooseReviewTarget(): Promise<ReviewTarget | undefined> {
   const choices = [
     { label: "Uncommitted changes", type: "uncommittedChanges" },

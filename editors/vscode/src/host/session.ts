@@ -4,10 +4,13 @@ import * as vscode from "vscode";
 import { apply, type Conversation, type Notice, runningTurn, type Update } from "../shared/conversation";
 import { count, type FilePatch, parseDiff } from "../shared/diffs";
 import type { ServerNotification, ThreadItem, ThreadResumeResponse } from "../shared/protocol";
+import { isActive, mayWrite, shortPath } from "../shared/words";
 import { coalesce } from "./coalesce";
 import type { Daemon } from "./daemon";
+import { plannedPatches } from "./planned";
 
 const TURNS_IN_A_PAGE = 30;
+const MAX_AGENTS = 200;
 /** Nothing announces that a job has opened a port. */
 const WATCH_JOBS_MS = 2000;
 
@@ -34,8 +37,9 @@ export class Session {
 
   /** Whether a question could still come. With no subscriber, one about the network would be refused. */
   get isBusy(): boolean {
-    const { jobs, queue, goal } = this.state;
-    return runningTurn(this.state) !== undefined || jobs.length + queue.length > 0 || goal?.status === "active";
+    const { agents, jobs, queue, goal } = this.state;
+    if (runningTurn(this.state) || agents.some(isActive)) return true;
+    return jobs.length + queue.length > 0 || goal?.status === "active";
   }
 
   /** Subscribes, and replaces what was known with a snapshot. What follows it has no gap and no repeat. */
@@ -43,6 +47,7 @@ export class Session {
     const initialTurnsPage = { limit: TURNS_IN_A_PAGE, itemsView: "full" } as const;
     const params = { threadId: this.id, excludeTurns: true, initialTurnsPage };
     await this.daemon.call("thread/resume", params, (snapshot) => this.reset(snapshot));
+    this.refreshAgents();
     this.refreshJobs();
     this.refreshQueue();
     this.refreshChanges();
@@ -59,6 +64,15 @@ export class Session {
 
   findItem(id: string): ThreadItem | undefined {
     return this.state.turns.flatMap((turn) => turn.items).findLast((item) => item.id === id);
+  }
+
+  /** What a sub-agent did in a worktree of its own counts once it is merged. */
+  withoutAgentsWorktrees<File extends { path: string }>(files: File[]): File[] {
+    const own = this.state.thread.worktree?.path;
+    const folders = this.state.agents.flatMap(({ worktree }) =>
+      worktree && worktree.path !== own ? [worktree.path] : [],
+    );
+    return files.filter(({ path }) => !folders.some((folder) => path.startsWith(`${folder}/`)));
   }
 
   async loadOlder(): Promise<void> {
@@ -96,15 +110,27 @@ export class Session {
         break;
       case "item/completed":
         if (notification.params.item.type === "commandExecution") this.refreshJobs();
+        if (notification.params.item.type === "subAgentActivity") this.refreshAgents();
         break;
       case "turn/completed":
         this.refreshQueue();
         this.refreshJobs();
+        // A turn's own diff leaves out what its sub-agents did.
+        if (this.state.agents.length > 0) {
+          this.liveDiff = undefined;
+          this.refreshChanges();
+        }
         break;
     }
   }
 
   readonly rejoin = coalesce(() => this.join());
+
+  readonly refreshAgents = coalesce(async () => {
+    const params = { ancestorThreadId: this.id, sortKey: "created_at", limit: MAX_AGENTS } as const;
+    const { data } = await this.daemon.call("thread/list", params);
+    if (data.length + this.state.agents.length > 0) this.set({ agents: data.toReversed() });
+  });
 
   readonly refreshJobs = coalesce(async () => {
     clearTimeout(this.jobsTimer);
@@ -129,12 +155,16 @@ export class Session {
   /** A snapshot has no diff, but what an undo would do is that diff backwards. */
   private readonly refreshChanges = coalesce(async () => {
     if (runningTurn(this.state)) return;
-    const mayWrite = (item: ThreadItem) => item.type === "fileChange" || item.type === "commandExecution";
     const turn = this.state.turns.findLast((turn) => turn.items.some(mayWrite));
     if (!turn) return;
     const params = { threadId: this.id, beforeTurnId: turn.id, restoreFiles: true, dryRun: true };
-    const { diff } = await this.daemon.call("thread/revert", params);
-    if (!this.liveDiff) this.showChanges(turn.id, parseDiff(diff), "backward");
+    const plan = await this.daemon.call("thread/revert", params);
+    if (this.liveDiff) return;
+    const patches = plannedPatches(this.cwd, plan).map(({ path, patch }) => ({
+      path: shortPath(path, this.cwd),
+      patch,
+    }));
+    this.showChanges(turn.id, this.withoutAgentsWorktrees(patches), "backward");
   });
 
   private showChanges(turnId: string, patches: FilePatch[], direction: "forward" | "backward"): void {
@@ -168,6 +198,7 @@ export class Session {
       activity: null,
       usage: null,
       cost: null,
+      agents: before?.agents ?? [],
       jobs: [],
       queue: [],
       isQueueHeld: false,

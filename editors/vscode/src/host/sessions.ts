@@ -2,7 +2,7 @@
 
 import * as vscode from "vscode";
 import type { Question } from "../shared/conversation";
-import type { RequestId, ServerNotification, ServerRequest } from "../shared/protocol";
+import type { RequestId, ServerNotification, ServerRequest, Thread } from "../shared/protocol";
 import type { Daemon } from "./daemon";
 import { showError, warn } from "./messages";
 import { Session } from "./session";
@@ -15,7 +15,7 @@ interface Followed {
 
 interface OpenQuestion {
   question: Question;
-  /** The thread that asks, and those above it that are known so far. Each shows the question. */
+  /** The thread that asks, and those above it, once they are known. Each shows the question. */
   threads: string[];
 }
 
@@ -36,7 +36,9 @@ export class Sessions {
 
   constructor(private readonly daemon: Daemon) {
     daemon.onNotification((notification) => this.route(notification));
-    daemon.onRequest(({ id, request }) => this.ask(id, request).catch(showError));
+    daemon.onRequest(({ id, request }) =>
+      this.ask(id, request).catch((error) => daemon.isConnected && showError(error)),
+    );
     daemon.onDidChange(() => this.rejoin());
   }
 
@@ -108,6 +110,10 @@ export class Sessions {
       if (this.questions.delete(params.requestId)) this.showQuestions();
       return;
     }
+    if (method === "thread/list/changed") {
+      for (const { session } of this.followed.values()) if (session.state?.agents.length) session.refreshAgents();
+      return;
+    }
     const threadId = "threadId" in params ? params.threadId : undefined;
     const session = threadId ? this.followed.get(threadId)?.session : undefined;
     if (session) {
@@ -144,9 +150,17 @@ export class Sessions {
       });
       item = data.find((entry) => entry.item.id === itemId)?.item;
     }
-    open.question = { id, request, item };
-    open.threads.push(threadId);
+    const lineage = await this.lineage(threadId);
+    open.question = { id, request, item, agent: lineage.length > 1 ? lineage[0] : undefined };
+    open.threads = lineage.map((thread) => thread.id);
     this.showQuestions();
+  }
+
+  /** A thread and those above it. */
+  private async lineage(threadId: string): Promise<Thread[]> {
+    const known = this.followed.get(threadId)?.session.state?.thread;
+    const thread = known ?? (await this.daemon.call("thread/read", { threadId })).thread;
+    return [thread, ...(thread.parentThreadId ? await this.lineage(thread.parentThreadId) : [])];
   }
 
   private showQuestions(): void {

@@ -3,7 +3,7 @@
 import { realpath } from "node:fs/promises";
 import * as vscode from "vscode";
 import type { ServerNotification, Thread, ThreadListParams } from "../shared/protocol";
-import { needsAnswer, oneLine, plural, title } from "../shared/words";
+import { isActive, needsAnswer, oneLine, plural, title } from "../shared/words";
 import { coalesce } from "./coalesce";
 import type { Daemon } from "./daemon";
 
@@ -27,7 +27,7 @@ export class ThreadList implements vscode.TreeDataProvider<string>, vscode.Dispo
   readonly onDidChangeTreeData = this.changes.event;
   private readonly view = vscode.window.createTreeView("threadkeep.threads", { treeDataProvider: this });
   private readonly clock = setInterval(() => this.changes.fire(undefined), 60_000);
-  /** The most recently used first. */
+  /** The most recently used first, and then their sub-agents. */
   private threads = new Map<string, Thread>();
   private selected: string | undefined;
 
@@ -60,20 +60,28 @@ export class ThreadList implements vscode.TreeDataProvider<string>, vscode.Dispo
     return parent ? [id, ...this.lineage(parent)] : [id];
   }
 
-  getParent(_id: string): string | undefined {
-    return undefined;
+  getParent(id: string): string | undefined {
+    return this.threads.get(id)?.parentThreadId ?? undefined;
   }
 
   getChildren(parent?: string): string[] {
-    return parent ? [] : [...this.threads.keys()];
+    return [...this.threads.keys()].filter((id) => this.getParent(id) === parent);
+  }
+
+  private descendants(id: string): Thread[] {
+    const children = [...this.threads.values()].filter(({ parentThreadId }) => parentThreadId === id);
+    return children.flatMap((child) => [child, ...this.descendants(child.id)]);
   }
 
   getTreeItem(id: string): vscode.TreeItem {
     const thread = this.threads.get(id);
     if (!thread) return { id };
-    const { word, icon, color } = describe(thread);
+    const below = this.descendants(id);
+    const { word, icon, color } = describe(thread, below);
     const facts = [word ?? age(thread.updatedAt), ...(thread.worktree ? ["worktree"] : [])];
-    const { Expanded, None } = vscode.TreeItemCollapsibleState;
+    const { Collapsed, Expanded, None } = vscode.TreeItemCollapsibleState;
+    const folding = below.some(isActive) ? Expanded : Collapsed;
+    const kind = thread.worktree ? "thread worktree" : "thread";
     return {
       id,
       label: title(thread),
@@ -81,8 +89,8 @@ export class ThreadList implements vscode.TreeDataProvider<string>, vscode.Dispo
       tooltip: [title(thread), thread.waiting?.message, thread.model, thread.cwd].filter(Boolean).join("\n"),
       accessibilityInformation: { label: [title(thread), ...facts].join(", ") },
       iconPath: new vscode.ThemeIcon(icon, color ? new vscode.ThemeColor(color) : undefined),
-      collapsibleState: this.getChildren(id).length > 0 ? Expanded : None,
-      contextValue: thread.worktree ? "thread worktree" : "thread",
+      collapsibleState: below.length > 0 ? folding : None,
+      contextValue: thread.parentThreadId ? "agent" : kind,
       command: { title: "Open", command: "threadkeep.open", arguments: [id] },
     };
   }
@@ -107,7 +115,7 @@ export class ThreadList implements vscode.TreeDataProvider<string>, vscode.Dispo
     };
     const update = coalesce(async () => {
       const term = picker.value.trim();
-      const listed = [...this.threads.values()];
+      const listed = [...this.threads.values()].filter(({ parentThreadId }) => !parentThreadId);
       picker.items = term
         ? (await Promise.all([find(term, false), find(term, true)])).flat()
         : listed.map((thread) => entry(thread, "", false));
@@ -136,7 +144,9 @@ export class ThreadList implements vscode.TreeDataProvider<string>, vscode.Dispo
     const isInside = ({ cwd }: Thread) => roots.some((root) => cwd.startsWith(`${root}/`));
     const tops = [...here, ...recent.filter(isInside)].sort((a, b) => b.updatedAt - a.updatedAt);
     const ids = new Set(tops.map(({ id }) => id));
-    const all = [...tops, ...children.filter(({ sessionId }) => ids.has(sessionId))];
+    // Sub-agents keep their places while they work.
+    const agents = children.filter(({ sessionId }) => ids.has(sessionId)).sort((a, b) => a.id.localeCompare(b.id));
+    const all = [...tops, ...agents];
     const wasListed = this.threads.has(this.selected ?? "");
     this.threads = new Map(all.map((thread) => [thread.id, thread]));
 
@@ -148,11 +158,16 @@ export class ThreadList implements vscode.TreeDataProvider<string>, vscode.Dispo
   });
 }
 
-function describe(thread: Thread): { word?: string; icon: string; color?: string } {
-  if (needsAnswer(thread)) return { word: "waits for you", icon: "bell-dot", color: "list.warningForeground" };
+function describe(thread: Thread, descendants: Thread[]): { word?: string; icon: string; color?: string } {
+  if ([thread, ...descendants].some(needsAnswer)) {
+    return { word: "waits for you", icon: "bell-dot", color: "list.warningForeground" };
+  }
+  const atWork = descendants.filter(isActive).length;
+  if (atWork > 0) return { word: `${plural(atWork, "agent")} running`, icon: "loading~spin" };
   if (thread.waiting) return { word: "waiting", icon: "watch" };
   if (thread.status.type === "active") return { word: "running", icon: "loading~spin" };
   if (thread.status.type === "systemError") return { word: "failed", icon: "error", color: "list.errorForeground" };
+  if (thread.parentThreadId) return { icon: "hubot" };
   return { icon: thread.worktree ? "git-branch" : "comment" };
 }
 

@@ -2,10 +2,11 @@
 
 import { resolve } from "node:path";
 import * as vscode from "vscode";
+import { parseDiff } from "../shared/diffs";
 import type { AdditionalContextEntry } from "../shared/protocol";
 import { shortPath } from "../shared/words";
+import type { Daemon } from "./daemon";
 import { confirm, warn } from "./messages";
-import type { Sessions } from "./sessions";
 
 function unsavedDocuments(): vscode.TextDocument[] {
   return vscode.workspace.textDocuments.filter((document) => document.isDirty && document.uri.scheme === "file");
@@ -43,16 +44,18 @@ export async function saveFirst(paths: string[]): Promise<boolean> {
 }
 
 /** VS Code keeps an unsaved text when its file changes, but says nothing until the next save. */
-export function warnOfChangesUnderEditors(sessions: Sessions): void {
+export function warnOfChangesUnderEditors(daemon: Daemon): void {
   const warnedInTurn = new WeakMap<vscode.TextDocument, string>();
-  sessions.onEvent(async ({ session, notification: { method, params } }) => {
-    if (method !== "turn/diff/updated") return;
-    const changed = session.liveDiff?.files.map(({ path }) => resolve(session.cwd, path)) ?? [];
+  daemon.onNotification(async ({ method, params }) => {
+    if (method !== "turn/diff/updated" || unsavedDocuments().length === 0) return;
+    // It may be a sub-agent, which no session follows.
+    const { cwd } = (await daemon.call("thread/read", { threadId: params.threadId })).thread;
+    const changed = parseDiff(params.diff).map(({ path }) => resolve(cwd, path));
     const isNews = (document: vscode.TextDocument) =>
       changed.includes(document.fileName) && warnedInTurn.get(document) !== params.turnId;
     const tell = async (document: vscode.TextDocument) => {
       warnedInTurn.set(document, params.turnId);
-      const name = shortPath(document.fileName, session.cwd);
+      const name = shortPath(document.fileName, cwd);
       if (await warn(`The agent changed ${name} on disk. Your unsaved changes to it are kept.`, "Compare")) {
         await vscode.commands.executeCommand("workbench.files.action.compareWithSaved", document.uri);
       }

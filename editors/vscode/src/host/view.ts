@@ -4,6 +4,7 @@ import * as vscode from "vscode";
 import type { Surroundings, ToView } from "../shared/bridge";
 import type { ThreadStartParams, UserInput } from "../shared/protocol";
 import { Draft } from "./draft";
+import { offerHookTrust } from "./hooks";
 import { offerTrust } from "./project";
 import type { Services } from "./services";
 import type { Session } from "./session";
@@ -93,6 +94,7 @@ export class View {
     const { daemon, documents } = this.services;
     const cwd = this.workspaceFolder;
     await offerTrust(daemon, documents, cwd);
+    await offerHookTrust(daemon, documents, cwd);
     const { thread } = await daemon.call("thread/start", { cwd, ...params });
     await this.open(thread.id, { keepDraft: !this.session });
     // A message must not go to a thread that the user has moved to meanwhile.

@@ -56,6 +56,12 @@ export class Views {
     return activeTab ?? (this.lastUsed.frame?.visible ? this.lastUsed : this.sideBar);
   }
 
+  /** As `current`. A sub-agent takes no messages, so its view gives way to the thread at the top. */
+  async withComposer(): Promise<View> {
+    const thread = this.current.session?.state.thread;
+    return thread?.parentThreadId ? this.show(thread.sessionId) : this.current;
+  }
+
   register(): vscode.Disposable {
     const options = { webviewOptions: { retainContextWhenHidden: true } };
     return vscode.Disposable.from(

@@ -13,8 +13,11 @@ export const SLASH_COMMANDS = {
   model: "Choose the model",
   effort: "Choose the reasoning effort",
   permissions: "Choose what the agent may do",
-  plan: "Turn plan mode on or off",
+  plan: "Plan a task, or turn plan mode on or off",
   goal: "Work until an objective is met",
+  queue: "Leave a message for after the turn",
+  stop: "Stop the turn, its sub-agents and jobs",
+  agents: "Watch a sub-agent",
   review: "Review changes",
   diff: "Open the latest changes",
   undo: "Take back the last turn",
@@ -23,6 +26,7 @@ export const SLASH_COMMANDS = {
   continue: "Pick up an interrupted turn",
   compact: "Summarize the history",
   mcp: "Show MCP servers",
+  hooks: "Show hooks, and trust new ones",
   trust: "Review this project's settings",
   terminal: "Open this thread in a terminal",
   login: "Sign in",
@@ -33,7 +37,7 @@ export type SlashCommand = keyof typeof SLASH_COMMANDS;
 /** A command that acts on a view's thread. Each is also a command of VS Code, after `threadkeep.`. */
 export type Command =
   | SlashCommand
-  | "stop"
+  | "interrupt"
   | "archive"
   | "openInTab"
   | "logout"
@@ -99,6 +103,7 @@ export interface Actions {
   forkAfter(turnId: string): void;
   showFindings(itemId: string): void;
   carryOutPlan(): void;
+  stopAgent(threadId: string): void;
   stopJob(processId: string): void;
   changeQueued(id: string, action: "start" | "raise" | "edit" | "delete"): void;
   changeGoal(status: "active" | "paused" | null): void;

@@ -3,6 +3,7 @@
 import type { FileSummary } from "./diffs";
 import type {
   AskForApproval,
+  HookRunSummary,
   ModeKind,
   QueuedSubmission,
   RequestId,
@@ -17,7 +18,7 @@ import type {
   Turn,
   TurnPlanStep,
 } from "./protocol";
-import { typedText } from "./words";
+import { hookEvent, typedText } from "./words";
 
 /** The settings that the composer's pickers show. */
 export interface Settings {
@@ -35,9 +36,11 @@ export interface Question {
   request: Exclude<ServerRequest, { method: "item/tool/call" }>;
   /** The call that it is about. */
   item?: ThreadItem;
+  /** The sub-agent that asks, if one does. */
+  agent?: Thread;
 }
 
-/** A warning, which is in no log, and the item that it followed. */
+/** A warning, which is in no log, and the item or turn that it followed. */
 export interface Notice {
   after: string | null;
   text: string;
@@ -58,6 +61,8 @@ export interface Conversation {
   activity: string | null;
   usage: ThreadTokenUsage | null;
   cost: { amount: number; isEstimate: boolean } | null;
+  /** Its descendants, the oldest first. */
+  agents: Thread[];
   jobs: ThreadBackgroundTerminal[];
   queue: QueuedSubmission[];
   isQueueHeld: boolean;
@@ -148,6 +153,13 @@ export function apply(state: Conversation, { method, params }: Update): Conversa
       return params.willRetry ? { ...state, activity: params.error.message } : state;
     case "warning":
       return withNotices(state, [params.message]);
+    case "hook/started": {
+      const { executionMode, statusMessage, eventName } = params.run;
+      if (executionMode === "async") return state;
+      return { ...state, activity: statusMessage ?? `Running a ${hookEvent(eventName)} hook` };
+    }
+    case "hook/completed":
+      return withNotices({ ...state, activity: null }, hookNotices(params.run));
     default:
       return state;
   }
@@ -158,8 +170,20 @@ function previewed(thread: Thread, preview: string): Thread {
   return thread.preview || !preview ? thread : { ...thread, preview };
 }
 
+/** Context is for the model alone, and what a `Stop` hook asks for comes as an item. */
+function hookNotices({ eventName, status, entries }: HookRunSummary): string[] {
+  const asksForMore = status === "blocked" && (eventName === "stop" || eventName === "subagentStop");
+  const verbs = { warning: "says", stop: "ended the turn", feedback: "blocked this", error: "failed" };
+  return entries.flatMap(({ kind, text }) => {
+    if (kind === "context" || (kind === "feedback" && asksForMore)) return [];
+    return [`A ${hookEvent(eventName)} hook ${verbs[kind]}: ${text.trim()}`];
+  });
+}
+
 function withNotices(state: Conversation, texts: string[]): Conversation {
-  const after = state.turns.findLast((turn) => turn.items.length > 0)?.items.at(-1)?.id ?? null;
+  if (texts.length === 0) return state;
+  const lastEnded = state.turns.findLast((turn) => turn.status !== "inProgress");
+  const after = (runningTurn(state)?.items.at(-1) ?? lastEnded)?.id ?? null;
   return { ...state, notices: [...state.notices, ...texts.map((text) => ({ after, text }))].slice(-MAX_NOTICES) };
 }
 

@@ -1,7 +1,7 @@
 // The protocol's values in words, as the terminal client gives them.
 
 import type { Settings } from "./conversation";
-import type { Thread, UserInput } from "./protocol";
+import type { CommandAction, HookEventName, Thread, ThreadItem, UserInput } from "./protocol";
 
 /** The pairs of a sandbox and an approval policy that are offered by name. */
 export const PRESETS = [
@@ -53,8 +53,29 @@ export function oneLine(text: string, limit: number): string {
   return line.length > limit ? `${line.slice(0, limit - 1)}…` : line;
 }
 
-export function title(thread: Thread): string {
-  return oneLine(thread.name ?? thread.preview, 80) || "Untitled";
+/** Spells out characters that show as nothing or reorder their neighbours, and so could disguise what is approved. */
+export function reveal(text: string): string {
+  const code = (character: string) => character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0");
+  return text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\u2028\u2029]/gu, (character) => `⟨U+${code(character)}⟩`);
+}
+
+/** A sub-agent's path, such as `/root/parser`, without the part that all have. */
+export function agentName(path: string): string {
+  return path === "/root" ? "the main agent" : path.replace(/^\/root\//, "");
+}
+
+export function title({ name, source, preview }: Thread): string {
+  const agent = typeof source === "object" ? agentName(source.subAgent.thread_spawn.agent_path) : undefined;
+  return oneLine(name ?? agent ?? preview, 80) || "Untitled";
+}
+
+export function isActive({ status }: Thread): boolean {
+  return status.type === "active";
+}
+
+/** An event as a file of hooks names it. */
+export function hookEvent(name: HookEventName): string {
+  return name.charAt(0).toUpperCase() + name.slice(1);
 }
 
 export function needsAnswer({ status }: Thread): boolean {
@@ -89,6 +110,26 @@ export function typedText(input: UserInput[]): string {
 /** A path from `folder` if it is inside it. */
 export function shortPath(path: string, folder: string): string {
   return path.startsWith(`${folder}/`) ? path.slice(folder.length + 1) : path;
+}
+
+/** Whether files may have changed through it. */
+export function mayWrite(item: ThreadItem): boolean {
+  if (item.type === "subAgentActivity") return item.kind === "started" || item.kind === "interacted";
+  return item.type === "fileChange" || (item.type === "commandExecution" && !readingTitle(item.commandActions, ""));
+}
+
+/** A title for a script that only looks at files, such as "Read a.rs, b.rs; list src". */
+export function readingTitle(actions: CommandAction[], cwd: string): string | undefined {
+  const objects = new Map<string, Set<string>>();
+  const add = (verb: string, object: string) => objects.set(verb, (objects.get(verb) ?? new Set<string>()).add(object));
+  for (const action of actions) {
+    if (action.type === "unknown") return undefined;
+    if (action.type === "read") add("read", shortPath(action.path, cwd));
+    else if (action.type === "listFiles") add("list", action.path ?? "the folder");
+    else add("search for", `“${action.query ?? ""}”${action.path ? ` in ${action.path}` : ""}`);
+  }
+  const text = [...objects].map(([verb, names]) => `${verb} ${[...names].join(", ")}`).join("; ");
+  return text ? text.charAt(0).toUpperCase() + text.slice(1) : undefined;
 }
 
 export function errorText(error: unknown): string {

@@ -2,18 +2,12 @@
 
 import Anser from "anser";
 import type { ComponentChildren } from "preact";
+import { reveal } from "../shared/words";
 
-/** Characters that show as nothing or reorder their neighbours, and so could disguise what is being approved. */
-const UNSEEN = /(?![\n\t])[\p{Cc}\p{Cf}\u2028\u2029]/gu;
 /** Titles and links, which only a terminal can use. */
 // biome-ignore lint/suspicious/noControlCharactersInRegex: These are escape sequences.
 const OPERATING_SYSTEM_COMMAND = /\u001b\][^\u0007\u001b]*(\u0007|\u001b\\)?/g;
 const MAX_OUTPUT_SHOWN = 20_000;
-
-export function reveal(text: string): string {
-  const code = (character: string) => character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0");
-  return text.replace(UNSEEN, (character) => `⟨U+${code(character)}⟩`);
-}
 
 /** Long lines wrap, so nothing is out of sight. */
 export function Code({ children }: { children: ComponentChildren }) {

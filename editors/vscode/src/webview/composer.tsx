@@ -76,7 +76,7 @@ export function Composer({ state, around }: { state: Conversation | null; around
     } else if (key === "Escape" && menu) {
       setMenu(null);
     } else if (key === "Escape" && isRunning) {
-      void ask("run", "stop");
+      void ask("run", "interrupt");
     } else if (key === "Enter" && !shiftKey) {
       void send(altKey ? "afterTurn" : "now");
     } else if (key === "ArrowUp" && draft.value === "" && state) {
@@ -135,7 +135,7 @@ export function Composer({ state, around }: { state: Conversation | null; around
           {settings && <ModelPickers settings={settings} />}
           {isRunning && !isEmpty && <IconButton icon="list-ordered" label="Queue" onClick={() => send("afterTurn")} />}
           {isRunning && isEmpty ? (
-            <IconButton icon="stop-circle" label="Stop" onClick={() => ask("run", "stop")} />
+            <IconButton icon="stop-circle" label="Stop" onClick={() => ask("run", "interrupt")} />
           ) : (
             <IconButton icon="send" label={isRunning ? "Steer" : "Send"} onClick={() => send("now")} />
           )}

@@ -11,6 +11,23 @@ export function Icon({ name, label, tone }: { name: string; label?: string; tone
   return <i class={classes} role="img" aria-label={label} title={label} />;
 }
 
+export function Label({ icon, text }: { icon: string; text: string }) {
+  return (
+    <>
+      <Icon name={icon} />
+      <span class="label">{text}</span>
+    </>
+  );
+}
+
+export function Line(props: { icon: string; text: string }) {
+  return (
+    <div class="line">
+      <Label {...props} />
+    </div>
+  );
+}
+
 export function Button(props: { onClick(): unknown; primary?: boolean; children: ComponentChildren }) {
   return (
     <button type="button" class={props.primary ? "button primary" : "button"} onClick={props.onClick}>

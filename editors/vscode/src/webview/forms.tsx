@@ -7,7 +7,8 @@ import type {
   RequestId,
   ToolRequestUserInputParams,
 } from "../shared/protocol";
-import { Code, reveal } from "./code";
+import { reveal } from "../shared/words";
+import { Code } from "./code";
 import { Button } from "./controls";
 import { ask } from "./store";
 

@@ -10,9 +10,10 @@ import type {
   ThreadItem,
   UserInput,
 } from "../shared/protocol";
-import { attachmentName, isTyped, oneLine, plural, shortPath, typedText } from "../shared/words";
-import { Code, Coloured, Diff, reveal, tail } from "./code";
-import { Button, Counts, Fold, Icon, IconButton } from "./controls";
+import { attachmentName, isTyped, oneLine, plural, readingTitle, reveal, shortPath, typedText } from "../shared/words";
+import { AgentActivity, AgentCall } from "./agents";
+import { Code, Coloured, Diff, tail } from "./code";
+import { Button, Counts, Fold, Icon, IconButton, Label, Line } from "./controls";
 import { Markdown } from "./markdown";
 import { ask } from "./store";
 
@@ -50,7 +51,7 @@ export const Item = memo(({ item, cwd, isLive }: { item: ThreadItem; cwd: string
       );
     }
     case "commandExecution":
-      return <Command item={item} />;
+      return <Command item={item} cwd={cwd} />;
     case "fileChange":
       return (
         <>
@@ -71,6 +72,16 @@ export const Item = memo(({ item, cwd, isLive }: { item: ThreadItem; cwd: string
       const result = item.contentItems?.map(blockText).join("\n");
       return <ToolCall name={item.tool} status={item.status} input={item.arguments} result={result} />;
     }
+    case "subAgentActivity":
+      return <AgentActivity item={item} />;
+    case "collabAgentToolCall":
+      return <AgentCall item={item} />;
+    case "hookPrompt":
+      return (
+        <Fold startsOpen summary={<Label icon="symbol-event" text="A hook asks it to go on" />}>
+          <Code>{item.fragments.map(({ text }) => text.trim()).join("\n\n")}</Code>
+        </Fold>
+      );
     case "webSearch":
       return <Line icon="globe" text={`Searched the web: ${item.query}`} />;
     case "imageView":
@@ -94,23 +105,6 @@ export const Item = memo(({ item, cwd, isLive }: { item: ThreadItem; cwd: string
       return <Line icon="circle-small" text={(item satisfies never as ThreadItem).type} />;
   }
 });
-
-function Label({ icon, text }: { icon: string; text: string }) {
-  return (
-    <>
-      <Icon name={icon} />
-      <span class="label">{text}</span>
-    </>
-  );
-}
-
-export function Line(props: { icon: string; text: string }) {
-  return (
-    <div class="line">
-      <Label {...props} />
-    </div>
-  );
-}
 
 function Outcome({ status }: { status: CommandExecutionStatus }) {
   if (status === "inProgress") return <Icon name="loading" label="Running" />;
@@ -163,19 +157,27 @@ function describe(part: UserInput): [icon: string, name: string, detail: string]
   }
 }
 
-function Command({ item }: { item: CommandExecutionItem }) {
+function Command({ item, cwd }: { item: CommandExecutionItem; cwd: string }) {
   const isRunning = item.status === "inProgress";
   const output = tail(item.aggregatedOutput ?? "", isRunning ? LIVE_LINES : OUTPUT_LINES);
+  // The user who typed a command knows it by its own words.
+  const reading = item.source === "userShell" ? undefined : readingTitle(item.commandActions, cwd);
   const summary = (
     <>
-      <Icon name="terminal" />
-      <code class="label">{reveal(oneLine(item.command, 300))}</code>
+      {reading ? (
+        <Label icon="search" text={reveal(reading)} />
+      ) : (
+        <>
+          <Icon name="terminal" />
+          <code class="label">{reveal(oneLine(item.command, 300))}</code>
+        </>
+      )}
       {!!item.exitCode && <span class="note">exit {item.exitCode}</span>}
       <Outcome status={item.status} />
     </>
   );
   const isNotable = isRunning || item.status === "failed" || !!item.exitCode || item.source === "userShell";
-  const isLong = item.command.length > 32 || item.command.includes("\n");
+  const isLong = reading !== undefined || item.command.length > 32 || item.command.includes("\n");
   return (
     <Fold summary={summary} startsOpen={isNotable && (output.text !== "" || !!item.failure)}>
       {isLong && <Code>{reveal(item.command)}</Code>}

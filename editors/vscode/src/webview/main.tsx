@@ -8,7 +8,8 @@ import "./styles/composer.css";
 import { render } from "preact";
 import type { Problem } from "../shared/bridge";
 import type { Conversation } from "../shared/conversation";
-import { oneLine } from "../shared/words";
+import { oneLine, title } from "../shared/words";
+import { AgentFooter } from "./agents";
 import { Composer } from "./composer";
 import { Button, Icon, Prose } from "./controls";
 import { Panels } from "./panels";
@@ -33,7 +34,11 @@ function App() {
       {!hasBegun && !problem && <Welcome />}
       {problem && <ProblemCard problem={problem} />}
       {state && <Panels state={state} />}
-      {(state || !problem) && <Composer state={state} around={around} />}
+      {state?.thread.parentThreadId ? (
+        <AgentFooter state={state} />
+      ) : (
+        (state || !problem) && <Composer state={state} around={around} />
+      )}
       <div class="unseen" role="status">
         {state && announcement(state)}
       </div>
@@ -52,7 +57,14 @@ function Banner(props: { icon: string; text: string; children: preact.ComponentC
 }
 
 function Origin({ state }: { state: Conversation }) {
-  const { worktree } = state.thread;
+  const { worktree, parentThreadId } = state.thread;
+  if (parentThreadId) {
+    return (
+      <Banner icon="hubot" text={`Sub-agent ${title(state.thread)}${worktree ? ", in a worktree" : ""}`}>
+        <Button onClick={() => ask("openThread", parentThreadId)}>Back</Button>
+      </Banner>
+    );
+  }
   if (!worktree) return null;
   return (
     <Banner icon="git-branch" text="In a worktree">

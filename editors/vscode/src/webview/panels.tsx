@@ -1,8 +1,9 @@
-// What lasts beyond one item, kept in sight above the composer: the goal, the plan, jobs and the queue.
+// What lasts beyond one item, kept in sight above the composer: the goal, the plan, sub-agents, jobs and the queue.
 
 import { type Conversation, runningTurn } from "../shared/conversation";
 import type { ThreadBackgroundTerminal, ThreadGoal, TurnPlanStep } from "../shared/protocol";
 import { oneLine, typedText } from "../shared/words";
+import { AgentsAtWork } from "./agents";
 import { Fold, Icon, IconButton } from "./controls";
 import { ask } from "./store";
 
@@ -22,6 +23,7 @@ export function Panels({ state }: { state: Conversation }) {
     <div class="panels">
       {goal && <Goal goal={goal} />}
       {plan.length > 0 && <Plan steps={plan} isRunning={isRunning} />}
+      <AgentsAtWork agents={state.agents} />
       {jobs.length > 0 && (
         <ul aria-label="Jobs">
           {jobs.map((job) => (
@@ -113,6 +115,17 @@ function Job({ job }: { job: ThreadBackgroundTerminal }) {
       <code class="label wide" title={job.command}>
         {oneLine(job.command, 200)}
       </code>
+      {job.ports?.map((port) => (
+        <button
+          key={port}
+          type="button"
+          class="link"
+          aria-label={`Open localhost:${port}`}
+          onClick={() => ask("openPort", port)}
+        >
+          :{port}
+        </button>
+      ))}
       <IconButton icon="debug-stop" label="Stop the job" onClick={() => ask("stopJob", job.processId)} />
     </li>
   );

@@ -4,9 +4,14 @@ import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Question } from "../shared/conversation";
 import { hunkLines } from "../shared/diffs";
-import type { CommandExecutionApprovalDecision, CommandExecutionRequestApprovalParams } from "../shared/protocol";
-import { Code, Diff, reveal } from "./code";
-import { Button, Icon } from "./controls";
+import type {
+  CommandExecutionApprovalDecision,
+  CommandExecutionRequestApprovalParams,
+  Thread,
+} from "../shared/protocol";
+import { reveal, title as threadTitle } from "../shared/words";
+import { Code, Diff } from "./code";
+import { Button, Icon, Label } from "./controls";
 import { ElicitationForm, ModelQuestions } from "./forms";
 import { changeTitle } from "./items";
 import { ask } from "./store";
@@ -15,9 +20,22 @@ import { ask } from "./store";
 const ARMING_MS = 400;
 const USUAL_DECISIONS = ["accept", "acceptForSession", "decline"] as const;
 
-export function QuestionCard({ question, cwd }: { question: Question; cwd: string }) {
+/** `thread` is the one that the view shows, which may be above the one that asks. */
+export function QuestionCard({ question, thread }: { question: Question; thread: Thread }) {
   const { id, request, item } = question;
-  const card = (title: string, body: ComponentChildren) => <Card title={title}>{body}</Card>;
+  const agent = question.agent?.id === thread.id ? undefined : question.agent;
+  const { cwd } = agent ?? thread;
+  const card = (title: string, body: ComponentChildren) => (
+    <Card title={title}>
+      {agent && (
+        <button type="button" class="line" title="Open its thread" onClick={() => ask("openThread", agent.id)}>
+          <Label icon="hubot" text={`Asked by ${threadTitle(agent)}${cwd === thread.cwd ? "" : ", in a worktree"}`} />
+          <Icon name="arrow-right" />
+        </button>
+      )}
+      {body}
+    </Card>
+  );
   switch (request.method) {
     case "item/commandExecution/requestApproval": {
       const { params } = request;

@@ -2,7 +2,7 @@
 
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { type Conversation, runningTurn } from "../shared/conversation";
+import { type Conversation, type Question, runningTurn } from "../shared/conversation";
 import type { ThreadItem, Turn } from "../shared/protocol";
 import { Button, Icon, Prose } from "./controls";
 import { Item } from "./items";
@@ -75,7 +75,8 @@ export function Transcript({ state }: { state: Conversation }) {
   }, [firstRow, isWhole, state.olderCursor]);
 
   const running = runningTurn(state);
-  const asked = new Set(state.questions.map(({ item }) => item?.id));
+  const isOwn = ({ request }: Question) => request.params.threadId === state.thread.id;
+  const asked = new Set(state.questions.filter(isOwn).map(({ item }) => item?.id));
   const noticesAfter = (id: string | null) =>
     state.notices
       .filter(({ after }) => after === id)
@@ -86,7 +87,7 @@ export function Transcript({ state }: { state: Conversation }) {
         </p>
       ));
   const draw = ({ id, turn, item }: Row): VNode[] => {
-    if (!item) return [<TurnEnd key={id} turn={turn} state={state} />];
+    if (!item) return [<TurnEnd key={id} turn={turn} state={state} />, ...noticesAfter(id)];
     // A question shows its command or patch whole.
     if (asked.has(id) && item.type !== "mcpToolCall") return noticesAfter(id);
     const isLive = turn === running && item === turn.items.at(-1);
@@ -107,7 +108,7 @@ export function Transcript({ state }: { state: Conversation }) {
           )}
           {rows.flatMap(draw)}
           {state.questions.map((question) => (
-            <QuestionCard key={question.id} question={question} cwd={state.thread.cwd} />
+            <QuestionCard key={question.id} question={question} thread={state.thread} />
           ))}
           {state.questions.length === 0 && <Working state={state} />}
         </div>

@@ -4,7 +4,7 @@ import { useEffect, useState } from "preact/hooks";
 import { type Conversation, runningTurn } from "../shared/conversation";
 import type { FileSummary } from "../shared/diffs";
 import type { Turn } from "../shared/protocol";
-import { plural } from "../shared/words";
+import { mayWrite, plural } from "../shared/words";
 import { Button, CopyButton, Counts, Icon, IconButton, Prose } from "./controls";
 import { ask, surroundings } from "./store";
 
@@ -12,10 +12,10 @@ const MAX_FILES_SHOWN = 8;
 
 export function TurnEnd({ turn, state }: { turn: Turn; state: Conversation }) {
   if (turn.status === "inProgress") return null;
-  const isOwn = state.thread.threadSource !== "subagent";
+  const isOwn = !state.thread.parentThreadId;
   const isLast = isOwn && turn === state.turns.at(-1);
   const answer = turn.items.findLast((item) => item.type === "agentMessage");
-  const mayHaveWritten = turn.items.some(({ type }) => type === "fileChange" || type === "commandExecution");
+  const mayHaveWritten = turn.items.some(mayWrite);
   const hasPlan = turn.items.some(({ type }) => type === "plan");
   return (
     <div class="turn-end">
