@@ -30,7 +30,7 @@ export const hooks: Tests = {
     await editor.see("Checking the command");
     world.write("go", "");
     await editor.finish("Tested.");
-    await editor.see("A PreToolUse hook blocked this: Leave pushing to me.");
+    await editor.see("A PreToolUse hook blocked a call: Leave pushing to me.");
     assert.equal(await editor.log.getByText("Run the test first.").count(), 1);
     await editor.look("hooks");
 

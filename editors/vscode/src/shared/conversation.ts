@@ -173,7 +173,9 @@ function previewed(thread: Thread, preview: string): Thread {
 /** Context is for the model alone, and what a `Stop` hook asks for comes as an item. */
 function hookNotices({ eventName, status, entries }: HookRunSummary): string[] {
   const asksForMore = status === "blocked" && (eventName === "stop" || eventName === "subagentStop");
-  const verbs = { warning: "says", stop: "ended the turn", feedback: "blocked this", error: "failed" };
+  const blocked = eventName === "userPromptSubmit" ? "dropped your message" : "blocked a call";
+  const feedback = eventName === "postToolUse" ? "answered for a call" : blocked;
+  const verbs = { warning: "says", stop: "ended the turn", feedback, error: "failed" };
   return entries.flatMap(({ kind, text }) => {
     if (kind === "context" || (kind === "feedback" && asksForMore)) return [];
     return [`A ${hookEvent(eventName)} hook ${verbs[kind]}: ${text.trim()}`];

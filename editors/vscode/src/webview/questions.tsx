@@ -11,7 +11,7 @@ import type {
 } from "../shared/protocol";
 import { reveal, title as threadTitle } from "../shared/words";
 import { Code, Diff } from "./code";
-import { Button, Icon, Label } from "./controls";
+import { Button, Icon, Label, Prose } from "./controls";
 import { ElicitationForm, ModelQuestions } from "./forms";
 import { changeTitle } from "./items";
 import { ask } from "./store";
@@ -138,7 +138,7 @@ function Decisions<Decision extends CommandExecutionApprovalDecision>(props: {
       <div class="buttons lasting">
         {lasting.map((decision, index) => (
           <button key={index} type="button" class="link" onClick={() => props.decide(decision)}>
-            {reveal(lastingLabel(decision, props.rules))}
+            <Prose text={reveal(lastingLabel(decision, props.rules))} />
           </button>
         ))}
       </div>

@@ -11,7 +11,8 @@ import { ask, surroundings } from "./store";
 const MAX_FILES_SHOWN = 8;
 
 export function TurnEnd({ turn, state }: { turn: Turn; state: Conversation }) {
-  if (turn.status === "inProgress") return null;
+  // A turn has no items if a hook dropped its message.
+  if (turn.status === "inProgress" || (turn.status === "completed" && turn.items.length === 0)) return null;
   const isOwn = !state.thread.parentThreadId;
   const isLast = isOwn && turn === state.turns.at(-1);
   const answer = turn.items.findLast((item) => item.type === "agentMessage");
