@@ -64,8 +64,9 @@ export const changes: Tests = {
 
     await editor.button("Merge…").click();
     await editor.page.locator(".multiDiffEntry .view-line", { hasText: /Cents.count/ }).waitFor();
+    await editor.page.locator(".quick-input-title", { hasText: "Merge 2 files" }).waitFor();
     await editor.look("merge");
-    await editor.toast("Merge 2 files").getByRole("button", { name: "Merge" }).click();
+    await editor.pick("Merge");
     await editor.toast("The worktree was merged").waitFor();
     assert.equal(world.read("my notes.txt"), "Cents count.\n");
   },

@@ -72,7 +72,7 @@ export const hooks: Tests = {
     await editor.composer.press("Enter");
     await editor.answerDialog("hook SessionStart", "Read them first");
     await editor.page.locator(".view-line", { hasText: /SessionStart/ }).waitFor();
-    await editor.toast("Trust this project's own settings?").getByRole("button", { name: "Trust" }).click();
+    await editor.pick("Trust");
     await editor.finish("Begun.");
     await editor.see("A SessionStart hook says: Welcome to the shop.");
   },

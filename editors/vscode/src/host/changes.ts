@@ -7,7 +7,7 @@ import { hunkLines } from "../shared/diffs";
 import type { FileUpdateChange, PathProblem, ThreadRevertResponse } from "../shared/protocol";
 import { plural, shortPath, title } from "../shared/words";
 import type { DiskPatch, Documents } from "./documents";
-import { confirm, inform, showError, warn } from "./messages";
+import { confirm, confirmBeside, inform, showError, warn } from "./messages";
 import { plannedPatches } from "./planned";
 import type { Session } from "./session";
 import { saveFirst } from "./unsaved";
@@ -69,8 +69,7 @@ export async function merge(documents: Documents, session: Session): Promise<voi
       plannedPatches(worktree.project, plan),
       "future",
     );
-    // A dialog would keep the user from reading the diff.
-    if (!(await inform(`Merge ${plural(plan.files.length, "file")} into ${worktree.project}?`, "Merge"))) return;
+    if (!(await confirmBeside(`Merge ${plural(plan.files.length, "file")} into ${worktree.project}?`, "Merge"))) return;
   }
   if (!(await carryOut(session, "Merge", "the worktree", operation, { isConfirmed: true }))) return;
   if (await inform("The worktree was merged.", "Take back")) await redo(session);

@@ -32,3 +32,8 @@ export async function confirm<Button extends string>(
   const detail = plain([...details.slice(0, MAX_LISTED), ...rest].join("\n"));
   return vscode.window.showWarningMessage(plain(question), { modal: true, detail }, ...buttons);
 }
+
+/** A question about what an editor shows. A dialog would keep the user from reading, and a notification would fade. */
+export async function confirmBeside(question: string, button: string): Promise<boolean> {
+  return (await vscode.window.showQuickPick(["Not now", button], { title: question, ignoreFocusOut: true })) === button;
+}
