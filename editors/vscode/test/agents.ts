@@ -66,6 +66,7 @@ export const agents: Tests = {
     await world.play([delegate("slow", "Take your time."), { reply: [{ shell: UNTIL_GO }] }, say("It was stopped.")]);
     await editor.send("Start one");
     await editor.thread("Start one, 1 agent running").waitFor();
+    await editor.thread("slow, running").waitFor();
     await editor.button("Started slow").click();
     await editor.see(UNTIL_GO);
     await editor.openFile("cart.sh");

@@ -39,6 +39,7 @@ export const conversation: Tests = {
     await editor.see("Searched the web: cents in sh");
     await editor.see("Looked at dot.png");
     await editor.log.getByRole("cell", { name: "375" }).waitFor();
+    await editor.log.getByRole("link", { name: "shop/__init__.py:3" }).waitFor();
     await editor.look("markdown");
     const colours = new Set<string>();
     for (const theme of ["light", "high-contrast", "dark"] as const) {

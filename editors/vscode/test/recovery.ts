@@ -58,9 +58,17 @@ export const recovery: Tests = {
   },
 
   async "a second window has the same conversation, draft and changes"(editor, world) {
-    await world.play([{ reply: [{ patch: FIX }] }, say("For one."), say("For both.")]);
+    await world.play([
+      { reply: [{ patch: FIX }] },
+      say("For one."),
+      { reply: [{ shell: "sh test.sh" }] },
+      say("Tested."),
+      say("For both."),
+    ]);
     await editor.send("Two windows");
     await editor.finish("For one.");
+    await editor.send("Test it");
+    await editor.finish("Tested.");
     await leaveDraft(editor, "Shared @car");
     const second = await Editor.open(world, editor.page.context(), editor.page.url());
     try {

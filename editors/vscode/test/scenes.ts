@@ -18,7 +18,7 @@ export function delegate(task_name: string, message: string, options = {}): Step
 
 const MARKDOWN = `## What I found
 
-The total is computed in \`cart.sh:5\`, and [the test](test.sh#L8) checks it. See also <https://example.com/cents>.
+The total is computed in \`cart.sh:5\`, and [the test](test.sh#L8) checks it. Python has it at shop/__init__.py:3. See also <https://example.com/cents>.
 
 | Input | Expected | Actual |
 |---|--:|--:|

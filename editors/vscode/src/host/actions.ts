@@ -39,7 +39,8 @@ export function createActions(services: Services, view: View, run: RunCommand): 
     if (method === "item/completed" && params.item.type === "userMessage") lastSent = undefined;
     if (method !== "hook/completed" || params.run.eventName !== "userPromptSubmit") return;
     if (lastSent && (params.run.status === "blocked" || params.run.status === "stopped")) {
-      backToDraft(lastSent.input);
+      // The response may have come in the same read, and `send` has yet to clear the draft.
+      setImmediate(backToDraft, lastSent.input);
       lastSent = undefined;
     }
   });

@@ -5,7 +5,7 @@ import { parsePatch, reversePatch } from "diff";
 import { type Question, runningTurn } from "../shared/conversation";
 import { hunkLines } from "../shared/diffs";
 import type { FileUpdateChange, PathProblem, ThreadRevertResponse } from "../shared/protocol";
-import { plural, shortPath, title } from "../shared/words";
+import { plural, shortPath, shortTitle } from "../shared/words";
 import type { DiskPatch, Documents } from "./documents";
 import { confirm, confirmBeside, inform, showError, warn } from "./messages";
 import { plannedPatches } from "./planned";
@@ -30,7 +30,7 @@ export async function openChanges(documents: Documents, session: Session, turnId
   }
   if (only) patches = patches.filter(({ path }) => path === resolve(session.cwd, only));
   if (patches.length === 0) return void inform("No file has changed since that turn began.");
-  await documents.showChanges(`Changes: ${only ?? title(session.state.thread)}`, patches, "past");
+  await documents.showChanges(`Changes: ${only ?? shortTitle(session.state.thread)}`, patches, "past");
 }
 
 /** A patch that waits for approval. */
@@ -65,7 +65,7 @@ export async function merge(documents: Documents, session: Session): Promise<voi
   if (plan.files.length + plan.conflicts.length === 0) return void inform("The worktree has nothing to merge.");
   if (plan.conflicts.length === 0) {
     await documents.showChanges(
-      `Merge: ${title(session.state.thread)}`,
+      `Merge: ${shortTitle(session.state.thread)}`,
       plannedPatches(worktree.project, plan),
       "future",
     );

@@ -4,13 +4,15 @@ import * as vscode from "vscode";
 import { apply, type Conversation, type Notice, runningTurn, type Update } from "../shared/conversation";
 import { count, type FilePatch, parseDiff } from "../shared/diffs";
 import type { ServerNotification, ThreadItem, ThreadResumeResponse } from "../shared/protocol";
-import { isActive, mayWrite, shortPath } from "../shared/words";
+import { byAge, isActive, mayWrite, shortPath } from "../shared/words";
 import { coalesce } from "./coalesce";
 import type { Daemon } from "./daemon";
 import { plannedPatches } from "./planned";
 
 const TURNS_IN_A_PAGE = 30;
 const MAX_AGENTS = 200;
+/** This many turns back, it stops looking for the latest that changed files. */
+const MAX_TURNS_TRIED = 5;
 /** Nothing announces that a job has opened a port. */
 const WATCH_JOBS_MS = 2000;
 
@@ -47,10 +49,10 @@ export class Session {
     const initialTurnsPage = { limit: TURNS_IN_A_PAGE, itemsView: "full" } as const;
     const params = { threadId: this.id, excludeTurns: true, initialTurnsPage };
     await this.daemon.call("thread/resume", params, (snapshot) => this.reset(snapshot));
-    this.refreshAgents();
     this.refreshJobs();
     this.refreshQueue();
-    this.refreshChanges();
+    // The changes depend on which worktrees are its sub-agents'.
+    void this.readAgents().then(this.refreshChanges, this.refreshChanges);
   }
 
   close(): void {
@@ -126,11 +128,13 @@ export class Session {
 
   readonly rejoin = coalesce(() => this.join());
 
-  readonly refreshAgents = coalesce(async () => {
+  readonly refreshAgents = coalesce(() => this.readAgents());
+
+  private async readAgents(): Promise<void> {
     const params = { ancestorThreadId: this.id, sortKey: "created_at", limit: MAX_AGENTS } as const;
     const { data } = await this.daemon.call("thread/list", params);
-    if (data.length + this.state.agents.length > 0) this.set({ agents: data.toReversed() });
-  });
+    if (data.length + this.state.agents.length > 0) this.set({ agents: data.toSorted(byAge) });
+  }
 
   readonly refreshJobs = coalesce(async () => {
     clearTimeout(this.jobsTimer);
@@ -155,16 +159,16 @@ export class Session {
   /** A snapshot has no diff, but what an undo would do is that diff backwards. */
   private readonly refreshChanges = coalesce(async () => {
     if (runningTurn(this.state)) return;
-    const turn = this.state.turns.findLast((turn) => turn.items.some(mayWrite));
-    if (!turn) return;
-    const params = { threadId: this.id, beforeTurnId: turn.id, restoreFiles: true, dryRun: true };
-    const plan = await this.daemon.call("thread/revert", params);
-    if (this.liveDiff) return;
-    const patches = plannedPatches(this.cwd, plan).map(({ path, patch }) => ({
-      path: shortPath(path, this.cwd),
-      patch,
-    }));
-    this.showChanges(turn.id, this.withoutAgentsWorktrees(patches), "backward");
+    const turns = this.state.turns.filter((turn) => turn.items.some(mayWrite)).slice(-MAX_TURNS_TRIED);
+    for (const { id } of turns.toReversed()) {
+      const params = { threadId: this.id, beforeTurnId: id, restoreFiles: true, dryRun: true };
+      const plan = await this.daemon.call("thread/revert", params);
+      if (this.liveDiff) return;
+      const patches = this.withoutAgentsWorktrees(plannedPatches(this.cwd, plan));
+      const named = patches.map(({ path, patch }) => ({ path: shortPath(path, this.cwd), patch }));
+      if (named.length > 0) return this.showChanges(id, named, "backward");
+    }
+    this.set({ changes: null });
   });
 
   private showChanges(turnId: string, patches: FilePatch[], direction: "forward" | "backward"): void {

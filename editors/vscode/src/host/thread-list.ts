@@ -3,7 +3,7 @@
 import { realpath } from "node:fs/promises";
 import * as vscode from "vscode";
 import type { ServerNotification, Thread, ThreadListParams } from "../shared/protocol";
-import { isActive, needsAnswer, oneLine, plural, title } from "../shared/words";
+import { byAge, isActive, needsAnswer, oneLine, plural, title } from "../shared/words";
 import { coalesce } from "./coalesce";
 import type { Daemon } from "./daemon";
 
@@ -145,15 +145,21 @@ export class ThreadList implements vscode.TreeDataProvider<string>, vscode.Dispo
     const tops = [...here, ...recent.filter(isInside)].sort((a, b) => b.updatedAt - a.updatedAt);
     const ids = new Set(tops.map(({ id }) => id));
     // Sub-agents keep their places while they work.
-    const agents = children.filter(({ sessionId }) => ids.has(sessionId)).sort((a, b) => a.id.localeCompare(b.id));
+    const agents = children.filter(({ sessionId }) => ids.has(sessionId)).sort(byAge);
     const all = [...tops, ...agents];
     const wasListed = this.threads.has(this.selected ?? "");
+    const begun = agents.filter((agent) => isActive(agent) && this.threads.get(agent.id)?.status.type !== "active");
     this.threads = new Map(all.map((thread) => [thread.id, thread]));
 
     const value = this.waiting.length;
     this.view.badge = value > 0 ? { value, tooltip: `${plural(value, "thread")} waiting for you` } : undefined;
     this.changes.fire(undefined);
     if (!wasListed) this.select(this.selected);
+    // A row that is there already stays closed, whatever its item says.
+    for (const parent of new Set(begun.map(({ parentThreadId }) => parentThreadId))) {
+      if (parent && this.view.visible)
+        this.view.reveal(parent, { select: false, expand: true }).then(undefined, () => {});
+    }
     await new Promise((resolve) => setTimeout(resolve, REST_MS));
   });
 }

@@ -2,7 +2,7 @@
 
 import * as vscode from "vscode";
 import type { Actions, ToExtension } from "../shared/bridge";
-import { oneLine, title } from "../shared/words";
+import { shortTitle, title } from "../shared/words";
 import { Draft } from "./draft";
 import { showError } from "./messages";
 import type { Services } from "./services";
@@ -150,7 +150,7 @@ export class Views {
     const view = new View(this.services, async () => panel.reveal());
     this.tabs.set(view, panel);
     view.onDidChange(() => {
-      panel.title = view.session ? oneLine(title(view.session.state.thread), 32) : "Threadkeep";
+      panel.title = view.session ? shortTitle(view.session.state.thread) : "Threadkeep";
       this.changes.fire();
     });
     panel.onDidChangeViewState(() => this.changes.fire());

@@ -104,8 +104,11 @@ export function apply(state: Conversation, { method, params }: Update): Conversa
       };
       return { ...state, settings };
     }
-    case "thread/tokenUsage/updated":
-      return { ...state, usage: params.tokenUsage };
+    case "thread/tokenUsage/updated": {
+      // What a sub-agent adds to an idle thread comes without the size of its context.
+      const modelContextWindow = params.tokenUsage.modelContextWindow ?? state.usage?.modelContextWindow;
+      return { ...state, usage: { ...params.tokenUsage, modelContextWindow } };
+    }
     case "thread/goal/updated":
       return { ...state, goal: params.goal, thread: previewed(state.thread, params.goal.objective) };
     case "thread/goal/cleared":

@@ -69,6 +69,16 @@ export function title({ name, source, preview }: Thread): string {
   return oneLine(name ?? agent ?? preview, 80) || "Untitled";
 }
 
+/** It fits a tab. */
+export function shortTitle(thread: Thread): string {
+  return oneLine(title(thread), 32);
+}
+
+/** The oldest first. An id begins with the time, and more finely than `createdAt` has it. */
+export function byAge(a: Thread, b: Thread): number {
+  return a.id.localeCompare(b.id);
+}
+
 export function isActive({ status }: Thread): boolean {
   return status.type === "active";
 }

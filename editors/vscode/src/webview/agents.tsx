@@ -49,8 +49,8 @@ export function AgentsAtWork({ agents }: { agents: Thread[] }) {
         <li key={agent.id} class="line">
           <button type="button" class="line" title={agent.preview} onClick={() => ask("openThread", agent.id)}>
             {needsAnswer(agent) ? <Icon name="bell-dot" tone="warning" /> : <Icon name="hubot" />}
-            <span class="label wide">{title(agent)}</span>
-            <span class="note">{needsAnswer(agent) ? "waits for you" : "running"}</span>
+            <span class="label">{title(agent)}</span>
+            <span class="label wide note">{needsAnswer(agent) ? "waits for you" : "running"}</span>
           </button>
           <IconButton icon="debug-stop" label={`Stop ${title(agent)}`} onClick={() => ask("stopAgent", agent.id)} />
         </li>

@@ -16,7 +16,11 @@ export function Code({ children }: { children: ComponentChildren }) {
 
 /** The last lines of some output, and whether there is more of it. */
 export function tail(output: string, count: number): { text: string; isCut: boolean } {
-  const lines = output.slice(-MAX_OUTPUT_SHOWN).trimEnd().split(/\r*\n/);
+  const lines = output
+    .slice(-MAX_OUTPUT_SHOWN)
+    .replace(/^[\r\n]+/, "")
+    .trimEnd()
+    .split(/\r*\n/);
   // A progress bar redraws its line after a carriage return.
   const shown = lines.slice(-count).map((line) => line.slice(line.lastIndexOf("\r") + 1));
   return { text: shown.join("\n"), isCut: lines.length > count || output.length > MAX_OUTPUT_SHOWN };

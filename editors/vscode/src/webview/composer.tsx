@@ -7,7 +7,7 @@ import { typedText } from "../shared/words";
 import { Icon, IconButton } from "./controls";
 import { Chip } from "./items";
 import { ModelPickers, ModePickers, Usage } from "./status";
-import { ask, draft, focusRequests, setDraft } from "./store";
+import { ask, draft, focusRequests, sentMessages, setDraft } from "./store";
 
 /** A command counts only at the start of the message. */
 const WORD_AT_CARET = /(?:^\/[\w:.-]*|(?<!\S)[@$]\S*)$/;
@@ -30,6 +30,9 @@ export function Composer({ state, around }: { state: Conversation | null; around
   useEffect(() => {
     if (focusRequests.value > 0) input.current?.focus();
   }, [focusRequests.value]);
+  useLayoutEffect(() => {
+    isSending.current = false;
+  }, [sentMessages.value]);
   useLayoutEffect(() => {
     if (text === "") setMenu(null);
   }, [text]);

@@ -53,9 +53,15 @@ export const Item = memo(({ item, cwd, isLive }: { item: ThreadItem; cwd: string
     case "commandExecution":
       return <Command item={item} cwd={cwd} />;
     case "fileChange":
+      if (item.changes.length === 0) {
+        return (
+          <Fold summary={<Label icon="edit" text="A patch was not applied" />}>
+            <Code>{item.failure ?? "It changes nothing."}</Code>
+          </Fold>
+        );
+      }
       return (
         <>
-          {item.changes.length === 0 && <Line icon="edit" text="A patch was not applied" />}
           {item.changes.map((change) => (
             <FileChange key={change.path} change={change} status={item.status} cwd={cwd} />
           ))}

@@ -15,6 +15,17 @@ const WEB_ADDRESS = /^https?:\/\//i;
 const FILE_IN_CODE = /^[\w@.~-]*(\/[\w@.-]+)+\.\w+$/;
 
 const marked = new Marked({
+  extensions: [
+    {
+      // Markdown would make `__init__.py` bold, and lose its underscores.
+      name: "fileName",
+      level: "inline",
+      tokenizer(source) {
+        const raw = /^__\w+__(?=[./]\w)/.exec(source)?.[0];
+        return raw ? { type: "text", raw, text: raw } : undefined;
+      },
+    },
+  ],
   renderer: {
     html: ({ text }) => escapeHtml(text),
     image: ({ href, text }) => link(href, escapeHtml(`[image: ${text || href}]`)),

@@ -55,7 +55,10 @@ export function Usage({ state: { usage, cost } }: { state: Conversation }) {
   const used = window ? percent(last.totalTokens, window) : last.totalTokens.toLocaleString("en");
   const detail = ` ${window ? "context" : "tokens"} · ${percent(last.cachedInputTokens, last.inputTokens)} cached`;
   // List prices are in dollars. The user's own are in whatever currency they chose.
-  const spent = cost ? ` · ${cost.isEstimate ? "~$" : "cost "}${cost.amount.toFixed(cost.amount < 1 ? 3 : 2)}` : "";
+  const spent =
+    cost && cost.amount >= 0.0005
+      ? ` · ${cost.isEstimate ? "~$" : "cost "}${cost.amount.toFixed(cost.amount < 1 ? 3 : 2)}`
+      : "";
   return (
     <p class="note usage" title={used + detail + spent}>
       <Icon name="pie-chart" />

@@ -79,8 +79,9 @@ function Changes({ turnId, files, canUndo }: { turnId: string; files: FileSummar
         {shown.map(({ path, ...counts }) => (
           <li key={path}>
             <button type="button" class="line" title={path} onClick={() => ask("openChanges", turnId, path)}>
-              <span class="label">{path}</span>
+              <span class="label">{path.slice(path.lastIndexOf("/") + 1)}</span>
               <Counts {...counts} />
+              <span class="label wide note">{path.slice(0, Math.max(0, path.lastIndexOf("/")))}</span>
             </button>
             {canUndo && <IconButton icon="discard" label={`Undo ${path}`} onClick={() => ask("undo", turnId, path)} />}
           </li>
