@@ -10,7 +10,7 @@ export const agents: Tests = {
     await world.play(SCENES["A sub-agent that needs approval"]);
     await editor.send("Delegate");
     const question = editor.question("Run this command?");
-    await question.getByText("git add --all", { exact: true }).waitFor();
+    assert.equal(await question.locator("pre").textContent(), "git add --all");
     await editor.thread("Delegate, waits for you").waitFor();
     await editor.view.getByRole("list", { name: "Sub-agents" }).getByText("waits for you").waitFor();
     await editor.look("agent-asks");

@@ -32,7 +32,8 @@ async function reset(editor: Editor): Promise<void> {
   if (await page.locator(".monaco-dialog-box, .quick-input-widget:visible").count())
     await page.keyboard.press("Escape");
   while (await page.locator(".tabs-container .tab").count()) await editor.command("View: Revert and Close Editor");
-  if (await page.locator(".notification-toast").count()) await editor.command("Notifications: Clear All Notifications");
+  if (await page.locator(".notification-toast, .notifications-center.visible").count())
+    await editor.command("Notifications: Clear All Notifications");
   if (await page.locator(".part.panel").isVisible()) await editor.command("View: Toggle Panel Visibility");
   await editor.showSideBar();
   await editor.switchThread("Threadkeep: New Thread");

@@ -35,7 +35,10 @@ export const changes: Tests = {
     await editor.log.getByText("Changed.").waitFor({ state: "detached" });
     assert.equal(world.read("cart.sh"), FILES["cart.sh"]);
 
-    await editor.toast("Took back the last turn").getByRole("button", { name: "Redo" }).click();
+    // A toast fades after some seconds, and the list of notifications keeps it.
+    await editor.command("Notifications: Show Notifications");
+    const notification = editor.page.locator(".notifications-center .notification-list-item", { hasText: "last turn" });
+    await notification.getByRole("button", { name: "Redo" }).click();
     await editor.answerDialog("modify cart.sh", "Take back");
     await editor.see("Changed.");
     assert.match(world.read("cart.sh"), /sum \+ price\)\)/);

@@ -132,12 +132,12 @@ export const composer: Tests = {
     await editor.view.getByText("Not saved: cart.sh").waitFor();
     await editor.look("unsaved");
     await editor.send("Look at this");
+    await editor.toast("The agent changed cart.sh on disk").waitFor();
     await editor.finish("Patched.");
     assert.match(
       world.lastRequest(),
       /cart\.sh:1 \(unsaved\).*# unsaved thought.*unsaved changes in the user's editor/,
     );
-    await editor.toast("The agent changed cart.sh on disk").waitFor();
     await editor.page.locator(".view-line", { hasText: /unsaved.thought/ }).waitFor();
     await editor.button("Undo").click();
     await editor.answerDialog("Save these files first?", "Cancel");

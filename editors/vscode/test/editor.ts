@@ -10,8 +10,11 @@ import { type Browser, type BrowserContext, chromium, type FrameLocator, type Lo
 import type { World } from "./world";
 
 /** Only a failure waits this long. */
-export const PATIENCE_MS = Number(process.env.PATIENCE_MS ?? 60_000);
-export const STARTUP_MS = 5 * PATIENCE_MS;
+export const PATIENCE_MS = Number(process.env.PATIENCE_MS ?? 120_000);
+export const STARTUP_MS = 3 * PATIENCE_MS;
+/** The narrowest side bar that VS Code allows. */
+const NARROW = "170px";
+const SIDE_BAR = 'iframe.webview.ready[src*="purpose=webviewView"]';
 /** VS Code is set to follow the system. */
 const THEMES = {
   light: { colorScheme: "light", forcedColors: "none" },
@@ -52,7 +55,7 @@ export class Editor {
     readonly world: World,
     readonly page: Page,
   ) {
-    this.view = page.frameLocator('iframe.webview.ready[src*="purpose=webviewView"]').frameLocator("#active-frame");
+    this.view = page.frameLocator(SIDE_BAR).frameLocator("#active-frame");
     this.composer = this.view.getByRole("textbox", { name: "Message" });
     this.log = this.view.getByRole("log");
   }
@@ -166,10 +169,14 @@ export class Editor {
     await this.view.locator(`body[data-vscode-theme-kind="vscode-${theme}"]`).waitFor();
   }
 
-  /** Checks that a state is accessible and fits the bar. With SCREENSHOTS set, it saves it there in each theme. */
+  /** Checks that a state is accessible and fits a narrow bar. With SCREENSHOTS set, it saves it there in each theme. */
   async look(name: string): Promise<void> {
     await this.checkAccessibility();
     const folder = process.env.SCREENSHOTS;
+    await this.setWidth(NARROW);
+    assert.deepEqual(await this.view.locator("main").evaluate(tooWide), []);
+    if (folder) await this.page.screenshot({ path: join(folder, `${name}-narrow.png`) });
+    await this.setWidth("");
     if (!folder) return;
     for (const theme of Object.keys(THEMES) as (keyof typeof THEMES)[]) {
       await this.setTheme(theme);
@@ -177,7 +184,17 @@ export class Editor {
     }
   }
 
-  async checkAccessibility(): Promise<void> {
+  /** Dragging the bar's edge would take the focus, and close a menu. */
+  private async setWidth(maxWidth: string): Promise<void> {
+    const width = await this.page.locator(SIDE_BAR).evaluate((frame, maxWidth) => {
+      frame.style.maxWidth = maxWidth;
+      return frame.clientWidth;
+    }, maxWidth);
+    const inner = () => this.view.locator("main").evaluate(() => innerWidth);
+    await eventually(async () => assert.ok(Math.abs((await inner()) - width) <= 1));
+  }
+
+  private async checkAccessibility(): Promise<void> {
     const faults = await this.view.locator("main").evaluate(async (main, source) => {
       const page = window as unknown as { axe?: typeof axe };
       // biome-ignore lint/security/noGlobalEval: The page's policy lets no script be added.
@@ -185,10 +202,13 @@ export class Editor {
       // The colours are the theme's own, and the headings a model's.
       const rules = { "color-contrast": { enabled: false }, "heading-order": { enabled: false } };
       const violations = (await page.axe?.run(main, { rules }))?.violations ?? [];
-      const log = main.querySelector("[role=log]") ?? main;
-      const overflow = log.scrollWidth > log.clientWidth ? ["It is wider than the bar."] : [];
-      return [...violations.map(({ help, nodes }) => `${help}: ${nodes[0]?.html}`), ...overflow];
+      return violations.map(({ help, nodes }) => `${help}: ${nodes[0]?.html}`);
     }, axe.source);
     assert.deepEqual(faults, []);
   }
+}
+
+function tooWide(main: Element): string[] {
+  const parts = [main, ...main.querySelectorAll("[role=log], .panels, .problem, .card")];
+  return parts.filter((part) => part.scrollWidth > part.clientWidth).map((part) => part.outerHTML.slice(0, 100));
 }

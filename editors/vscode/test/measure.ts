@@ -1,15 +1,38 @@
-// `test/run measure`: how long a thread of 5,000 items takes to open, and how smoothly it then streams.
+// `test/run measure`: how long threads of 500 and 5,000 items take to open, and how smoothly they then stream.
 
+import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { typed } from "../src/shared/sample";
 import { Editor, launch } from "./editor";
 import { fillThread } from "./long-thread";
 import { World } from "./world";
 
 const OPENINGS = 5;
+const SHAPES = [
+  [10, 50],
+  [100, 50],
+  [10, 500],
+] as const;
 const PARAGRAPH = 'Some **more** words about `cart.sh:5`, which go on for a while.\n\n```sh\necho "$sum"\n```\n\n';
+
+/** The CPU time of Chromium, VS Code and the daemon, which are all else that is in this network namespace. */
+function cpuMilliseconds(): number {
+  const own = readlinkSync("/proc/self/ns/net");
+  let ticks = 0;
+  for (const pid of readdirSync("/proc").filter((name) => Number(name) > 0 && Number(name) !== process.pid)) {
+    try {
+      if (readlinkSync(`/proc/${pid}/ns/net`) !== own) continue;
+      const fields = readFileSync(`/proc/${pid}/stat`, "utf8").replace(/.*\) /s, "").split(" ");
+      ticks += Number(fields[11]) + Number(fields[12]);
+    } catch {
+      // It has ended, or is another user's.
+    }
+  }
+  return ticks * 10;
+}
 
 async function measure(editor: Editor, name: string): Promise<void> {
   const times: number[] = [];
+  const cpuTimes: number[] = [];
   for (let run = 0; run < OPENINGS; run++) {
     await editor.command("Threadkeep: New Thread");
     await editor.view.getByText("What shall we work on?").waitFor();
@@ -22,8 +45,10 @@ async function measure(editor: Editor, name: string): Promise<void> {
     const clicked = editor.page.evaluate(
       () => new Promise<number>((resolve) => addEventListener("mousedown", () => resolve(Date.now()), true)),
     );
+    const cpuBefore = cpuMilliseconds();
     await editor.thread(new RegExp(`^${name}`)).click();
     times.push((await drawn) - (await clicked));
+    cpuTimes.push(cpuMilliseconds() - cpuBefore);
   }
 
   await editor.world.play([{ reply: typed(`${PARAGRAPH.repeat(150)}The end.`, 2) }]);
@@ -34,7 +59,7 @@ async function measure(editor: Editor, name: string): Promise<void> {
     return stamps.slice(1).map((stamp, index) => stamp - (stamps[index] ?? 0));
   });
   const at = (share: number) => frames.toSorted((a, b) => a - b)[Math.floor((frames.length - 1) * share)]?.toFixed(0);
-  console.log(`${name}: opened in ${times.join(", ")} ms`);
+  console.log(`${name}: opened in ${times.join(", ")} ms, with ${cpuTimes.join(", ")} ms of CPU`);
   console.log(
     `  ${frames.length} frames while streaming: median ${at(0.5)} ms, 99% ${at(0.99)} ms, longest ${at(1)} ms`,
   );
@@ -48,11 +73,11 @@ async function main(): Promise<void> {
     world.configure();
     world.install();
     const url = await world.startEditor("--auth=none", "--disable-workspace-trust");
-    await fillThread(world, "100 turns of 50 items", 100, 50);
-    await fillThread(world, "10 turns of 500 items", 10, 500);
+    for (const [turns, items] of SHAPES) await fillThread(world, `${turns} turns of ${items} items`, turns, items);
+    // So the first opening of each reads it from the disk.
+    world.threadkeep("daemon", "stop");
     const editor = await Editor.open(world, context, url);
-    await measure(editor, "100 turns of 50 items");
-    await measure(editor, "10 turns of 500 items");
+    for (const [turns, items] of SHAPES) await measure(editor, `${turns} turns of ${items} items`);
   } finally {
     await browser.close();
     await world.close();
