@@ -76,9 +76,13 @@ export const composer: Tests = {
     await editor.send("Begin");
     await editor.log.getByText("waiting", { exact: true }).waitFor();
     await editor.send("Mind the cents");
+    const queue = editor.view.getByRole("list", { name: "Queue" });
+    await editor.send("/queue Never mind");
+    await queue.getByText("Never mind").waitFor();
+    await editor.send("/queue clear");
+    await queue.waitFor({ state: "detached" });
     await editor.send("Then the docs", "Alt+Enter");
     await editor.send("A mistake", "Alt+Enter");
-    const queue = editor.view.getByRole("list", { name: "Queue" });
     await queue.getByText("A mistake").waitFor();
     await editor.look("running");
     await queue.getByRole("button", { name: "Edit" }).last().click();

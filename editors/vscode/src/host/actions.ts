@@ -18,7 +18,15 @@ import type { View } from "./view";
 
 export type RunCommand = (command: Command, view: View, argument?: string) => Promise<void>;
 
-const TAKE_WORDS: ReadonlySet<string> = new Set<Command>(["effort", "goal", "model", "rename", "review", "undo"]);
+const TAKE_WORDS: ReadonlySet<string> = new Set<Command>([
+  "effort",
+  "goal",
+  "model",
+  "queue",
+  "rename",
+  "review",
+  "undo",
+]);
 
 /** During a turn, `now` steers it. */
 export async function submit(session: Session, input: UserInput[], when: "now" | "afterTurn"): Promise<void> {
@@ -48,7 +56,7 @@ export function createActions(services: Services, view: View, run: RunCommand): 
   async function send(text: string, when: "now" | "afterTurn"): Promise<void> {
     const [, command = "", rest = ""] = /^\/([\w:.-]+)(?:\s+(.*))?$/s.exec(text.trimEnd()) ?? [];
     // These two are ways to send a message, so it stays in the draft until it is stored.
-    const isMessage = rest !== "" && (command === "plan" || command === "queue");
+    const isMessage = rest !== "" && (command === "plan" || (command === "queue" && !/^(start|clear)$/.test(rest)));
     if (Object.hasOwn(SLASH_COMMANDS, command) && !isMessage) {
       if (rest && !TAKE_WORDS.has(command)) throw new Error(`/${command} takes nothing after it.`);
       view.draft.text = "";

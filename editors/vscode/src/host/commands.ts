@@ -84,7 +84,12 @@ export function createCommands(services: Services, views: Views, extension: vsco
       if (words === "clear") await daemon.call("thread/goal/clear", { threadId });
       else await daemon.call("thread/goal/set", { threadId, ...goalChange(words) });
     },
-    queue: () => inform("Type /queue and a message, or send one with Alt+Enter."),
+    async queue(view, word) {
+      if (!word) return void inform("Type /queue and a message, or send one with Alt+Enter.");
+      if (word === "start") return daemon.call("thread/queue/start", idOf(view));
+      const { id: threadId, state } = view.requireSession();
+      for (const { id } of state.queue) await daemon.call("thread/queue/delete", { threadId, queuedSubmissionId: id });
+    },
     async agents(view) {
       const { agents } = view.requireSession().state;
       if (agents.length === 0) return void inform("This thread has no sub-agents.");

@@ -154,12 +154,12 @@ export class ThreadList implements vscode.TreeDataProvider<string>, vscode.Dispo
     const value = this.waiting.length;
     this.view.badge = value > 0 ? { value, tooltip: `${plural(value, "thread")} waiting for you` } : undefined;
     this.changes.fire(undefined);
-    if (!wasListed) this.select(this.selected);
-    // A row that is there already stays closed, whatever its item says.
+    // A row that is there already stays closed, whatever its item says. It fails if the row has left meanwhile.
     for (const parent of new Set(begun.map(({ parentThreadId }) => parentThreadId))) {
       if (parent && this.view.visible)
-        this.view.reveal(parent, { select: false, expand: true }).then(undefined, () => {});
+        await this.view.reveal(parent, { select: false, expand: true }).then(undefined, () => {});
     }
+    if (!wasListed || begun.length > 0) this.select(this.selected);
     await new Promise((resolve) => setTimeout(resolve, REST_MS));
   });
 }

@@ -96,10 +96,12 @@ export function Composer({ state, around }: { state: Conversation | null; around
       {around.unsaved.length > 0 && (
         <p class="notice">
           <Icon name="warning" tone="warning" />
-          <span>Not saved: {around.unsaved.join(", ")}. The agent works on the saved text.</span>
-          <button type="button" class="link" onClick={() => ask("run", "saveAll")}>
-            Save all
-          </button>
+          <span>
+            Not saved: {around.unsaved.join(", ")}. The agent works on the saved text.{" "}
+            <button type="button" class="link" onClick={() => ask("run", "saveAll")}>
+              Save all
+            </button>
+          </span>
         </p>
       )}
       {text.startsWith("!") && <p class="note">This runs as your own command, outside the sandbox.</p>}
