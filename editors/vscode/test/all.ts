@@ -29,8 +29,8 @@ async function reset(editor: Editor): Promise<void> {
     if (status.type === "active") await connection.call("thread/archive", { threadId: id });
   }
   connection.close();
-  if (await page.locator(".monaco-dialog-box, .quick-input-widget:visible").count())
-    await page.keyboard.press("Escape");
+  if (await page.locator(".monaco-dialog-box").count()) await page.keyboard.press("Escape");
+  if (await page.locator(".quick-input-widget").isVisible()) await editor.closePicker();
   while (await page.locator(".tabs-container .tab").count()) await editor.command("View: Revert and Close Editor");
   if (await page.locator(".notification-toast, .notifications-center.visible").count())
     await editor.command("Notifications: Clear All Notifications");

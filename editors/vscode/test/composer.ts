@@ -41,7 +41,7 @@ export const composer: Tests = {
     await editor.see("mine-42");
     await editor.send("/mcp");
     await editor.page.locator(".quick-input-list").getByText("connected · 1 tool").waitFor();
-    await editor.page.keyboard.press("Escape");
+    await editor.closePicker();
     await editor.send("/tickets:triage 7");
     await editor.see("Triage ticket 7.");
     await editor.finish("The script has ended.");

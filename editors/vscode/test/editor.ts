@@ -102,10 +102,13 @@ export class Editor {
   }
 
   private async quickOpen(text: string): Promise<void> {
-    // A webview or a terminal would take the key.
-    await this.page.locator(".part.statusbar").focus();
-    await this.page.keyboard.press("F1");
-    await this.page.locator(".quick-input-box input").fill(text);
+    const input = this.page.locator(".quick-input-box input");
+    // A webview or a terminal would take the key, and may take the focus at any moment.
+    await eventually(async () => {
+      await this.page.locator(".part.statusbar").press("F1");
+      await input.waitFor({ timeout: 5000 });
+    });
+    await input.fill(text);
   }
 
   async pick(label: string): Promise<void> {
@@ -113,11 +116,16 @@ export class Editor {
     await this.page.locator(".quick-input-list .label-name", { hasText }).first().click();
   }
 
+  async closePicker(): Promise<void> {
+    await this.page.locator(".quick-input-box input").press("Escape");
+    await this.page.locator(".quick-input-widget").waitFor({ state: "hidden" });
+  }
+
   /** Answers the input box that has this title. */
   async type(title: string, text: string): Promise<void> {
     await this.page.locator(".quick-input-title", { hasText: title }).waitFor();
     await this.page.locator(".quick-input-box input").fill(text);
-    await this.page.keyboard.press("Enter");
+    await this.page.locator(".quick-input-box input").press("Enter");
   }
 
   async send(text: string, key = "Enter"): Promise<void> {

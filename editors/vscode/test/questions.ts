@@ -66,7 +66,7 @@ export const questions: Tests = {
     await world.play(SCENES["An MCP tool and its form"]);
     await editor.send("/mcp");
     await editor.page.locator(".quick-input-list").getByText("connected · 1 tool").waitFor();
-    await editor.page.keyboard.press("Escape");
+    await editor.closePicker();
     await editor.send("File a ticket");
     await editor.question("Use this tool?").getByText("Cents are lost").waitFor();
     await editor.look("question-tool");

@@ -20,6 +20,8 @@ const SETTINGS = {
   "workbench.preferredLightColorTheme": "Light Modern",
   "workbench.startupEditor": "none",
   "workbench.secondarySideBar.defaultVisibility": "hidden",
+  // An editor takes the focus once it has loaded, which on a busy machine may be after the palette has opened.
+  "workbench.quickOpen.closeOnFocusLost": false,
   "workbench.reduceMotion": "on",
   "workbench.tips.enabled": false,
   "editor.minimap.enabled": false,
