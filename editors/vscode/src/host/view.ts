@@ -10,6 +10,9 @@ import type { Services } from "./services";
 import type { Session } from "./session";
 import { unsavedIn } from "./unsaved";
 
+/** A message crosses several processes on its way to the page, so deltas go in batches. */
+const DELTAS_WAIT_MS = 30;
+
 /** What VS Code has put the webview in. */
 export interface Frame {
   readonly webview: vscode.Webview;
@@ -30,6 +33,8 @@ export class View {
   private requestedThread: string | undefined;
   private shownSurroundings = "";
   private shownAttachments: UserInput[] | undefined;
+  private readonly outbox: ToView[] = [];
+  private flushTimer: NodeJS.Timeout | undefined;
   private isReady = false;
   private wantsFocus = false;
 
@@ -150,7 +155,17 @@ export class View {
   }
 
   post(message: ToView): void {
-    if (this.isReady) void this.frame?.webview.postMessage(message);
+    if (!this.isReady) return;
+    this.outbox.push(message);
+    const isDelta = message.type === "update" && /delta$/i.test(message.update.method);
+    if (isDelta) this.flushTimer ??= setTimeout(() => this.flush(), DELTAS_WAIT_MS);
+    else this.flush();
+  }
+
+  private flush(): void {
+    clearTimeout(this.flushTimer);
+    this.flushTimer = undefined;
+    void this.frame?.webview.postMessage(this.outbox.splice(0));
   }
 
   /** VS Code has taken the page away. */

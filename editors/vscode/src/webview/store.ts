@@ -76,6 +76,8 @@ function receive(message: ToView): void {
 }
 
 export function connect(): void {
-  window.addEventListener("message", (event: MessageEvent<ToView>) => receive(event.data));
+  window.addEventListener("message", (event: MessageEvent<ToView[]>) => {
+    for (const message of event.data) receive(message);
+  });
   void ask("ready");
 }
