@@ -46,7 +46,9 @@ pub enum StartError {
     Unsuitable { action: &'static str, home: PathBuf, error: io::Error },
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error("cannot start the daemon: {0}")]
+    #[error("cannot open {}: {error}", path.display())]
+    Lock { path: PathBuf, error: io::Error },
+    #[error(transparent)]
     Io(#[from] io::Error),
 }
 
@@ -57,7 +59,9 @@ pub fn run(options: Options) -> Result<(), StartError> {
     if let Some(kind) = file_system::network_kind(options.home.path()) {
         return Err(StartError::OnNetwork { home: options.home.path().to_owned(), kind });
     }
-    let lock_file = File::options().append(true).create(true).mode(0o600).open(options.home.lock())?;
+    let path = options.home.lock();
+    let opened = File::options().append(true).create(true).mode(0o600).open(&path);
+    let lock_file = opened.map_err(|error| StartError::Lock { path, error })?;
     match lock_file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) if options.background => return Ok(()),
