@@ -1,6 +1,7 @@
 //! What a model reads and writes, in no provider's dialect.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -144,12 +145,11 @@ pub enum ToolSpec {
     Function {
         name: String,
         description: String,
-        parameters: Value,
+        /// Threads share it, since a schema takes ten times its text in memory.
+        parameters: Arc<Value>,
     },
     /// The endpoint's own search: of the live web, or of its cache.
-    WebSearch {
-        live: bool,
-    },
+    WebSearch { live: bool },
 }
 
 /// The tokens of one request. `input` includes `cached` and `cache_write`, and `output` includes `reasoning`.

@@ -2,6 +2,7 @@
 //! listing them.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -175,7 +176,7 @@ pub fn offer_roles<'a>(tools: &mut [ToolSpec], roles: impl Iterator<Item = (&'a 
         if let ToolSpec::Function { name, parameters, .. } = tool
             && name == SPAWN
         {
-            parameters["properties"]["agent_type"] =
+            Arc::make_mut(parameters)["properties"]["agent_type"] =
                 json!({"type": "string", "description": lines.join("\n")});
         }
     }

@@ -19,6 +19,7 @@ pub mod shell;
 pub mod view_image;
 
 use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 use threadkeep_protocol::{ThreadGoalStatus, ToolRequestUserInputQuestion};
@@ -57,7 +58,10 @@ const BUILT_IN: &[BuiltIn] = &[
 
 /// The descriptions of the built-in tools whose names `is_offered` takes.
 pub fn built_in(is_offered: impl Fn(&str) -> bool) -> Vec<ToolSpec> {
-    BUILT_IN.iter().filter(|tool| is_offered(tool.name)).map(|tool| (tool.spec)()).collect()
+    static SPECS: LazyLock<Vec<ToolSpec>> =
+        LazyLock::new(|| BUILT_IN.iter().map(|tool| (tool.spec)()).collect());
+    let offered = BUILT_IN.iter().zip(&*SPECS).filter(|(tool, _)| is_offered(tool.name));
+    offered.map(|(_, spec)| spec.clone()).collect()
 }
 
 /// The names that no client's tool may have. It takes the place of any other built-in tool of its name, so that
@@ -68,7 +72,7 @@ pub(crate) fn function(name: &str, description: &str, required: &[&str], propert
     ToolSpec::Function {
         name: name.to_owned(),
         description: description.to_owned(),
-        parameters: json!({"type": "object", "properties": properties, "required": required}),
+        parameters: Arc::new(json!({"type": "object", "properties": properties, "required": required})),
     }
 }
 

@@ -28,7 +28,7 @@ struct Rig {
 impl Rig {
     fn new(kind: ProviderKind) -> Self {
         let server = Scripted::start();
-        let parameters = json!({ "type": "object" });
+        let parameters = json!({ "type": "object" }).into();
         let shell = ToolSpec::Function { name: "shell".into(), description: "Runs it.".into(), parameters };
         Self {
             provider: Provider::new("p", kind, &server.base_url()),

@@ -22,7 +22,7 @@ fn delta(delta: Value) -> Part {
 
 fn gpt() -> Rig {
     let mut rig = Rig::of_model(ProviderKind::OpenAi, WireApi::Responses, "gpt-6.2-sol");
-    let parameters = json!({ "type": "object" });
+    let parameters = json!({ "type": "object" }).into();
     rig.tools.push(ToolSpec::Function {
         name: "apply_patch".into(),
         description: "Edits.".into(),

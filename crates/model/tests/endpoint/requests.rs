@@ -262,7 +262,11 @@ async fn a_tool_with_alternatives_at_its_root_is_offered_as_one_object() {
     let by = |name: &str, kind: &str| json!({ "properties": { name: { "type": "string" }, "by": { "const": kind } } });
     let parameters =
         json!({ "oneOf": [by("id", "a"), { "$ref": "#/$defs/b" }], "$defs": { "b": by("url", "b") } });
-    rig.tools = vec![ToolSpec::Function { name: "find".into(), description: String::new(), parameters }];
+    rig.tools = vec![ToolSpec::Function {
+        name: "find".into(),
+        description: String::new(),
+        parameters: parameters.into(),
+    }];
     rig.ask(&[user("go")]).await.unwrap();
     let properties = json!({
         "id": { "type": "string" }, "url": { "type": "string" }, "by": { "anyOf": [{ "const": "a" }, { "const": "b" }] },

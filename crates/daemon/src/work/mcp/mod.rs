@@ -89,7 +89,7 @@ pub(super) fn offer(turn: &TurnContext, found: &McpTools, other_tools: usize) ->
     for tool in found.tools.iter().filter(|tool| !refused.contains(&tool.name)) {
         let McpTool { name, server, tool, description, parameters, read_only } = tool.clone();
         let route = Route::Mcp { name: name.clone(), server, tool, read_only };
-        offered.push((route, ToolSpec::Function { name, description, parameters }));
+        offered.push((route, ToolSpec::Function { name, description, parameters: parameters.into() }));
     }
     offered
 }

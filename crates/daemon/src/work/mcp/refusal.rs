@@ -56,7 +56,7 @@ pub fn remedy(
 fn blame<'a>(tools: &'a [ToolSpec], complaint: &str, has_output_schema: bool) -> Vec<&'a str> {
     let of_server = |tool: &'a ToolSpec| match tool {
         ToolSpec::Function { name, parameters, .. } if name.starts_with(PREFIX) => {
-            Some((name.as_str(), parameters))
+            Some((name.as_str(), &**parameters))
         }
         _ => None,
     };
@@ -116,7 +116,7 @@ mod tests {
         let tool = |name: &str, property| ToolSpec::Function {
             name: name.into(),
             description: String::new(),
-            parameters: json!({"type": "object", "properties": {"p": property}}),
+            parameters: json!({"type": "object", "properties": {"p": property}}).into(),
         };
         let text = json!({"type": "string"});
         let tools =

@@ -28,7 +28,7 @@ pub fn offered(specs: &[DynamicToolSpec]) -> Vec<(Route, ToolSpec)> {
             ToolSpec::Function {
                 name,
                 description: function.description.clone(),
-                parameters: function.input_schema.clone(),
+                parameters: function.input_schema.clone().into(),
             },
         )
     };
