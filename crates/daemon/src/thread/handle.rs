@@ -236,7 +236,8 @@ impl Handle {
             return;
         }
         if let Some(thread) = slot.take() {
-            thread.retire().await;
+            // Every loaded thread has this task, which must not hold room for a whole thread while it sleeps.
+            Box::pin(thread.retire()).await;
         }
         let is_awaited = is_in_turn && !self.ephemeral;
         if !is_watched && !is_awaited && self.threads.remove(&self) {

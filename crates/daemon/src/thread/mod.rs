@@ -177,6 +177,7 @@ impl Thread {
     async fn try_feed(&mut self, caller: Option<&Caller>, inputs: Vec<Input>) -> Result<Result<()>> {
         let mut effects = Vec::new();
         let mut taken = Ok(());
+        let was_in_turn = self.state().active.is_some();
         for input in inputs {
             match self.machine.step(input, now_ms()) {
                 Ok(more) => effects.extend(more),
@@ -198,6 +199,10 @@ impl Thread {
         }
         self.handle.publish_status(self);
         self.set_alarm();
+        // The next turn resolves its own, so only a job has a use for the last one's.
+        if was_in_turn && self.state().active.is_none() && !self.handle.has_jobs() {
+            self.turn_config = None;
+        }
         Ok(taken)
     }
 
