@@ -23,9 +23,11 @@ mod workspace;
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use jsonrpsee::core::server::{Extensions, Methods, RpcModule};
 use jsonrpsee::types::Params;
 use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 use threadkeep_protocol::Request;
 
 pub use self::account::announce_rate_limits;
@@ -133,7 +135,7 @@ struct Table(RpcModule<Daemon>);
 impl Table {
     fn add<P, Handled>(&mut self, handler: impl Handler<P, Handled>) -> &mut Self
     where
-        P: Request<Response: Clone + Send + 'static> + Send,
+        P: Request<Response: Send + 'static> + Send,
         Handled: Future<Output = Result<P::Response>> + Send,
     {
         self.register(handler)
@@ -155,18 +157,35 @@ impl Table {
     fn register<P, Response, Handled>(&mut self, handler: impl Handler<P, Handled>) -> &mut Self
     where
         P: Request + Send,
-        Response: Serialize + Clone + 'static,
+        Response: Serialize,
         Handled: Future<Output = Result<Response>> + Send,
     {
-        let serve = move |params: Params<'static>, daemon, extensions: Extensions| async move {
-            let caller = extensions.get::<Caller>().cloned().ok_or_else(|| Error::internal("no caller"))?;
-            let params = params.parse().map_err(|error| Error::bad_params(P::METHOD, &error))?;
-            handler(daemon, caller, params).await
+        let serve = move |daemon, caller, params: Params<'static>| -> Answer {
+            Box::pin(async move {
+                let params = params.parse().map_err(|error| Error::bad_params(P::METHOD, &error))?;
+                Ok(to_raw_value(&handler(daemon, caller, params).await?)?)
+            })
         };
-        assert!(self.0.register_async_method(P::METHOD, serve).is_ok(), "two handlers for {}", P::METHOD);
+        self.insert(P::METHOD, Arc::new(serve))
+    }
+
+    /// This is not generic, so that jsonrpsee's part of a method is compiled once.
+    fn insert(&mut self, method: &'static str, handler: JsonHandler) -> &mut Self {
+        let serve = move |params, daemon, extensions: Extensions| {
+            let handler = handler.clone();
+            async move {
+                let caller =
+                    extensions.get::<Caller>().cloned().ok_or_else(|| Error::internal("no caller"))?;
+                handler(daemon, caller, params).await
+            }
+        };
+        assert!(self.0.register_async_method(method, serve).is_ok(), "two handlers for {method}");
         self
     }
 }
+
+type Answer = BoxFuture<'static, Result<Box<RawValue>>>;
+type JsonHandler = Arc<dyn Fn(Arc<Daemon>, Caller, Params<'static>) -> Answer + Send + Sync>;
 
 trait Handler<P, Handled>: Fn(Arc<Daemon>, Caller, P) -> Handled + Copy + Send + Sync + 'static {}
 
