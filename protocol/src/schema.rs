@@ -12,6 +12,10 @@ use crate::{ClientRequest, RequestId, RpcError, ServerNotification, ServerReques
 pub const JSON_SCHEMA_FILE: &str = "threadkeep.schema.json";
 pub const TYPESCRIPT_FILE: &str = "threadkeep.ts";
 
+// The binary hands out these copies, since the code that generates them is six times their size.
+pub const JSON_SCHEMA: &str = include_str!("../schemas/threadkeep.schema.json");
+pub const TYPESCRIPT: &str = include_str!("../schemas/threadkeep.ts");
+
 /// The roots of Threadkeep's app-server protocol. Every other type is reached from these.
 #[derive(JsonSchema, TS)]
 #[serde(rename_all = "camelCase")]

@@ -19,12 +19,11 @@ fn read(path: &str) -> String {
 
 #[test]
 fn the_committed_schemas_are_current() {
-    for (file, generated, command) in [
-        (schema::JSON_SCHEMA_FILE, schema::json_schema(), "generate-json-schema"),
-        (schema::TYPESCRIPT_FILE, schema::typescript(), "generate-ts"),
-    ] {
-        let is_current = read(&format!("../schemas/{file}")).lines().eq(generated.lines());
-        assert!(is_current, "schemas/{file} is stale: run `cargo run -- app-server {command} --out schemas`");
+    for (committed, generated) in
+        [(schema::JSON_SCHEMA, schema::json_schema()), (schema::TYPESCRIPT, schema::typescript())]
+    {
+        let is_current = committed.lines().eq(generated.lines());
+        assert!(is_current, "schemas/ is stale: run `cargo run -p threadkeep-protocol --example schemas`");
     }
 }
 

@@ -73,9 +73,9 @@ pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let settings = args.flags.apply(settings)?;
     match (args.command, args.listen) {
         (Some(Command::GenerateJsonSchema(to)), _) => {
-            write(&to.out, schema::JSON_SCHEMA_FILE, &schema::json_schema())
+            write(&to.out, schema::JSON_SCHEMA_FILE, schema::JSON_SCHEMA)
         }
-        (Some(Command::GenerateTs(to)), _) => write(&to.out, schema::TYPESCRIPT_FILE, &schema::typescript()),
+        (Some(Command::GenerateTs(to)), _) => write(&to.out, schema::TYPESCRIPT_FILE, schema::TYPESCRIPT),
         (None, Transport::Stdio) => stdio::serve(&settings),
         (None, Transport::Unix(path)) => listen::serve(path, &settings.connector()?),
     }
