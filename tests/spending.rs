@@ -114,9 +114,16 @@ fn a_budget_stops_a_turn_and_continuing_picks_it_up() {
 
 #[test]
 fn a_call_that_keeps_failing_stops_the_turn_by_default() {
-    for call in
-        [Step::shell("false"), Step::call("no_such_tool", json!({})), Step::patch("*** Delete File: none")]
-    {
+    let reordered = Step::with(|request| {
+        let orders = [
+            json!({"command": "false", "timeout_ms": 9000}),
+            json!({"timeout_ms": 9000, "command": "false"}),
+        ];
+        let calls = request.input().iter().filter(|item| item["type"] == "function_call").count();
+        Step::call("shell", orders[calls % 2].clone())
+    });
+    let unknown = Step::call("no_such_tool", json!({}));
+    for call in [Step::shell("false"), reordered, unknown, Step::patch("*** Delete File: none")] {
         let mut scene = Scene::new();
         scene.world.model.otherwise(call);
         scene.begin([]);

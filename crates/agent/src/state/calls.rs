@@ -1,6 +1,6 @@
 //! The life of a tool call, from the model's asking to its one result.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use threadkeep_protocol::{
     CommandExecutionStatus, DynamicToolCallOutputContentItem, McpToolCallError, McpToolCallResult,
     McpToolCallStatus, ThreadItem,
@@ -158,7 +158,12 @@ impl State {
         }
         if !any_failed {
             active.failing = FailingSteps::default();
-        } else if active.failing.calls == step {
+            return;
+        }
+        // Ollama writes the same arguments in another order from one call to the next.
+        let parse = |text: String| serde_json::from_str(&text).unwrap_or(Value::String(text));
+        let step: Vec<_> = step.into_iter().map(|(name, arguments)| (name, parse(arguments))).collect();
+        if active.failing.calls == step {
             active.failing.count += 1;
         } else {
             active.failing = FailingSteps { calls: step, count: 1 };

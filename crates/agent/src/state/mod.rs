@@ -118,7 +118,7 @@ pub struct ActiveTurn {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FailingSteps {
     /// The name and the arguments of each call.
-    calls: Vec<(String, String)>,
+    calls: Vec<(String, Value)>,
     pub count: u32,
 }
 
