@@ -115,7 +115,9 @@ fn a_guard_blocks_or_rewrites_the_calls_that_it_matches() {
     let made = ["secret", "old", "new", "secret.txt"].map(|name| world.work.join(name).exists());
     assert_eq!(made, [false, false, true, true]);
     assert!(world.model.last_request().contains("NO-SECRETS"));
-    assert_eq!(editor.items("commandExecution").len(), 1);
+    let commands = editor.items("commandExecution");
+    assert_eq!([&commands[0]["status"], &commands[1]["status"]], ["declined", "completed"]);
+    assert!(commands[0]["command"].as_str().unwrap().contains("touch secret"));
 }
 
 #[test]

@@ -169,7 +169,15 @@ impl Machine {
     /// Whether the call is past its `PreToolUse` hooks. If not, they have been started, or the call has been ended.
     pub(super) fn passes_hooks(&mut self, id: &str) -> bool {
         match self.state.hooks.calls.get(id).map(|verdicts| verdicts.before.clone()) {
-            Some(HookVerdict::Block(reason)) => self.finish(id.to_owned(), blocked(&reason)),
+            // It is refused when it is judged, by which time the user can be shown what it was.
+            Some(HookVerdict::Block(_))
+                if matches!(self.action(id), Ok(Action::Shell(_) | Action::Patch(_))) =>
+            {
+                return true;
+            }
+            Some(HookVerdict::Block(reason)) => {
+                self.finish(id.to_owned(), Outcome::declined(blocked(&reason)))
+            }
             Some(HookVerdict::Stop) => self.finish(id.to_owned(), Outcome::declined(NOT_RUN)),
             // Such a call is never judged, so there is no question that it could become.
             Some(HookVerdict::Ask(reason)) if matches!(self.action(id), Ok(Action::Agent(_))) => {
@@ -200,6 +208,11 @@ impl Machine {
 
     /// A guard that failed, or that asks, makes a question of what would have run, whatever rule or grant covers it.
     pub(super) fn with_hooks_verdict(&self, id: &str, subject: &Subject, verdict: Verdict) -> Verdict {
+        if let Some(HookVerdict::Block(reason)) =
+            self.state.hooks.calls.get(id).map(|verdicts| &verdicts.before)
+        {
+            return Verdict::Refuse(blocked(reason));
+        }
         let Some(reason) = self.hooks_reason_to_ask(id) else { return verdict };
         let can_ask = *subject != Subject::Harmless && subject.may_be_asked_about(&self.state.settings);
         match verdict {
@@ -297,7 +310,7 @@ impl Machine {
                 self.progress.stages.insert(id, Stage::Approved(Consent { subject, grant: None }));
             }
             (HookVerdict::Block(reason), _) if self.state.call(&id).is_some_and(|call| call.is_open()) => {
-                self.finish(id, blocked(reason))
+                self.finish(id, Outcome::declined(blocked(reason)))
             }
             _ => {}
         }
@@ -342,8 +355,8 @@ fn unasked(reason: &str) -> String {
     format!("Not done: this needs a yes that nobody can be asked for. {reason}")
 }
 
-fn blocked(reason: &str) -> Outcome {
-    Outcome::declined(format!("Not done: a hook of the user's blocked this. {reason}"))
+fn blocked(reason: &str) -> String {
+    format!("Not done: a hook of the user's blocked this. {reason}")
 }
 
 fn text_of(input: &[UserInput]) -> String {
