@@ -114,6 +114,20 @@ fn a_turns_budget_and_its_usage_cover_the_children() {
 }
 
 #[test]
+fn what_a_child_spends_after_the_turn_is_told_with_the_parents_window() {
+    let mut scene = Scene::configured("model_context_window = 90000", "");
+    let gate = Gate::new();
+    let late = Step::reply([Part::wait(&gate), Part::text("late")]).tokens(500);
+    cast(&scene.world, [(ROOT, vec![spawn("a"), Step::say("done")]), ("/root/a", vec![late])]);
+    scene.go();
+    scene.end_of(&scene.thread.clone());
+    gate.open();
+    scene.end_of(&scene.thread.clone());
+    let updates = scene.editor.params("thread/tokenUsage/updated");
+    assert!(updates.iter().all(|params| params["tokenUsage"]["modelContextWindow"] == 90_000), "{updates:?}");
+}
+
+#[test]
 fn a_turns_budget_outlasts_a_childs_long_wait_for_approval() {
     let mut scene = Scene::configured("turn_token_budget = 5000\ndaemon.thread_idle_secs = 0", "");
     let parent = vec![spawn("a").tokens(3000), Step::say("done").tokens(0)];

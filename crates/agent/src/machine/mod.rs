@@ -50,6 +50,8 @@ pub struct Machine {
     stall: Option<String>,
     /// The last turn's budget, which still binds its children.
     turn_budget: Option<u64>,
+    /// The latest turn's. Clients are told it with the usage, also when a child spends after that turn.
+    configured_window: Option<u64>,
     /// The model has been at work since the thread was loaded. Until then, a crash may have cut its children off.
     has_worked: bool,
     now: i64,
@@ -115,7 +117,8 @@ impl Machine {
 
     /// The machine for this thread's log, read again by the same daemon. Its children have run on meanwhile.
     pub fn reloaded(&self, state: State) -> Self {
-        Self { turn_budget: self.turn_budget, has_worked: self.has_worked, ..Self::new(state) }
+        let Self { turn_budget, configured_window, has_worked, .. } = *self;
+        Self { turn_budget, configured_window, has_worked, ..Self::new(state) }
     }
 
     pub fn state(&self) -> &State {

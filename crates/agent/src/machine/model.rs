@@ -110,7 +110,7 @@ impl Machine {
     }
 
     pub(super) fn window(&self) -> Option<u64> {
-        self.progress.limits.window.into_iter().chain(self.learnt_window).min()
+        self.configured_window.into_iter().chain(self.learnt_window).min()
     }
 
     /// Leaves a fifth of a small window, and a tenth of a large one, for the answer.
@@ -163,6 +163,7 @@ impl Machine {
             Err(error) => return self.fail(error),
         };
         self.turn_budget = limits.turn_tokens;
+        self.configured_window = limits.window;
         self.progress.limits = limits;
         self.progress.options = options;
         self.progress.context_is_current = true;

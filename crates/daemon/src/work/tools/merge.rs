@@ -36,8 +36,11 @@ pub(super) async fn run(turn: &TurnContext, merge: PreparedMerge) -> Result<Outc
     let result = plans::describe(&plan);
     files::merge(turn, plan).await?;
     let names: Vec<_> = result.files.iter().map(|file| file.path.to_string_lossy()).collect();
-    let mut note =
-        format!("Merged {} files.\n{}", names.len(), tokens::clip(&names.join("\n"), MAX_LIST_TOKENS));
+    let mut note = format!(
+        "Merged these files ({}):\n{}",
+        names.len(),
+        tokens::clip(&names.join("\n"), MAX_LIST_TOKENS)
+    );
     if !result.skipped.is_empty() {
         note += &format!("\nLeft out:\n{}", list(&result.skipped));
     }
