@@ -31,6 +31,11 @@ impl Input {
     pub fn push(&mut self, item: PromptItem) {
         match &item {
             PromptItem::Call { call_id, .. } => {
+                // An id that is used again after its result belongs to a later step.
+                let is_its_result = |result: &PromptItem| matches!(result, PromptItem::Output { call_id: id, .. } if id == call_id);
+                if self.results.iter().any(is_its_result) {
+                    self.end_step();
+                }
                 if self.open_calls.iter().all(|(id, _)| id != call_id) {
                     self.open_calls.push((call_id.clone(), self.items.len()));
                     self.items.push(item);
@@ -57,6 +62,11 @@ impl Input {
     }
 
     pub fn take(&mut self) -> Vec<PromptItem> {
+        self.end_step();
+        std::mem::take(&mut self.items)
+    }
+
+    fn end_step(&mut self) {
         for (call_id, _) in self.open_calls.drain(..) {
             self.results.push(PromptItem::Output {
                 call_id,
@@ -65,7 +75,6 @@ impl Input {
             });
         }
         self.settle();
-        std::mem::take(&mut self.items)
     }
 
     fn settle(&mut self) {

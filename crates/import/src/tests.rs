@@ -89,6 +89,14 @@ fn a_file_that_marks_no_turns_is_parted_at_the_users_messages() {
 }
 
 #[test]
+fn an_id_that_is_used_again_is_not_open_twice() {
+    let content = [meta(), exchange("one"), call(1), call(2), output(1), call(1), output(1)];
+    let state = read(&content.concat()).unwrap();
+    let is_call = state.prompt.items().skip(2).map(|item| matches!(**item, PromptItem::Call { .. }));
+    assert_eq!(is_call.collect::<Vec<_>>(), [true, true, false, false, true, false]);
+}
+
+#[test]
 fn a_summary_that_only_its_provider_reads_replaces_the_history_until_that_is_dropped() {
     let history = json!([{"type": "compaction", "encrypted_content": "sealed", "id": "x"}]);
     let compacted = line("compacted", json!({"message": "", "replacement_history": history}));
