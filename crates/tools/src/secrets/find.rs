@@ -264,7 +264,18 @@ fn assignments(text: &str) -> Vec<Variable<'_>> {
                     }
                     quoted
                 }
-                None => without_comment(after).trim(),
+                None => {
+                    // One `export` can set several variables, where other lines have values with spaces.
+                    if before.trim_start().starts_with("export ") && after.contains('=') {
+                        let pairs = line.split_whitespace().filter_map(|word| word.split_once('='));
+                        found.extend(pairs.map(|(name, value)| Variable {
+                            name,
+                            value: value.trim_matches(['"', '\'']),
+                            lead: None,
+                        }));
+                    }
+                    without_comment(after).trim()
+                }
             };
             let name = &before[name_start..];
             if !name.is_empty() {

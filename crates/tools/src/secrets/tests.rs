@@ -28,6 +28,10 @@ fn an_env_file_is_shown_without_its_secrets_however_it_is_written() {
     let lines = [
         ("\u{feff}A_KEY=abc123def456\r", "\u{feff}A_KEY=[masked:A_KEY]\r"),
         ("export B_TOKEN = \"b 1\\\"2345678\" # mine", "export B_TOKEN = \"[masked:B_TOKEN]\" # mine"),
+        (
+            "export M=1 M_KEY=m88888888 N_KEY='n99999999'",
+            "export M=1 M_KEY=[masked:M_KEY] N_KEY='[masked:N_KEY]'",
+        ),
         ("c_secret=C0000000 # old", "c_secret=[masked:c_secret] # old"),
         ("# D_KEY=d11111111", "# D_KEY=[masked:D_KEY]"),
         (
