@@ -21,14 +21,16 @@ pub fn connect(connector: &Connector) -> threadkeep_client::Result<UnixStream> {
 /// Copies until `from` ends or breaks. Only a failure to write is an error.
 ///
 /// Not `io::copy`: that splices, and a splice that waits for a socket keeps the pipe locked against its reader.
-pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
-    let mut buffer = vec![0; BUFFER_BYTES];
+pub fn copy(from: impl Read, mut to: impl Write) -> io::Result<()> {
+    // Its buffer is not cleared first, so it takes only as much memory as the messages need.
+    let mut from = BufReader::with_capacity(BUFFER_BYTES, from);
     loop {
-        match from.read(&mut buffer) {
+        match from.fill_buf() {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Ok(0) | Err(_) => return Ok(()),
-            Ok(length) => to.write_all(&buffer[..length])?,
+            Ok([]) | Err(_) => return Ok(()),
+            Ok(bytes) => to.write_all(bytes)?,
         }
+        from.consume(from.buffer().len());
     }
 }
 
