@@ -337,8 +337,11 @@ impl Scan<'_> {
         let may_hold_folders = stat.st_nlink != 2 && (here.is_deep || folder.is_polled);
         let is_large = |_: &&mut Slot| may_hold_folders && self.visited.load(Ordering::Relaxed) > SMALL_SCAN;
         let helped = self.cores.for_each(due.into_iter(), found, is_large, |slot, found| {
-            let path = path.join(&*slot.name);
-            slot.node = self.visit(&here, (&path, &slot.name), slot.node.take(), slot.dirty, found);
+            // `join` would reallocate, for which the scan's threads wait on the heap's one lock.
+            let mut child = PathBuf::with_capacity(path.as_os_str().len() + 1 + slot.name.len());
+            child.push(path);
+            child.push(&*slot.name);
+            slot.node = self.visit(&here, (&child, &slot.name), slot.node.take(), slot.dirty, found);
         });
         helped.into_iter().for_each(|other| found.absorb(other));
 
