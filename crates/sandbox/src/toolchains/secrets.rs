@@ -27,6 +27,12 @@ static YARN_SETTING: LazyLock<Regex> = LazyLock::new(|| {
         r#"((?:npmAuth(?:Ident|Token)["']?[ \t]*:\s*)|(?:_auth|_authToken|_password)"?[ \t]+)("[^"]*"|'[^']*'|[|>]\S*\s+[^\r\n]+|[^\r\n]+)"#,
     )
 });
+/// Git has settings such as `signingKey` and `askPass`, which hold none, so here fewer names count.
+static GIT_SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    compile(
+        r"(^[ \t#;]*(?:[a-z0-9-]*(?:password|secret|token|api-?key)|(?:smtp)?pass|extraHeader)[ \t]*=)((?:\\\r?\n|[^\r\n])+)",
+    )
+});
 /// A password may hold a slash, and a path may hold a scope's `@`.
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| compile(r#"(https?://)([^\s"'<]*[^\s"'</]@)"#));
 
@@ -44,6 +50,11 @@ pub fn in_toml(text: &str) -> String {
 
 pub fn in_yarn(text: &str) -> String {
     empty(&YARN_SETTING, text, "\"\"")
+}
+
+pub fn in_git(text: &str) -> String {
+    // Seatbelt can only hide a file whole, and git stops if it may not read its settings.
+    if cfg!(target_os = "macos") { text.to_owned() } else { empty(&GIT_SETTING, text, "") }
 }
 
 /// Each pattern has two groups: what leads up to a secret, and the secret.
@@ -103,6 +114,17 @@ mod tests {
             "secret-key = «'''\na'''»\ncredential-provider = ['cargo:token']",
         ];
         check(in_toml, "\"\"", &cases);
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn git() {
+        let cases = [
+            "[user]\n\tsigningKey = ABC\n[core]\n\taskPass = ask\n[github]\n\toauth-token =« a»\r\n;token =« b»",
+            "[url \"https://«me:a@»git.corp.test/\"]\n\tinsteadOf = git@git.corp.test:",
+            "[http]\n\textraheader =« \"Authorization: Bearer a\"»\n[sendemail]\n\tsmtpPass =« a»",
+        ];
+        check(in_git, "", &cases);
     }
 
     #[test]

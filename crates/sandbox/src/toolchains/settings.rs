@@ -36,11 +36,13 @@ const CREDENTIAL_FILES: [MixedFile; 4] = [
 ];
 
 /// Those that are hidden only if they hold a secret, which most do not.
-const BUILD_SETTINGS: [MixedFile; 9] = [
+const BUILD_SETTINGS: [MixedFile; 11] = [
     required(".cargo/config.toml", secrets::in_toml),
+    required(".config/git/config", secrets::in_git),
     required(".config/pip/pip.conf", secrets::in_properties),
     required(".config/pnpm/rc", secrets::in_properties),
     required(".config/uv/uv.toml", secrets::in_toml),
+    required(".gitconfig", secrets::in_git),
     required(".gradle/gradle.properties", secrets::in_properties),
     required(".m2/settings.xml", secrets::in_xml),
     required(".pip/pip.conf", secrets::in_properties),

@@ -109,6 +109,14 @@ async fn build_tools_read_their_settings_at_the_usual_paths_and_get_no_secrets()
 }
 
 #[tokio::test]
+#[cfg(target_os = "linux")]
+async fn git_has_the_users_name_and_none_of_their_tokens() {
+    let Some(w) = World::confining().await else { return };
+    w.write("home/.gitconfig", "[user]\n\tname = Ada\n[github]\n\ttoken = hush\n");
+    assert_eq!(w.allows("git config --global --list").await, "user.name=Ada\ngithub.token=\n");
+}
+
+#[tokio::test]
 async fn read_only_has_a_temporary_folder_for_each_session() {
     let Some(mut w) = World::confining().await else { return };
     w.spec.mode = Mode::ReadOnly;
