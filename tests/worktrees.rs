@@ -269,6 +269,21 @@ fn a_thread_with_no_turn_is_listed_if_it_holds_a_worktree() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_owner_of_a_worktree_ends_with_it() {
+    let mut scene = apart(project());
+    scene.shell("echo 6 >> a");
+    let tasks = format!("/proc/{}/task", scene.editor.call("daemon/status", json!({}))["pid"]);
+    let has_owner = || {
+        let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).unwrap_or_default();
+        fs::read_dir(&tasks).unwrap().flatten().any(|task| name(task) == "workspace\n")
+    };
+    assert!(has_owner());
+    scene.call("thread/delete", json!({"discardWorktree": true}));
+    eventually("the owner has ended", || !has_owner());
+}
+
+#[test]
 fn git_runs_no_hook_and_no_script_of_the_working_tree() {
     let world = project();
     let ran = world.user.join("ran");

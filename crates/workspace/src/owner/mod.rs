@@ -7,6 +7,7 @@ mod workspace;
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -56,13 +57,14 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    /// `retire` is called whenever the owner has been idle for long.
+    /// `retire` is called whenever the owner has been idle for long, or its root is gone.
     pub fn start(root: Root, context: Arc<Context>, retire: impl Fn() + Send + 'static) -> io::Result<Self> {
         let ((jobs, queue), (woken, wake)) = (mpsc::channel(), io::pipe()?);
         rustix::io::ioctl_fionbio(&wake, true)?;
         let owner = Self { key: root.key(), root: root.clone(), jobs, wake, counters: Arc::default() };
         let counters = owner.counters.clone();
-        let serve = move || serve(Workspace::new(root, context, counters), &queue, woken, retire);
+        let path = root.path.clone();
+        let serve = move || serve(Workspace::new(root, context, counters), &path, &queue, woken, retire);
         std::thread::Builder::new().name("workspace".into()).stack_size(STACK_BYTES).spawn(serve)?;
         Ok(owner)
     }
@@ -96,7 +98,13 @@ impl Owner {
     }
 }
 
-fn serve(mut workspace: Workspace, queue: &mpsc::Receiver<Job>, mut woken: PipeReader, retire: impl Fn()) {
+fn serve(
+    mut workspace: Workspace,
+    path: &Path,
+    queue: &mpsc::Receiver<Job>,
+    mut woken: PipeReader,
+    retire: impl Fn(),
+) {
     let (mut pause, mut next_timer) = (Duration::ZERO, None);
     loop {
         match queue.recv_timeout(std::mem::take(&mut pause)) {
@@ -118,6 +126,10 @@ fn serve(mut workspace: Workspace, queue: &mpsc::Receiver<Job>, mut woken: PipeR
                     pause = EVENT_PAUSE;
                 }
             }
+        }
+        // Nobody will come back to a worktree that has been removed.
+        if !workspace.is_busy() && !path.exists() {
+            retire();
         }
         if next_timer.take_if(|timer| *timer <= Instant::now()).is_none() {
             continue;
