@@ -12,11 +12,12 @@
 //! | `connection` | Outboxes and subscribers |
 //! | `settings` | From the layers of configuration and a request to what a turn runs with |
 //! | `services` | The store, models, MCP servers and workspaces |
-//! | `pools`, `memory`, `error` | Bounds on slow work and on buffers, and the one error type |
+//! | `pools`, `memory`, `heap`, `error` | Bounds on slow work and on memory, and the one error type |
 
 mod connection;
 mod daemon;
 mod error;
+mod heap;
 mod memory;
 mod methods;
 mod pools;
@@ -50,7 +51,7 @@ mod tests {
     use std::fs;
     use std::path::Path;
 
-    const LAYERS: [&str; 11] = [
+    const LAYERS: [&str; 12] = [
         "server",
         "methods",
         "daemon",
@@ -61,6 +62,7 @@ mod tests {
         "services",
         "pools",
         "memory",
+        "heap",
         "error",
     ];
 

@@ -54,7 +54,7 @@ pub enum StartError {
 
 /// Returns when the daemon has stopped. The home stays locked until the process exits.
 pub fn run(options: Options) -> Result<(), StartError> {
-    share_one_heap();
+    crate::heap::share_one();
     options.home.create()?;
     if let Some(kind) = file_system::network_kind(options.home.path()) {
         return Err(StartError::OnNetwork { home: options.home.path().to_owned(), kind });
@@ -86,16 +86,6 @@ pub fn run(options: Options) -> Result<(), StartError> {
 
 fn unsuitable(action: &'static str, home: &Home, error: io::Error) -> StartError {
     StartError::Unsuitable { action, home: home.path().to_owned(), error }
-}
-
-/// glibc gives each thread a heap of its own. Ours seldom run at once, and would each hold on to their peak.
-fn share_one_heap() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[expect(unsafe_code)]
-    // SAFETY: it takes two integers, and no other thread exists yet.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
 }
 
 async fn serve(options: Options, store: Store) -> Result<(), StartError> {

@@ -271,5 +271,6 @@ impl Thread {
         self.work.wait().await;
         self.resources.jobs.stop_all().await;
         self.services().workspaces.end_commands(self.id()).await;
+        crate::heap::trim_soon();
     }
 }
