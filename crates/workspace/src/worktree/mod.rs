@@ -11,6 +11,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
@@ -23,6 +25,8 @@ use crate::checkpoint::{CheckpointError, Checkpoints};
 use crate::{Scope, disk};
 
 type Result<T, E = WorktreeError> = std::result::Result<T, E>;
+
+const SYNC_PAUSE: Duration = Duration::from_millis(100);
 
 /// Git fails if it meets another worktree that is only half registered.
 static REGISTERING: Mutex<()> = Mutex::new(());
@@ -91,9 +95,18 @@ impl Checkout {
     pub fn create(&self, scope: &Scope, include: &[String]) -> Result<BTreeSet<PathBuf>> {
         let lock = self.register()?;
         let (checked_out, listed) = std::thread::scope(|threads| {
-            let listing = threads.spawn(|| self.list_origin(include));
+            let (checking_out, has_ended) = mpsc::channel::<()>();
+            let listing = threads.spawn(move || {
+                let listed = self.list_origin(include);
+                // The disk takes the files as git writes them, which leaves little for the last sync.
+                while has_ended.recv_timeout(SYNC_PAUSE) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    self.sync();
+                }
+                listed
+            });
             let reset = ["reset", "--quiet", "--hard", "--no-recurse-submodules"];
             let checked_out = run_holding(self.git.at(&self.path).args(reset), &lock);
+            drop(checking_out);
             (checked_out, listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         checked_out?;
