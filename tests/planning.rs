@@ -67,6 +67,17 @@ fn a_question_survives_a_restart_and_new_settings_and_the_first_answer_wins() {
 }
 
 #[test]
+fn a_question_does_not_wait_for_an_exec_that_reads_nothing() {
+    let world = World::new();
+    let mut exec = world.front();
+    exec.call("initialize", json!({"clientInfo": {"name": "threadkeep_exec", "version": "1"}}));
+    let thread = exec.thread(json!({}));
+    world.model.script([ask(), Step::say("I assumed a")]);
+    exec.begin(&thread, "go");
+    assert!(world.model.wait_for(2).last_output().contains("say what you assumed"));
+}
+
+#[test]
 fn with_nobody_to_ask_the_model_is_told_to_decide() {
     let world = World::new();
     for (round, arguments) in [&["exec", "task"][..], &["exec", "--detach", "task"]].into_iter().enumerate() {

@@ -7,7 +7,7 @@ use threadkeep_agent::approval::{Access, Decision, Rule};
 use threadkeep_agent::auto_review;
 use threadkeep_agent::machine::{Input, warning};
 use threadkeep_agent::state::QuestionId;
-use threadkeep_protocol::{ApprovalsReviewer, ServerRequest};
+use threadkeep_protocol::{ApprovalsReviewer, ServerRequest, SessionSource};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Span;
@@ -55,6 +55,12 @@ impl Thread {
         let subscribers = self.handle.subscribers.clone();
         let mut askable = subscribers.connections();
         askable.retain(|connection| self.may_ask(id, connection));
+        // The model can do without an answer of its own asking, unless a restart has only put that off.
+        let can_do_without = self.is_for_person(id) && id >= self.loaded_at;
+        if can_do_without {
+            // `exec` has no user, and one that detaches would leave with the question unread.
+            askable.retain(|connection| connection.source() != SessionSource::Exec);
+        }
         for connection in &askable {
             self.ask(id, connection);
         }
@@ -62,8 +68,6 @@ impl Thread {
         // connection would hold a running command that nobody watches.
         let access = self.state().questions.get(&id).and_then(|question| question.access());
         let holds_a_connection = matches!(access, Some(Access::Host(_)));
-        // The model can do without an answer of its own asking, unless a restart has only put that off.
-        let can_do_without = self.is_for_person(id) && id >= self.loaded_at;
         if askable.is_empty()
             && (holds_a_connection || can_do_without || self.resources.nobody_can_be_asked())
         {
