@@ -304,6 +304,7 @@ fn a_worktree_that_cannot_be_made_says_why_and_leaves_nothing() {
     let world = World::new();
     let mut editor = world.editor();
     editor.assert_refused("thread/start", json!({"worktree": true}), "has no commit yet");
+    fs::create_dir(world.user.join(".git")).unwrap();
     editor.assert_refused(
         "thread/start",
         json!({"worktree": true, "cwd": world.user}),

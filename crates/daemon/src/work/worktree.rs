@@ -76,7 +76,8 @@ pub async fn create(
 
 /// The top of the working tree that holds a real path.
 pub fn repository_around(folder: &Path) -> Option<&Path> {
-    folder.ancestors().find(|top| top.join(".git").exists())
+    // Codex's sandbox leaves an empty `.git` in /tmp when it is killed.
+    folder.ancestors().find(|top| top.join(".git").is_file() || top.join(".git/HEAD").exists())
 }
 
 /// It is not in the home, which commands can neither read nor write.
