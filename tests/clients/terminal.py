@@ -54,6 +54,15 @@ class Terminal:
     def press(self, *keys):
         self.tmux("send-keys", "-t", self.pane, *keys)
 
+    def press_until(self, key, text):
+        """The UI drops keys while it reconnects, and does not show when it takes them again."""
+
+        def has_worked():
+            self.press(key)
+            return text in self.screen()
+
+        until(has_worked, self.screen)
+
     def enter(self, text):
         # As a paste, since the UI takes an Enter that follows fast typing for part of one.
         self.tmux("set-buffer", text, ";", "paste-buffer", "-p", "-t", self.pane)

@@ -101,8 +101,7 @@ def test_it_reconnects_after_a_kill_and_the_approval_still_waits(world, ui):
     ui.wait_for_answer("thread/resume")
     ui.wait_for_answer("thread/backgroundTerminals/list")
     ui.see("run the following command?")
-    ui.press("y")
-    ui.see("Touched.")
+    ui.press_until("y", "Touched.")
     assert (world.user / "granted").exists()
 
 
