@@ -201,11 +201,14 @@ impl Machine {
     /// What children use counts against the parent's latest turn, also after that has ended.
     fn enforce_budget(&mut self) {
         let used = self.state.turn_tokens();
-        let Some(budget) = self.turn_budget.filter(|budget| used >= *budget) else { return };
+        let Some(budget) = self.limits.turn_tokens.filter(|budget| used >= *budget) else { return };
         if !self.state.family.has_running_children() {
             return;
         }
-        if let Some(error) = self.runaway() {
+        // The limits may be an earlier turn's, and those must not end this one, which may be the user's command.
+        if self.progress.context_is_current
+            && let Some(error) = self.runaway()
+        {
             return self.fail(error);
         }
         self.stop_children(0);

@@ -180,7 +180,7 @@ pub struct PromptContext {
     pub limits: Limits,
 }
 
-/// What bounds the running turn.
+/// What bounds a turn.
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
     /// The most tokens that a request may hold, where that is known.

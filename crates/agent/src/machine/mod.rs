@@ -48,10 +48,8 @@ pub struct Machine {
     learnt_window: Option<u64>,
     /// Why what is due cannot start until a client comes.
     stall: Option<String>,
-    /// The last turn's budget, which still binds its children.
-    turn_budget: Option<u64>,
-    /// The latest turn's. Clients are told it with the usage, also when a child spends after that turn.
-    configured_window: Option<u64>,
+    /// These outlast their turn: its budget still binds its children, and clients get its window with their usage.
+    limits: Limits,
     /// The model has been at work since the thread was loaded. Until then, a crash may have cut its children off.
     has_worked: bool,
     now: i64,
@@ -64,7 +62,6 @@ struct TurnProgress {
     activity: Option<Activity>,
     /// The stages of the step's calls, by id.
     stages: BTreeMap<String, Stage>,
-    limits: Limits,
     options: RequestOptions,
     /// The model has been told of the world as the present settings have it.
     context_is_current: bool,
@@ -117,8 +114,7 @@ impl Machine {
 
     /// The machine for this thread's log, read again by the same daemon. Its children have run on meanwhile.
     pub fn reloaded(&self, state: State) -> Self {
-        let Self { turn_budget, configured_window, has_worked, .. } = *self;
-        Self { turn_budget, configured_window, has_worked, ..Self::new(state) }
+        Self { limits: self.limits.clone(), has_worked: self.has_worked, ..Self::new(state) }
     }
 
     pub fn state(&self) -> &State {

@@ -110,17 +110,17 @@ impl Machine {
     }
 
     pub(super) fn window(&self) -> Option<u64> {
-        self.configured_window.into_iter().chain(self.learnt_window).min()
+        self.limits.window.into_iter().chain(self.learnt_window).min()
     }
 
     /// Leaves a fifth of a small window, and a tenth of a large one, for the answer.
     fn compact_at(&self) -> u64 {
         let within = |window: u64| window - (window / 10).max((window / 5).min(8_000));
-        self.window().map_or(u64::MAX, within).min(self.progress.limits.compact_at)
+        self.window().map_or(u64::MAX, within).min(self.limits.compact_at)
     }
 
     fn no_room(&self, tokens: u64) -> TurnError {
-        let advice = self.progress.limits.window_advice.as_deref().unwrap_or(
+        let advice = self.limits.window_advice.as_deref().unwrap_or(
             "Shorten the message or AGENTS.md, turn off MCP tools, raise model_auto_compact_token_limit, or use a model with a larger window.",
         );
         let message = format!(
@@ -131,7 +131,7 @@ impl Machine {
 
     pub(super) fn runaway(&self) -> Option<TurnError> {
         let active = self.state.active.as_ref()?;
-        let limits = &self.progress.limits;
+        let limits = &self.limits;
         let why = match (limits.turn_tokens, active.failing.count) {
             _ if self.progress.unfinished_replies >= MAX_UNFINISHED_REPLIES => {
                 format!(
@@ -162,9 +162,7 @@ impl Machine {
             Ok(context) => context,
             Err(error) => return self.fail(error),
         };
-        self.turn_budget = limits.turn_tokens;
-        self.configured_window = limits.window;
-        self.progress.limits = limits;
+        self.limits = limits;
         self.progress.options = options;
         self.progress.context_is_current = true;
         if let Some(prefix) = prefix {
