@@ -20,6 +20,7 @@ mod network;
 mod permissions;
 mod project;
 mod provider;
+mod restricting_keys;
 mod restrictions;
 mod rules;
 mod settings;

@@ -5,54 +5,11 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::layers::{Layer, Table, get};
+use crate::restricting_keys::{RESTRICTING_KEYS, Rule};
 use crate::{Config, ConfigError, Sources, restrictions};
 
-/// Whether a value takes something away. One that does not is never stored, so that it cannot outlast a
-/// later change of the user's own settings.
-type Restricts = fn(&Value) -> bool;
-
-const ALWAYS: Restricts = |_| true;
-const IF_ON: Restricts = |value| restrictions::switch(value) == Some(true);
-const IF_OFF: Restricts = |value| restrictions::switch(value) == Some(false);
-const IF_EMPTY: Restricts = |value| value.as_array().is_some_and(Vec::is_empty);
-const IF_IT_ASKS: Restricts = |value| value != "approve";
-
-/// None of these can hold a secret. `*` is any name.
-const STORABLE: &[(&str, Restricts)] = &[
-    ("agents.enabled", IF_OFF),
-    ("approved_commands", IF_EMPTY),
-    ("features.multi_agent", IF_OFF),
-    ("features.network_proxy", IF_ON),
-    ("features.shell_tool", IF_OFF),
-    ("features.view_image", IF_OFF),
-    ("mcp_servers.*.default_tools_approval_mode", IF_IT_ASKS),
-    ("mcp_servers.*.disabled_tools", ALWAYS),
-    ("mcp_servers.*.enabled", IF_OFF),
-    ("mcp_servers.*.enabled_tools", ALWAYS),
-    ("mcp_servers.*.tools.*.approval_mode", IF_IT_ASKS),
-    ("mcp_servers.*.tools.*.enabled", IF_OFF),
-    ("network.allow", IF_EMPTY),
-    ("network.deny", ALWAYS),
-    ("repeated_failure_limit", |value| value != 0),
-    ("sandbox_paths.hide", ALWAYS),
-    ("sandbox_paths.hide_matching", ALWAYS),
-    ("sandbox_paths.reveal", IF_EMPTY),
-    ("sandbox_workspace_write.exclude_slash_tmp", IF_ON),
-    ("sandbox_workspace_write.exclude_tmpdir_env_var", IF_ON),
-    ("sandbox_workspace_write.network_access", IF_OFF),
-    ("sandbox_workspace_write.writable_roots", IF_EMPTY),
-    ("shell_environment_policy.exclude", ALWAYS),
-    ("shell_environment_policy.filters.*", ALWAYS),
-    ("shell_environment_policy.ignore_default_excludes", IF_OFF),
-    ("shell_environment_policy.include_only", ALWAYS),
-    ("shell_environment_policy.inherit", |value| value != "all"),
-    ("shell_environment_policy.keep", IF_EMPTY),
-    ("tools.update_plan", IF_OFF),
-    ("tools.view_image", IF_OFF),
-    ("tools.web_search.allowed_domains", ALWAYS),
-    ("turn_token_budget", ALWAYS),
-    ("web_search", |value| value != "live"),
-];
+/// A thread holds these in settings of its own, which a request may widen.
+const THREAD_SETTINGS: [&str; 3] = ["approval_policy", "approvals_reviewer", "sandbox_mode"];
 
 impl Sources {
     /// Brings `stored_restrictions` up to date with a request's `config`, in which any spelling of a key counts.
@@ -77,21 +34,25 @@ impl Config {
     }
 }
 
+/// A value that takes nothing away is never stored, so that it cannot outlast a later change of the user's own
+/// settings.
 pub(crate) fn copy_all(layer: &Layer, to: &mut Table) {
-    for (key, restricts) in STORABLE {
-        copy(&layer.values, to, &key.split('.').collect::<Vec<_>>(), *restricts);
+    for (key, rule) in RESTRICTING_KEYS {
+        if !THREAD_SETTINGS.contains(key) {
+            copy(&layer.values, to, &key.split('.').collect::<Vec<_>>(), *rule);
+        }
     }
 }
 
-fn copy(from: &Table, to: &mut Table, path: &[&str], restricts: Restricts) {
+fn copy(from: &Table, to: &mut Table, path: &[&str], rule: Rule) {
     let Some((pattern, rest)) = path.split_first() else { return };
     for (name, value) in from.iter().filter(|(name, _)| *pattern == "*" || name == pattern) {
         let stored = if rest.is_empty() {
-            restricts(value).then(|| value.clone())
+            rule.restricts(value).then(|| value.clone())
         } else {
             let Some(from) = value.as_object() else { continue };
             let mut table = to.get(name).and_then(Value::as_object).cloned().unwrap_or_default();
-            copy(from, &mut table, rest, restricts);
+            copy(from, &mut table, rest, rule);
             (!table.is_empty()).then_some(Value::Object(table))
         };
         match stored {
@@ -110,4 +71,31 @@ pub(crate) fn layer(stored: &Table, below: &[Layer]) -> Result<Layer, ConfigErro
         });
     }
     Ok(layer)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_value_that_takes_something_away_is_stored() {
+        for (key, strict, wide) in [
+            ("allow_login_shell", json!(false), json!(true)),
+            ("approved_commands", json!([]), json!([["ls"]])),
+            ("features.network_proxy", json!({"enabled": true}), json!(false)),
+            ("mcp_servers.a.tools.t.approval_mode", json!("auto"), json!("approve")),
+            ("repeated_failure_limit", json!(2), json!(0)),
+            ("web_search", json!("indexed"), json!("live")),
+        ] {
+            let request = |value| Table::from_iter([(key.to_owned(), value)]);
+            let mut sources = Sources::default();
+            sources.store_restrictions(&request(strict.clone())).unwrap();
+            let path: Vec<_> = key.split('.').collect();
+            assert_eq!(get(&sources.stored_restrictions, &path), Some(&strict), "{key}");
+            sources.store_restrictions(&request(wide)).unwrap();
+            assert_eq!(sources.stored_restrictions, Table::new(), "{key}");
+        }
+    }
 }
