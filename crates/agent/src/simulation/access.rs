@@ -4,14 +4,38 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use threadkeep_protocol::AskForApproval;
 
-use crate::approval::{Access, Decision, Grant, Listing};
-use crate::machine::AccessVerdict;
+use super::world::World;
+use crate::approval::{Access, AccessRequest, Decision, Grant, Listing};
+use crate::machine::{AccessVerdict, Input};
 use crate::state::QuestionId;
 use crate::{Machine, Settings};
 
 /// Few, so that commands often want the same.
 pub fn every_access() -> [Access; 3] {
     [Access::Host("a.test".into()), Access::Host("b.test".into()), Access::Port(3000)]
+}
+
+impl World {
+    /// A running command wants something or gets its answer, or a job ends.
+    pub(super) fn move_a_command(&mut self) {
+        let call = self.rng.choice(&self.witness.commands.running).unwrap().clone();
+        let is_job = self.machine.state().call(&call).is_none_or(|call| !call.is_open());
+        match self.rng.u8(..8) {
+            0 if is_job => self.end_command(call),
+            1..4 => self.answer_as_client(),
+            4 => self.feed(Input::Elicited { call, question: Box::default() }),
+            _ => {
+                let access = self.rng.choice(every_access()).unwrap();
+                let request = AccessRequest { access, protocol: None, script: call.clone() };
+                self.feed(Input::AccessRequested { call, request });
+            }
+        }
+    }
+
+    pub(super) fn end_command(&mut self, call: String) {
+        self.witness.commands.running.remove(&call);
+        self.feed(Input::CommandEnded { call });
+    }
 }
 
 /// The commands that run, and the consent that they have, as seen from outside the machine.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use threadkeep_protocol::{ApprovalsReviewer, AskForApproval, ServerNotification, ThreadItem};
 
 use super::access::Commands;
-use super::world::assess;
+use super::work::assess;
 use crate::approval::Subject;
 use crate::conversation::{Encoding, PromptItem, RequestOptions};
 use crate::log::{Entry, PromptPrefix, Record};

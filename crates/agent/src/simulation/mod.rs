@@ -4,9 +4,12 @@
 
 mod access;
 mod checks;
+mod clients;
 mod family;
 mod hooks;
+mod model;
 mod unattended;
+mod work;
 mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -1,44 +1,29 @@
-//! A daemon, a model and clients, all made of one random number generator.
+//! One thread among random moves: feeding its machine, crashing it, and choosing what happens next.
 
 use fastrand::Rng;
-use serde_json::json;
-use threadkeep_protocol::{
-    ApprovalsReviewer, AskForApproval, CommandExecutionItem, CommandExecutionSource, ReviewTarget,
-    SandboxMode, ThreadItem, TurnError, TurnStatus, UserInput,
-};
+use threadkeep_protocol::{ApprovalsReviewer, TurnStatus};
 
-use super::access::every_access;
 use super::checks::{Witness, calls_and_results};
 use super::hooks;
-use crate::approval::{AccessRequest, Command, Decision, Permissions, Rules};
-use crate::compaction::CompactionResult;
-use crate::conversation::{OpaqueKind, PromptItem, RequestOptions, Role, Usage};
-use crate::hooks::HookVerdict;
+use crate::conversation::{PromptItem, Role};
 use crate::index::IndexUpdate;
-use crate::log::{
-    ContextKind, Entry, Message, Notice, Origin, Outcome, Output, PromptPrefix, Record, TurnKind,
-};
-use crate::machine::{
-    Assessment, Effect, EndedJob, Input, Limits, ModelFailure, PromptContext, Rejection, Remedy, Reply,
-    TurnRequest,
-};
+use crate::log::{Entry, Origin, Record, TurnKind};
+use crate::machine::{Effect, Input, Rejection};
 use crate::state::{Phase, Question, QuestionId};
-use crate::tools::patch::{FileChange, PreparedPatch};
-use crate::tools::shell::PreparedShell;
-use crate::tools::{Action, PreparedCall};
 use crate::{Machine, Settings, State};
 
+/// A daemon, a model and clients, all made of one random number generator.
 pub struct World {
     pub rng: Rng,
     pub machine: Machine,
     pub log: Vec<Record>,
-    /// TurnRequest that has been started and has not reported, with the settings that it was started under.
-    running: Vec<(Effect, Settings)>,
+    /// Work that has been started and has not reported, with the settings that it was started under.
+    pub running: Vec<(Effect, Settings)>,
     /// Every question that clients have been asked.
-    asked: Vec<QuestionId>,
+    pub asked: Vec<QuestionId>,
     /// The jobs whose exit the machine wants to hear of.
     pub watched: Vec<String>,
-    witness: Witness,
+    pub witness: Witness,
     /// While set, the model only answers and nothing fails.
     pub calm: bool,
     /// The model also makes calls about sub-agents.
@@ -138,7 +123,7 @@ impl World {
         );
     }
 
-    fn replayed(&self) -> State {
+    pub fn replayed(&self) -> State {
         State::replay((0..).zip(self.log.iter().cloned()).collect(), self.log.len() as u64)
     }
 
@@ -182,27 +167,6 @@ impl World {
             _ if !self.running.is_empty() => self.report(),
             _ => self.answer_as_client(),
         }
-    }
-
-    /// A running command wants something or gets its answer, or a job ends.
-    fn move_a_command(&mut self) {
-        let call = self.rng.choice(&self.witness.commands.running).unwrap().clone();
-        let is_job = self.machine.state().call(&call).is_none_or(|call| !call.is_open());
-        match self.rng.u8(..8) {
-            0 if is_job => self.end_command(call),
-            1..4 => self.answer_as_client(),
-            4 => self.feed(Input::Elicited { call, question: Box::default() }),
-            _ => {
-                let access = self.rng.choice(every_access()).unwrap();
-                let request = AccessRequest { access, protocol: None, script: call.clone() };
-                self.feed(Input::AccessRequested { call, request });
-            }
-        }
-    }
-
-    fn end_command(&mut self, call: String) {
-        self.witness.commands.running.remove(&call);
-        self.feed(Input::CommandEnded { call });
     }
 
     fn round_trip_log(&self) {
@@ -291,284 +255,4 @@ impl World {
         }
         true
     }
-
-    /// A client changes one of the settings that consent depends on.
-    fn change_rules(&mut self) {
-        use AskForApproval::{Never, OnRequest, Untrusted};
-        use SandboxMode::{DangerFullAccess, ReadOnly, WorkspaceWrite};
-        let mut settings = self.machine.state().settings.clone();
-        match self.rng.u8(..9) {
-            0..2 => settings.approvals = self.rng.choice([Untrusted, OnRequest, Never]).unwrap(),
-            2..4 => {
-                settings.sandbox =
-                    self.rng.choice([ReadOnly, WorkspaceWrite, DangerFullAccess]).unwrap().into()
-            }
-            4..6 if settings.reviewer == ApprovalsReviewer::User => {
-                settings.reviewer = ApprovalsReviewer::AutoReview
-            }
-            4..6 => settings.reviewer = ApprovalsReviewer::User,
-            6..8 => settings.planning = !settings.planning,
-            _ => settings.cwd = self.id().into(),
-        }
-        self.feed(Input::Configure(settings));
-    }
-
-    /// A client does something.
-    fn act(&mut self) {
-        let id = self.id();
-        let state = self.machine.state();
-        let turn = state.turns.last().map(|last| last.turn.id.clone()).unwrap_or_default();
-        let mut message =
-            Message { id: format!("{id}-message"), input: vec![UserInput::text(&id)], ..Message::default() };
-        if self.rng.u8(..16) == 0 {
-            message.input.push(UserInput::Image { url: id.clone() });
-        }
-        if self.rng.u8(..8) == 0 {
-            message.output_schema = Some(json!({ "title": id }));
-        }
-        let item = format!("{id}-item");
-        let start = |request| Input::Start { turn: id.clone(), request };
-        let input = match self.rng.u8(..20) {
-            0..2 => Input::Interrupt { turn },
-            2..4 => Input::Steer { turn, message },
-            4..6 => start(TurnRequest::Continue),
-            6 => start(TurnRequest::Compact),
-            7 => start(TurnRequest::Review { item, target: ReviewTarget::UncommittedChanges }),
-            8 => start(TurnRequest::Command { item, script: "ls".into(), timeout_ms: None }),
-            9 => Input::Configure(Settings {
-                model: id.clone(),
-                provider: id.clone(),
-                ..state.settings.clone()
-            }),
-            10 => return self.change_rules(),
-            11 if self.rng.bool() => Input::Name(id.clone()),
-            11 if self.rng.bool() => Input::GitInfo(Default::default()),
-            11 if self.rng.bool() => Input::Resumed,
-            11 => Input::Archive(false),
-            12 if state.active.is_none() && !state.turns.is_empty() => {
-                let to = self.rng.choice(&state.turns).unwrap().seq;
-                self.feed(Input::Rewind { to, undoes: false, files: None });
-                self.witness.forgets(&self.replayed());
-                return self.restart();
-            }
-            _ => start(TurnRequest::Message(message)),
-        };
-        self.feed(input);
-    }
-
-    /// A client answers the last question that it got, or now and then one that was closed long ago.
-    fn answer_as_client(&mut self) {
-        let question = if self.rng.u8(..4) == 0 { self.rng.choice(&self.asked) } else { self.asked.last() };
-        if let Some(&question) = question {
-            self.decide(question);
-        }
-    }
-
-    fn decide(&mut self, question: QuestionId) {
-        let open = self.machine.state().questions.get(&question);
-        if open.is_some_and(|open| open.approval.subject.is_for_person()) {
-            let decision = Decision::Answer(json!({"answers": {"1": {"answers": ["this"]}}}));
-            return self.feed(Input::Decided { question, decision });
-        }
-        let decision = match self.rng.u8(..8) {
-            0 => Decision::Cancel,
-            1..3 => Decision::Decline("no".into()),
-            3 => Decision::AcceptForSession,
-            _ => Decision::Accept,
-        };
-        if matches!(decision, Decision::Accept | Decision::AcceptForSession) {
-            self.witness.sees_yes(question);
-        }
-        self.witness.commands.sees_answer(question, &decision);
-        self.feed(Input::Decided { question, decision });
-    }
-
-    /// Some piece of running work ends, well or badly.
-    fn report(&mut self) {
-        let (work, settings) = self.running.swap_remove(self.rng.usize(..self.running.len()));
-        let id = self.id();
-        let fails = !self.calm && self.rng.u8(..10) == 0;
-        let error = TurnError::default();
-        let input = match work {
-            Effect::PrepareContext if fails && self.rng.bool() => Input::ContextPrepared(Err(error)),
-            Effect::PrepareContext => Input::ContextPrepared(Ok(self.context())),
-            Effect::Request if fails => {
-                let remedies = [
-                    None,
-                    Some(Remedy::Compact { window: None }),
-                    Some(Remedy::DropReasoning),
-                    Some(Remedy::DropImages),
-                    Some(Remedy::Shrink),
-                    Some(Remedy::PrepareAgain),
-                    Some(Remedy::Wait { until: 0 }),
-                    Some(Remedy::Wait { until: 0 }),
-                ];
-                self.feed(Input::Shown(vec![ThreadItem::AgentMessage(
-                    threadkeep_protocol::AgentMessageItem { id, ..Default::default() },
-                )]));
-                Input::Replied(Err(ModelFailure { error, remedy: self.rng.choice(remedies).unwrap() }))
-            }
-            Effect::Request => {
-                self.witness.sees_reply();
-                Input::Replied(Ok(self.reply()))
-            }
-            Effect::Compact(_) if fails => Input::Compacted(Err(error)),
-            Effect::Compact(_) if self.rng.bool() => {
-                Input::Compacted(Ok((id, CompactionResult::Summary("notes".into()))))
-            }
-            Effect::Compact(_) => {
-                self.feed(Input::Spent(Usage::default()));
-                Input::Compacted(Ok((id, CompactionResult::Items(vec![self.opaque(OpaqueKind::Compaction)]))))
-            }
-            Effect::Assess { .. } if fails => Input::Assessed(Err("no such folder".into())),
-            Effect::Assess { call, action: Action::Agent(request) } => self.assess_agent_call(&call, request),
-            Effect::TimeWait { call, .. } => Input::WaitTimedOut { call },
-            Effect::Assess { call, action } => {
-                Input::Assessed(Ok(Box::new(assess(&call, &action, &settings))))
-            }
-            Effect::BeginFileTracking => Input::FileTrackingBegan(Some(json!(id))),
-            Effect::RunHooks(request) => {
-                let result = hooks::answer(&request, id, self.calm, &mut self.rng);
-                self.feed(Input::HooksStarted(result.runs.clone()));
-                if result.verdict == HookVerdict::Allow
-                    && settings.judges_like(&self.machine.state().settings)
-                {
-                    self.witness.sees_yes_of_hook(hooks::call_of(&request));
-                }
-                Input::HooksEnded(result)
-            }
-            Effect::AutoReview(question) => return self.decide(question),
-            Effect::CheckJobs(mut ids) => {
-                let waking = &self.machine.state().jobs.waking;
-                ids.retain(|id| waking.get(id) == Some(&true) || self.rng.bool());
-                Input::JobsChecked(
-                    ids.into_iter().map(|id| EndedJob { id, report: "ended".into() }).collect(),
-                )
-            }
-            Effect::Run { id: call, .. } if self.rng.u8(..8) == 0 => Input::Finished {
-                call,
-                outcome: Outcome { job: Some(id), wakes: self.rng.u8(..4) > 0, ..Outcome::default() },
-            },
-            Effect::Run { id: call, .. } => {
-                if self.rng.u8(..6) == 0 {
-                    self.feed(Input::Notice(Notice { key: Some("folder".into()), text: "rules".into() }));
-                }
-                self.end_command(call.clone());
-                Input::Finished {
-                    call,
-                    outcome: if fails { Outcome::failed(id) } else { Outcome::completed(id) },
-                }
-            }
-            Effect::EndFileTracking => Input::FileTrackingEnded { files: Some(json!(id)), paths: Vec::new() },
-            _ => unreachable!("{work:?} is no work"),
-        };
-        self.feed(input);
-    }
-
-    fn context(&mut self) -> PromptContext {
-        let state = self.machine.state();
-        let prefix = PromptPrefix {
-            model: state.settings.model.clone(),
-            provider: state.settings.provider.clone(),
-            ..PromptPrefix::default()
-        };
-        let contexts = vec![
-            (ContextKind::Permissions, format!("{:?}", state.settings.approvals)),
-            (
-                ContextKind::Project,
-                self.rng.choice(["", "rules", "rules", "other rules"]).unwrap().to_owned(),
-            ),
-        ];
-        let mut encoding = state.prompt.encoding().cloned().unwrap_or_default();
-        if self.rng.u8(..8) == 0 {
-            encoding.appends_updates = self.rng.bool();
-            encoding.keeps_reasoning = self.rng.bool();
-        }
-        let effort = (self.rng.u8(..8) == 0).then(|| "high".to_owned());
-        let options =
-            RequestOptions { effort: effort.or(Some("low".to_owned())), ..RequestOptions::default() };
-        let mut limits = Limits { compact_at: 250, repeats: 3, ..Limits::default() };
-        if self.delegates {
-            limits.compact_at = 1_000;
-            limits.turn_tokens = Some(3_000);
-        }
-        // As the daemon does, it renews the prefix when that costs nothing.
-        let is_new = state.prompt.cache_is_lost() || state.prompt.prefix().is_none_or(|old| **old != prefix);
-        PromptContext { prefix: is_new.then_some(prefix), encoding, options, contexts, limits }
-    }
-
-    fn opaque(&self, kind: OpaqueKind) -> PromptItem {
-        PromptItem::Opaque {
-            kind,
-            provider: self.machine.state().settings.provider.clone(),
-            json: "{}".into(),
-        }
-    }
-
-    fn reply(&mut self) -> Reply {
-        let mut items = vec![self.opaque(OpaqueKind::Reasoning), PromptItem::text(Role::Assistant, "words")];
-        for _ in 0..if self.calm { 0 } else { self.rng.u8(..4) } {
-            let call_id = self.id();
-            let (name, arguments) = match self.rng.u8(..10) {
-                _ if self.delegates && self.rng.u8(..3) > 0 => self.agent_call(),
-                8 => ("request_user_input", json!({"questions": [{"question": "Which?"}]})),
-                9 if self.rng.bool() => ("update_goal", json!({"status": "complete"})),
-                0 => ("shell", json!("broken")),
-                1 => ("update_plan", json!({"plan": [{"step": "one", "status": "pending"}]})),
-                2 => ("apply_patch", json!({"input": "patch"})),
-                3..5 => ("shell", json!({"command": call_id, "sandbox_permissions": "require_escalated"})),
-                5 => (
-                    "shell",
-                    json!({"command": call_id, "additional_permissions": {"network": {"ports": [1]}}}),
-                ),
-                _ => ("shell", json!({"command": call_id})),
-            };
-            items.push(PromptItem::Call {
-                call_id,
-                name: name.into(),
-                arguments: arguments.to_string(),
-                native: Some("{}".into()),
-            });
-        }
-        let outputs = items.into_iter().map(|item| Output { id: self.id(), item, shown: None }).collect();
-        let usage = self
-            .rng
-            .bool()
-            .then(|| Usage { input: self.machine.state().prompt.tokens(), ..Usage::default() });
-        let goes_on = !self.calm && self.rng.u8(..10) == 0;
-        Reply { outputs, usage, goes_on, cut_short: (!self.calm && self.rng.u8(..25) == 0).then(String::new) }
-    }
-}
-
-/// What the daemon would find under `settings`.
-pub fn assess(id: &str, action: &Action, settings: &Settings) -> Assessment {
-    let call = match action {
-        Action::Shell(shell) => {
-            let command = Command {
-                script: shell.script.clone(),
-                cwd: settings.cwd.clone(),
-                unconfined: (shell.escalated && !settings.has_full_access()).then(String::new),
-                permissions: if settings.has_full_access() {
-                    Permissions::default()
-                } else {
-                    shell.permissions.clone()
-                },
-                ..Command::default()
-            };
-            PreparedCall::Shell(PreparedShell { command, options: shell.options.clone() })
-        }
-        _ => {
-            let is_read_only = settings.sandbox_in_force().mode() == Some(SandboxMode::ReadOnly);
-            let paths = vec![settings.cwd.join(id)];
-            PreparedCall::Patch(PreparedPatch {
-                paths,
-                denied: is_read_only.then(String::new),
-                change: FileChange::Patch(String::new()),
-                folder: settings.cwd.clone(),
-            })
-        }
-    };
-    let source = CommandExecutionSource::UnifiedExecStartup;
-    let item = CommandExecutionItem { id: id.to_owned(), source, ..Default::default() };
-    Assessment { item: ThreadItem::CommandExecution(item), call, rules: Rules::default() }
 }
