@@ -10,7 +10,8 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from . import events, processes, table, work
-from .client import PATIENCE, Client
+from .client import Client
+from .connection import PATIENCE
 from .endpoint import Exchange
 from .errors import require
 from .rig import NO_COMPACTION, Rig, daemon_pid, open_rig, over_servers

@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from . import events, repository, table, work
-from .client import LONGEST_LINE, PATIENCE, Client
+from .client import Client
+from .connection import LONGEST_LINE, PATIENCE
 from .endpoint import Exchange
 from .errors import require
 from .events import Json

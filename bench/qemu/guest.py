@@ -12,11 +12,11 @@ import tarfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from ..client import PATIENCE
+from ..connection import PATIENCE
 from ..errors import BenchError, Disconnected, require
 from ..rig import Rig
 from ..soak.editor import Editor
-from ..soak.machine import Files, Machine, greeted
+from ..soak.machine import Files, Machine
 from . import system
 from .disk import Disk
 
@@ -104,9 +104,7 @@ wait
         self.strikes += 1
 
     async def connect(self) -> Editor:
-        return await greeted(
-            Editor(*await self._open(f"exec {shlex.quote(self.rig.binary.name)} app-server"))
-        )
+        return await Editor.over(self._open(f"exec {shlex.quote(self.rig.binary.name)} app-server"))
 
     async def read(self, folder: Path) -> Files:
         with await self._archive(folder) as archive:
@@ -130,7 +128,8 @@ wait
         return tarfile.open(fileobj=io.BytesIO(await self._output_of(script)))
 
     async def _output_of(self, script: str) -> bytes:
-        reader, writer = await self._open(f"set -e; {script}; printf '{DONE.decode()}'")
+        shell = self._open(f"set -e; {script}; printf '{DONE.decode()}'")
+        reader, writer = await asyncio.open_connection(sock=shell)
         output = b""
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             output = await asyncio.wait_for(reader.read(), PATIENCE)
@@ -138,9 +137,9 @@ wait
             raise Disconnected(f"the guest did not finish `{script}`")
         return output.removesuffix(DONE)
 
-    async def _open(self, line: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    def _open(self, line: str) -> socket.socket:
         if not self.is_up.is_set():
             raise Disconnected("the guest is down")
         connection = socket.create_connection(("127.0.0.1", SHELL_PORT))
         connection.sendall(f"{line}\n".encode())
-        return await asyncio.open_connection(sock=connection)
+        return connection

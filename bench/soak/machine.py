@@ -122,7 +122,7 @@ class ThisMachine(Machine):
             front = self._spawn("app-server", stdio=theirs)
         self._new_fronts.add(front)
         try:
-            return await greeted(Editor(*await asyncio.open_unix_connection(sock=ours)))
+            return await Editor.over(ours)
         finally:
             self._new_fronts.remove(front)
 
@@ -147,12 +147,3 @@ class ThisMachine(Machine):
             stdout=stdio.fileno() if stdio else subprocess.DEVNULL,
             stderr=stderr.fileno() if stderr else subprocess.DEVNULL,
         )
-
-
-async def greeted(editor: Editor) -> Editor:
-    try:
-        await editor.greet()
-    except BaseException:
-        editor.close()
-        raise
-    return editor
