@@ -15,7 +15,7 @@ from .ledger import Ledger
 from .machine import Machine
 from .model import RUN_LOG, MixModel, Pace
 from .project import Project
-from .user import User, check_stored
+from .user import User, Work, check_stored
 
 THREAD_IDLE_SECONDS = 3
 # A small window and short waits, so that compaction, unloading and silent streams all come up often.
@@ -112,12 +112,13 @@ class Mix:
             self.strike()
         await self.machine.start()
 
-    def is_in_turn(self) -> bool:
-        return any(user.is_in_turn for user in self.users)
+    def is_in(self, work: Work) -> bool:
+        return any(work in user.under_way for user in self.users)
 
     def strike(self) -> None:
         self.ledger.tally["Strikes"] += 1
-        self.ledger.tally["Strikes in a turn"] += self.is_in_turn()
+        for work in Work:
+            self.ledger.tally[f"Strikes in {work.value}"] += self.is_in(work)
         self.machine.strike()
 
     def report_every(self, strikes: int) -> None:

@@ -6,6 +6,7 @@ import itertools
 import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from enum import Enum
 
 from ..errors import Disconnected, Refused, require
 from ..events import Json
@@ -19,6 +20,14 @@ MOST_THREADS = 4
 # A request may be refused with these words when a turn has ended or begun just before it.
 RACES = ["no active turn", "expected active turn", "a turn is running", "neither interrupted nor failed"]
 RACES += ["the queue is empty"]
+
+
+class Work(Enum):
+    """What a strike may fall in. Each lasts from the user's first sign of it to their last."""
+
+    TURN = "a turn"
+    PATCH = "a patch or a sub-agent's merge"
+    UNDO = "an undo or a redo that changes files"
 
 
 class Left(Exception):
@@ -40,7 +49,8 @@ class User:
     ) -> None:
         self.project = project
         self.on_news: Callable[[], None] = lambda: None
-        self.is_in_turn = False
+        self.on_done: Callable[[Work], None] = lambda _: None
+        self.under_way: set[Work] = set()
         self._machine = machine
         self._model = model
         self._ledger = ledger
@@ -76,7 +86,7 @@ class User:
                 if self._thread and self._machine.loses_unsynced:
                     self._ledger.forget_unsynced(self._thread)
             finally:
-                self.is_in_turn = False
+                self.under_way.clear()
 
     def _hear(self, message: Json) -> None:
         self._ledger.hear(message)
@@ -92,14 +102,29 @@ class User:
                 answer = {"id": message["id"], "result": {"decision": decision}}
                 delay = self._dice.uniform(0, 0.3 * self._pace.pauses)
                 asyncio.get_running_loop().call_later(delay, self._editor.send, answer)
-            case {"method": "turn/started" | "turn/completed" as method, "params": {"threadId": thread}}:
-                if thread == self._thread:
-                    self.is_in_turn = method == "turn/started"
+            case {"method": method, "params": {"threadId": self._thread} as params}:
+                self._follow(method, params)
         if self._thread and message["method"].startswith(("turn/", "item/")):
             other, children = message["params"]["threadId"], self._ledger.threads[self._thread].children
             if other not in (self._thread, *self._threads, *children):
                 children.add(other)
                 self._tally["Sub-agents"] += 1
+
+    def _follow(self, method: str, params: Json) -> None:
+        match method, params:
+            case "turn/started", _:
+                self.under_way.add(Work.TURN)
+            case "turn/completed", _:
+                self._end(Work.TURN)
+            case "item/started", {"item": {"type": "fileChange", "changes": [_, *_]}}:
+                self.under_way.add(Work.PATCH)
+            case "item/completed", {"item": {"type": "fileChange"}}:
+                self._end(Work.PATCH)
+
+    def _end(self, work: Work) -> None:
+        if work in self.under_way:
+            self.under_way.remove(work)
+            self.on_done(work)
 
     async def _pause(self, most_seconds: float) -> None:
         await self._pace.pause(self._dice, most_seconds)
@@ -298,17 +323,23 @@ class User:
         # They leave the ledger first, because after a strike it is unknown whether the revert took place.
         record, ids = self._ledger.threads[self._id], [kept["id"] for kept in turns]
         hidden = {key: record.turns.pop(key) for key in ids[ids.index(turn) :]}
-        self._undo = undo
-        await self._count("thread/revert", beforeTurnId=turn, restoreFiles=is_whole)
+        await self._move(undo, "thread/revert", beforeTurnId=turn, restoreFiles=is_whole)
         self._tally["Undos that changed the versioned files"] += undo.version_without != now
         record.reverted.add(turn)
         await self._check_files(await self._check())
         if self._dice.random() < 0.4 and self.project.version == undo.version_without:
-            self._undo = undo
             record.reverted.remove(turn)
-            await self._count("thread/revert/undo")
+            await self._move(undo, "thread/revert/undo")
             record.turns.update(hidden)
             await self._check_files(await self._check())
+
+    async def _move(self, undo: Undo, method: str, **params: object) -> None:
+        """Asks for an undo or a redo."""
+        self._undo = undo
+        if undo.version_with_turn != undo.version_without:
+            self.under_way.add(Work.UNDO)
+        await self._count(method, **params)
+        self._end(Work.UNDO)
 
     async def _work_apart(self) -> None:
         self._thread = await self._start_thread(worktree=True)
