@@ -14,6 +14,8 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 #[cfg(not(target_os = "linux"))]
 const FOLDER: OFlags = OFlags::DIRECTORY;
 const EXACT: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+/// A longer path is searched by halves. A repository's settings can hold one of half a million names.
+const MAX_NAMES_TRIED_IN_TURN: usize = 32;
 
 /// [`Path::starts_with`] for resolved paths. Comparing bytes is many times faster than parsing both.
 pub fn within(path: &Path, dir: &Path) -> bool {
@@ -31,10 +33,22 @@ pub fn within_any_case(path: &Path, dir: &Path) -> bool {
 
 /// Resolves as much of a path as exists.
 pub fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => real(parent).join(name),
-        _ => path.into(),
-    })
+    // Without its last N names, the path is `starts[N]`.
+    let names: Vec<&OsStr> = path.ancestors().map_while(Path::file_name).collect();
+    let starts: Vec<&Path> = path.ancestors().collect();
+    let mut missing = 0;
+    if names.len() > MAX_NAMES_TRIED_IN_TURN {
+        missing = starts[..names.len()].partition_point(|start| start.canonicalize().is_err());
+    }
+    let mut resolved = loop {
+        match starts[missing].canonicalize() {
+            Ok(resolved) => break resolved,
+            Err(_) if missing == names.len() => break starts[missing].to_path_buf(),
+            Err(_) => missing += 1,
+        }
+    };
+    resolved.extend(names[..missing].iter().rev());
+    resolved
 }
 
 /// Like [`real`] below a resolved folder, at one system call where the child is absent.
@@ -97,4 +111,23 @@ pub fn remove_tree(folder: &Path) {
 
 fn not_regular(path: &Path) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, format!("{} is not a regular file", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_is_resolved_however_many_missing_names_follow_it() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        fs::create_dir(top.join("folder")).unwrap();
+        std::os::unix::fs::symlink("folder", top.join("link")).unwrap();
+        for count in [1, 5, 40, 200_000] {
+            let rest = vec!["a"; count].join("/");
+            assert!(real(&top.join("link").join(&rest)) == top.join("folder").join(&rest), "{count}");
+        }
+        assert_eq!(real(&top.join("link")), top.join("folder"));
+        assert_eq!(real(&top.join("link/gone/../a")), top.join("link/gone/../a"));
+    }
 }
