@@ -22,7 +22,8 @@ fn last_input(scene: &Scene) -> String {
 
 #[test]
 fn commands_get_what_the_login_shell_sets_up_less_its_secrets() {
-    let profile = format!("export MANAGED=yes NPM_TOKEN={KEY}; manager() {{ echo using $1; }}");
+    let functions = "manager() { echo using $1; }; threadkeep() { :; }";
+    let profile = format!("export MANAGED=yes NPM_TOKEN={KEY}; {functions}");
     for (settings, expected) in [("", "using 22\nyes,\n"), ("allow_login_shell = false", "not found\n,\n")] {
         let world = World::new();
         world.configure(settings, "");

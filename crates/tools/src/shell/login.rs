@@ -37,9 +37,10 @@ const BUILTINS: [&str; 14] = [
     "source", "test", "unset",
 ];
 
-/// Start-up files may print anything, so each part of the answer follows this.
-const DIVIDER: &[u8] = b"\0threadkeep\0";
-const PRINT_DIVIDER: &str = r"printf '\000threadkeep\000'";
+/// Start-up files may print anything, so each part of the answer follows this. With its space, it is not
+/// the name of a function, which also stands between two NULs.
+const DIVIDER: &[u8] = b"\0threadkeep divider\0";
+const PRINT_DIVIDER: &str = r"printf '\000threadkeep divider\000'";
 /// Each prints every function's name and definition, each ending in NUL.
 const BASH_FUNCTIONS: &str =
     r#"for f in $(compgen -A function); do printf '%s\0' "$f"; declare -f "$f"; printf '\0'; done"#;
@@ -136,7 +137,8 @@ impl LoginShell {
         Self::parse(&printed).ok_or_else(|| std::io::Error::other("the shell did not print its environment"))
     }
 
-    fn parse(printed: &[u8]) -> Option<Self> {
+    /// `None` unless the shell has printed every part.
+    pub fn parse(printed: &[u8]) -> Option<Self> {
         let dividers: Vec<usize> = memchr::memmem::find_iter(printed, DIVIDER).collect();
         let &[first, second, third] = dividers.as_slice() else { return None };
         let fields = |start: usize, end: usize| printed[start + DIVIDER.len()..end].split(|&byte| byte == 0);
