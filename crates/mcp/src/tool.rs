@@ -93,10 +93,14 @@ fn parameters(mut schema: Map<String, Value>) -> Value {
         for (name, property) in
             branches.flatten().filter(|(name, _)| schema["properties"].get(name).is_none())
         {
-            let known = added.entry(name).or_insert_with(|| property.clone());
-            if known != property {
-                *known = json!({ "anyOf": [known.take(), property] });
+            if let Value::Array(forms) = added.entry(name).or_insert_with(|| json!([]))
+                && !forms.contains(property)
+            {
+                forms.push(property.clone());
             }
+        }
+        for forms in added.values_mut() {
+            *forms = if forms.get(1).is_some() { json!({ "anyOf": forms.take() }) } else { forms[0].take() };
         }
         if let Some(Value::Object(properties)) = schema.get_mut("properties") {
             properties.append(&mut added);
@@ -198,5 +202,14 @@ mod tests {
         let description = format!("The arguments must also satisfy {rule}");
         let properties = json!({"k": {"anyOf": [{"const": 1}, {"const": 2}]}});
         check(rule, json!({"type": "object", "properties": properties, "description": description}));
+    }
+
+    #[test]
+    fn many_alternatives_make_one_list_with_each_form_once() {
+        let forms: Vec<_> = (0..200).map(|number| json!({ "const": number })).collect();
+        let branch = |form: &Value| json!({"properties": {"k": form, "same": {"type": "string"}}});
+        let branches: Vec<_> = forms.iter().chain(&forms).map(branch).collect();
+        let schema = parameters(json!({ "anyOf": branches }).as_object().unwrap().clone());
+        assert_eq!(schema["properties"], json!({"k": {"anyOf": forms}, "same": {"type": "string"}}));
     }
 }
