@@ -19,7 +19,7 @@ static ELEMENT: LazyLock<Regex> = LazyLock::new(|| {
     compile(r"(<[a-z0-9_.-]*NAME\s*>|NAME\s*</name>\s*<value>)((?s:<!\[CDATA\[.*?\]\]>|<!--.*?-->|[^<])+)")
 });
 static TOML_STRING: LazyLock<Regex> = LazyLock::new(|| {
-    compile(r#"(NAME["']?[ \t]*=[ \t]*)((?s:""".*?"""|'''.*?''')|"(?:\\.|[^"\\])*"|'[^']*')"#)
+    compile(r#"(NAME["']?[ \t]*=[ \t]*)((?s:""".*?"""|'''.*?''')|"(?:\\.|[^"\\\n])*"|'[^'\n]*')"#)
 });
 /// Yarn 1 has a space between a name and its value. From Yarn 2 on it is YAML, where the value may be on the next line.
 static YARN_SETTING: LazyLock<Regex> = LazyLock::new(|| {
@@ -112,6 +112,7 @@ mod tests {
         let cases = [
             "[registries]\ncorp = { token = «\"a\\\"b\"», index = 'sparse+https://corp.test/' }",
             "secret-key = «'''\na'''»\ncredential-provider = ['cargo:token']",
+            "index = 'https://corp.test/?key='\ntoken = «'a'»\n# token = \"\ntoken = «\"b\"»",
         ];
         check(in_toml, "\"\"", &cases);
     }
