@@ -153,7 +153,12 @@ impl Query {
     pub(crate) fn terms(&self) -> Vec<Term> {
         let mut terms = BTreeSet::new();
         for word in &self.words {
-            terms.extend(word.terms().map(|(start, term)| Term {
+            // A number within a word need not be a start in the text, whose digits may be superscript or wide.
+            let is_letter = |c: char| class(c) == Class::Letter;
+            let outer = word.terms().filter(|&(start, term)| {
+                !(word.text[..start].ends_with(is_letter) && term.starts_with(is_letter))
+            });
+            terms.extend(outer.map(|(start, term)| Term {
                 is_prefix: start + term.len() == word.text.len(),
                 text: term.to_owned(),
             }));

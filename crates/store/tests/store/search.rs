@@ -8,7 +8,7 @@ async fn words_are_found_before_and_after_they_are_indexed() {
     let texts = [
         ("a", "call parseHTTPReply in src/net/wire_codec.rs with --force => C++ sha256"),
         ("b", "Das Café an der Straße, re\u{301}sume\u{301}, Łódź, Привет"),
-        ("c", "请修复数据库的锁。データベースのロック 데이터베이스를 🎉"),
+        ("c", "请修复数据库的锁。データベースのロック 데이터베이스를 🎉 ＭＤ５１２"),
         ("d", &long),
     ];
     let queries = [
@@ -18,7 +18,7 @@ async fn words_are_found_before_and_after_they_are_indexed() {
         ),
         ("a", "+|++|force pars|\"call parse\"|force?|wi"),
         ("b", "cafe|CAFÉ|strasse|résumé|lodz|привет|ｃａｆｅ"),
-        ("c", "数据库|锁|修复|ロック|データ|ﾃﾞｰﾀ|데이터|🎉"),
+        ("c", "数据库|锁|修复|ロック|データ|ﾃﾞｰﾀ|데이터|🎉|md512"),
         ("d", "needle haystack"),
         ("", "arse|wire.codec|force needle|库数|\"unclosed AND (|NEAR(a b)|words:x|^|\0| |\u{301}"),
     ];
