@@ -80,7 +80,7 @@ pub fn escaped(text: &str) -> String {
                 false
             }
             '_' => !shown.ends_with(char::is_alphanumeric),
-            '#' | '>' => shown.trim_start().is_empty(),
+            '#' | '>' => shown.trim_end().is_empty(),
             _ => "\\`*[<~&".contains(character),
         };
         if is_markup && !is_in_span {

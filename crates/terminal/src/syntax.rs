@@ -127,8 +127,9 @@ impl Highlighter {
     /// Adds a line of code to `line`. With a `colour`, such as a diff's, tokens differ only in weight.
     pub fn push(&mut self, line: &mut Line, mut code: &str, colour: Option<Style>) {
         let mut follows_blank = true;
+        let mut unclosed = Vec::new();
         while !code.is_empty() {
-            let (length, token) = self.next(code, follows_blank);
+            let (length, token) = self.next(code, follows_blank, &mut unclosed);
             let (text, rest) = code.split_at(length);
             let style = match (token, colour) {
                 (Token::Keyword, Some(colour)) => BOLD | colour,
@@ -146,8 +147,9 @@ impl Highlighter {
         }
     }
 
-    /// The length and the kind of the token that `code` starts with.
-    fn next(&mut self, code: &str, follows_blank: bool) -> (usize, Token) {
+    /// The length and the kind of the token that `code` starts with. `unclosed` has the quotes that the rest of the
+    /// line is known not to close, so that it is not searched again for each escaped one.
+    fn next(&mut self, code: &str, follows_blank: bool, unclosed: &mut Vec<&'static str>) -> (usize, Token) {
         let Some(language) = self.language else { return (code.len(), Token::Plain) };
         if let Some((closer, token)) = self.open {
             let end = end_of(code, closer);
@@ -169,8 +171,11 @@ impl Highlighter {
             self.open = Some((quote, Token::Text));
             return (quote.len(), Token::Text);
         }
-        if let Some(length) = starting(language.quotes).and_then(|quote| end_of(&code[1..], quote)) {
-            return (length + 1, Token::Text);
+        if let Some(quote) = starting(language.quotes).filter(|quote| !unclosed.contains(quote)) {
+            match end_of(&code[1..], quote) {
+                Some(length) => return (length + 1, Token::Text),
+                None => unclosed.push(quote),
+            }
         }
         if code.starts_with("'\"'") {
             return (3, Token::Text);
