@@ -61,7 +61,7 @@ pub fn whole_length(output: &str) -> usize {
     let is_open = match &output.as_bytes()[start + 1..] {
         [] => true,
         [b'[', parameters @ ..] => {
-            parameters.len() < MAX_SEQUENCE_BYTES && parameters.iter().all(is_parameter)
+            parameters.len() <= MAX_SEQUENCE_BYTES && parameters.iter().all(is_parameter)
         }
         _ => false,
     };
@@ -81,7 +81,8 @@ mod tests {
 
     #[test]
     fn a_stream_cut_anywhere_gives_the_same_output() {
-        let output = "a\x1b[38;5;1mb\x1b\x1b[0m\r\nc";
+        let longest = "0".repeat(MAX_SEQUENCE_BYTES);
+        let output = &format!("a\x1b[38;5;1mb\x1b\x1b[0m\r\nc\x1b[{longest}m");
         for cut in 0..output.len() {
             let (first, rest) = output.split_at(whole_length(&output[..cut]));
             assert_eq!(only_colours(first) + &only_colours(rest), only_colours(output), "{cut}");
