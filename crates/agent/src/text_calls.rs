@@ -10,7 +10,7 @@ use crate::tools::shell;
 const CLOSING_TAGS: [&str; 5] =
     ["</tool_call>", "</function>", "</function_calls>", "</invoke>", "</tool_use>"];
 const OPENING_TAGS: [&str; 4] = ["<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>"];
-/// Each `{` is tried as the start of a call, so their number is bounded.
+/// Each object is tried as the call, so their number is bounded.
 const MAX_CANDIDATES: usize = 64;
 
 pub(crate) fn request_for_real_call(tool: &str) -> String {
@@ -75,8 +75,15 @@ fn json_ending(reply: &str) -> Option<(&str, Value)> {
     if !reply.ends_with('}') {
         return None;
     }
-    let mut starts = reply.rmatch_indices('{').take(MAX_CANDIDATES);
-    starts.find_map(|(start, _)| Some((&reply[..start], serde_json::from_str(&reply[start..]).ok()?)))
+    // The braces of code in an argument do not count, since a quote after one would be escaped.
+    let opens_object = |start: &usize| {
+        let rest = reply[start + 1..].trim_start();
+        rest.starts_with('"') || rest == "}"
+    };
+    let starts = reply.rmatch_indices('{').map(|(start, _)| start).filter(opens_object);
+    starts
+        .take(MAX_CANDIDATES)
+        .find_map(|start| Some((&reply[..start], serde_json::from_str(&reply[start..]).ok()?)))
 }
 
 #[cfg(test)]
@@ -90,6 +97,7 @@ mod tests {
         let call = r#"{"name": "shell", "arguments": {"command": "echo {a}"}}"#;
         for reply in [
             call.to_owned(),
+            call.replace("{a}", &"{a} {}".repeat(MAX_CANDIDATES)),
             format!("I will look.\n```json\n{call}\n```\n"),
             format!("<tool_call>\n{call}\n</tool_call>"),
             format!("[TOOL_CALLS][{call}]"),
