@@ -1,14 +1,32 @@
-//! Parsers that are compiled from their own files, since their crates would bring SQLite and the whole daemon.
+//! Parsers that are compiled from their own files, since they are private or their crates would bring the whole daemon.
 #![allow(dead_code, reason = "only the parsing is used")]
 
 #[path = "../../crates/workspace/src/git/attributes.rs"]
 pub mod attributes;
+#[path = "../../crates/terminal/src/diff.rs"]
+pub mod diff;
 #[path = "../../crates/daemon/src/connection/encode.rs"]
 pub mod encode;
 #[path = "../../crates/daemon/src/server/envelope.rs"]
 pub mod envelope;
+#[path = "../../crates/workspace/src/git/head.rs"]
+pub mod head;
 #[path = "../../crates/workspace/src/git/index.rs"]
 pub mod index;
+#[path = "../../crates/terminal/src/line.rs"]
+pub mod line;
+#[path = "../../crates/terminal/src/markdown.rs"]
+pub mod markdown;
+#[path = "../../crates/sandbox/src/toolchains/secrets.rs"]
+pub mod secrets;
+#[path = "../../crates/terminal/src/style.rs"]
+pub mod style;
+#[path = "../../crates/terminal/src/syntax.rs"]
+pub mod syntax;
+#[path = "../../crates/agent/src/text_calls.rs"]
+pub mod text_calls;
+#[path = "../../crates/store/src/words.rs"]
+pub mod words;
 
 /// The rest stands in for what those files use of their crates.
 pub mod connection {

@@ -8,8 +8,9 @@ mod targets;
 use std::sync::LazyLock;
 
 // The borrowed files look for these at the root of their crates.
-use borrowed::{connection, disk, error};
+use borrowed::{connection, diff, disk, error, line, style, syntax};
 use targets::Target;
+use threadkeep_agent::{conversation, tools};
 
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
     let name = std::env::var("FUZZ_TARGET").unwrap_or_default();

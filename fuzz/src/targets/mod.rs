@@ -1,16 +1,25 @@
 //! Each target takes any bytes, and panics if a parser does or if its result breaks a property.
 
+mod answer;
+mod display;
 mod git;
+mod image;
+mod login;
+mod mcp;
 mod message;
 mod output;
 mod patch;
 mod proxy;
+mod refs;
 mod rules;
 mod script;
+mod search;
 mod session;
 mod settings;
 mod stream;
 mod versions;
+
+use serde_json::Value;
 
 pub type Target = fn(&[u8]);
 
@@ -19,13 +28,20 @@ const SECRET: &str = "zq81-Xk20-pw77";
 
 pub fn named(name: &str) -> Option<Target> {
     Some(match name {
+        "answer" => answer::run,
+        "display" => display::run,
         "git" => git::run,
+        "image" => image::run,
+        "login" => login::run,
+        "mcp" => mcp::run,
         "message" => message::run,
         "output" => output::run,
         "patch" => patch::run,
         "proxy" => proxy::run,
+        "refs" => refs::run,
         "rules" => rules::run,
         "script" => script::run,
+        "search" => search::run,
         "session" => session::run,
         "settings" => settings::run,
         "stream" => stream::run,
@@ -52,4 +68,8 @@ fn texts<const N: usize>(input: &[u8]) -> [String; N] {
 /// The fuzzer learns the strings that a target compares, and could spell the secret by itself.
 fn spells_secret(input: &[u8]) -> bool {
     memchr::memmem::find(input, &SECRET.as_bytes()[..2]).is_some()
+}
+
+fn list(json: &Value) -> &[Value] {
+    json.as_array().map_or(&[], Vec::as_slice)
 }

@@ -1,4 +1,5 @@
-//! The text around a secret in `.npmrc` and in `config.toml`, and a SKILL.md. What is shown of them has no secret.
+//! The text around a secret in `.npmrc`, in build tools' settings and in `config.toml`, and a SKILL.md. What is shown
+//! of them has no secret.
 
 use std::fs::File;
 use std::sync::LazyLock;
@@ -7,6 +8,7 @@ use threadkeep_config::{Config, Sources, skills};
 use threadkeep_sandbox::ini_without_secrets;
 
 use super::SECRET;
+use crate::borrowed::secrets;
 use crate::scratch;
 
 static CONFIG: LazyLock<Config> = LazyLock::new(|| Config::load(sources()).unwrap());
@@ -20,6 +22,19 @@ pub fn run(input: &[u8]) {
         let shown = ini_without_secrets(&format!("{above}\n{line}\n{below}"));
         assert!(!shown.contains(SECRET), "{shown}");
     }
+
+    let around = |line: &str| format!("{above}\n{}\n{below}", line.replace('$', SECRET));
+    for shown in [
+        secrets::in_properties(&around("nexusPassword=$")),
+        secrets::in_properties(&around("index-url = https://me:$@pypi.test/")),
+        secrets::in_toml(&around("token = \"$\"")),
+        secrets::in_xml(&around("<password>$</password>")),
+        secrets::in_yarn(&around("npmAuthToken: $")),
+    ] {
+        assert!(!shown.contains(SECRET), "{shown}");
+    }
+    // On macOS git's settings are shown as they are.
+    assert!(cfg!(target_os = "macos") || !secrets::in_git(&around("\ttoken = $")).contains(SECRET));
 
     // What follows a valid file's last line is outside any string.
     let provider = format!("[model_providers.x]\nbase_url = 'https://x.test'\nhttp_headers.key = '{SECRET}'");

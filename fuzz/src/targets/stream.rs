@@ -9,6 +9,8 @@ use threadkeep_config::WireApi;
 use threadkeep_model::Reply;
 use threadkeep_model::fuzzing::{read_refusal, read_stream, write_request};
 
+use super::list;
+
 pub fn run(input: &[u8]) {
     read_refusal(input);
     for (wire, model) in [
@@ -82,8 +84,4 @@ fn check_request(body: &[u8]) {
         }
     }
     assert_eq!(calls, results, "calls and results do not pair up");
-}
-
-fn list(json: &Value) -> &[Value] {
-    json.as_array().map_or(&[], Vec::as_slice)
 }
