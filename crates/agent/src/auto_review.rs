@@ -2,7 +2,6 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use threadkeep_protocol::{ThreadItem, UserInput};
 
 use crate::approval::{Decision, Subject};
 use crate::state::Question;
@@ -24,12 +23,7 @@ pub fn instructions(policy: Option<&str>) -> String {
 
 /// What the user last said. For a sub-agent that is in the root of its tree: its own tasks are a model's words.
 pub fn user_messages(state: &State) -> Vec<String> {
-    let mut messages = Vec::new();
-    for item in state.turns.iter().flat_map(|record| &record.turn.items) {
-        if let ThreadItem::UserMessage(message) = item {
-            messages.extend(message.content.iter().filter_map(UserInput::as_text));
-        }
-    }
+    let mut messages = state.user_texts();
     // A goal's turns have no message, and its objective is the user's own words.
     if let Some(goal) = &state.goal.current
         && state.goal.is_charged

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::sync::Arc;
 
-use threadkeep_protocol::{ThreadItem, TurnPlanStepStatus, UserInput};
+use threadkeep_protocol::TurnPlanStepStatus;
 
 use crate::conversation::{OpaqueKind, Part, PromptItem, Role};
 use crate::log::Plan;
@@ -125,12 +125,7 @@ fn earlier_messages<'a>(
 ) -> Option<PromptItem> {
     let kept = kept.filter(|item| matches!(item, PromptItem::Message { role: Role::User, .. }));
     let mut seen: HashSet<_> = kept.flat_map(PromptItem::parts).filter_map(Part::as_text).collect();
-    let mut messages = Vec::new();
-    for item in state.turns.iter().flat_map(|record| &record.turn.items) {
-        if let ThreadItem::UserMessage(message) = item {
-            messages.extend(message.content.iter().filter_map(UserInput::as_text));
-        }
-    }
+    let messages = state.user_texts();
     let mut chosen = BTreeMap::new();
     let mut left_out = 0;
     for (place, message) in messages.iter().enumerate().take(1).chain(messages.iter().enumerate().rev()) {

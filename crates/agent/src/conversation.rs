@@ -165,6 +165,10 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub(crate) fn total(&self) -> u64 {
+        self.input.saturating_add(self.output)
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         *self = self.combine(other, u64::saturating_add);
     }

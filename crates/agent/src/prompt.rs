@@ -164,7 +164,7 @@ impl Prompt {
         self.cache_is_lost = false;
         self.answered = self.input.len();
         if let Some(usage) = usage.filter(|usage| usage.input > 0) {
-            self.measured = Some((usage.input.saturating_add(usage.output), self.input.len()));
+            self.measured = Some((usage.total(), self.input.len()));
         }
     }
 

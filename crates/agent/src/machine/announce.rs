@@ -38,7 +38,7 @@ impl Machine {
     pub fn token_usage(&self) -> ThreadTokenUsage {
         let number = |tokens: u64| i64::try_from(tokens).unwrap_or(i64::MAX);
         let breakdown = |usage: Usage| TokenUsageBreakdown {
-            total_tokens: number(usage.input.saturating_add(usage.output)),
+            total_tokens: number(usage.total()),
             input_tokens: number(usage.input),
             cached_input_tokens: number(usage.cached),
             cache_write_input_tokens: number(usage.cache_write),

@@ -52,7 +52,7 @@ fn is_exclusive(subject: &Subject) -> bool {
 impl Machine {
     /// Moves the first call that has not started through its stages, then the next, until one has to wait.
     pub(super) fn drive_calls(&mut self) {
-        if self.progress.ending.is_some() {
+        if self.is_ending() {
             self.close_agent_calls();
             return self.close_calls(&Phase::Queued, Outcome::declined(NOT_RUN));
         }

@@ -21,9 +21,7 @@ impl Machine {
     }
 
     pub(super) fn elicited(&mut self, call: String, question: Box<McpServerElicitationRequestParams>) {
-        if self.progress.ending.is_none()
-            && self.state.call(&call).is_some_and(|call| call.phase == Phase::Running)
-        {
+        if !self.is_ending() && self.state.call(&call).is_some_and(|call| call.phase == Phase::Running) {
             self.ask(call, Approval { subject: Subject::Elicitation(question), reason: None });
         }
     }

@@ -156,7 +156,8 @@ impl Machine {
         if !is_at_work || self.is_ending() || self.state.awaits_person() || active.quota_wait.is_some() {
             return;
         }
-        if !std::mem::replace(&mut self.has_worked, true) {
+        if !self.has_worked {
+            self.has_worked = true;
             self.send_to_children(&Body::Resume, Child::is_running);
         }
         if self.state.active_turn().is_some_and(|turn| turn.kind == TurnKind::Continuation) {

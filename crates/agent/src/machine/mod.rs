@@ -17,7 +17,7 @@ mod unattended;
 use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::json;
-use threadkeep_protocol::{HookEventName, ReviewModeItem, ThreadItem, TurnError, TurnStatus, UserInput};
+use threadkeep_protocol::{HookEventName, ReviewModeItem, ThreadItem, TurnError, TurnStatus};
 
 pub use self::access::AccessVerdict;
 pub use self::announce::warning;
@@ -183,7 +183,7 @@ impl Machine {
         }
         for message in &self.state.hooks.held {
             count += 1;
-            bytes += message.input.iter().filter_map(UserInput::as_text).map(str::len).sum::<usize>();
+            bytes += message.bytes();
         }
         if count >= MAX_WAITING_MESSAGES || bytes >= MAX_WAITING_BYTES {
             return Err(Rejection::TooManyWaiting);
@@ -233,7 +233,7 @@ impl Machine {
             Input::Steer { turn, message } => {
                 self.takes_direct_input()?;
                 self.expect_turn(turn, "steer")?;
-                if self.progress.ending.is_some() {
+                if self.is_ending() {
                     return Err(Rejection::NoTurnTo("steer"));
                 }
                 self.has_room_to_wait()?;
@@ -377,7 +377,7 @@ impl Machine {
             self.run_hooks_before_request();
             return self.advance();
         }
-        if self.progress.ending.is_none() && (wants_answer || self.progress.wants_compaction.is_some()) {
+        if !self.is_ending() && (wants_answer || self.progress.wants_compaction.is_some()) {
             self.ask_model();
             return self.advance();
         }
@@ -417,7 +417,7 @@ impl Machine {
 
     /// The first reason to end stands.
     fn end(&mut self, status: TurnStatus, error: Option<TurnError>) {
-        if self.progress.ending.is_none() {
+        if !self.is_ending() {
             if self.state.pick_ups() > 0 {
                 self.append(Entry::Detached(0));
             }

@@ -131,22 +131,19 @@ impl Machine {
 
     pub(super) fn runaway(&self) -> Option<TurnError> {
         let active = self.state.active.as_ref()?;
-        let limits = &self.limits;
-        let why = match (limits.turn_tokens, active.failing.count) {
-            _ if self.progress.unfinished_replies >= MAX_UNFINISHED_REPLIES => {
-                format!(
-                    "the model said {MAX_UNFINISHED_REPLIES} times in a row that it had more to do, and made no call"
-                )
-            }
-            (Some(budget), _) if active.tokens >= budget => {
-                format!("it used {} tokens of its budget of {budget} (turn_token_budget)", active.tokens)
-            }
-            (_, repeats) if limits.repeats > 0 && repeats >= limits.repeats => {
-                format!(
-                    "the model made the same failing call {repeats} times in a row (repeated_failure_limit)"
-                )
-            }
-            _ => return None,
+        let repeats = active.failing.count;
+        let why = if self.progress.unfinished_replies >= MAX_UNFINISHED_REPLIES {
+            format!(
+                "the model said {MAX_UNFINISHED_REPLIES} times in a row that it had more to do, and made no call"
+            )
+        } else if let Some(budget) = self.limits.turn_tokens
+            && active.tokens >= budget
+        {
+            format!("it used {} tokens of its budget of {budget} (turn_token_budget)", active.tokens)
+        } else if self.limits.repeats > 0 && repeats >= self.limits.repeats {
+            format!("the model made the same failing call {repeats} times in a row (repeated_failure_limit)")
+        } else {
+            return None;
         };
         let message =
             format!("The turn was stopped because {why}. Continue it, or send a message, to go on.");
@@ -155,7 +152,7 @@ impl Machine {
 
     pub(super) fn context_prepared(&mut self, context: Result<PromptContext, TurnError>) {
         let Some(Activity::PreparingContext(settings)) = self.progress.activity.take() else { return };
-        if self.progress.ending.is_some() || *settings != self.state.settings {
+        if self.is_ending() || *settings != self.state.settings {
             return;
         }
         let PromptContext { prefix, encoding, options, mut contexts, limits } = match context {
@@ -207,7 +204,7 @@ impl Machine {
                     self.fail(error(CodexErrorInfo::Other, message));
                 }
             }
-            Err(_) if self.progress.ending.is_some() => {}
+            Err(_) if self.is_ending() => {}
             Err(failure) => self.remedy(failure),
         }
     }
@@ -270,7 +267,7 @@ impl Machine {
                 self.progress.context_is_current = false;
                 self.progress.jobs_are_current = false;
             }
-            Err(_) if self.progress.ending.is_some() => {}
+            Err(_) if self.is_ending() => {}
             Err(error)
                 if reason == CompactionReason::PastLimit && self.progress.fruitless_rounds < MAX_ROUNDS =>
             {

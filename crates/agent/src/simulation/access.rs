@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use threadkeep_protocol::AskForApproval;
 
+use super::checks::changes_rules;
 use super::world::World;
 use crate::approval::{Access, AccessRequest, Decision, Grant, Listing};
 use crate::machine::{AccessVerdict, Input};
@@ -66,9 +67,7 @@ impl Commands {
         if old.sandbox_in_force() != new.sandbox_in_force() || old.approvals != new.approvals {
             self.for_the_thread.clear();
         }
-        let rules =
-            |it: &Settings| (it.sandbox.clone(), it.approvals, it.reviewer, it.planning, it.cwd.clone());
-        if rules(old) != rules(new) {
+        if changes_rules(old, new) {
             self.asked.clear();
             self.for_one_command.clear();
         }

@@ -100,9 +100,7 @@ impl Witness {
     /// Nothing that was asked or answered under other rules counts any more.
     pub fn sees_settings(&mut self, old: &Settings, new: &Settings) {
         self.commands.sees_settings(old, new);
-        let rules =
-            |it: &Settings| (it.sandbox.clone(), it.approvals, it.reviewer, it.planning, it.cwd.clone());
-        if rules(old) != rules(new) {
+        if changes_rules(old, new) {
             self.asked.clear();
             self.accepted.clear();
         }
@@ -176,6 +174,12 @@ impl Witness {
             assert!(turn.items.contains(item), "an acknowledged item was lost or changed: {item:?}");
         }
     }
+}
+
+/// Whether consent depends on what has changed. It is written out here, so that a fault in the machine cannot hide.
+pub fn changes_rules(old: &Settings, new: &Settings) -> bool {
+    let rules = |it: &Settings| (it.sandbox.clone(), it.approvals, it.reviewer, it.planning, it.cwd.clone());
+    rules(old) != rules(new)
 }
 
 pub fn calls_and_results(state: &State) -> (Vec<&str>, Vec<&str>) {

@@ -255,7 +255,7 @@ impl State {
                     Body::Task(text) if self.preview.is_empty() => self.set_preview(text),
                     Body::Spent(usage) => {
                         self.total_usage.add(usage);
-                        self.goal.charge(usage.input.saturating_add(usage.output));
+                        self.goal.charge(usage.total());
                     }
                     _ => {}
                 }
@@ -298,7 +298,7 @@ impl State {
                     Some(active) => &mut active.tokens,
                     None => &mut self.family.tokens_after_turn,
                 };
-                *tokens = tokens.saturating_add(usage.input).saturating_add(usage.output);
+                *tokens = tokens.saturating_add(usage.total());
                 return changes.push(Change::ChildSpent);
             }
             Body::Stop | Body::Resume | Body::Settings(_) => return,

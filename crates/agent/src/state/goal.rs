@@ -77,9 +77,9 @@ impl GoalState {
             Entry::QuotaWait(_) => self.clock = Some(at),
             Entry::Reply { usage, .. } => {
                 self.count_time(at);
-                self.charge(usage.map_or(0, |usage| usage.input.saturating_add(usage.output)));
+                self.charge(usage.map_or(0, |usage| usage.total()));
             }
-            Entry::Spent(usage) => self.charge(usage.input.saturating_add(usage.output)),
+            Entry::Spent(usage) => self.charge(usage.total()),
             _ => {}
         }
     }
@@ -96,7 +96,9 @@ impl GoalState {
     }
 
     pub(super) fn charge(&mut self, tokens: u64) {
-        if let (Some(goal), true) = (&mut self.current, self.is_charged) {
+        if self.is_charged
+            && let Some(goal) = &mut self.current
+        {
             goal.tokens_used = goal.tokens_used.saturating_add(tokens);
             self.version += 1;
         }
@@ -104,7 +106,9 @@ impl GoalState {
 
     /// Time is counted up to each reply, so that none passes while the daemon is down.
     fn count_time(&mut self, at: i64) {
-        if let (Some(goal), Some(since), true) = (&mut self.current, self.clock, self.is_charged) {
+        if self.is_charged
+            && let (Some(goal), Some(since)) = (&mut self.current, self.clock)
+        {
             goal.time_used += (at - since).max(0);
             goal.updated_at = at;
             self.clock = Some(at);

@@ -255,6 +255,17 @@ impl State {
         self.turns.iter().rposition(|record| record.turn.id == id)
     }
 
+    /// The texts of the user's messages, oldest first.
+    pub(crate) fn user_texts(&self) -> Vec<&str> {
+        let mut texts = Vec::new();
+        for item in self.turns.iter().flat_map(|record| &record.turn.items) {
+            if let ThreadItem::UserMessage(message) = item {
+                texts.extend(message.content.iter().filter_map(UserInput::as_text));
+            }
+        }
+        texts
+    }
+
     pub fn calls(&self) -> &[Call] {
         self.active.as_ref().map_or(&[], |active| &active.calls)
     }

@@ -40,7 +40,7 @@ impl State {
                     self.leave_parents_work_behind();
                 }
             }
-            Entry::Settings(_) | Entry::Named(_) | Entry::Archived(_) => {}
+            Entry::Settings(_) | Entry::GitInfo(_) | Entry::Named(_) | Entry::Archived(_) => {}
             Entry::TurnStarted { id, kind } => self.start_turn(id, kind, at, changes),
             Entry::TurnEnded { status, error } => self.end_turn(status, error, at, changes),
             Entry::Prefix(prefix) => {
@@ -60,7 +60,6 @@ impl State {
                 self.notices.extend(key.map(|key| (key, text.clone())));
                 self.prompt.queue(PromptItem::text(Role::User, text));
             }
-            Entry::GitInfo(_) => {}
             Entry::Delivered => {
                 self.prompt.deliver();
                 self.family.has_news = false;
@@ -244,7 +243,7 @@ impl State {
 
     fn spend(&mut self, usage: Usage, changes: &mut Vec<Change>) {
         if let Some(active) = &mut self.active {
-            active.tokens = active.tokens.saturating_add(usage.input).saturating_add(usage.output);
+            active.tokens = active.tokens.saturating_add(usage.total());
         }
         changes.push(Change::Spent(usage));
     }

@@ -106,7 +106,7 @@ pub(crate) fn result(questions: &[ToolRequestUserInputQuestion], response: Value
         answer.answers.retain(|text| !text.trim().is_empty());
         !answer.answers.is_empty() && questions.iter().any(|question| question.id == *id)
     });
-    let answers = tokens::clip(&json!(response).to_string(), MAX_ANSWER_TOKENS).to_string();
+    let answers = tokens::clip(&json!(response).to_string(), MAX_ANSWER_TOKENS);
     match response.answers.len() {
         0 => UNANSWERED.to_owned(),
         count if count < questions.len() => {
