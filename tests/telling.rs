@@ -34,6 +34,20 @@ fn the_environment_names_the_system_the_repository_and_whether_there_is_ripgrep(
 }
 
 #[test]
+fn an_empty_dot_git_above_the_workspace_is_no_repository() {
+    let world = World::new();
+    std::fs::remove_dir_all(world.work.join(".git")).unwrap();
+    std::fs::create_dir(world.work.join(".git")).unwrap();
+    world.write(".gitignore", "*.log\n");
+    world.write("inner/kept.log", "mine\n");
+    let mut scene = Scene::start(world, json!({"cwd": "inner"}));
+    let turn = scene.play([Step::shell("rm kept.log")]);
+    assert_has(prompt(&scene), &["<git_root>none</git_root>"]);
+    scene.call("thread/revert", json!({"beforeTurnId": turn, "restoreFiles": true}));
+    assert_eq!(scene.world.read("inner/kept.log"), "mine\n");
+}
+
+#[test]
 fn the_permissions_give_the_standing_rules_and_say_whether_anybody_answers() {
     let mut scene = Scene::configured("approved_commands = [['cargo', 'test']]", "");
     scene.say("hello");

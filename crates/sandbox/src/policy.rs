@@ -380,7 +380,7 @@ fn has_protected_name(path: &Path) -> bool {
 /// git and the agent run there, wherever links and settings put it.
 fn configuration(root: &Path) -> (Vec<PathBuf>, Vec<(PathBuf, Planted)>) {
     let (mut git_dirs, mut places) = (Vec::new(), Vec::new());
-    if let Some(top) = root.ancestors().find(|top| top.join(".git").exists()) {
+    if let Some(top) = git::repository_around(root) {
         git_dirs = git::directories(&top.join(".git"));
         for sources in git_dirs.iter().map(|dir| git::sources(dir, top)) {
             places.extend(sources.hooks.into_iter().map(|path| (path, Planted::GitHook)));

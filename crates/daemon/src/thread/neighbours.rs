@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use threadkeep_agent::Settings;
 use threadkeep_protocol::{SandboxPolicy, ThreadStatus};
-use threadkeep_sandbox::within;
+use threadkeep_sandbox::{git, within};
 
 use super::Thread;
-use crate::work::worktree;
 
 impl Thread {
     /// Notes where the turn that has just begun may write, and says so if another is at work there.
@@ -25,7 +24,7 @@ impl Thread {
         let Some(neighbour) = neighbour.filter(|other| self.told_of.as_ref() != Some(&other.id)) else {
             return;
         };
-        let offer = match worktree::repository_around(&folder) {
+        let offer = match git::repository_around(&folder) {
             Some(_) => {
                 " To work apart and merge later, start a thread in a worktree: `threadkeep --worktree`."
             }

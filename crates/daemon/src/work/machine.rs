@@ -39,9 +39,8 @@ fn is_on_path(program: &str, env: &Env) -> bool {
 }
 
 fn repository(cwd: &Path, policy: &Policy) -> Option<Repository> {
-    let (root, git_directory) = cwd
-        .ancestors()
-        .find_map(|folder| Some((folder, git::directories(&folder.join(".git")).into_iter().next()?)))?;
+    let root = git::repository_around(cwd)?;
+    let git_directory = git::directories(&root.join(".git")).into_iter().next()?;
     let mut head = String::new();
     // A repository can make HEAD a link to a hidden file.
     let _ = policy

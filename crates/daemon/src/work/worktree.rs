@@ -10,6 +10,7 @@ use threadkeep_agent::Worktree;
 use threadkeep_agent::approval::Listing;
 use threadkeep_config::Config;
 use threadkeep_protocol::{SandboxMode, SandboxPolicy};
+use threadkeep_sandbox::git::repository_around;
 use threadkeep_sandbox::proxy::{self, Gate, Permit, Target};
 use threadkeep_sandbox::{Confinement, Session, durable, real};
 use threadkeep_tools::secrets::SecretFinder;
@@ -72,12 +73,6 @@ pub async fn create(
     let turn_config = turn_config.with_settings(settings);
     let left_behind = check_out(services, &turn_config, cancel).await?;
     Ok((turn_config, left_behind))
-}
-
-/// The top of the working tree that holds a real path.
-pub fn repository_around(folder: &Path) -> Option<&Path> {
-    // Codex's sandbox leaves an empty `.git` in /tmp when it is killed.
-    folder.ancestors().find(|top| top.join(".git").is_file() || top.join(".git/HEAD").exists())
 }
 
 /// It is not in the home, which commands can neither read nor write.

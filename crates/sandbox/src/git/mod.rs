@@ -13,6 +13,13 @@ pub const CONFIG_FILES: [&str; 2] = ["config", "config.worktree"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_INCLUDES: usize = 32;
 
+/// The top of the working tree that holds a real path.
+pub fn repository_around(folder: &Path) -> Option<&Path> {
+    // Git passes over a `.git` with no `HEAD`, such as the one that Codex's sandbox leaves in /tmp when it is killed.
+    let is_top = |top: &&Path| top.join(".git/HEAD").symlink_metadata().is_ok() || top.join(".git").is_file();
+    folder.ancestors().find(is_top)
+}
+
 /// The real git directories behind a `.git` folder, file or link: its own, and a worktree's shared one.
 pub fn directories(dot_git: &Path) -> Vec<PathBuf> {
     let Ok(resolved) = dot_git.canonicalize() else { return Vec::new() };

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use threadkeep_config::{Config, Env, holds_password, looks_secret};
-use threadkeep_sandbox::Policy;
+use threadkeep_sandbox::{Policy, git};
 
 use super::{MASK_START, Secrets};
 
@@ -104,8 +104,9 @@ impl SecretFinder {
         self.last_search = Some((cwd.to_owned(), Instant::now()));
         self.files.retain(|path| path.exists());
         self.expect_script("", cwd);
-        let levels_above = cwd.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
-        let above = cwd.ancestors().skip(1).take(levels_above).map(|folder| (folder.to_owned(), 0));
+        let top = git::repository_around(cwd).unwrap_or(cwd);
+        let above = cwd.ancestors().skip(1).take_while(|folder| folder.starts_with(top));
+        let above = above.map(|folder| (folder.to_owned(), 0));
         let mut pending: VecDeque<_> =
             [(cwd.to_owned(), MAX_SEARCH_DEPTH)].into_iter().chain(above).collect();
         let mut names_left = MAX_SEARCHED_NAMES;

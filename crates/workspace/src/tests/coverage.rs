@@ -111,7 +111,7 @@ fn a_worktree_has_the_exclusions_of_its_repository() {
 #[test]
 fn the_repository_around_a_workspace_applies_unless_it_ignores_all_of_it() {
     for (rule, expected) in [("*.log", &["file"][..]), ("*", &["a.log", "file"])] {
-        let world = World::new(&format!("mkdir ../.git; echo '{rule}' > ../.gitignore"));
+        let world = World::new(&format!("git init -q ..; echo '{rule}' > ../.gitignore"));
         assert_eq!(world.changed(&world.turn("touch a.log file")), expected);
     }
 }

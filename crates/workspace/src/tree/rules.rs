@@ -12,6 +12,7 @@ use gix_hash::ObjectId;
 use gix_zlib::Inflate;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::Stat;
+use threadkeep_sandbox::git::repository_around;
 
 use crate::disk;
 use crate::git::{Attributes, GitContext, MAX_RULES_BYTES, Repository, Tracked};
@@ -66,7 +67,9 @@ impl Rules {
                 is_ignored: OnceLock::new(),
                 unwatched: Vec::new(),
             },
-            _ => Self::from_top(context, path),
+            // Its `.git` may not have a `HEAD` yet, and no event would tell of one.
+            Some(_) => Self::from_top(context, path, path),
+            None => Self::from_top(context, repository_around(path).unwrap_or(path), path),
         };
         let read = |name: &str| {
             let is_there = has(name) && !context.root.hidden_inside().any(|hidden| hidden == path.join(name));
@@ -78,10 +81,9 @@ impl Rules {
     }
 
     /// The rules that reach `path` from the top of its repository, without its own files.
-    fn from_top(context: &GitContext, path: &Path) -> Self {
-        let depth = path.ancestors().position(|dir| dir.join(".git").exists()).unwrap_or(0);
-        let dirs: Vec<_> = path.ancestors().take(depth + 1).collect();
-        let (top, above) = (dirs[depth], (depth > 0).then_some(path));
+    fn from_top(context: &GitContext, top: &Path, path: &Path) -> Self {
+        let dirs: Vec<_> = path.ancestors().take_while(|dir| dir.starts_with(top)).collect();
+        let above = (top != path).then_some(path);
         let repository = Arc::new(Repository::open(context, top));
         let mut rules = Self {
             repository: repository.clone(),
