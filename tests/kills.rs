@@ -1,5 +1,5 @@
 //! SIGKILL at random moments, with three clients attached, a queue, and in half of the threads a goal.
-//! Then the same for a parent with children.
+//! Then the same for a parent with children, and what a daemon's death does to hooks.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,6 +11,8 @@ use threadkeep_scripted::{Part, Step, assert_each_extends_the_last};
 
 use crate::agents::{ROOT, agent_of};
 use crate::harness::{Client, World, escalated, eventually, items_of, message, words};
+use crate::hooks::write_hooks;
+use crate::scene::{Lifeline, printed};
 
 const LANES: u64 = 4;
 const KILLS_PER_THREAD: u64 = 10;
@@ -238,4 +240,18 @@ fn delegate(seed: u64) {
     let children = editor.call("thread/list", json!({"parentThreadId": thread}));
     assert_eq!(children["data"].as_array().unwrap().len(), CHILDREN.len(), "seed {seed}");
     requests.iter().for_each(|request| request.assert_calls_are_answered());
+}
+
+#[test]
+fn a_running_hook_dies_with_the_daemon_and_so_does_all_that_it_started() {
+    let world = World::new();
+    let running = Lifeline::at(&world.user.join("running"));
+    let stubborn = "trap '' TERM; { sleep 600 & sleep 600; } > ~/running";
+    write_hooks(&world, &[("UserPromptSubmit", json!(stubborn))]);
+    printed(&world, &["hooks", "trust"]);
+    let (mut editor, thread) = world.session();
+    editor.begin(&thread, "go");
+    running.wait_until_held();
+    world.crash();
+    running.wait_until_released();
 }

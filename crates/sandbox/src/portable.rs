@@ -1,7 +1,7 @@
 //! Other Unix systems: Seatbelt confines where there is one, and a tree is its process group.
 #![cfg_attr(target_os = "linux", allow(dead_code))] // There it is built only to be tested.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -12,11 +12,11 @@ use std::sync::OnceLock;
 use rustix::net::AddressFamily;
 use tokio::net::TcpSocket;
 
-use crate::process::{Launch, Progress, cannot_run};
+use crate::process::{Launch, Leftovers, Progress, cannot_run};
 use crate::{Exit, LEVEL_VARIABLES, Level, Policy, limits, seatbelt};
 
-/// Waits for the lifeline to close, then ends the group `$0`.
-const WATCHDOG: &str = r#"read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s KILL -- "-$0""#;
+/// Waits for the lifeline to close, then ends the group `$0`. A line on the lifeline calls that off.
+const WATCHDOG: &str = r#"read _ && exit; kill -s TERM -- "-$0" && sleep 0.2 && kill -s KILL -- "-$0""#;
 
 /// The commands of a session have nothing to share on this platform.
 #[derive(Default)]
@@ -69,7 +69,7 @@ pub fn remedy() -> Option<String> {
 
 #[allow(unsafe_code)]
 pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
-    let Launch { command, streams, near, far, policy, proxy, .. } = launch;
+    let Launch { command, streams, leftovers, near, far, policy, proxy, .. } = launch;
     let mut argv = command.argv.clone();
     if let Some(policy) = &policy {
         let arguments = seatbelt::arguments(policy, proxy.map(|proxy| proxy.port));
@@ -109,6 +109,10 @@ pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
         Err(_) => child.kill()?,
     }
     let status = child.wait()?;
+    if leftovers == Leftovers::Kept {
+        // This fails if the command was stopped, and its group is then ended.
+        let _ = (&*near).write_all(b"\n");
+    }
     let _ = near.shutdown(Shutdown::Write);
     watchdog?.wait()?;
     progress.report_exit(Exit::new(status, false));
@@ -119,6 +123,7 @@ pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
 mod tests {
     use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
+    use crate::process::Leftovers;
     use crate::{Command, Confinement, Session, Streams};
 
     #[tokio::test]
@@ -129,8 +134,10 @@ mod tests {
             env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
             streams: Streams::Merged { stdin: false },
         };
-        let mut child =
-            Session::new().spawn_with(super::run, command, &Confinement::Escalated, None).await.unwrap();
+        let session = Session::new();
+        let started =
+            session.spawn_with(super::run, command, &Confinement::Escalated, None, Leftovers::Ended);
+        let mut child = started.await.unwrap();
         let (mut output, mut text) = (BufReader::new(child.stdout.take().unwrap()), String::new());
         output.read_line(&mut text).await.unwrap();
         child.stop();
@@ -138,5 +145,23 @@ mod tests {
         // The pipe closes only when `sleep` has gone too.
         output.read_to_string(&mut text).await.unwrap();
         assert_eq!(text, "ready\n");
+    }
+
+    #[tokio::test]
+    async fn leftovers_that_are_kept_outlive_the_command() {
+        let command = Command {
+            argv: ["/bin/sh", "-c", "exec 3<&0; (read _ <&3; echo alive) &"].map(Into::into).into(),
+            cwd: "/".into(),
+            env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
+            streams: Streams::Merged { stdin: true },
+        };
+        let session = Session::new();
+        let started = session.spawn_with(super::run, command, &Confinement::Escalated, None, Leftovers::Kept);
+        let mut child = started.await.unwrap();
+        assert_eq!(child.wait().await.code, 0);
+        child.stdin = None;
+        let mut text = String::new();
+        child.stdout.take().unwrap().read_to_string(&mut text).await.unwrap();
+        assert_eq!(text, "alive\n");
     }
 }

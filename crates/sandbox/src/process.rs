@@ -55,6 +55,13 @@ impl Confinement {
     }
 }
 
+/// What becomes of the processes that still run when a command exits by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Leftovers {
+    Ended,
+    Kept,
+}
+
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Exit {
@@ -108,7 +115,12 @@ impl Session {
         confinement: &Confinement,
         inherited: Option<OwnedFd>,
     ) -> io::Result<Child> {
-        self.spawn_with(platform::run, command, confinement, inherited).await
+        self.spawn_with(platform::run, command, confinement, inherited, Leftovers::Ended).await
+    }
+
+    /// Like [`Self::spawn`] outside the sandbox, but what the program leaves running when it exits by itself stays.
+    pub async fn spawn_keeping_leftovers(&self, command: Command) -> io::Result<Child> {
+        self.spawn_with(platform::run, command, &Confinement::Escalated, None, Leftovers::Kept).await
     }
 
     pub(crate) async fn spawn_with(
@@ -117,6 +129,7 @@ impl Session {
         command: Command,
         confinement: &Confinement,
         inherited: Option<OwnedFd>,
+        leftovers: Leftovers,
     ) -> io::Result<Child> {
         let (ours, mut streams) = command.streams.open()?;
         streams.inherited = inherited;
@@ -142,6 +155,7 @@ impl Session {
             proxy: None,
             substitutes: Substitutes::default(),
             streams,
+            leftovers,
             near,
             far,
         };
@@ -206,6 +220,7 @@ pub(crate) struct Launch {
     pub proxy: Option<ProxyAccess>,
     pub substitutes: Substitutes,
     pub streams: TheirEnds,
+    pub leftovers: Leftovers,
     /// Our end of the lifeline.
     pub near: Arc<UnixStream>,
     /// The end for whoever ends the tree.

@@ -2,13 +2,11 @@
 //!
 //! Unlike a command of the model's, a hook may leave processes behind: many play a sound or start a watcher.
 
-use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use threadkeep_sandbox::{Command, Session, Streams};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -24,17 +22,6 @@ pub struct HookExit {
     pub stderr: String,
 }
 
-/// Ends a hook and all that it started, unless it has exited.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0 {
-            let _ = kill_process_group(leader, Signal::KILL);
-        }
-    }
-}
-
 /// The command line that runs `script` in the user's shell. The hook's environment already has what the shell's
 /// start-up files set, and reading them again would bring back the provider's key that was taken out of it.
 pub fn in_shell(shell: &str, script: &str) -> Vec<String> {
@@ -46,7 +33,8 @@ pub fn in_shell(shell: &str, script: &str) -> Vec<String> {
     [shell].into_iter().chain(without_start_up_files).chain(["-c", script]).map(str::to_owned).collect()
 }
 
-/// Dropping the future ends the hook. The error says why it has no exit code.
+/// Dropping the future ends the hook with all that it started, and so does this process's death.
+/// The error says why it has no exit code.
 pub async fn run(
     argv: &[String],
     cwd: &Path,
@@ -54,18 +42,20 @@ pub async fn run(
     input: &[u8],
     timeout: Duration,
 ) -> Result<HookExit, String> {
-    let (program, arguments) = argv.split_first().ok_or("it has no command")?;
-    let mut command = tokio::process::Command::new(program);
-    command.args(arguments).current_dir(cwd).env_clear().envs(env.iter().cloned()).process_group(0);
+    let mut command = Command {
+        argv: argv.iter().map(OsString::from).collect(),
+        cwd: cwd.to_owned(),
+        env: env.iter().cloned().collect(),
+        streams: Streams::Apart { stdin: true },
+    };
     // It names bash's start-up file for scripts.
-    command.env_remove("BASH_ENV");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(|error| format!("it could not start: {error}"))?;
-    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+    command.env.remove(OsStr::new("BASH_ENV"));
+    let started = Session::new().spawn_keeping_leftovers(command).await;
+    let mut child = started.map_err(|error| format!("it could not start: {error}"))?;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
 
     let (mut printed, mut complained) = (Vec::new(), Vec::new());
-    let status = {
+    let exit = {
         let write = async {
             if let Some(mut stdin) = stdin {
                 // A hook need not read its input.
@@ -79,19 +69,18 @@ pub async fn run(
         let run = async {
             tokio::select! {
                 () = &mut talk => (child.wait().await, true),
-                status = child.wait() => (status, false),
+                exit = child.wait() => (exit, false),
             }
         };
         let timed_out = |_| format!("it timed out after {} s", timeout.as_secs());
-        let (status, is_read) = tokio::time::timeout(timeout, run).await.map_err(timed_out)?;
-        group.0 = None;
+        let (exit, is_read) = tokio::time::timeout(timeout, run).await.map_err(timed_out)?;
         if !is_read {
             let _ = tokio::time::timeout(LAST_READ_TIME, talk).await;
         }
-        status.map_err(|error| error.to_string())?
+        exit
     };
     Ok(HookExit {
-        code: status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)),
+        code: exit.code,
         stdout: String::from_utf8_lossy(&printed).into_owned(),
         stderr: String::from_utf8_lossy(&complained).into_owned(),
     })

@@ -59,10 +59,11 @@ pub fn remedy() -> Option<String> {
 }
 
 pub fn run(launch: Launch, progress: &mut Progress) -> io::Result<()> {
-    let Launch { command, policy, session, proxy, substitutes, streams, near, far } = launch;
+    let Launch { command, policy, session, proxy, substitutes, streams, leftovers, near, far } = launch;
     let program = Program::new(&command)?;
     let terminal = streams.is_terminal.then(|| streams.stdout.try_clone()).transpose()?;
     let mut plan = Plan::new(Some(program), streams, far);
+    plan.leftovers = leftovers;
     let mut join = None;
     let mut broker = None;
     if let Some(policy) = &policy {

@@ -24,6 +24,7 @@ use super::exec::{Program, Restrictions};
 use super::mounts::Mounts;
 use super::{StartFailure, Step, checked};
 use crate::Exit;
+use crate::process::Leftovers;
 use crate::streams::TheirEnds;
 
 /// For what a command leaves behind to finish by itself, like the `tee` of `> >(tee log)`.
@@ -41,6 +42,7 @@ pub struct Plan {
     program: Option<Program>,
     pub mounts: Option<Mounts>,
     pub restrictions: Option<Restrictions>,
+    pub(super) leftovers: Leftovers,
     /// The supervisor has copies of these descriptors, under the numbers below.
     handed_over: Cell<Option<(TheirEnds, UnixStream)>>,
     stdio: [Option<RawFd>; 3],
@@ -60,6 +62,7 @@ impl Plan {
             program,
             mounts: None,
             restrictions: None,
+            leftovers: Leftovers::Ended,
             stdio: [streams.stdin.as_ref(), Some(&streams.stdout), Some(&streams.stderr)]
                 .map(|fd| fd.map(AsRawFd::as_raw_fd)),
             inherited: streams.inherited.as_ref().map(AsRawFd::as_raw_fd),
@@ -85,7 +88,7 @@ pub fn main(plan: &Plan) {
         Ok((mut tree, listener)) => {
             let _ = plan.command.set(tree.command);
             tell(lifeline, listener);
-            let _ = plan.exit.set(tree.finish(lifeline));
+            let _ = plan.exit.set(tree.finish(lifeline, plan.leftovers));
             tell(lifeline, None);
         }
         Err(failure) => drop(plan.failure.set(failure)),
@@ -134,11 +137,9 @@ fn start(plan: &Plan) -> Result<(Tree, Option<OwnedFd>), StartFailure> {
     if let Some(inherited) = plan.inherited {
         close_range(inherited, inherited);
     }
-    if plan.mounts.is_none() {
-        // Only a second line of defence, so the command runs without it too.
-        let _ = kill_group_when_we_die(command);
-    }
-    Ok((Tree { command, exits, status: None, is_empty: false }, listener.take()))
+    // Only a second line of defence, so the command runs without it too.
+    let killing_pipe = if plan.mounts.is_none() { kill_group_when_we_die(command).ok() } else { None };
+    Ok((Tree { command, exits, killing_pipe, status: None, is_empty: false }, listener.take()))
 }
 
 fn become_command(plan: &Plan, listener: &Cell<Option<OwnedFd>>) -> Result<(), StartFailure> {
@@ -207,9 +208,10 @@ fn watch_children() -> Result<OwnedFd, Errno> {
 
 /// Whatever kills the daemon by name or for its memory kills us too. A PID namespace ends with us;
 /// without one, we hold a pipe whose ends each send the group SIGKILL when the other closes.
-fn kill_group_when_we_die(group: Pid) -> Result<(), Errno> {
+fn kill_group_when_we_die(group: Pid) -> Result<[RawFd; 2], Errno> {
     let (reader, writer) = rustix::pipe::pipe()?;
-    for end in [reader.into_raw_fd(), writer.into_raw_fd()] {
+    let ends = [reader.into_raw_fd(), writer.into_raw_fd()];
+    for end in ends {
         let owner = -group.as_raw_nonzero().get();
         for (request, value) in
             [(libc::F_SETOWN, owner), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)]
@@ -218,20 +220,29 @@ fn kill_group_when_we_die(group: Pid) -> Result<(), Errno> {
             checked(unsafe { libc::fcntl(end, request, value) })?;
         }
     }
-    Ok(())
+    Ok(ends)
 }
 
 /// The command and its descendants. Orphans become our children, so no children means none at all.
 struct Tree {
     command: Pid,
     exits: OwnedFd,
+    /// The ends that [`kill_group_when_we_die`] holds.
+    killing_pipe: Option<[RawFd; 2]>,
     status: Option<ExitStatus>,
     is_empty: bool,
 }
 
 impl Tree {
-    fn finish(&mut self, lifeline: BorrowedFd) -> Exit {
+    fn finish(&mut self, lifeline: BorrowedFd, leftovers: Leftovers) -> Exit {
         while self.status.is_none() && !self.wait(Some(lifeline), None) {}
+        if let (Some(status), Leftovers::Kept) = (self.status, leftovers) {
+            for end in self.killing_pipe.into_iter().flatten() {
+                // SAFETY: the request takes an integer. Without `O_ASYNC`, the pipe sends no signal.
+                unsafe { libc::fcntl(end, libc::F_SETFL, 0) };
+            }
+            return Exit::new(status, false);
+        }
         let exited_itself = self.status.is_some();
         if exited_itself {
             self.wait_until_empty(LINGER, None);
