@@ -7,6 +7,7 @@ use serde_json::json;
 use threadkeep_scripted::{Gate, Part, Step, assert_each_extends_the_last};
 
 use crate::harness::{Client, Ran, UNTIL_GO, World, eventually};
+use crate::scene::{assert_has, cli, printed};
 
 fn waking_job() -> Step {
     Step::call(
@@ -51,6 +52,37 @@ fn a_jobs_exit_starts_a_turn_with_its_output_and_no_client() {
     let text = world.model.wait_for(3).all_text();
     assert!(text.contains("has exited with code 3") && text.contains("42"), "{text}");
     assert_each_extends_the_last(&world.model.requests());
+}
+
+#[test]
+fn undo_counts_a_woken_turn_with_the_one_before_it_unless_the_user_wrote_in_it() {
+    let world = World::new();
+    let (mut editor, thread) = world.session();
+    editor.turn(&thread, "earlier");
+    for is_steered in [false, true] {
+        let gate = Gate::new();
+        let woken = Step::reply([Part::wait(&gate), Part::call("shell", json!({"command": "touch late"}))]);
+        world.model.script([Step::shell("touch early"), waking_job(), Step::say("I wait"), woken]);
+        editor.turn(&thread, "go");
+        world.write("go", "");
+        let started = editor.wait_for(|message| message["params"]["turn"]["woken"] == true);
+        let turn = started["params"]["turn"]["id"].as_str().unwrap();
+        if is_steered {
+            let input = json!([{"type": "text", "text": "also this"}]);
+            editor.call("turn/steer", json!({"threadId": thread, "expectedTurnId": turn, "input": input}));
+        }
+        gate.open();
+        editor.finish(turn);
+        assert!(world.work.join("late").exists());
+
+        let most = if is_steered { "at most 3" } else { "at most 2" };
+        assert_has(cli(&world, &["undo", "-n", "9"]).1, &[most]);
+        let named =
+            if is_steered { "“also this”\n" } else { "“go” and the turn that followed by itself" };
+        assert_has(printed(&world, &["undo", "--yes"]), &[named]);
+        assert_eq!(["early", "late"].map(|name| world.work.join(name).exists()), [is_steered, false]);
+        std::fs::remove_file(world.work.join("go")).unwrap();
+    }
 }
 
 #[test]

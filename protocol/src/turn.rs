@@ -24,6 +24,9 @@ objects! {
         /// Unix seconds.
         pub completed_at: Option<i64>,
         pub duration_ms: Option<i64>,
+        /// Threadkeep's own: true if a sub-agent's answer or a job's exit began it, and the user has not written in it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub woken: Option<bool>,
     }
 
     /// Why a turn, or one attempt within it, failed.

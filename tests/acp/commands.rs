@@ -1,7 +1,7 @@
 //! Options, slash commands, and questions from the model and from sub-agents.
 
 use serde_json::{Value, json};
-use threadkeep_scripted::Step;
+use threadkeep_scripted::{Gate, Part, Step};
 
 use super::Editor;
 use crate::agents::{ROOT, cast, spawn, wait};
@@ -67,6 +67,30 @@ fn slash_commands_run_skills_undo_files_and_report() {
     editor.prompt(&session, "/review the names");
     editor.prompt(&session, "/tmp is full");
     assert!(world.model.last_request().contains("/tmp is full"));
+}
+
+#[test]
+fn undo_goes_back_past_the_turn_that_a_childs_answer_began() {
+    let (world, gate) = (World::new(), Gate::new());
+    let work = Part::call("shell", json!({"command": "touch childs"}));
+    let parent = vec![Step::shell("touch parents"), spawn("kid"), Step::say("I wait"), Step::say("All done")];
+    cast(&world, [(ROOT, parent), ("/root/kid", vec![Step::reply([Part::wait(&gate), work])])]);
+    let (mut editor, session) = Editor::start(&world);
+    editor.prompt(&session, "go");
+    let mut watcher = world.joined(&session);
+    gate.open();
+    watcher.wait_for(|message| {
+        message["method"] == "turn/completed" && message["params"]["turn"]["woken"] == true
+    });
+    let made = || ["parents", "childs"].map(|name| world.work.join(name).exists());
+    assert_eq!(made(), [true, true]);
+
+    let (mut editor, _) = Editor::start(&world);
+    editor.load(&world, &session);
+    let prompt = editor.begin(&session, "/undo");
+    editor.choose("y");
+    editor.expect_stop(prompt, "end_turn");
+    assert_eq!(made(), [false, false]);
 }
 
 #[test]

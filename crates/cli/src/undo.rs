@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use threadkeep_client::undo::{MAX_LISTED, describe_files, describe_problems, only_files_fail};
+use threadkeep_client::undo::{MAX_LISTED, describe_files, describe_problems, last_turns, only_files_fail};
 use threadkeep_client::{Client, describe, find};
 use threadkeep_protocol::{
-    PathProblem, SortDirection, ThreadReadParams, ThreadRevertParams, ThreadRevertResponse,
-    ThreadRevertUndoParams, ThreadTurnsListParams, Turn, TurnItemsView,
+    PathProblem, ThreadReadParams, ThreadRevertParams, ThreadRevertResponse, ThreadRevertUndoParams,
 };
 
 use crate::merge;
@@ -68,14 +67,21 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             return merge::carry_out(client, &thread, &args).await;
         }
     }
-    let turns = if args.redo { Vec::new() } else { last_turns(client, &thread_id, args.turns).await? };
+    let mut turns = Vec::new();
+    if !args.redo {
+        turns = last_turns(client, &thread_id, args.turns).await?;
+        let found = turns.len();
+        ensure!(found > 0, "thread {thread_id} has no turn to take back");
+        ensure!(found == args.turns as usize, "--turns can be at most {found} for thread {thread_id}");
+    }
+    let oldest = turns.last().map(|turn| &turn.first);
     let here = current_dir()?;
     let absolute =
         |paths: &[PathBuf]| (!paths.is_empty()).then(|| paths.iter().map(|path| here.join(path)).collect());
     let force = args.force.then_some(true);
     let revert = async |dry_run| {
         let (thread_id, dry_run) = (thread_id.clone(), Some(dry_run));
-        match turns.last() {
+        match oldest {
             Some(oldest) => {
                 let params = ThreadRevertParams {
                     thread_id,
@@ -108,14 +114,14 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     };
 
     let preview = match revert(true).await {
-        Err(error) if only_files_fail(client, &thread_id, turns.last()).await => {
+        Err(error) if only_files_fail(client, &thread_id, oldest).await => {
             bail!("{error}\n--keep-files takes back the conversation only.")
         }
         preview => preview?,
     };
     say(format!("Thread {thread_id}  {}", describe::title(&preview.thread)))?;
     let what = if args.keep_turns { "Takes back the files of" } else { "Takes back" };
-    turns.iter().try_for_each(|turn| say(format!("{what}: {}", describe::turn(turn))))?;
+    turns.iter().try_for_each(|turn| say(format!("{what}: {}", turn.describe())))?;
     refuse_conflicts(&preview)?;
     say(changes(&preview, "cannot be restored"))?;
     if args.dry_run {
@@ -145,28 +151,6 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         format!("Undone{but}. To take that back: threadkeep undo --redo {thread_id}")
     })?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Exactly `count` turns, the newest first.
-async fn last_turns(client: &Client, thread_id: &str, count: u32) -> Result<Vec<Turn>> {
-    let (mut turns, mut cursor) = (Vec::new(), None);
-    loop {
-        let params = ThreadTurnsListParams {
-            thread_id: thread_id.to_owned(),
-            cursor,
-            limit: Some(count - turns.len() as u32),
-            sort_direction: Some(SortDirection::Desc),
-            items_view: Some(TurnItemsView::Summary),
-        };
-        let page = client.call(params).await?;
-        turns.extend(page.data);
-        if turns.len() >= count as usize {
-            return Ok(turns);
-        }
-        ensure!(!turns.is_empty(), "thread {thread_id} has no turn to take back");
-        ensure!(page.next_cursor.is_some(), "--turns can be at most {} for thread {thread_id}", turns.len());
-        cursor = page.next_cursor;
-    }
 }
 
 /// `left_out` says what is the matter with the skipped files.

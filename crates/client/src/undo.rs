@@ -3,9 +3,51 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use threadkeep_protocol::{ChangedBy, PathProblem, RevertAction, RevertedFile, ThreadRevertParams, Turn};
+use threadkeep_protocol::{
+    ChangedBy, PathProblem, RevertAction, RevertedFile, ThreadRevertParams, ThreadTurnsListParams, Turn,
+};
 
-use crate::Client;
+use crate::{Client, Result, describe};
+
+/// A turn, with the later ones that its sub-agents' answers and its jobs' exits began. A user takes them for one.
+pub struct UndoneTurn {
+    pub first: Turn,
+    woken: usize,
+}
+
+impl UndoneTurn {
+    pub fn describe(&self) -> String {
+        let name = describe::turn(&self.first);
+        match self.woken {
+            0 => name,
+            1 => format!("{name} and the turn that followed by itself"),
+            count => format!("{name} and the {count} turns that followed by themselves"),
+        }
+    }
+}
+
+/// What an undo of `count` turns takes back, the newest first. It is fewer if the thread has no more.
+pub async fn last_turns(client: &Client, thread_id: &str, count: u32) -> Result<Vec<UndoneTurn>> {
+    let (mut turns, mut woken, mut cursor) = (Vec::new(), 0, None);
+    loop {
+        let limit = Some(count - turns.len() as u32);
+        let params =
+            ThreadTurnsListParams { thread_id: thread_id.to_owned(), cursor, limit, ..Default::default() };
+        let page = client.call(params).await?;
+        for turn in page.data {
+            if turn.woken == Some(true) {
+                woken += 1;
+            } else {
+                turns.push(UndoneTurn { first: turn, woken });
+                woken = 0;
+            }
+        }
+        if turns.len() >= count as usize || page.next_cursor.is_none() {
+            return Ok(turns);
+        }
+        cursor = page.next_cursor;
+    }
+}
 
 /// Whether an undo that has failed would work on the conversation alone, as when its checkpoint was pruned.
 pub async fn only_files_fail(client: &Client, thread_id: &str, oldest: Option<&Turn>) -> bool {

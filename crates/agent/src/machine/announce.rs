@@ -160,8 +160,9 @@ impl Machine {
 
 impl TurnRecord {
     pub fn view(&self, items_view: TurnItemsView) -> Turn {
-        let Turn { ref id, ref items, status, ref error, started_at, completed_at, duration_ms, .. } =
-            self.turn;
+        let Turn {
+            ref id, ref items, status, ref error, started_at, completed_at, duration_ms, woken, ..
+        } = self.turn;
         let items = match items_view {
             TurnItemsView::NotLoaded => Vec::new(),
             TurnItemsView::Summary => {
@@ -180,6 +181,7 @@ impl TurnRecord {
             started_at,
             completed_at,
             duration_ms,
+            woken,
         }
     }
 }

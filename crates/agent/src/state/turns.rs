@@ -140,7 +140,9 @@ impl State {
             Some(last) if continues => last.output_schema.clone(),
             _ => None,
         };
-        let turn = Turn { id, started_at: Some(at / 1000), ..Turn::default() };
+        // A child is woken by each task that it gets.
+        let woken = (kind == TurnKind::Wake && self.lineage().is_none()).then_some(true);
+        let turn = Turn { id, started_at: Some(at / 1000), woken, ..Turn::default() };
         self.turns.push(TurnRecord {
             turn,
             kind,
@@ -177,8 +179,11 @@ impl State {
             UserInput::LocalImage { .. } | UserInput::Skill { .. } | UserInput::Mention { .. } => None,
         });
         let parts: Vec<_> = inline.chain(attachments).collect();
-        if let (Some(schema), Some(last)) = (output_schema, self.turns.last_mut()) {
-            last.output_schema = Some(schema);
+        if let Some(last) = self.turns.last_mut() {
+            last.turn.woken = None;
+            if output_schema.is_some() {
+                last.output_schema = output_schema;
+            }
         }
         self.add_request(parts);
         self.show_whole(ThreadItem::UserMessage(UserMessageItem { id, client_id, content: input }), changes);

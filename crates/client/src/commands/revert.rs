@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use threadkeep_protocol::{
     PathProblem, ThreadReadParams, ThreadRevertParams, ThreadRevertResponse, ThreadRevertUndoParams,
-    ThreadTurnsListParams, ThreadWorktreeMergeParams,
+    ThreadWorktreeMergeParams,
 };
 
 use super::proposal::StepKind;
 use super::{Call, Outcome, Proposal};
 use crate::state::ThreadState;
-use crate::undo::{MAX_LISTED, describe_files, describe_problems, only_files_fail};
+use crate::undo::{MAX_LISTED, describe_files, describe_problems, last_turns, only_files_fail};
 use crate::{Client, Error, Result, describe};
 
 /// A change to a thread's turns or files.
@@ -36,11 +36,11 @@ pub(super) async fn undo(call: Call) -> Result<Outcome> {
     if words.is_empty() && thread.worktree.is_some_and(|worktree| worktree.merged_last) {
         return propose(&call, Revert::Unmerge, "Undo the merge", "Take the merge back?").await;
     }
-    let latest = ThreadTurnsListParams { thread_id: state.id(), limit: Some(1), ..Default::default() };
-    let Some(turn) = client.call(latest).await?.data.pop() else {
+    let Some(last) = last_turns(client, &state.id(), 1).await?.pop() else {
         return Ok(Outcome::Said("There is no turn to take back.".to_owned()));
     };
-    let name = describe::turn(&turn);
+    let name = last.describe();
+    let turn = last.first;
     if !words.is_empty() {
         let paths = shlex::split(words).ok_or_else(|| Error::Message("A quote is not closed.".to_owned()))?;
         let how = Revert::Files { turn: turn.id, paths: paths.into_iter().map(PathBuf::from).collect() };

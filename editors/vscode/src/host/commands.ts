@@ -118,7 +118,7 @@ export function createCommands(services: Services, views: Views, extension: vsco
     },
     async undo(view, paths) {
       const session = view.requireSession();
-      const last = session.state.turns.at(-1);
+      const last = session.state.turns.findLast((turn) => !turn.woken);
       if (!last) throw new Error("This thread has no turn to take back.");
       await undo(session, last.id, paths?.split(/\s+/));
     },
