@@ -2,8 +2,11 @@
 //! Then the same for a parent with children, and what a daemon's death does to hooks.
 
 use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
@@ -12,7 +15,7 @@ use threadkeep_scripted::{Part, Step, assert_each_extends_the_last};
 use crate::agents::{ROOT, agent_of};
 use crate::harness::{Client, World, escalated, eventually, items_of, message, words};
 use crate::hooks::write_hooks;
-use crate::scene::{Lifeline, printed};
+use crate::scene::{Lifeline, Scene, printed};
 
 const LANES: u64 = 4;
 const KILLS_PER_THREAD: u64 = 10;
@@ -254,4 +257,68 @@ fn a_running_hook_dies_with_the_daemon_and_so_does_all_that_it_started() {
     running.wait_until_held();
     world.crash();
     running.wait_until_released();
+}
+
+const GIT_HOOK: &str = "sub/.git/hooks/pre-commit";
+
+/// The files in which the daemon keeps what it knows of workspaces.
+fn workspace_files(world: &World) -> Vec<PathBuf> {
+    fs::read_dir(world.home.path().join("workspaces")).unwrap().map(|file| file.unwrap().path()).collect()
+}
+
+fn is_lease(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "lease")
+}
+
+/// Leaves those files as a power cut may: only what was synced, which is older than the machine's start.
+fn keep_only_what_was_synced(world: &World) {
+    for path in workspace_files(world) {
+        if is_lease(&path) {
+            fs::File::open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        } else {
+            fs::remove_file(path).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_planted_hook_is_disabled_after_a_power_cut_with_no_sync_for_each_step() {
+    let mut scene = Scene::new();
+    scene.shell("git init -q sub");
+    scene.world.write(GIT_HOOK, "mine\n");
+    let mut leases = HashSet::new();
+    for name in ["a", "b", "c"] {
+        scene.shell(&format!("touch {name}"));
+        let lease = workspace_files(&scene.world).into_iter().find(|path| is_lease(path)).unwrap();
+        let written = lease.metadata().unwrap();
+        leases.insert((written.ino(), written.modified().unwrap()));
+    }
+    assert_eq!(leases.len(), 1);
+
+    let planted = Lifeline::at(&scene.world.work.join("planted"));
+    scene.begin([Step::shell(format!("echo planted >> {GIT_HOOK}; sleep 600 > planted"))]);
+    planted.wait_until_held();
+    scene.world.crash();
+    keep_only_what_was_synced(&scene.world);
+    scene.resume(&[]);
+    scene.wait_for_warning(GIT_HOOK);
+    assert_eq!(scene.world.read(GIT_HOOK), "mine\n");
+}
+
+#[test]
+fn the_users_later_hook_stays_after_a_kill_and_after_a_stop_and_a_restart_of_the_machine() {
+    for is_killed in [true, false] {
+        let mut scene = Scene::new();
+        scene.shell("git init -q sub");
+        scene.world.write(GIT_HOOK, "mine\n");
+        if is_killed {
+            scene.world.crash();
+        } else {
+            scene.world.end_daemon(Signal::TERM);
+            keep_only_what_was_synced(&scene.world);
+        }
+        scene.resume(&[]);
+        scene.shell("touch later");
+        assert_eq!(scene.world.read(GIT_HOOK), "mine\n");
+    }
 }

@@ -302,7 +302,8 @@ fn contents_of_many(scene: &Scene) -> BTreeSet<String> {
 fn notes(scene: &Scene) -> usize {
     let files = ["unfinished", "workspaces"].map(|folder| fs::read_dir(scene.world.home.path().join(folder)));
     let files = files.into_iter().flatten().flatten().flatten();
-    files.filter(|file| file.path().extension().is_some_and(|extension| extension != "tree")).count()
+    // A manifest and the guard's lease outlast the work that wrote them.
+    files.filter(|file| file.path().extension().is_some_and(|kind| kind != "tree" && kind != "lease")).count()
 }
 
 #[test]

@@ -219,7 +219,7 @@ impl Workspaces {
             all(owners.iter().map(baseline).collect()).await;
         }
         self.check_busy(&paths, &owners).await;
-        let writer = command.confinement.and_then(|policy| Writer::new(id, command.thread, policy));
+        let writer = Writer::new(id, &command);
         let begin = |owner: &Arc<Owner>| {
             let call = NewCall { id, turn: command.turn.cloned(), writer: writer.clone() };
             owner.ask(move |workspace, is_cancelled| workspace.begin(call, is_cancelled))
@@ -364,6 +364,13 @@ impl Workspaces {
         }
     }
 
+    /// Says that the daemon is about to exit, and has ended its commands.
+    pub async fn close(&self) {
+        let keys: Vec<String> = self.0.owners.lock().keys().cloned().collect();
+        let context = self.0.context.clone();
+        blocking(move || keys.iter().for_each(|key| context.guard.end_lease(key))).await;
+    }
+
     /// Removes what is left of the workspaces whose last thread the store has deleted.
     pub async fn remove_deleted(&self) {
         let context = self.0.context.clone();
@@ -384,8 +391,9 @@ impl Workspaces {
             let workspaces = self.clone();
             all(blocking(move || workspaces.start_recovery()).await).await;
             let context = self.0.context.clone();
-            let markers =
-                move || ["calls", "guard", "draft"].map(|extension| context.files(extension)).concat();
+            let markers = move || {
+                ["calls", "guard", "lease", "draft"].map(|extension| context.files(extension)).concat()
+            };
             blocking(move || markers().iter().for_each(|(_, path)| drop(fs::remove_file(path)))).await;
         };
         self.0.recovered.get_or_init(|| Box::pin(recover())).await;
@@ -404,6 +412,12 @@ impl Workspaces {
                 let entry = left.entry(key).or_default();
                 entry.1 = Some(guard);
                 entry.2 = entry.2.max(died_ns);
+            }
+        }
+        // A marker that has outlasted a power cut may be an earlier command's.
+        for (key, path) in context.files("lease") {
+            if let Some(guard) = ArmedGuard::leased_before_restart(&path) {
+                left.entry(key).or_default().1 = Some(guard);
             }
         }
         // A turn may have run in several roots, which have to add to one list of its changes.

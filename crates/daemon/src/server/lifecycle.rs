@@ -171,6 +171,7 @@ async fn shut_down(daemon: &Arc<Daemon>) {
     if tokio::time::timeout(GRACE, daemon.threads.interrupt_all()).await.is_err() {
         tracing::warn!("some turns did not end in time, and will be recovered at the next start");
     }
+    daemon.services.workspaces.close().await;
     let connections: Vec<_> = daemon.connections.lock().values().cloned().collect();
     let flushed = futures_util::future::join_all(connections.iter().map(|connection| connection.close()));
     let _ = tokio::time::timeout(FAREWELL, flushed).await;

@@ -4,6 +4,7 @@
 //! folder. So such files are recorded when a confined command starts, and compared at each sync point until
 //! the last one ends. A file that changed where none of them could write is the user's.
 
+mod lease;
 mod places;
 mod record;
 mod set_aside;
@@ -15,14 +16,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use threadkeep_sandbox::{Mode, Planted, Policy, within};
+use threadkeep_sandbox::{Mode, Planted, within};
 
 pub use set_aside::{PutBackError, SetAside, SetAsideFile};
 
 use self::places::{Places, Search};
 use self::record::{Contents, Recorded};
 use self::set_aside::Shelf;
-use crate::calls::CallId;
+use crate::calls::{CallId, Command};
 use crate::disk;
 use crate::marker::RecoveryMarker;
 use crate::scope::{Root, StoredPath};
@@ -82,11 +83,15 @@ pub(crate) struct Writer {
     has_git_grant: bool,
     /// Places that only links, settings and grants lead to.
     linked: Vec<(StoredPath, Guarded)>,
+    /// A thread that keeps no checkpoints may be ephemeral, and then leaves nothing in the home.
+    #[serde(skip)]
+    takes_lease: bool,
 }
 
 impl Writer {
-    /// `None` for a policy under which a command cannot write, or is not confined.
-    pub fn new(call: CallId, thread: Option<&str>, policy: &Policy) -> Option<Self> {
+    /// `None` for a command that cannot write, or is not confined.
+    pub fn new(call: CallId, command: &Command) -> Option<Self> {
+        let policy = command.confinement?;
         let kind = |planted: &Planted| match planted {
             Planted::GitHook => Guarded::GitHook,
             Planted::GitSetting => Guarded::GitSetting,
@@ -110,11 +115,12 @@ impl Writer {
         }
         Some(Self {
             call,
-            thread: thread.map(str::to_owned),
+            thread: command.thread.map(str::to_owned),
             agent_home: StoredPath(policy.agent_home().to_owned()),
             rules,
             has_git_grant,
             linked,
+            takes_lease: command.turn.is_some() || command.thread.is_none(),
         })
     }
 
@@ -139,10 +145,12 @@ struct GuardedWorkspace {
     /// The fingerprints of files that are the user's. Content that is known under another name has moved.
     trusted: HashSet<blake3::Hash>,
     marker: RecoveryMarker,
+    /// The copy of `armed` that was last synced.
+    lease: Option<ArmedGuard>,
 }
 
 /// A workspace's guarded files as they were at the last check, and who may have changed them since.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ArmedGuard {
     pub root: Root,
     writers: Vec<Writer>,
@@ -152,6 +160,9 @@ pub(crate) struct ArmedGuard {
     linked: Vec<(StoredPath, Guarded)>,
     /// In the order of their paths.
     files: Vec<(StoredPath, Recorded)>,
+    /// Only in a lease: the latest that one of its commands can have changed a file.
+    #[serde(default)]
+    leased_until_ns: Option<i64>,
 }
 
 /// One look at a workspace's guarded files.
@@ -171,8 +182,11 @@ impl HookGuard {
 
     fn guard(&self, key: &str, armed: ArmedGuard) -> GuardedWorkspace {
         let trusted = armed.files.iter().map(|(path, file)| file.fingerprint(&path.0)).collect();
-        let marker = self.markers.as_ref().map(|folder| folder.join(format!("{key}.guard")));
-        GuardedWorkspace { armed, trusted, marker: RecoveryMarker::new(marker) }
+        GuardedWorkspace { armed, trusted, marker: RecoveryMarker::new(self.file(key, "guard")), lease: None }
+    }
+
+    fn file(&self, key: &str, extension: &str) -> Option<PathBuf> {
+        Some(self.markers.as_ref()?.join(format!("{key}.{extension}")))
     }
 
     /// Goes on with the guard of a daemon that died.
@@ -194,9 +208,34 @@ impl HookGuard {
 
     pub fn beat(&self, key: &str) {
         self.workspaces.lock().get(key).inspect(|workspace| workspace.marker.beat());
+        self.renew_lease(key);
+    }
+
+    /// Syncs the guard's state, unless its lease still stands for that.
+    pub fn renew_lease(&self, key: &str) {
+        let Some(path) = self.file(key, "lease") else { return };
+        // Other workspaces must not wait for the disk, so the lock is given up first.
+        let Some(bytes) = self.workspaces.lock().get_mut(key).and_then(GuardedWorkspace::due_lease) else {
+            return;
+        };
+        if let Err(error) = lease::write(&path, &bytes) {
+            tracing::warn!("cannot write {}, which is needed after a power cut: {error}", path.display());
+        }
+    }
+
+    /// Removes the lease if no command runs. After a restart, the user's own changes would be held against it.
+    pub fn end_lease(&self, key: &str) {
+        if let Some(workspace) = self.workspaces.lock().get_mut(key)
+            && workspace.armed.writers.is_empty()
+            && workspace.lease.take().is_some()
+            && let Some(path) = self.file(key, "lease")
+        {
+            let _ = std::fs::remove_file(path);
+        }
     }
 
     pub fn forget(&self, key: &str) {
+        self.end_lease(key);
         self.workspaces.lock().remove(key);
     }
 
@@ -278,6 +317,16 @@ impl ArmedGuard {
 impl GuardedWorkspace {
     fn write_marker(&mut self) {
         self.marker.set((!self.armed.writers.is_empty()).then_some(&self.armed));
+    }
+
+    /// Takes a new lease if one is needed, and returns what to write.
+    fn due_lease(&mut self) -> Option<Vec<u8>> {
+        let is_wanted = self.armed.writers.iter().any(|writer| writer.takes_lease);
+        if !is_wanted || self.lease.as_ref().is_some_and(|lease| lease.stands_for(&self.armed)) {
+            return None;
+        }
+        self.lease = Some(self.armed.new_lease());
+        serde_json::to_vec(&self.lease).ok()
     }
 
     /// Undoes each `chmod` by which a command may have hidden what it planted, and returns those folders.
@@ -383,7 +432,7 @@ impl GuardedWorkspace {
         !armed.can_write(path)
             || (check.is_claimed)(path)
             || self.trusted.contains(&now.fingerprint(path))
-            || check.died_ns.is_some_and(|died_ns| !was_writable(died_ns))
+            || armed.leased_until_ns.or(check.died_ns).is_some_and(|died_ns| !was_writable(died_ns))
             // Where no command can write the index, only the user can have checked the file out.
             || check.tree.staged_in(path).is_some_and(|git_dir| !armed.can_stage(&git_dir))
     }

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use threadkeep_protocol::any_path;
-use threadkeep_sandbox::{open_parent, open_regular};
+use threadkeep_sandbox::{durable, open_parent, open_regular};
 
 use super::places::INERT_SUFFIX;
 use super::record::{Contents, Recorded};
@@ -199,6 +199,17 @@ impl Shelf {
         Ok(copy)
     }
 
+    /// Keeps a power cut from arming a file again, or from losing its copy.
+    fn sync(&self) {
+        let index = self.batch.index_path(&self.home);
+        let mut paths = Vec::new();
+        for file in &self.batch.files {
+            paths.extend(file.kept_at.ancestors().take_while(|path| path.starts_with(&self.home)));
+            paths.extend(file.path.ancestors().take(2));
+        }
+        durable::sync(paths.into_iter().chain([index.as_path()]));
+    }
+
     /// Stores the list of what was taken, and returns what to tell the user.
     pub fn finish(self) -> Option<String> {
         let mut sentences = Vec::new();
@@ -217,6 +228,7 @@ impl Shelf {
                 Err(_) => format!("If it is yours, move it back from {:?} and the like.", first.kept_at),
             });
         }
+        self.sync();
         if !self.failures.is_empty() {
             sentences.push(format!(
                 "While sandboxed commands ran, something wrote {}. That could not be disabled, so check it before you run git.",

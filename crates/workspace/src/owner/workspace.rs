@@ -148,6 +148,7 @@ impl Workspace {
         let baseline = turn.is_some().then_some(is_cancelled);
         let started = Instant::now();
         self.sync(SyncOptions { checks_guard: true, new_writer: call.writer.as_ref(), baseline });
+        self.context.guard.renew_lease(&self.key);
         if started.elapsed() > QUICK_SYNC && !self.tree.as_ref().is_some_and(Tree::has_polled) {
             self.sync(SyncOptions { baseline, ..SyncOptions::default() });
         }
@@ -348,6 +349,7 @@ impl Workspace {
 
     pub(super) fn rest(&mut self) {
         self.tree.iter().for_each(Tree::put_indexes_away);
+        self.context.guard.end_lease(&self.key);
     }
 
     pub(super) fn events(&self) -> Option<BorrowedFd<'_>> {
