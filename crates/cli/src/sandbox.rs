@@ -60,7 +60,7 @@ async fn run_guarded(command: Command, policy: Policy) -> Result<i32> {
     let guarded =
         threadkeep_workspace::Command { thread: None, scope: &scope, turn: None, confinement: Some(&policy) };
     let running = workspaces.begin(guarded).await?;
-    let code = run_to_end(command, Confinement::Policy(policy)).await;
+    let code = run_to_end(command, Confinement::Policy(policy.protecting(&running.protected))).await;
     running.end().await;
     code
 }

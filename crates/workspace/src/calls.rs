@@ -30,6 +30,8 @@ pub struct Command<'a> {
 pub struct RunningCommand {
     pub(crate) workspaces: Workspaces,
     pub(crate) id: CallId,
+    /// The `.git` folders of nested repositories that its sandbox has to keep read-only, with [`Policy::protecting`].
+    pub protected: Vec<PathBuf>,
 }
 
 impl RunningCommand {

@@ -12,7 +12,7 @@
 //! | `tree` | What is known of a root's files, kept up to date by watching or by scanning |
 //! | `git` | The index, packs, attributes and `HEAD`, read without running git |
 //! | `checkpoint` | Stored changes, diffs and reverts |
-//! | `guard` | Disables hooks that a confined command may have planted |
+//! | `guard` | Disables hooks that a confined command may have planted, and finds the nested repositories to protect |
 //! | `worktree` | Makes, merges and removes the worktrees of threads |
 
 mod calls;

@@ -209,7 +209,7 @@ impl Workspaces {
             stage: Stage::Starting,
         };
         self.calls().commands.insert(id, call);
-        let running = RunningCommand { workspaces: self.clone(), id };
+        let mut running = RunningCommand { workspaces: self.clone(), id, protected: Vec::new() };
         // What the user changes in one root while another is being copied is not the command's.
         if let (Some(turn), [_, _, ..]) = (command.turn, &owners[..]) {
             let baseline = |owner: &Arc<Owner>| {
@@ -222,10 +222,19 @@ impl Workspaces {
         let writer = Writer::new(id, &command);
         let begin = |owner: &Arc<Owner>| {
             let call = NewCall { id, turn: command.turn.cloned(), writer: writer.clone() };
-            owner.ask(move |workspace, is_cancelled| workspace.begin(call, is_cancelled))
+            owner.ask(move |workspace, is_cancelled| {
+                workspace.begin(call, is_cancelled);
+                workspace.protected_repositories()
+            })
         };
-        if !all(owners.iter().map(begin).collect()).await {
-            return Err(std::io::Error::other("the workspace could not be scanned; see the daemon's log"));
+        let answers: Vec<_> = owners.iter().map(begin).collect();
+        for answer in answers {
+            let Some(protected) = answer.await else {
+                return Err(std::io::Error::other(
+                    "the workspace could not be scanned; see the daemon's log",
+                ));
+            };
+            running.protected.extend(protected);
         }
         self.set_stage(id, Stage::Running);
         Ok(running)

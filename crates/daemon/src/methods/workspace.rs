@@ -51,7 +51,7 @@ pub async fn exec(
         profiles::requested_sandbox(params.sandbox_policy, params.permission_profile.as_deref(), &config)?;
     let spec =
         spec_for(&config, &sandbox.unwrap_or_else(|| config.sandbox_policy(config.sandbox_mode)), &cwd);
-    let policy = Policy::new(spec.clone());
+    let mut policy = Policy::new(spec.clone());
     let changes = params.env.unwrap_or_default();
     let kept = config
         .command_env()
@@ -64,7 +64,9 @@ pub async fn exec(
     if policy.mode() != Mode::ReadOnly {
         let scope = Scope::of(&policy, || spec);
         let command = Command { thread: None, scope: &scope, turn: None, confinement: Some(&policy) };
-        running = Some(Box::pin(daemon.services.workspaces.begin(command)).await.map_err(Error::internal)?);
+        let begun = Box::pin(daemon.services.workspaces.begin(command)).await.map_err(Error::internal)?;
+        policy = policy.protecting(&begun.protected);
+        running = Some(begun);
     }
     let invocation = Invocation::program(params.command, cwd, env, Confinement::Policy(policy));
     let started = invocation.spawn(&Session::new(), Streams::Apart { stdin: false }).await;

@@ -153,16 +153,17 @@ async fn resume(turn: &TurnContext, id: CheckpointId) -> Result<TrackedTurn> {
 }
 
 /// Runs a call that may write anywhere in the workspace. With a `confinement`, the guard is armed against
-/// it. If the call, whose item is `id`, leaves a job behind, the guard stays until that has exited.
-pub async fn run_command<T>(
+/// it. If the call, whose item is `id`, leaves a job behind, the guard stays until that has exited. The call
+/// is given the nested repositories that its sandbox has to protect.
+pub async fn run_command<T, F: Future<Output = Result<T>>>(
     turn: &TurnContext,
     id: &str,
     confinement: Option<&Policy>,
-    call: impl Future<Output = Result<T>>,
+    call: impl FnOnce(Vec<PathBuf>) -> F,
 ) -> Result<T> {
     let running = Box::pin(turn.unless_cancelled(begin_command(turn, confinement))).await?;
     show_news(turn).await;
-    let outcome = call.await;
+    let outcome = call(running.protected.clone()).await;
     let jobs = &turn.resources.jobs;
     if jobs.list().iter().any(|job| job.item_id == id) {
         let exited = jobs.all_exited();

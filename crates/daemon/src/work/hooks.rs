@@ -78,7 +78,8 @@ pub async fn run(turn: &TurnContext, mut request: HookRequest) -> HookResult {
     let mut all = std::pin::pin!(join_all(awaited));
     if follows_work
         && files::is_tracking(turn)
-        && let Ok(ended) = Box::pin(files::run_command(turn, "", None, async { Ok((&mut all).await) })).await
+        && let Ok(ended) =
+            Box::pin(files::run_command(turn, "", None, |_| async { Ok((&mut all).await) })).await
     {
         return combine(ended);
     }

@@ -63,6 +63,16 @@ impl Policy {
         Ok(policy)
     }
 
+    /// This policy with these real paths read-only. Add any grant first, since [`Self::with`] drops them.
+    pub fn protecting(mut self, paths: &[PathBuf]) -> Self {
+        for path in paths {
+            if self.access(path) == Access::Write && !self.writable_roots().contains(path) {
+                self.add_rule(path, Access::Protected);
+            }
+        }
+        self
+    }
+
     /// The ports on the machine's loopback that a command may connect to.
     pub fn host_ports(&self) -> &[u16] {
         &self.0.host_ports
@@ -100,7 +110,7 @@ impl Policy {
         self.add_rule(file, Access::Read);
     }
 
-    /// For a real path that the sandbox has made, and that has no rule yet.
+    /// For a real path that has no rule yet.
     fn add_rule(&mut self, path: &Path, access: Access) -> &mut Resolved {
         let resolved = Arc::make_mut(&mut self.0);
         let place = resolved.rules.partition_point(|rule| rule.path.as_os_str() < path.as_os_str());

@@ -3,12 +3,13 @@
 use threadkeep_sandbox::Confinement;
 
 /// How programs report what the sandbox refuses, in lower case.
-const FILE_DENIALS: [&str; 8] = [
+const FILE_DENIALS: [&str; 9] = [
     "read-only file system",
     "readonly database",
     "permission denied",
     "operation not permitted",
     "invalid cross-device link",
+    "device or resource busy",
     "no new privileges",
     "erofs",
     "eacces",

@@ -7,6 +7,7 @@
 mod lease;
 mod places;
 mod record;
+mod repositories;
 mod set_aside;
 mod steps;
 
@@ -22,6 +23,7 @@ pub use set_aside::{PutBackError, SetAside, SetAsideFile};
 
 use self::places::{Places, Search};
 use self::record::{Contents, Recorded};
+use self::repositories::Repositories;
 use self::set_aside::Shelf;
 use crate::calls::{CallId, Command};
 use crate::disk;
@@ -86,6 +88,9 @@ pub(crate) struct Writer {
     /// A thread that keeps no checkpoints may be ephemeral, and then leaves nothing in the home.
     #[serde(skip)]
     takes_lease: bool,
+    /// Its call has returned, so the user is as likely to be changing files.
+    #[serde(skip)]
+    is_job: bool,
 }
 
 impl Writer {
@@ -121,6 +126,7 @@ impl Writer {
             has_git_grant,
             linked,
             takes_lease: command.turn.is_some() || command.thread.is_none(),
+            is_job: false,
         })
     }
 
@@ -147,6 +153,7 @@ struct GuardedWorkspace {
     marker: RecoveryMarker,
     /// The copy of `armed` that was last synced.
     lease: Option<ArmedGuard>,
+    repositories: Repositories,
 }
 
 /// A workspace's guarded files as they were at the last check, and who may have changed them since.
@@ -182,7 +189,8 @@ impl HookGuard {
 
     fn guard(&self, key: &str, armed: ArmedGuard) -> GuardedWorkspace {
         let trusted = armed.files.iter().map(|(path, file)| file.fingerprint(&path.0)).collect();
-        GuardedWorkspace { armed, trusted, marker: RecoveryMarker::new(self.file(key, "guard")), lease: None }
+        let marker = RecoveryMarker::new(self.file(key, "guard"));
+        GuardedWorkspace { armed, trusted, marker, lease: None, repositories: Repositories::default() }
     }
 
     fn file(&self, key: &str, extension: &str) -> Option<PathBuf> {
@@ -196,6 +204,23 @@ impl HookGuard {
 
     pub fn is_armed(&self, key: &str) -> bool {
         self.workspaces.lock().get(key).is_some_and(|workspace| !workspace.armed.writers.is_empty())
+    }
+
+    /// The `.git` folders that a command must not write, as of the last check.
+    pub fn protected_repositories(&self, key: &str) -> Vec<PathBuf> {
+        self.workspaces
+            .lock()
+            .get(key)
+            .map(|workspace| workspace.repositories.protected())
+            .unwrap_or_default()
+    }
+
+    pub fn send_to_background(&self, key: &str, call: CallId) {
+        if let Some(workspace) = self.workspaces.lock().get_mut(key)
+            && let Some(writer) = workspace.armed.writers.iter_mut().find(|writer| writer.call == call)
+        {
+            writer.is_job = true;
+        }
     }
 
     /// Ends the guard against one command, which has been checked for the last time.
@@ -272,6 +297,10 @@ impl HookGuard {
         if !opened.is_empty() {
             return opened;
         }
+
+        let git_dirs = places.git_dirs().filter(|dir| can_write(dir)).map(Path::to_owned).collect();
+        let is_commands = |dir: &Path| writers.iter().any(|writer| !writer.is_job && writer.can_write(dir));
+        workspace.repositories.update(git_dirs, is_commands);
 
         let threads: Vec<String> = writers.iter().filter_map(|writer| writer.thread.clone()).collect();
         let verdicts = workspace.judge_all(check, &mut search, &places, files);

@@ -42,6 +42,10 @@ impl Places {
         is_git_dir
     }
 
+    pub fn git_dirs(&self) -> impl Iterator<Item = &Path> {
+        self.git_dirs.iter().map(|(dir, _)| dir.as_path())
+    }
+
     /// The other places that the repositories' links and settings now lead to.
     pub fn linked(&self) -> Vec<(PathBuf, Guarded)> {
         let mut linked = Vec::new();

@@ -176,6 +176,10 @@ impl Workspace {
         self.write_calls_marker();
     }
 
+    pub fn protected_repositories(&self) -> Vec<PathBuf> {
+        self.context.guard.protected_repositories(&self.key)
+    }
+
     /// Takes the baseline alone, so that a later [`Self::begin`] is quick.
     pub fn take_baseline(&mut self, turn: &TurnChanges, is_cancelled: &dyn Fn() -> bool) {
         self.track();
@@ -187,6 +191,7 @@ impl Workspace {
     /// From now on the call's changes are only those of a background job.
     pub fn send_to_background(&mut self, call: CallId) {
         self.check();
+        self.context.guard.send_to_background(&self.key, call);
         self.listeners
             .iter_mut()
             .filter(|listener| listener.call == call)

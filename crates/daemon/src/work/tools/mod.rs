@@ -97,7 +97,7 @@ async fn run_tracked(turn: &TurnContext, id: &str, call: PreparedCall) -> Result
     };
     let work = Box::pin(dispatch(turn, id, call));
     if may_write_anywhere {
-        files::run_command(turn, id, confinement.as_ref(), work).await
+        files::run_command(turn, id, confinement.as_ref(), |_| work).await
     } else {
         work.await
     }
