@@ -240,3 +240,22 @@ fn an_edit_that_no_checkpoint_covers_is_warned_of_and_a_builds_own_files_are_not
     assert_eq!([warnings("echo 1 > a.o"), warnings("echo 22 > a.o"), warnings("rm a.o")], ["", "", ""]);
     assert!(warnings("echo y >> .env").contains(".env") && warnings("echo >> big").contains("too large"));
 }
+
+#[test]
+fn a_change_inside_an_ignored_folder_is_named_unless_a_tool_makes_that_folder() {
+    for max_watches in WATCH_LIMITS {
+        let world = World::with(
+            Limits::default(),
+            max_watches,
+            r"printf 'data/\ntarget/\n' > .gitignore; mkdir -p data/raw data/old data/__pycache__ target
+              echo x | tee data/a data/b data/idle data/raw/c data/old/d data/__pycache__/e target/f >/dev/null",
+        );
+        let turn = world.new_turn(THREAD);
+        world.command(&turn, "rm -r data/a data/old; echo yy > data/b; echo y >> data/raw/c; touch data/new");
+        world.command(&turn, "rm data/new data/__pycache__/e target/f");
+        let warnings = turn.update().unwrap().warnings.concat();
+        assert!(warnings.contains("data/a") && !warnings.contains("data/new"), "{warnings}");
+        let named = ["data/a", "data/b", "data/old", "data/raw/c"];
+        assert_eq!(world.skipped(&world.finish(&turn)), named.map(|name| (name.into(), Reason::Ignored)));
+    }
+}

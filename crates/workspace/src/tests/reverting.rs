@@ -180,10 +180,13 @@ fn a_list_of_paths_takes_back_one_file_or_leaves_one_out() {
 
 #[test]
 fn what_may_be_the_only_copy_is_a_conflict() {
-    let cases: [(&[&str], &str); 7] = [
+    let cases: [(&[&str], &str); 10] = [
         (&["mv data data-2026"], "data-2026/list"),
         (&["mv data/list ."], "list"),
         (&["mv data/list file"], "file"),
+        (&["cp data/list copy", "rm data/list"], "copy"),
+        (&["mv data/list .; sed s/only/edited/ list > edited; rm list"], "edited"),
+        (&["tar czf data.tgz data; rm -r data; mkdir data"], "data.tgz"),
         (&["mv ../outside ."], "outside"),
         (&["gzip big"], "big.gz"),
         (&["tar czf data.tgz data", "rm -r data"], "data.tgz"),

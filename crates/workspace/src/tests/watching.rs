@@ -49,11 +49,11 @@ fn more_changes_than_the_kernel_queues_are_all_seen() {
 #[test]
 fn a_later_command_lists_no_folder_that_has_not_changed() {
     let world = World::new(
-        "echo modules > .gitignore; for n in $(seq 50); do mkdir -p src/$n modules/$n; touch src/$n/a; done",
+        "echo node_modules > .gitignore; for n in $(seq 50); do mkdir -p src/$n node_modules/$n; touch src/$n/a; done",
     );
     world.turn("true");
     let turn = world.new_turn(THREAD);
-    world.command(&turn, "echo x > src/7/a; touch modules/7/built");
+    world.command(&turn, "echo x > src/7/a; touch node_modules/7/built");
     assert_eq!(world.workspaces.progress(&world.scope).names_seen, 3);
 }
 

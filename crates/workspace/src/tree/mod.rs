@@ -3,6 +3,7 @@
 mod copies;
 mod dirty;
 mod format_1;
+mod generated;
 mod manifest;
 mod node;
 mod rules;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 pub(crate) use copies::{Copies, CopyProgress};
+pub(crate) use generated::is_generated;
 pub(crate) use manifest::Manifest;
 pub(crate) use node::{Entry, Folder, Node, State};
 
@@ -152,8 +154,8 @@ impl Tree {
     }
 
     fn scan_dirty(&mut self, keeps_coverage: bool, visited: &AtomicUsize) -> Findings {
-        let names =
-            self.root.as_ref().and_then(|root| root.folder.as_ref()).map_or(0, |folder| folder.summary.names);
+        let root = self.root.as_ref().and_then(|root| root.folder.as_ref());
+        let known = root.map(|folder| folder.summary).unwrap_or_default();
         let scan = Scan {
             git: &self.git,
             watcher: self.watcher.as_ref(),
@@ -163,7 +165,8 @@ impl Tree {
             reports: std::mem::replace(&mut self.has_scanned, true),
             keeps_coverage,
             now_ns: disk::now_ns(),
-            names_left: self.limits.tree_entries.saturating_sub(names).into(),
+            names_left: self.limits.tree_entries.saturating_sub(known.names).into(),
+            noted_names: known.noted_names.into(),
             visited,
             cores: SpareCores::new(),
         };

@@ -64,7 +64,8 @@ pub(crate) struct Node {
     pub folder: Option<Box<Folder>>,
 }
 
-/// The names in a folder. Of one that is left out, only those are kept that may lead to a hook.
+/// The names in a folder. Of one that is left out, only those are kept that may lead to a hook, unless it
+/// notes its files.
 #[derive(Default)]
 pub(crate) struct Folder {
     /// In order.
@@ -76,6 +77,8 @@ pub(crate) struct Folder {
     pub(super) rules: Option<Arc<Rules>>,
     /// Events do not tell of every change to the names directly in it, so each scan looks at them.
     pub(super) is_polled: bool,
+    /// It is ignored, and may hold the user's data. Its files are not copied, but a change to one is seen.
+    pub(super) notes_files: bool,
     pub summary: Summary,
 }
 
@@ -83,6 +86,8 @@ pub(crate) struct Folder {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Summary {
     pub names: usize,
+    /// Those in the folders that note their files.
+    pub noted_names: usize,
     pub copied_bytes: u64,
     pub has_polled: bool,
     pub has_uncopied: bool,
@@ -118,6 +123,9 @@ impl Folder {
     pub(super) fn summarize(&mut self) {
         let mut summary =
             Summary { names: self.names.len(), has_polled: self.is_polled, ..Summary::default() };
+        if self.notes_files {
+            summary.noted_names = self.names.len();
+        }
         for (name, node) in &self.names {
             let reason = node.entry.left_out();
             summary.has_uncopied |= node.entry.needs_copy();
@@ -125,6 +133,7 @@ impl Folder {
             summary.has_landmark |= is_guarded_name(name);
             if let Some(Summary {
                 names,
+                noted_names,
                 copied_bytes,
                 has_polled,
                 has_uncopied,
@@ -133,6 +142,7 @@ impl Folder {
             }) = node.folder.as_ref().map(|folder| folder.summary)
             {
                 summary.names += names;
+                summary.noted_names += noted_names;
                 summary.copied_bytes += copied_bytes;
                 summary.has_polled |= has_polled;
                 summary.has_uncopied |= has_uncopied;
@@ -169,11 +179,13 @@ impl Node {
         relative.iter().try_fold(self, |node, name| node.folder.as_ref()?.get(name))
     }
 
-    /// The node at a relative path, or the folder on the way to it that is left out.
+    /// The node at a relative path, or the folder on the way to it whose files are unknown.
     pub fn find(&self, relative: &Path) -> Option<&Self> {
         let mut node = self;
         for name in relative {
-            if node.folder.is_some() && node.entry.left_out().is_some() {
+            if node.folder.as_ref().is_some_and(|folder| !folder.notes_files)
+                && node.entry.left_out().is_some()
+            {
                 break;
             }
             node = node.folder.as_ref()?.get(name)?;

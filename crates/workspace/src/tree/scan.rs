@@ -12,6 +12,7 @@ use gix_zlib::Inflate;
 use rustix::fs::{FileType, Stat};
 
 use super::dirty::Dirty;
+use super::generated::is_generated;
 use super::node::{Entry, Folder, Node, State, is_guarded_name};
 use super::rules::{FolderRules, RULE_NAMES, Rules};
 use super::watch::{WatchId, Watcher};
@@ -25,6 +26,10 @@ use crate::scope::is_dot_git;
 const MAX_DEPTH: usize = 256;
 /// A scan that has visited fewer names is not worth a second thread.
 const SMALL_SCAN: usize = 200;
+/// Once this many names are known in ignored folders, no further one notes its files.
+const MAX_NOTED_NAMES: usize = 20_000;
+/// Nor does a folder whose own size shows that it has about as many.
+const MAX_NOTED_FOLDER_BYTES: u64 = 1 << 20;
 const SYSTEM_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 /// What one scan is to do, shared by its threads.
@@ -42,6 +47,7 @@ pub(super) struct Scan<'a> {
     pub keeps_coverage: bool,
     pub now_ns: i64,
     pub names_left: AtomicUsize,
+    pub noted_names: AtomicUsize,
     pub visited: &'a AtomicUsize,
     pub cores: SpareCores,
 }
@@ -65,6 +71,7 @@ struct Parent<'a> {
     depth: usize,
     /// Absent above the root and inside a folder that is left out.
     rules: Option<FolderRules<'a>>,
+    notes_files: bool,
     /// Everything below is to be looked at.
     is_deep: bool,
     has_new_rules: bool,
@@ -88,6 +95,7 @@ impl Scan<'_> {
             dir: dir.as_fd(),
             depth: 0,
             rules: None,
+            notes_files: false,
             is_deep: false,
             has_new_rules: false,
             was_left_out: None,
@@ -104,9 +112,10 @@ impl Scan<'_> {
         found: &mut Findings,
     ) -> Option<Node> {
         let is_inside_left_out = parent.depth > 0 && parent.rules.is_none();
+        let is_unreported = is_inside_left_out && !parent.notes_files;
         let stat = match disk::stat(parent.dir, name) {
             Ok(stat) => stat,
-            Err(error) if disk::is_absent(error) && is_inside_left_out => {
+            Err(error) if disk::is_absent(error) && is_unreported => {
                 return end_watches(path, old, found);
             }
             Err(error) if disk::is_absent(error) => return self.remove(path, old, found),
@@ -138,7 +147,7 @@ impl Scan<'_> {
                 Node::new(entry, false)
             }
         };
-        if self.reports && !is_inside_left_out && before != Some(node.entry) {
+        if self.reports && !is_unreported && before != Some(node.entry) {
             let out_of_view = parent.was_left_out.map(|reason| Entry::bare(State::LeftOut(reason), 0));
             found.changed.push((path.to_owned(), out_of_view.or(before)));
         }
@@ -258,8 +267,13 @@ impl Scan<'_> {
         };
         let is_deep = is_deep || left_out != was_left_out;
         if is_deep {
-            let add =
-                |watcher: &Watcher| watcher.add((path, dir.as_fd()), stat.st_dev as u64, left_out.is_some());
+            let may_hold_data = (parent.rules.is_some() || parent.notes_files) && !is_generated(name);
+            let has_room = self.noted_names.load(Ordering::Relaxed) < MAX_NOTED_NAMES
+                && stat.st_size as u64 <= MAX_NOTED_FOLDER_BYTES;
+            folder.notes_files =
+                left_out == Some(Reason::Ignored) && may_hold_data && (folder.notes_files || has_room);
+            let skips_files = left_out.is_some() && !folder.notes_files;
+            let add = |watcher: &Watcher| watcher.add((path, dir.as_fd()), stat.st_dev as u64, skips_files);
             let old_watch = std::mem::replace(&mut folder.watch, self.watcher.and_then(add));
             found
                 .ended_watches
@@ -270,6 +284,7 @@ impl Scan<'_> {
             dir: dir.as_fd(),
             depth: parent.depth + 1,
             rules: None,
+            notes_files: folder.notes_files,
             is_deep,
             has_new_rules: false,
             was_left_out: was_left_out.filter(|_| left_out.is_none()),
@@ -304,7 +319,7 @@ impl Scan<'_> {
         let stamp = Stamp::new(stat, self.now_ns);
         let mut names: Vec<Box<OsStr>> = Vec::new();
         if here.is_deep || (looks_at_all && !folder.listed.vouches_for(stamp)) {
-            names = disk::list(here.dir, |name, kind| is_kept(name, kind, is_left_out))
+            names = disk::list(here.dir, |name, kind| is_kept(name, kind, is_left_out && !here.notes_files))
                 .map_err(|_| Reason::Unreadable)?;
             folder.listed = stamp;
         } else if let Some(dirty) = dirty {
@@ -316,6 +331,9 @@ impl Scan<'_> {
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
             .map_err(|_| Reason::OverLimit)?;
         self.visited.fetch_add(names.len(), Ordering::Relaxed);
+        if here.notes_files {
+            self.noted_names.fetch_add(added, Ordering::Relaxed);
+        }
 
         let mut slots = slots(std::mem::take(&mut folder.names), names, dirty, looks_at_all);
         let mut has_new_rules = false;
@@ -416,8 +434,8 @@ fn slots<'a>(
     slots
 }
 
-fn is_kept(name: &OsStr, kind: FileType, is_in_left_out: bool) -> bool {
-    if is_in_left_out {
+fn is_kept(name: &OsStr, kind: FileType, skips_files: bool) -> bool {
+    if skips_files {
         return matches!(kind, FileType::Directory | FileType::Unknown) || is_guarded_name(name);
     }
     !is_editors_scratch(name)
