@@ -180,7 +180,7 @@ fn a_list_of_paths_takes_back_one_file_or_leaves_one_out() {
 
 #[test]
 fn what_may_be_the_only_copy_is_a_conflict() {
-    let cases: [(&[&str], &str); 10] = [
+    let cases: [(&[&str], &str); 12] = [
         (&["mv data data-2026"], "data-2026/list"),
         (&["mv data/list ."], "list"),
         (&["mv data/list file"], "file"),
@@ -189,6 +189,8 @@ fn what_may_be_the_only_copy_is_a_conflict() {
         (&["tar czf data.tgz data; rm -r data; mkdir data"], "data.tgz"),
         (&["mv ../outside ."], "outside"),
         (&["gzip big"], "big.gz"),
+        (&["gzip -c big > big.gz", "echo more >> big; echo new > bigger"], "big.gz"),
+        (&["mkdir old; cp data/list old; echo other > data/list"], "old/list"),
         (&["tar czf data.tgz data", "rm -r data"], "data.tgz"),
         (&["gzip big", "mv big.gz moved.gz"], "moved.gz"),
     ];
