@@ -184,6 +184,7 @@ fn work_that_a_merge_leaves_out_is_named_each_time_and_keeps_the_worktree() {
     let cases = [
         ("echo new > .env", ".env"),
         ("git init -q build", "build"),
+        ("mkdir -p results/1; echo work > results/1/table", "results"),
         ("echo work > private", "private"),
         ("touch module/new", "module"),
         ("rmdir module; echo work > module", "module"),
@@ -192,6 +193,7 @@ fn work_that_a_merge_leaves_out_is_named_each_time_and_keeps_the_worktree() {
         let world = project();
         add_submodule(&world);
         world.write(".env", "old");
+        sh(&world, "echo results/ >> .gitignore");
         let hide = format!("sandbox_paths.hide = ['{}/private']", world.work.display());
         world.configure(&format!("worktree.include = ['.env']\n{hide}"), "");
         let mut scene = apart(world);
@@ -208,10 +210,11 @@ fn work_that_a_merge_leaves_out_is_named_each_time_and_keeps_the_worktree() {
 #[test]
 fn a_builds_folder_and_ignored_files_that_hold_no_work_go_with_the_worktree() {
     let world = project();
-    world.configure("worktree.setup = 'echo made > .env'", "");
+    sh(&world, "echo data/ >> .gitignore");
+    world.configure("worktree.setup = 'echo made > .env; mkdir data; touch data/seed'", "");
     let mut scene = apart(world);
     let worktree = path_of(&mut scene);
-    scene.shell("mkdir build; touch build/output; echo copied > dir/.env");
+    scene.shell("mkdir build data/cache; touch build/output data/cache/x; echo copied > dir/.env");
     assert_eq!(names(&merge(&mut scene), "skipped"), ["dir/.env"]);
     scene.world.write("dir/.env", "copied\n");
     scene.call("thread/archive", json!({}));

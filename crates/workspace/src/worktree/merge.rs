@@ -12,6 +12,7 @@ use super::git::{Git, fields, index_entries, path_of, run};
 use super::{Checkout, Result, WorktreeError};
 use crate::Scope;
 use crate::checkpoint::{Conflict, ConflictKind, Content, Incoming, Reason, RevertPlan, Skipped, Version};
+use crate::tree::is_generated;
 
 /// Both sides of every changed file are held in memory.
 const MAX_MERGE_BYTES: usize = 1 << 30;
@@ -74,29 +75,47 @@ impl Checkout {
     }
 
     /// What git ignores and may be the thread's work: a repository, or a file that was written since the start and
-    /// is not the same in the origin. Any other folder that is ignored as a whole is taken for a build's.
+    /// is not the same in the origin. A folder that is ignored as a whole is named in place of its files.
     fn list_ignored_work(&self, git: &Git, merged: &BTreeSet<PathBuf>) -> Result<Vec<Skipped>> {
         let arguments = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
         let ignored = run(git.at(&self.path).args(arguments), &[])?;
         let started_at = self.base.started_at()?;
         let content = |path: &Path| survey(path, 0).map(|(version, _)| version.content()).ok();
+        let is_work = |path: &Path| {
+            let here = self.path.join(path);
+            let is_new = !merged.contains(path) && changed_at(&here).is_ok_and(|time| time > started_at);
+            is_new && content(&here) != content(&self.origin.join(path))
+        };
         let mut work = Vec::new();
         for field in fields(&ignored) {
-            if let Some(folder) = field.strip_suffix(b"/") {
-                let folder = self.path.join(path_of(folder));
-                if folder.join(".git").exists() {
-                    work.push(Skipped::new(&folder, Reason::NotMerged));
-                }
-                continue;
-            }
-            let path = path_of(field);
+            let folder = field.strip_suffix(b"/");
+            let path = path_of(folder.unwrap_or(field));
             let here = self.path.join(&path);
-            let is_new = !merged.contains(&path) && changed_at(&here).is_ok_and(|time| time > started_at);
-            if is_new && content(&here) != content(&self.origin.join(&path)) {
+            if folder.is_some() && here.join(".git").exists() {
+                work.push(Skipped::new(&here, Reason::NotMerged));
+            } else if self.holds_work(path, &is_work) {
                 work.push(Skipped::new(&here, Reason::Ignored));
             }
         }
         Ok(work)
+    }
+
+    /// Whether an ignored path is work, or holds some outside the folders that a tool can make again.
+    fn holds_work(&self, path: PathBuf, is_work: &dyn Fn(&Path) -> bool) -> bool {
+        let mut pending = vec![path];
+        while let Some(path) = pending.pop() {
+            let here = self.path.join(&path);
+            if !here.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                if is_work(&path) {
+                    return true;
+                }
+            } else if !path.file_name().is_some_and(is_generated) {
+                for entry in fs::read_dir(here).into_iter().flatten().flatten() {
+                    pending.push(path.join(entry.file_name()));
+                }
+            }
+        }
+        false
     }
 
     /// `scratch` gets the base's versions of files that git has, as a checkout would write them.
