@@ -288,7 +288,9 @@ impl<'a> Draft<'a> {
                 "has a path of over {MAX_PATH_BYTES} bytes or {MAX_DEPTH} parts"
             )));
         }
-        if name.starts_with("~/") || name.ends_with('/') {
+        if ["~/", "$HOME/", "$PWD/", "$TMPDIR/", "${"].iter().any(|start| name.starts_with(start))
+            || name.ends_with('/')
+        {
             return Err(PatchError::file(name, "name a file, by a relative or an absolute path"));
         }
         let failed = |error| PatchError::file(name, error);

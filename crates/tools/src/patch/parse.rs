@@ -44,7 +44,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Section<'_>>, PatchError> {
     }
     let mut lines = unwrapped_lines(text);
     remove_padding(&mut lines);
-    let sections = if unified::starts_file(&lines) {
+    let has_markers = lines.iter().any(|(_, line)| marker(line).is_some());
+    let sections = if unified::starts_file(&lines) && !has_markers {
         unified::check_complete(&lines)?;
         unified::parse(&lines)?
     } else {
@@ -121,7 +122,7 @@ fn remove_padding(lines: &mut [PatchLine]) {
 
 fn check_envelope(lines: &[PatchLine]) -> Result<(), PatchError> {
     let (first_number, first) = lines.first().copied().unwrap_or((1, ""));
-    if marker(first).is_none() {
+    if marker(first).is_none() && !unified::starts_file(lines) {
         return Err(PatchError::syntax(first_number, "a patch starts with the line `*** Begin Patch`"));
     }
     // Without its last line a patch may have been cut short, and half a hunk can still match.
@@ -145,11 +146,12 @@ fn read_sections<'a>(mut lines: &[PatchLine<'a>]) -> Result<Vec<Section<'a>>, Pa
             matches!(marker(line), None | Some(Marker::MoveTo(_) | Marker::EndOfFile))
         };
         let (content, rest) = after.split_at(after.iter().take_while(is_content).count());
+        let has_move = content.iter().any(|(_, line)| matches!(marker(line), Some(Marker::MoveTo(_))));
         let (path, action) = match marker(line) {
             Some(Marker::Add(path)) => (path, Action::Add(added_text(unified::skip_header(content, path))?)),
             Some(Marker::Delete(path)) => (path, deletion(content)?),
             Some(Marker::Update(path)) => (path, update(number, unified::skip_header(content, path))?),
-            None if unified::starts_file(lines) => {
+            None if unified::starts_file(lines) && !has_move => {
                 sections.extend(unified::parse(&lines[..=content.len()])?);
                 lines = rest;
                 continue;
@@ -174,6 +176,8 @@ fn marker(line: &str) -> Option<Marker<'_>> {
     let line = line.strip_suffix("***").unwrap_or(line);
     let (name, path) = line.split_once(':').unwrap_or((line, ""));
     let path = path.trim();
+    let unquoted = |quote: char| path.strip_prefix(quote)?.strip_suffix(quote);
+    let path = ['"', '\'', '`'].into_iter().find_map(unquoted).unwrap_or(path);
     match name.trim_end().to_ascii_lowercase().as_str() {
         "begin patch" => Some(Marker::Begin),
         "end patch" | "end of patch" => Some(Marker::End),

@@ -11,6 +11,9 @@ fn the_envelope_is_forgiven_only_what_has_one_meaning() {
         "    *** Begin Patch\n    *** Add File: f\n    +a\n\n    +b\n    *** End Patch",
         "*** Begin Patch***\n  *** Add File: f  \n+a\n+\n+b\n\t*** End of Patch",
         "*** Add File: f\n--- /dev/null\n+++ b/f\n@@ -0,0 +1,3 @@\n+a\n+\n+b\n*** End Patch",
+        "*** Begin Patch\n*** Add File: `f`\n+a\n+\n+b\n*** End Patch",
+        "*** Begin Patch\n*** Add File: \"f\"\n+a\n+\n+b\n*** End Patch",
+        "--- /dev/null\n+++ f\n@@\n+a\n+\n+b\n*** End Patch",
         "*** Begin Patch\n--- /dev/null\n+++ f\n@@\n+a\n+\n+b\n*** End Patch",
         "```\ndiff --git a/f b/f\nnew file mode 100644\n--- /dev/null\n+++ b/f\n@@ -0,0 +1,3 @@\n+a\n+\n+b\n```\n",
         "<<'EOF'\r\n*** Begin Patch\r\n*** Add File: f\r\n+a\r\n+\r\n+b\r\n*** End Patch\r\nEOF",
@@ -103,9 +106,20 @@ fn a_diff_that_is_cut_short_or_asks_for_more_is_refused() {
         ("--- a/f\n+++ b/g\n@@\n-b\n", "different files"),
         ("--- a/f\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\n", "more lines than the diff removes"),
         ("diff --git a/f b/f\nold mode 100644\nnew mode 100755\n", "cannot set modes"),
+        ("--- a/f\n+++ b/f\n@@\n-b\n*** Move to: g\n*** End Patch", "expected `*** Add File"),
+        ("--- /dev/null\n+++ $HOME/g\n@@\n+b\n", "name a file"),
     ] {
         let error = world.apply_text(text).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     }
     world.holds(&[("f", "a\nb\n")]);
+}
+
+#[test]
+fn a_section_after_a_diff_changes_the_file_that_it_names() {
+    let world = World::new(&[("f", "a\nb\n"), ("g", "b\n")]);
+    let text = "--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+1\n*** Update File: g\n@@\n-b\n+2\n";
+    assert!(world.apply_text(text).unwrap_err().to_string().contains("*** End Patch"));
+    world.apply_text(&format!("{text}*** End Patch")).unwrap();
+    world.holds(&[("f", "1\nb\n"), ("g", "2\n")]);
 }
