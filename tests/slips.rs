@@ -108,3 +108,29 @@ fn a_command_runs_in_the_folder_that_was_meant_or_not_at_all() {
     scene.play([remove("cwd")]);
     assert!(scene.has("out/keep") && !scene.has("web/out"));
 }
+
+#[test]
+fn a_command_that_the_shell_would_misread_is_not_run() {
+    let mut scene = Scene::new();
+    scene.world.write("notes", "rm notes\n");
+    for (command, refusal) in [
+        (json!("@@ -1,2 +1,2 @@\n echo > notes\n-true\n+false"), "the script is a patch"),
+        (json!("```bash\ncat notes\n```"), "code fence"),
+        (json!(["rm", "-f", "stale", "&&", "cat", "notes"]), "one string"),
+        (json!(["rm", "-f", "stale", ";", "cat", "notes"]), "one string"),
+    ] {
+        assert_has(scene.result_of(Step::call("shell", json!({"command": command}))), &[refusal]);
+        assert_eq!(scene.world.read("notes"), "rm notes\n");
+    }
+    let find = json!({"command": ["find", "notes", "-exec", "cat", "{}", ";"]});
+    assert_has(scene.result_of(Step::call("shell", find)), &["Exit code: 0\nrm notes"]);
+}
+
+#[test]
+fn apply_patch_is_found_with_a_dash_and_by_a_login_shell() {
+    let mut scene = Scene::new();
+    scene.world.write("../user/.bash_profile", "PATH=/usr/bin:/bin\n");
+    scene.shell(&format!("bash -lc '{}'", here_document("*** Add File: login\n+x")));
+    scene.shell(&format!("{}true", here_document("*** Add File: dash\n+x").replace('_', "-")));
+    assert!(scene.has("login") && scene.has("dash"));
+}

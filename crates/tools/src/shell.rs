@@ -115,7 +115,12 @@ impl Invocation {
         path.push(":");
         path.push(self.env.get_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
         let socket = OsString::from(descriptor.as_raw_fd().to_string());
-        let added = [("PATH".as_ref(), path.as_os_str()), (patch_channel::SOCKET_VARIABLE.as_ref(), &socket)];
+        let added = [
+            ("PATH".as_ref(), path.as_os_str()),
+            (patch_channel::SOCKET_VARIABLE.as_ref(), socket.as_os_str()),
+            (patch_channel::FOLDER_VARIABLE.as_ref(), folder.as_os_str()),
+            (patch_channel::FUNCTION_VARIABLE.as_ref(), patch_channel::FUNCTION.as_ref()),
+        ];
         self.env = self.env.iter().chain(added).collect();
         self.inherited = Some(descriptor);
         Ok(channel)

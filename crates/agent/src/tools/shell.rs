@@ -152,6 +152,13 @@ fn parse(arguments: &str) -> Result<Action, String> {
 
 fn join(words: &[String]) -> Result<String, String> {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
+    // As a word, the `&&` of `rm a && cat b` would have `rm` remove `b`. Only `find` takes a `;`.
+    let is_operator = |word: &&str| {
+        ["&&", "||", "|", "&", "<", ">", ">>", "2>&1"].contains(word) || *word == ";" && words[0] != "find"
+    };
+    if words.iter().any(is_operator) {
+        return Err("a command with the shell's operators must be one string, not a list".to_owned());
+    }
     match words[..] {
         [script] | ["bash" | "/bin/bash", "-c" | "-lc", script] => Ok(script.to_owned()),
         _ => shlex::try_join(words).map_err(|error| error.to_string()),

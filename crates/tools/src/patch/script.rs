@@ -7,7 +7,7 @@ use tree_sitter::{Node, Tree};
 
 use super::parse::starts_like_patch;
 
-pub(crate) const PROGRAM_NAMES: [&str; 2] = ["apply_patch", "applypatch"];
+pub(crate) const PROGRAM_NAMES: [&str; 3] = ["apply_patch", "applypatch", "apply-patch"];
 const MAX_EXAMINED_VARIABLES: usize = 100;
 /// The syntax in which a patch's lines are text and not commands.
 const QUOTING: [&str; 5] = ["heredoc_redirect", "raw_string", "string", "ansi_c_string", "comment"];
@@ -61,7 +61,8 @@ pub fn may_call_apply_patch(script: &str) -> bool {
 
 /// The offsets of the lines that only a patch would have.
 fn patch_lines(script: &str) -> Vec<usize> {
-    const STARTS: [&str; 5] = ["*** Begin Patch", "*** Update File:", "*** Add File:", "diff --git ", "+++ "];
+    const STARTS: [&str; 6] =
+        ["*** Begin Patch", "*** Update File:", "*** Add File:", "diff --git ", "+++ ", "@@"];
     let mut offsets = Vec::new();
     let mut end = 0;
     for line in script.split_inclusive('\n') {

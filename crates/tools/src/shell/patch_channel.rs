@@ -34,6 +34,10 @@ printf '%s\n' "${reply#?}"
 "#;
 /// The variable that tells the program the socket's descriptor.
 pub(super) const SOCKET_VARIABLE: &str = "THREADKEEP_PATCH_SOCKET";
+pub(super) const FOLDER_VARIABLE: &str = "THREADKEEP_PATCH_FOLDER";
+/// `bash -l` sets its own `PATH`, but takes a function from a variable like this.
+pub(super) const FUNCTION_VARIABLE: &str = "BASH_FUNC_apply_patch%%";
+pub(super) const FUNCTION: &str = r#"() { "$THREADKEEP_PATCH_FOLDER/apply_patch" "$@"; }"#;
 
 /// Puts the program into a folder that commands can read and not write, unless it is there. It blocks.
 pub fn install_apply_patch(folder: &Path) -> io::Result<()> {

@@ -49,6 +49,10 @@ pub(super) async fn prepare(turn: &TurnContext, id: String, mut shell: Shell) ->
                 )));
             }
         }
+        // To Bash a code fence is a substitution, so it would run whatever the script prints.
+        if shell.script.trim_start().starts_with("```") {
+            return Err(Error::refused("Nothing was run: send the script with no code fence."));
+        }
         ensure_allowed(turn, NAME)?;
         ensure_no_mask(&turn.resources.known_secrets(), &shell.script)?;
     }
