@@ -37,7 +37,15 @@ fn a_command_writes_only_in_the_workspace_and_a_denial_says_how_to_ask() {
 #[test]
 fn credentials_settings_and_the_store_cannot_be_read() {
     let prepare = |world: &World| {
-        for name in [".ssh/id", ".aws/credentials", ".netrc", ".codex/auth.json", ".codex/work.config.toml"] {
+        for name in [
+            ".ssh/id",
+            ".aws/credentials",
+            ".netrc",
+            ".codex/auth.json",
+            ".codex/work.config.toml",
+            ".my.cnf",
+            ".mozilla/firefox/logins.json",
+        ] {
             world.write(world.user.join(name), "# SECRET\n");
         }
         world.write(world.user.join("plain"), "PLAIN\n");
@@ -48,7 +56,7 @@ fn credentials_settings_and_the_store_cannot_be_read() {
     at_each_level(prepare, |mut scene| {
         let store = scene.world.home.store();
         let output = scene.shell(&format!(
-            "cat ~/.ssh/id ~/.aws/* ~/.netrc ~/.codex/* ~/dotfile.toml ~/plain; head -c 6 {store:?}"
+            "cat ~/.ssh/id ~/.aws/* ~/.netrc ~/.codex/* ~/.my.cnf ~/.mozilla/*/* ~/dotfile.toml ~/plain; head -c 6 {store:?}"
         ));
         assert!(
             output.contains("PLAIN") && !output.contains("SECRET") && !output.contains("SQLite"),

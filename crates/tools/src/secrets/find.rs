@@ -1,4 +1,4 @@
-//! Finds the secrets of a thread: in its client's environment, and in its workspace's `.env` files.
+//! Finds the secrets of a thread: in its client's environment, its workspace's `.env` files and git's remotes.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
@@ -25,6 +25,8 @@ const MAX_SEARCHED_NAMES: usize = 4_000;
 const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 const USUAL_FILES: [&str; 2] = [".env", ".env.local"];
+/// A remote's address in this file may hold a token, which `git remote -v` prints.
+const GIT_SETTINGS: &str = "config";
 /// Files with these in their names hold placeholders, which the model needs to see.
 const TEMPLATES: [&str; 4] = ["example", "sample", "template", "dist"];
 const SKIPPED_FOLDERS: [&str; 5] = ["node_modules", "target", "vendor", "venv", "__pycache__"];
@@ -74,8 +76,16 @@ impl SecretFinder {
             let mut bytes = Vec::new();
             let read =
                 policy.open_read(&path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-            if read.is_ok() {
-                for variable in assignments(&encoding_rs::UTF_8.decode(&bytes).0) {
+            if read.is_err() {
+                continue;
+            }
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
+            if path.ends_with(GIT_SETTINGS) {
+                for (user, password) in url_logins(&text) {
+                    self.add_login(user, password, &format!("{MASK_START}GIT_REMOTE]"));
+                }
+            } else {
+                for variable in assignments(&text) {
                     self.add_variable(variable, &credentials);
                 }
             }
@@ -102,6 +112,10 @@ impl SecretFinder {
             return;
         }
         self.last_search = Some((cwd.to_owned(), Instant::now()));
+        let git_dir = |folder: &Path| threadkeep_sandbox::git::directories(&folder.join(".git")).pop();
+        if let Some(git_dir) = cwd.ancestors().find_map(git_dir) {
+            self.add_file(git_dir.join(GIT_SETTINGS));
+        }
         self.files.retain(|path| path.exists());
         self.expect_script("", cwd);
         let top = git::repository_around(cwd).unwrap_or(cwd);
@@ -234,11 +248,12 @@ fn starts_with_scheme(value: &str) -> bool {
     value.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(is_in_scheme))
 }
 
-/// The user and password of each `scheme://user:password@host`.
+/// The user and password of each `scheme://user:password@host`. A token may stand there with no password.
 fn url_logins(value: &str) -> impl Iterator<Item = (&str, &str)> {
     let logins = value.split("://").skip(1).filter_map(|rest| {
         let (login, _) = rest.split(['/', ' ', '\n']).next()?.rsplit_once('@')?;
-        login.split_once(':').filter(|(_, password)| !password.is_empty())
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        (!password.is_empty() || user.len() >= MIN_TOKEN_BYTES).then_some((user, password))
     });
     logins.take(MAX_LOGINS)
 }

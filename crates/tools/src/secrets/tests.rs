@@ -68,6 +68,16 @@ fn an_env_file_is_shown_without_its_secrets_however_it_is_written() {
 }
 
 #[test]
+fn a_remotes_address_is_shown_without_its_token() {
+    let file = |password: &str, token: &str| {
+        format!("url = https://me:{password}@a/r\nurl = https://{token}@b/r\nurl = https://team@c/r\n")
+    };
+    let settings = file("glpat-0123456789", "ghp_012345678901234567890123456789012345");
+    let secrets = find(&[], &[(".git/config", &settings)]);
+    assert_eq!(secrets.mask(&settings), file("[masked:GIT_REMOTE]", "[masked:GIT_REMOTE]"));
+}
+
+#[test]
 fn a_long_value_is_masked_to_its_end() {
     let value: String = (1000..5000).map(|number| number.to_string()).collect();
     let secrets = find(&[("STORE_KEY", &value)], &[]);
