@@ -121,6 +121,29 @@ fn a_guard_blocks_or_rewrites_the_calls_that_it_matches() {
 }
 
 #[test]
+fn a_guard_of_edits_sees_a_patch_that_is_sent_to_the_shell() {
+    let guard = "case $(tee -a ~/inputs; echo >> ~/inputs) in *secret*) echo no >&2; exit 2;; esac";
+    let world = with_hooks(&[("PreToolUse", json!({"matcher": "Edit|Write", "command": guard}))]);
+    let (mut editor, thread) = world.session();
+    let patch = |name: &str| format!("*** Begin Patch\n*** Add File: {name}\n+a\n*** End Patch\n");
+    let call = |name: &str| format!("apply_patch <<'EOF'\n{}EOF\n", patch(name));
+    world.model.script([
+        Step::shell(call("secret")),
+        Step::shell(patch("secret")),
+        Step::shell(format!("cd . && {}", call("secret"))),
+        Step::shell(format!("{}true", call("secret"))),
+        Step::shell("echo secret apply_patch > notes"),
+        Step::shell(call("plain")),
+    ]);
+    editor.turn(&thread, "go");
+    assert_eq!(["secret", "notes", "plain"].map(|name| world.work.join(name).exists()), [false, true, true]);
+    let given = inputs(&world);
+    assert_eq!(given.len(), 5);
+    assert_eq!(given[0]["tool_name"], "apply_patch");
+    assert_eq!(given[0]["tool_input"]["command"], patch("secret"));
+}
+
+#[test]
 fn no_confined_command_changes_the_script_of_a_hook() {
     let world = with_hooks(&[("PreToolUse", "sh tools/guard.sh".into())]);
     world.write("tools/guard.sh", "exit 0\n");

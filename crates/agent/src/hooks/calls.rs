@@ -16,6 +16,27 @@ use crate::tools::{Action, Route};
 const SHELL_NAME: &str = "Bash";
 const PATCH_NAMES: [&str; 3] = [patch::NAME, "Edit", "Write"];
 
+impl HookRequest {
+    /// The script, if this is about a command.
+    pub fn script(&self) -> Option<&str> {
+        if self.input["tool_name"] == SHELL_NAME {
+            self.input["tool_input"]["command"].as_str()
+        } else {
+            None
+        }
+    }
+
+    /// The same request for the hooks of edits, about a patch in the command.
+    pub fn about_patch(&self, patch: &str) -> Self {
+        let mut request = Self::new(self.event, self.input.clone());
+        request.names = PATCH_NAMES.map(str::to_owned).into();
+        request.input["tool_name"] = patch::NAME.into();
+        request.input["tool_input"]["command"] = patch.into();
+        request.is_cancelled = self.is_cancelled;
+        request
+    }
+}
+
 /// `jobs` has the start of each running job's command, by its id.
 pub(crate) fn about_call(
     event: HookEventName,

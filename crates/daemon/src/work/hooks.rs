@@ -18,13 +18,14 @@ use threadkeep_protocol::{
     HookScope,
 };
 use threadkeep_tools::hook;
+use threadkeep_tools::patch::{ScriptKind, classify_script, may_hold_patch};
 use tokio::sync::Semaphore;
 
 pub use self::model_request::around_request;
 pub use self::notify::notify;
 use super::tools::{mcp, output_files};
 use super::{TurnContext, files};
-use crate::{new_id, now_ms};
+use crate::{new_id, now_ms, pools};
 
 /// Nobody waits for `async` hooks and `notify`, so this is all that bounds them.
 static BACKGROUND: Semaphore = Semaphore::const_new(64);
@@ -48,6 +49,34 @@ pub async fn run(turn: &TurnContext, mut request: HookRequest) -> HookResult {
     {
         request.name_mcp_tool(&found.server, &found.tool);
     }
+    let of_patch = about_patch_in_command(&request).await;
+    let mut results = Vec::new();
+    for request in [request].into_iter().chain(of_patch) {
+        results.push(Box::pin(run_matching(turn, request)).await);
+    }
+    combine(results)
+}
+
+/// A patch that the model sends to the shell is an edit too, and has to pass the hooks of edits.
+async fn about_patch_in_command(request: &HookRequest) -> Option<HookRequest> {
+    let script = request.script().filter(|script| may_hold_patch(script))?;
+    let copy = script.to_owned();
+    // A yes to an edit must not count for the other commands of a script.
+    let is_question = request.event == HookEventName::PermissionRequest;
+    match pools::TURNS.run(move || classify_script(&copy)).await {
+        ScriptKind::Patch { folder, text } if folder.as_os_str().is_empty() => {
+            Some(request.about_patch(&text))
+        }
+        // A hook may rewrite what it is given, so it gets all that would be replaced.
+        ScriptKind::Patch { .. } => Some(request.about_patch(script)),
+        ScriptKind::CallsApplyPatch(_) if !is_question && script.contains("*** Begin Patch") => {
+            Some(request.about_patch(script))
+        }
+        _ => None,
+    }
+}
+
+async fn run_matching(turn: &TurnContext, request: HookRequest) -> HookResult {
     let event = request.event;
     let mut hooks = turn.config().hooks.matching(event, &request.names);
     if request.is_cancelled {
