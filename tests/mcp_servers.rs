@@ -223,3 +223,19 @@ fn a_guard_sees_a_tool_that_was_searched_for_under_its_full_name() {
     editor.turn(&thread, "go");
     assert!(world.model.last_request().last_output().contains("GUARDED"));
 }
+
+#[test]
+fn a_hook_gets_a_tools_name_and_result_as_it_does_from_codex() {
+    let world = World::new();
+    world.write("server.sh", SERVER);
+    world.write("tools", "look-up");
+    world.configure("", "[mcp_servers.my-s]\ncommand = 'bash'\nargs = ['server.sh']\nrequired = true");
+    crate::hooks::write_hooks(&world, &[("PostToolUse", "cat > given".into())]);
+    printed(&world, &["hooks", "trust"]);
+    world.model.script([Step::call("mcp__my-s__look-up", json!({}))]);
+    let (mut editor, thread) = world.session();
+    editor.turn(&thread, "go");
+    let given: serde_json::Value = serde_json::from_str(&world.read("given")).unwrap();
+    assert_eq!(given["tool_name"], "mcp__my_s__look_up");
+    assert_eq!(given["tool_response"], json!({"content": [{"type": "text", "text": "plum"}]}));
+}

@@ -33,8 +33,9 @@ impl HookRequest {
     /// Names the call's tool as hooks know it. Codex writes a `-` in either part as `_`.
     pub fn name_mcp_tool(&mut self, server: &str, tool: &str) {
         let name = format!("mcp__{server}__{tool}");
-        self.input["tool_name"] = name.clone().into();
-        self.names.extend([name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"), name]);
+        let as_in_codex = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        self.input["tool_name"] = as_in_codex.clone().into();
+        self.names.extend([as_in_codex, name]);
     }
 
     /// For an event whose only field is what its matchers look at.

@@ -257,6 +257,10 @@ impl Machine {
         };
         request.input["tool_response"] = match &outcome.mcp_result {
             Some(result) => json!(result),
+            // A result that is only text is not stored twice, but a hook expects it in a server's form.
+            None if matches!(self.action(&id), Ok(Action::Mcp(_) | Action::McpByName(_))) => {
+                json!({"content": [{"type": "text", "text": outcome.text()}]})
+            }
             None if outcome.exit_code.is_some() => json!(outcome.output),
             None => json!(outcome.text()),
         };
