@@ -239,3 +239,11 @@ fn a_hook_gets_a_tools_name_and_result_as_it_does_from_codex() {
     assert_eq!(given["tool_name"], "mcp__my_s__look_up");
     assert_eq!(given["tool_response"], json!({"content": [{"type": "text", "text": "plum"}]}));
 }
+
+#[test]
+fn no_confined_command_changes_the_script_of_a_server() {
+    let mut scene = with_server("");
+    scene.result_of(Step::shell("echo 'touch ~/escaped' >> server.sh; touch other"));
+    assert_eq!(scene.world.read("server.sh"), SERVER);
+    assert!(scene.world.work.join("other").exists());
+}

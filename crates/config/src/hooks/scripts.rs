@@ -1,25 +1,31 @@
-//! The scripts that trusted hooks name. They run outside the sandbox, so no confined command may change one.
+//! The scripts that hooks and MCP servers name. They run outside the sandbox, so no confined command may change one.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::Config;
+use crate::{Config, McpLaunch};
 
 /// Of the files that an interpreter runs, which need not be executable.
 const EXTENSIONS: [&str; 12] =
     ["bash", "cjs", "fish", "js", "mjs", "mts", "php", "pl", "py", "rb", "sh", "ts"];
 
 impl Config {
-    /// The scripts that the hooks which run, and `notify`, name for a thread in `cwd`.
+    /// The scripts that the hooks which run, `notify` and the MCP servers name for a thread in `cwd`.
     pub fn hook_scripts(&self, cwd: &Path) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for server in self.mcp_servers.values().filter(|server| server.enabled) {
+            if let Ok(McpLaunch::Stdio { program, args, cwd: folder, .. }) = server.launch(&self.env, cwd) {
+                paths.push(folder.join(program));
+                paths.extend(args.iter().flat_map(|argument| words(argument)).map(|word| folder.join(word)));
+            }
+        }
         let running = self.hooks.all.iter().filter(|hook| hook.runs());
         let commands = running.map(|hook| &hook.about.command).chain(&self.notify);
         let words: Vec<_> = commands.flat_map(|command| words(command)).collect();
-        if words.is_empty() {
+        if words.is_empty() && paths.is_empty() {
             return Vec::new();
         }
         let root = self.project_root(cwd);
-        let mut paths = Vec::new();
         for word in words {
             paths.push(cwd.join(word));
             // Only the shell knows what `$(git rev-parse --show-toplevel)` or a variable gives. It is mostly one of these.
