@@ -126,6 +126,7 @@ impl Connection {
         let mut entries = Vec::new();
         let mut params = json!({});
         for _ in 0..MAX_PAGES {
+            let follows_empty_cursor = params["cursor"] == "";
             let mut page = match self.request(method, params).await {
                 Ok(Value::Object(page)) => page,
                 Ok(_) => return Err("its answer is not a JSON object".into()),
@@ -133,6 +134,10 @@ impl Connection {
                 Err(error) => return Err(self.shared.explain(error)),
             };
             if let Some(Value::Array(more)) = page.remove(key) {
+                // Some servers mean an empty cursor as the end, and answer it with their first page.
+                if follows_empty_cursor && entries.starts_with(&more) {
+                    return Ok(entries);
+                }
                 entries.extend(more);
             }
             match page.remove("nextCursor") {

@@ -141,12 +141,14 @@ impl Fixture {
                 let about = json!({"name": "fixture", "version": "1"});
                 json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about})
             }
-            "tools/list" if params["cursor"].is_null() => {
+            "tools/list" if params["cursor"] != "2" => {
                 json!({"tools": [tool("write")], "nextCursor": "2"})
             }
             "tools/list" if self.grown.load(SeqCst) => json!({"tools": [tool("echo"), tool("late")]}),
             "tools/list" => {
-                json!({"tools": [{"name": "echo", "inputSchema": {}, "annotations": {"readOnlyHint": true}}]})
+                let echo = json!({"name": "echo", "inputSchema": {}, "annotations": {"readOnlyHint": true}});
+                // As from a server whose language has no absent string.
+                json!({"tools": [echo], "nextCursor": ""})
             }
             "tools/call" => {
                 let name = params["name"].as_str()?;
