@@ -246,6 +246,10 @@ impl Word {
         self.may_split && self.text.chars().all(|character| character == UNKNOWN)
     }
 
+    pub fn is_option(&self) -> bool {
+        self.text.starts_with('-')
+    }
+
     pub fn fit(&self, expected: &str) -> Fit {
         fit(&self.text, expected)
     }

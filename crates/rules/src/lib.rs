@@ -61,7 +61,7 @@ pub struct HostRule {
 #[derive(Debug)]
 pub struct Match<'a> {
     pub rule: &'a PrefixRule,
-    /// If not, it depends on a word that is known only once the script runs.
+    /// If not, it depends on a word that is known only once the script runs, or on what an option means.
     pub is_certain: bool,
 }
 
@@ -172,9 +172,20 @@ impl PrefixRule {
     }
 
     fn fit(&self, words: &[Word]) -> Fit {
+        let fit = self.fit_skipping(words, 0);
+        // Options may come first, as in `git -C dir push`, and only the program knows which of them take a value.
+        let options = words.windows(2).take_while(|pair| pair.iter().any(Word::is_option)).count();
+        if fit == Fit::No && (1..=options).any(|skipped| self.fit_skipping(words, skipped) == Fit::Yes) {
+            return Fit::Maybe;
+        }
+        fit
+    }
+
+    /// Passes over `skipped` words after the program.
+    fn fit_skipping(&self, words: &[Word], skipped: usize) -> Fit {
         let mut fit = Fit::Yes;
         for (place, choices) in self.pattern.iter().enumerate() {
-            let Some(word) = words.get(place) else { return Fit::No };
+            let Some(word) = words.get(if place == 0 { 0 } else { place + skipped }) else { return Fit::No };
             if word.is_any_words() {
                 return Fit::Maybe;
             }

@@ -183,6 +183,9 @@ fn a_command_that_may_be_the_forbidden_one_is_asked_about() {
         "eval \"$x\"",
         "{git,push}",
         "git status )",
+        "git -C dir push",
+        "git --no-pager -c a=b --git-dir=x push origin",
+        "curl -s -d x",
     ] {
         assert!(rules.restriction(script).is_some_and(|found| !found.is_certain), "{script}");
     }
@@ -199,6 +202,7 @@ fn the_words_of_a_rule_do_nothing_where_they_are_no_command() {
         "cat > notes <<'E'\ngit push\n$(git push)\nE",
         "git commit -m \"git push $x\" > push",
         "git add *.rs $files",
+        "git -C \"$dir\" status; git -C dir stash push",
         "command -v git push",
         "\"$PYTHON\" -m pytest",
         "xargs grep git push",
