@@ -292,6 +292,24 @@ fn chat_calls_are_told_apart_without_a_useful_index() {
 }
 
 #[test]
+fn whole_arguments_in_chat_are_not_joined_to_what_follows_them() {
+    let (one, two) = (r#"{"x":1}"#, r#"{"x":2}"#);
+    let cases = [
+        ([("a", "f", "{}"), ("", "", one)], vec![one]),
+        ([("a", "f", one), ("", "", "{}")], vec![one]),
+        ([("a", "f", one), ("a", "f", r#"{"x": 1}"#)], vec![one]),
+        ([("", "f", one), ("", "f", two)], vec![one, two]),
+        ([("a", "f", r#"{"x":"}"#), ("", "", r#"{}"}"#)], vec![r#"{"x":"}{}"}"#]),
+    ];
+    for (fragments, expected) in cases {
+        let calls = fragments.map(|(id, name, arguments)| json!({ "index": 0, "id": id, "function": { "name": name, "arguments": arguments } }));
+        let chunk = json!({ "choices": [{ "delta": { "tool_calls": calls }, "finish_reason": "stop" }] });
+        let expected: Vec<_> = expected.iter().map(|arguments| format!("f {arguments}")).collect();
+        assert_eq!(shown(&parse(WireApi::Chat, &sse(&[chunk])).unwrap()), expected);
+    }
+}
+
+#[test]
 fn a_chat_stream_with_no_finish_reason_counts_only_if_it_looks_whole() {
     let ending_after = |count| sse(&events_of(&chat_stream())[..count]) + "data: [DONE]\n\n";
     // Nothing, only reasoning, and half a call.

@@ -97,7 +97,25 @@ fn absorb_call(draft: &mut Draft, fragment: &Value) -> Result<(), AttemptError> 
             name.is_some() && !draft.items[*slot].name.is_empty() && (id.is_some() || index.is_none());
         !is_another
     });
-    let slot = match same_id.or(latest) {
+    let mut known = same_id.or(latest);
+    let mut more = arguments(&fragment["function"]);
+    // Whole arguments may be followed by more: the real ones after a placeholder, a repeat, or the next call's.
+    if let Some(item) = known.and_then(|slot| draft.items.get_mut(slot))
+        && more.starts_with('{')
+        && item.text.ends_with('}')
+        && let Ok(earlier) = serde_json::from_str::<Value>(&item.text)
+    {
+        if name.as_ref().is_some_and(|name| *name != item.name) {
+            known = None;
+        } else if earlier == json!({}) {
+            item.text.clear();
+        } else if more == "{}" || serde_json::from_str::<Value>(&more).is_ok_and(|later| later == earlier) {
+            more.clear();
+        } else if name.is_some() && same_id.is_none() {
+            known = None;
+        }
+    }
+    let slot = match known {
         Some(slot) => slot,
         None => draft.open(DraftItem { kind: ItemKind::Call, id, index, ..DraftItem::default() })?,
     };
@@ -111,7 +129,7 @@ fn absorb_call(draft: &mut Draft, fragment: &Value) -> Result<(), AttemptError> 
             merge_member(&mut draft.items[slot].raw, name, value);
         }
     }
-    draft.append(slot, Field::Arguments, &arguments(&fragment["function"]))
+    draft.append(slot, Field::Arguments, &more)
 }
 
 /// A reply has at most one item of text and one of reasoning, which comes first however late it arrives.
