@@ -325,6 +325,18 @@ fn a_chat_stream_with_no_finish_reason_counts_only_if_it_looks_whole() {
 }
 
 #[test]
+fn a_chat_error_with_no_member_of_that_name_keeps_its_reason() {
+    let in_stream = parse(WireApi::Chat, &sse(&[json!({ "object": "error", "message": "oops" })])).err();
+    let whole = json!({ "code": 500, "msg": "oops", "success": false });
+    for failure in [in_stream, wire::read_whole(WireApi::Chat, &mut Draft::default(), &whole).err()] {
+        assert!(
+            matches!(&failure, Some(AttemptError::Rejected(why)) if why.message.contains("oops")),
+            "{failure:?}"
+        );
+    }
+}
+
+#[test]
 fn an_event_named_error_fails_the_reply_whatever_its_shape() {
     let chat_start = sse(&events_of(&chat_stream())[..3]);
     for (wire, start) in

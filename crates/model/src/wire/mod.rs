@@ -21,6 +21,7 @@ use self::envelope::Envelope;
 use crate::attempt::AttemptError;
 use crate::dialect::Dialect;
 use crate::fields::Outgoing;
+use crate::rejection::Rejection;
 
 /// A thread's input so far, in one format.
 #[derive(Clone)]
@@ -76,6 +77,8 @@ pub(crate) fn read_event(
 pub(crate) fn read_whole(wire: WireApi, draft: &mut Draft, json: &Value) -> Result<(), AttemptError> {
     match wire {
         WireApi::Responses => responses::read_response(draft, json, ""),
+        // Some services refuse with status 200, in a form of their own.
+        WireApi::Chat if json["choices"].is_null() => Err(Rejection::from_json(json).into()),
         WireApi::Chat => chat::read_chunk(draft, json),
         WireApi::Anthropic => anthropic::read_message(draft, json),
     }

@@ -31,7 +31,8 @@ pub(crate) fn read_event(draft: &mut Draft, data: &[u8]) -> Result<(), AttemptEr
 /// Reads a chunk, or the whole answer of a server that does not stream.
 pub(crate) fn read_chunk(draft: &mut Draft, chunk: &Value) -> Result<(), AttemptError> {
     let choice = &chunk["choices"][0];
-    if let Some(failed) = [chunk, &chunk[0], choice].into_iter().find(|json| !json["error"].is_null()) {
+    let is_error = |json: &&Value| !json["error"].is_null() || json["object"] == "error";
+    if let Some(failed) = [chunk, &chunk[0], choice].into_iter().find(is_error) {
         return Err(Rejection::from_json(failed).into());
     }
     draft.usage = usage(&chunk["usage"]).or_else(|| usage(&choice["usage"])).or(draft.usage);
