@@ -144,10 +144,19 @@ impl Rejection {
     /// The one of `offered` that the server names first. Some quote the whole request after their complaint.
     pub fn refused_field<'a>(&self, offered: &'a [OptionalField]) -> Option<&'a OptionalField> {
         let position = |field: &OptionalField| {
-            words::spellings(field.path).iter().filter_map(|spelling| self.words.find(spelling)).min()
+            words::spellings(field.path).iter().filter_map(|spelling| self.place_of(spelling)).min()
         };
         let named = offered.iter().filter_map(|field| Some((position(field)?, field)));
         named.min_by_key(|(position, _)| *position).map(|(_, field)| field)
+    }
+
+    /// A bare name after a colon counts only where it ends a phrase, as in "Unsupported parameter: store".
+    fn place_of(&self, spelling: &str) -> Option<usize> {
+        let place = self.words.find(spelling)?;
+        let rest = &self.words[place + spelling.len()..];
+        let rest = rest.strip_prefix(['.', ' ', '_']).unwrap_or(rest);
+        let goes_on = spelling.starts_with(':') && rest.starts_with(char::is_alphabetic);
+        (!goes_on).then_some(place)
     }
 
     /// llama.cpp and Ollama blame themselves, with a 500, for some input that they cannot take.

@@ -26,6 +26,13 @@ pub const OVERFLOW: &[&str] = &[
     "token limit exceeded",
     "too many tokens",
     "reduce the length of the messages",
+    "maximum input length",
+    "max message tokens",
+    "more than max tokens allowed",
+    "`inputs` tokens",
+    "`inputs` must have less than",
+    // vLLM gives the answer what the prompt leaves of the window.
+    "max_tokens must be at least 1, got -",
 ];
 
 /// What comes just before the size of the window in an overflow's message.
@@ -127,6 +134,7 @@ const PARAPHRASES: &[(&str, &[&str])] = &[
         "effort",
         &[
             "reasoning effort",
+            "reasoningeffort",
             "effort parameter",
             "think value",
             "not support thinking",
@@ -151,7 +159,8 @@ pub fn spellings(path: &str) -> Vec<String> {
             format!("\"{name}\""),
             format!("`{name}`"),
             format!("{name}: "),
-            format!("supplied: {name}"),
+            format!(": {name}"),
+            format!("{name} is not supported"),
         ]
     };
     let path = if path == "reasoning_effort" { "reasoning.effort" } else { path };
