@@ -15,7 +15,7 @@ use crate::request::Request;
 use crate::retry::Retries;
 use crate::transcript::MAX_IMAGE_BYTES;
 use crate::wire::draft::Received;
-use crate::wire::envelope::Envelope;
+use crate::wire::envelope::{DEFAULT_MAX_OUTPUT, Envelope};
 use crate::wire::{Encoder, responses};
 use crate::{served, stream};
 
@@ -152,6 +152,11 @@ impl Endpoint {
         } else if self.capabilities.dialect.has(Quirk::FewTools) {
             tools = &tools[..tools.len().min(MAX_FEW_TOOLS)];
         }
+        let mut max_output = self.served.max_output.into_iter().chain(self.info.max_output).min();
+        if max_output.is_none() && !runs_locally(self.client.provider.kind) {
+            // vLLM refuses a prompt that leaves less than this of the window.
+            max_output = self.window().map(|window| DEFAULT_MAX_OUTPUT.min(window / 4));
+        }
         Envelope {
             capabilities: &self.capabilities,
             model: &self.model,
@@ -163,7 +168,7 @@ impl Endpoint {
             verbosity: request.verbosity,
             service_tier: request.service_tier,
             sampling: self.served.sampling,
-            max_output: self.served.max_output.into_iter().chain(self.info.max_output).min(),
+            max_output,
             output_schema: request.output_schema,
             forbid_tools: request.forbid_tools,
             refused,

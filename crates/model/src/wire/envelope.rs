@@ -8,6 +8,9 @@ use threadkeep_agent::conversation::ToolSpec;
 use crate::capabilities::ServerCapabilities;
 use crate::fields::{Fields, OptionalField};
 
+/// The Messages API requires a limit. This one is for a model whose own is not known.
+pub(crate) const DEFAULT_MAX_OUTPUT: u64 = 32_000;
+
 /// How a model picks its tokens. What is unset is left to the server.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sampling {

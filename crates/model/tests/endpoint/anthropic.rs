@@ -72,6 +72,19 @@ async fn a_request_has_cache_marks_thinking_and_results_first() {
 }
 
 #[tokio::test]
+async fn an_unknown_models_limit_on_output_fits_its_window_and_is_lowered_if_refused() {
+    let mut rig = claude("alias");
+    rig.info.context_window = Some(64_000);
+    rig.server.script([Step::error(400, "Range of max_tokens should be [1, 8192]")]);
+    for _ in 0..2 {
+        rig.ask(&[user("go")]).await.unwrap();
+    }
+    let sent: Vec<_> =
+        rig.server.requests().iter().map(|request| request.body()["max_tokens"].clone()).collect();
+    assert_eq!(sent, [json!(16_000), json!(8192), json!(8192)]);
+}
+
+#[tokio::test]
 async fn an_older_model_thinks_within_a_budget() {
     let rig = claude("claude-haiku-4-5");
     rig.ask_with(&[user("go")], |request| request.effort = Some("low")).await.0.unwrap();

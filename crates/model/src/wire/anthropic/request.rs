@@ -5,14 +5,12 @@ use threadkeep_agent::conversation::{OpaqueKind, PromptItem, Role};
 
 use crate::capabilities::Thinking;
 use crate::dialect::{Dialect, Quirk};
-use crate::fields::{Fields, Outgoing};
+use crate::fields::{Fields, OptionalField, Outgoing};
 use crate::rope::Rope;
 use crate::wire::call_ids::CallIds;
 use crate::wire::content::{Content, legal_arguments, legal_name, server_fields, text_of};
-use crate::wire::envelope::{Envelope, Function, cache_mark};
+use crate::wire::envelope::{DEFAULT_MAX_OUTPUT, Envelope, Function, cache_mark};
 
-/// The API requires a limit. This one is for a model whose own is not known.
-const DEFAULT_MAX_OUTPUT: u64 = 32_000;
 const MIN_THINKING_BUDGET: u64 = 1024;
 const BLOCK_BINDING_BETA: &str = "thinking-binding-controls-2026-08-01";
 /// A message may not be empty.
@@ -92,7 +90,7 @@ impl Encoder {
 
     pub fn request(&self, envelope: &Envelope) -> Outgoing {
         let mut fields = envelope.streaming_fields();
-        let max_output = envelope.max_output.unwrap_or(DEFAULT_MAX_OUTPUT);
+        let max_output = offer_max_output(&mut fields, envelope.max_output.unwrap_or(DEFAULT_MAX_OUTPUT));
         fields.set("max_tokens", max_output);
         let binds_blocks = offer_thinking(&mut fields, envelope, max_output);
         if let Some(schema) = envelope.output_schema {
@@ -169,6 +167,13 @@ impl Encoder {
         message["content"] = blocks.into();
         self.messages.element(&message);
     }
+}
+
+/// The field cannot be left out, so a limit that was refused gives way to a lower one.
+fn offer_max_output(fields: &mut Fields, wanted: u64) -> u64 {
+    let is_allowed =
+        |limit: &u64| fields.allows(OptionalField { path: "max_tokens", choice: Some(limit.to_string()) });
+    [wanted, wanted.min(8192), wanted.min(4096)].into_iter().find(is_allowed).unwrap_or(wanted)
 }
 
 /// Says whether the request needs the beta header of block binding.
