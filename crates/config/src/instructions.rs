@@ -99,6 +99,9 @@ fn project_names(config: &Config) -> Vec<&str> {
     if names.len() > NAMES.len() && !names.contains(&DEFAULT_FALLBACK) {
         names.push(DEFAULT_FALLBACK);
     }
+    if names.contains(&DEFAULT_FALLBACK) {
+        names.extend(["claude.md", "Claude.md", "CLAUDE.MD"]);
+    }
     names
 }
 

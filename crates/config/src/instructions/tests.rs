@@ -84,6 +84,8 @@ fn claude_md_serves_in_a_folder_that_has_nothing_else() {
         assert_eq!(sources(&world, settings, "work/a"), ["work/AGENTS.md", "work/a/CLAUDE.md"]);
     }
     assert_eq!(sources(&world, "project_doc_fallback_filenames = []", "work/a"), ["work/AGENTS.md"]);
+    world.write("work/b/claude.md", "rule");
+    assert_eq!(sources(&world, "", "work/b"), ["work/AGENTS.md", "work/b/claude.md"]);
 }
 
 #[test]
