@@ -64,7 +64,7 @@ fn describe(found: Match) -> Restriction {
     let mut text = if found.is_certain {
         format!("The rule at {place} {verb} `{words}`.")
     } else {
-        format!("The rule at {place} {verb} `{words}`, which this may run, as not all of it is spelt out.")
+        format!("The rule at {place} {verb} `{words}`, which this may run.")
     };
     if let Some(why) = &found.rule.justification {
         text += &format!(" It says: {:?}.", &why[..why.floor_char_boundary(MAX_JUSTIFICATION_BYTES)]);
