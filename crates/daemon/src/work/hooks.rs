@@ -59,17 +59,19 @@ pub async fn run(turn: &TurnContext, mut request: HookRequest) -> HookResult {
 
 /// A patch that the model sends to the shell is an edit too, and has to pass the hooks of edits.
 async fn about_patch_in_command(request: &HookRequest) -> Option<HookRequest> {
+    // A yes to an edit must not count for the rest of a script, or for text that is typed into a job.
+    if request.event == HookEventName::PermissionRequest {
+        return None;
+    }
     let script = request.script().filter(|script| may_hold_patch(script))?;
     let copy = script.to_owned();
-    // A yes to an edit must not count for the other commands of a script.
-    let is_question = request.event == HookEventName::PermissionRequest;
     match pools::TURNS.run(move || classify_script(&copy)).await {
         ScriptKind::Patch { folder, text } if folder.as_os_str().is_empty() => {
             Some(request.about_patch(&text))
         }
         // A hook may rewrite what it is given, so it gets all that would be replaced.
         ScriptKind::Patch { .. } => Some(request.about_patch(script)),
-        ScriptKind::CallsApplyPatch(_) if !is_question && script.contains("*** Begin Patch") => {
+        ScriptKind::CallsApplyPatch(_) if script.contains("*** Begin Patch") => {
             Some(request.about_patch(script))
         }
         _ => None,
