@@ -16,6 +16,8 @@ mod recall;
 mod shell;
 mod view_image;
 
+use std::path::PathBuf;
+
 use threadkeep_agent::approval::{Rules, Subject};
 use threadkeep_agent::log::Outcome;
 use threadkeep_agent::machine::Assessment;
@@ -95,17 +97,22 @@ async fn run_tracked(turn: &TurnContext, id: &str, call: PreparedCall) -> Result
         }
         _ => None,
     };
-    let work = Box::pin(dispatch(turn, id, call));
+    let work = |protected: Vec<PathBuf>| Box::pin(dispatch(turn, id, call, protected));
     if may_write_anywhere {
-        files::run_command(turn, id, confinement.as_ref(), |_| work).await
+        files::run_command(turn, id, confinement.as_ref(), work).await
     } else {
-        work.await
+        work(Vec::new()).await
     }
 }
 
-async fn dispatch(turn: &TurnContext, id: &str, call: PreparedCall) -> Result<Outcome> {
+async fn dispatch(
+    turn: &TurnContext,
+    id: &str,
+    call: PreparedCall,
+    protected: Vec<PathBuf>,
+) -> Result<Outcome> {
     match call {
-        PreparedCall::Shell(shell) => shell::run(turn, id, shell).await,
+        PreparedCall::Shell(shell) => shell::run(turn, id, shell, &protected).await,
         PreparedCall::Job(job) => job::run(turn, job.request).await,
         PreparedCall::Patch(patch) => patch::run(turn, patch).await,
         PreparedCall::ViewImage(path) => view_image::run(turn, path).await,

@@ -157,10 +157,12 @@ pub(super) fn timeout(milliseconds: Option<u64>, default: Duration) -> Duration 
     milliseconds.map_or(default, Duration::from_millis).min(MAX_TIMEOUT)
 }
 
+/// `protected` has the `.git` folders of nested repositories that the sandbox keeps read-only.
 pub(super) async fn run(
     turn: &TurnContext,
     id: &str,
     PreparedShell { command, options }: PreparedShell,
+    protected: &[PathBuf],
 ) -> Result<Outcome> {
     let Command { script, cwd, unconfined, permissions, .. } = command;
     let Some(login) = turn.cancel.run_until_cancelled(turn.login_shell()).await else {
@@ -175,8 +177,11 @@ pub(super) async fn run(
     let env = turn.config().filter_env(&login.environment(&turn.config().env)).into_iter().collect();
     let confinement = match unconfined {
         Some(_) => Confinement::Escalated,
-        None if permissions.is_empty() => Confinement::Policy(turn.policy().clone()),
-        None => Confinement::Policy(grants::grant(turn, id, permissions, options.background).await?),
+        None if permissions.is_empty() => Confinement::Policy(turn.policy().clone().protecting(protected)),
+        None => {
+            let granted = grants::grant(turn, id, permissions, options.background).await?;
+            Confinement::Policy(granted.protecting(protected))
+        }
     };
     let mut invocation = Invocation::script(&script, cwd, env, confinement);
     invocation.define(login.functions_for(&script));
