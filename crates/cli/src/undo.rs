@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use threadkeep_client::undo::{MAX_LISTED, describe_files, describe_problems, last_turns, only_files_fail};
-use threadkeep_client::{Client, describe, find};
+use threadkeep_client::{describe, find};
 use threadkeep_protocol::{
     PathProblem, ThreadReadParams, ThreadRevertParams, ThreadRevertResponse, ThreadRevertUndoParams,
 };
