@@ -111,8 +111,8 @@ fn exec_stays_for_the_turn_that_a_job_begins_unless_it_is_signalled() {
             editor.call("thread/list", json!({}))["data"][0]["waiting"]["reason"] == "job"
         });
         if is_signalled {
-            kill_process(Pid::from_child(&exec), Signal::INT).unwrap();
-            Ran::finish(exec).assert_fails(128 + 2, "wait for a job or a sub-agent was stopped");
+            kill_process(Pid::from_child(&exec), Signal::TERM).unwrap();
+            Ran::finish(exec).assert_fails(128 + 15, "wait for a job or a sub-agent was stopped");
         } else {
             world.model.script([Step::say("it was 42")]);
             world.write("go", "");
