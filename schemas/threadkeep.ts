@@ -2329,7 +2329,11 @@ startedAt?: number | null,
 /**
  * Unix seconds.
  */
-completedAt?: number | null, durationMs?: number | null, };
+completedAt?: number | null, durationMs?: number | null,
+/**
+ * Threadkeep's own: true if a sub-agent's answer or a job's exit began it, and the user has not written in it.
+ */
+woken?: boolean | null, };
 
 /**
  * A turn has ended, and its status says how.
