@@ -2,6 +2,7 @@
 //!
 //! Work must not wait for a lock inside a pool, where it would hold a thread and do nothing.
 
+use threadkeep_sandbox::blocking;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Reads and folds threads' logs.
@@ -59,17 +60,12 @@ impl Slot {
     /// A panic in `work` becomes the caller's.
     pub async fn run<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let Self(permit) = self;
-        let running = tokio::task::spawn_blocking(move || {
+        blocking(move || {
             // The thread stays taken even if the caller stops waiting.
             let _permit = permit;
             work()
-        });
-        match running.await.map_err(tokio::task::JoinError::try_into_panic) {
-            Ok(value) => value,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and is about to drop this task.
-            Err(Err(_)) => std::future::pending().await,
-        }
+        })
+        .await
     }
 }
 

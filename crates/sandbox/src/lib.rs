@@ -3,6 +3,7 @@
 //! A [`Policy`] says what may be read and written, a [`Session`] starts commands under one, and
 //! [`level`] tells how much of it this machine can enforce.
 
+mod blocking;
 pub mod durable;
 mod files;
 pub mod git;
@@ -26,6 +27,7 @@ use linux as platform;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
 
+pub use blocking::blocking;
 pub use files::{open_parent, open_regular, read_small, real, remove_tree, within};
 pub use level::{LEVEL_VARIABLES, Level, level, level_reason, level_remedy};
 pub use limits::raise_file_limit;

@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use nucleo_matcher::pattern::{AtomKind, CaseMatching, Normalization, Pattern};
 use nucleo_matcher::{Config, Matcher, Utf32Str};
 use threadkeep_protocol::{FuzzyFileSearchMatchType, FuzzyFileSearchResult};
+use threadkeep_sandbox::blocking;
 
 use crate::Workspaces;
 use crate::checkpoint::Reason;
 use crate::parallel::SpareCores;
 use crate::tree::{Folder, Tree};
-use crate::workspaces::blocking;
 
 /// Each root is watched for a while, so one search may name only this many different ones.
 pub const MAX_SEARCH_ROOTS: usize = 64;

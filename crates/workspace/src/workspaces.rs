@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use threadkeep_sandbox::blocking;
 use threadkeep_store::Store;
 use tokio::sync::OnceCell;
 
@@ -484,13 +485,4 @@ async fn all(answers: Vec<impl Future<Output = Option<()>>>) -> bool {
         is_well &= answer.await.is_some();
     }
     is_well
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(outcome) => outcome,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }
