@@ -40,6 +40,14 @@ macro_rules! messages {
         impl $name {
             pub const METHODS: &[Method] = &[$(Method { name: $method, origin: Origin::$origin },)*];
 
+            /// Reads the parameters of a message whose method is known already. None if it is not in the table.
+            pub fn parse(method: &str, params: &str) -> Option<serde_json::Result<Self>> {
+                match method {
+                    $($method => Some(serde_json::from_str(params).map(Self::$variant)),)*
+                    _ => None,
+                }
+            }
+
             pub fn method(&self) -> &'static str {
                 match self {
                     $(Self::$variant(_) => $method,)*

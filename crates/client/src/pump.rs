@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
-use threadkeep_protocol::{Method, RequestId, RpcError, ServerNotification, ServerRequest};
+use threadkeep_protocol::{RequestId, RpcError, ServerNotification, ServerRequest};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::ReadHalf;
@@ -116,9 +116,11 @@ struct Reader<'a> {
 }
 
 #[derive(Deserialize)]
-struct Envelope {
+struct Envelope<'a> {
     id: Option<RequestId>,
     method: Option<String>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
     result: Option<Box<RawValue>>,
     error: Option<RpcError>,
 }
@@ -147,9 +149,10 @@ impl Reader<'_> {
     }
 
     fn receive(&mut self, line: &[u8]) -> Result<()> {
-        let Envelope { id, method, result, error } =
-            serde_json::from_slice(line).map_err(|error| unintelligible("a message", error))?;
-        let is_in = |table: &[Method], name: &str| table.iter().any(|method| method.name == name);
+        let line = str::from_utf8(line).map_err(|error| unintelligible("a message", error))?;
+        let Envelope { id, method, params, result, error } =
+            serde_json::from_str(line).map_err(|error| unintelligible("a message", error))?;
+        let params = params.map_or("{}", RawValue::get);
         match (id, method) {
             (Some(id), None) => {
                 if let Some(call) = self.shared.state().calls.remove(&id) {
@@ -157,19 +160,20 @@ impl Reader<'_> {
                 }
             }
             (None, None) => self.last_complaint = error.map(|error| error.message),
-            (None, Some(method)) if is_in(ServerNotification::METHODS, &method) => {
-                let event = serde_json::from_slice(line).map_err(|error| unintelligible(&method, error))?;
-                self.queue(Event::Notification(event), line.len())?;
+            (None, Some(method)) => {
+                // A newer daemon may have more to say than this client knows.
+                if let Some(event) = ServerNotification::parse(&method, params) {
+                    let event = event.map_err(|error| unintelligible(&method, error))?;
+                    self.queue(Event::Notification(event), line.len())?;
+                }
             }
-            // A newer daemon may have more to say than this client knows.
-            (None, Some(_)) => {}
-            (Some(id), Some(method))
-                if is_in(ServerRequest::METHODS, &method) && !self.events.is_closed() =>
-            {
-                let request = serde_json::from_slice(line).map_err(|error| unintelligible(&method, error))?;
-                self.queue(Event::Request { id, request }, line.len())?;
-            }
-            (Some(id), Some(method)) => self.withdraw(id, &method),
+            (Some(id), Some(method)) => match ServerRequest::parse(&method, params) {
+                Some(request) if !self.events.is_closed() => {
+                    let request = request.map_err(|error| unintelligible(&method, error))?;
+                    self.queue(Event::Request { id, request }, line.len())?;
+                }
+                _ => self.withdraw(id, &method),
+            },
         }
         Ok(())
     }
@@ -197,7 +201,7 @@ impl Reader<'_> {
     }
 }
 
-pub(crate) fn unintelligible(what: &str, error: serde_json::Error) -> Error {
+pub(crate) fn unintelligible(what: &str, error: impl std::error::Error) -> Error {
     Error::Message(format!(
         "cannot understand {what} from the daemon ({error}); if it is another version, run `threadkeep daemon stop`"
     ))

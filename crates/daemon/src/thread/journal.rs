@@ -165,7 +165,8 @@ impl Journal {
 
 /// A value that a model or a server sent was within the parser's depth, but not with an entry around it.
 fn parse(bytes: &[u8]) -> serde_json::Result<Record> {
-    let mut parser = serde_json::Deserializer::from_slice(bytes);
+    let text = str::from_utf8(bytes).map_err(serde::de::Error::custom)?;
+    let mut parser = serde_json::Deserializer::from_str(text);
     parser.disable_recursion_limit();
     serde::Deserialize::deserialize(&mut parser)
 }
