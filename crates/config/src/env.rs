@@ -62,7 +62,9 @@ impl Env {
 
 impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Env {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let variables = pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        // `collect` would compile a sort of its own for each caller.
+        let mut variables = BTreeMap::new();
+        variables.extend(pairs.into_iter().map(|(name, value)| (name.into(), value.into())));
         Self { variables: Arc::new(variables), cwd: PathBuf::new() }
     }
 }

@@ -4,10 +4,10 @@
 
 use std::path::Path;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::layers::{Layer, get};
+use crate::load::deserialize;
 use crate::{Config, keys};
 
 /// Codex takes any number for the limits, and passes over the other keys, which are ours alone.
@@ -53,7 +53,7 @@ pub(crate) fn remove(layer: &mut Layer, home: &Path) -> Vec<String> {
 
 fn is_unusable(key: &str, value: &Value) -> bool {
     let may_restrict = keys::is_restricting(key) && value.is_object();
-    !may_restrict && (*value == 0 || Config::deserialize(json!({ key: value })).is_err())
+    !may_restrict && (*value == 0 || deserialize::<Config>(&json!({ key: value }), &[]).is_err())
 }
 
 /// Those that [`Config::load`] has not refused. They stay in the list, so that their keys stay secret.

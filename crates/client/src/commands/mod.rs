@@ -67,9 +67,10 @@ struct Call {
 
 type Run = fn(Call) -> Pin<Box<dyn Future<Output = Result<Outcome>> + Send>>;
 
+// A `const` would be compiled again, with every command in it, in each frontend.
 macro_rules! commands {
     ($($name:literal $hint:literal $help:literal $run:path,)*) => {
-        const COMMANDS: &[(&str, &str, &str, Run)] = &[$(($name, $hint, $help, |call| Box::pin($run(call))),)*];
+        static COMMANDS: &[(&str, &str, &str, Run)] = &[$(($name, $hint, $help, |call| Box::pin($run(call))),)*];
     };
 }
 
