@@ -218,6 +218,7 @@ impl Subscribers {
             ServerNotification::ItemCompleted(event) => {
                 let id = event.item.id();
                 inner.streamed.retain(|item| item.id() != id);
+                inner.streamed.shrink_to_fit();
                 inner.outputs.remove(id);
                 inner.heads.remove(id);
             }

@@ -235,9 +235,9 @@ impl Handle {
         if self.is_working() || (is_watched && is_in_turn) {
             return;
         }
-        if let Some(thread) = slot.take() {
-            // Every loaded thread has this task, which must not hold room for a whole thread while it sleeps.
-            Box::pin(thread.retire()).await;
+        // Every loaded thread has this task, which must not hold room for a whole thread while it sleeps.
+        if let Some(retiring) = slot.take().map(|thread| Box::pin(thread.retire())) {
+            retiring.await;
         }
         let is_awaited = is_in_turn && !self.ephemeral;
         if !is_watched && !is_awaited && self.threads.remove(&self) {
