@@ -326,35 +326,43 @@ impl Policy {
     /// Whether a command that starts now can write below each path, outermost first. It can write more
     /// than [`Self::check_write`] allows, since the kernel protects only paths that exist.
     pub fn enforced_rules(&self) -> Vec<(PathBuf, bool)> {
-        let live = self.live_rules().into_iter().map(|rule| (rule.path, rule.access == Access::Write));
+        // Most rules hide a file where nothing can write, and looking for each would slow every command.
+        let writable: Vec<_> = self.0.rules.iter().filter(|rule| rule.access == Access::Write).collect();
+        let rules =
+            self.0.rules.iter().filter(|rule| writable.iter().any(|root| within(&rule.path, &root.path)));
+        let live = live_among(rules).into_iter().map(|rule| (rule.path, rule.access == Access::Write));
         let missing = self.missing_roots().into_iter().map(|path| (path, true));
         live.chain(missing).map(|(path, writable)| (path.to_owned(), writable)).collect()
     }
 
     /// What the kernel has to enforce at this moment, outermost first.
     pub(crate) fn live_rules(&self) -> Vec<LiveRule<'_>> {
-        let mut live: Vec<LiveRule> = Vec::new();
-        for Rule { path, access } in &self.0.rules {
-            let around =
-                live.iter().rfind(|rule| within(path, rule.path)).map_or(Access::Read, |it| it.access);
-            let changes_nothing = match access {
-                Access::Read | Access::Protected => matches!(around, Access::Read | Access::Protected),
-                Access::Hidden => around == Access::Hidden,
-                Access::Write => false,
-            };
-            if !changes_nothing
-                && let Ok(metadata) = fs::symlink_metadata(path)
-                && !metadata.is_symlink()
-            {
-                live.push(LiveRule { path, access: *access, around, is_dir: metadata.is_dir() });
-            }
-        }
-        live
+        live_among(self.0.rules.iter())
     }
 
     pub(crate) fn access(&self, path: &Path) -> Access {
         self.0.rules.iter().rfind(|rule| within(path, &rule.path)).map_or(Access::Read, |rule| rule.access)
     }
+}
+
+/// The rules whose paths exist, and that differ from what is around them.
+fn live_among<'a>(rules: impl Iterator<Item = &'a Rule>) -> Vec<LiveRule<'a>> {
+    let mut live: Vec<LiveRule> = Vec::new();
+    for Rule { path, access } in rules {
+        let around = live.iter().rfind(|rule| within(path, rule.path)).map_or(Access::Read, |it| it.access);
+        let changes_nothing = match access {
+            Access::Read | Access::Protected => matches!(around, Access::Read | Access::Protected),
+            Access::Hidden => around == Access::Hidden,
+            Access::Write => false,
+        };
+        if !changes_nothing
+            && let Ok(metadata) = fs::symlink_metadata(path)
+            && !metadata.is_symlink()
+        {
+            live.push(LiveRule { path, access: *access, around, is_dir: metadata.is_dir() });
+        }
+    }
+    live
 }
 
 /// Whether a folder is the root or holds the user's home.

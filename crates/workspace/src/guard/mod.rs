@@ -404,6 +404,8 @@ impl GuardedWorkspace {
                     verdicts.files.insert(path, file);
                 }
             }
+            // With these the next check finds the state as it was, and need not write the marker again.
+            linked.extend(new.linked());
             self.armed.writers.push(new.clone());
         }
         self.armed.linked = linked.into_iter().map(|(path, kind)| (StoredPath(path), kind)).collect();
