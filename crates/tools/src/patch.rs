@@ -27,10 +27,9 @@ use std::fmt::Display;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use similar::TextDiff;
 use threadkeep_protocol::{FileUpdateChange, PatchChangeKind};
 use threadkeep_sandbox::{Denied, Policy, durable};
 
@@ -145,8 +144,8 @@ impl Plan {
                 PatchChangeKind::Add => new.into_owned(),
                 PatchChangeKind::Delete => clip(&old, share),
                 PatchChangeKind::Update { move_path } => {
-                    let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
-                    let hunks = clip(&diff.unified_diff().to_string(), share + self.patch_bytes);
+                    let hunks = threadkeep_diff::hunks(&old, &new, Instant::now() + DIFF_TIMEOUT);
+                    let hunks = clip(&hunks, share + self.patch_bytes);
                     // Codex's clients look for this trailer.
                     match move_path {
                         Some(to) => format!("{hunks}\n\nMoved to: {}", to.display()),

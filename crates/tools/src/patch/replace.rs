@@ -1,9 +1,10 @@
 //! The `edit` tool's change to one file's bytes: a text that is found exactly once becomes another.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use memchr::memmem::Finder;
-use similar::{ChangeTag, TextDiff};
+use threadkeep_diff::DiffTag;
 
 use super::arrange::list_lines;
 use super::hunk::{Hunk, Role};
@@ -127,20 +128,28 @@ impl Replacement<'_> {
             let nearest = Locator::new(lines, is_utf8, budget).nearest(&quoted);
             return Err(format!("old_string does not match the file.{nearest}"));
         }
-        let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&old_lines, &new_lines);
-        let mut hunk = Hunk::default();
-        for change in diff.iter_all_changes() {
-            hunk.lines.push(match (change.tag(), change.old_index(), change.new_index()) {
-                (ChangeTag::Equal, Some(index), _) => (Role::Context, old_lines[index]),
-                (_, Some(index), _) => (Role::Removed, old_lines[index]),
-                (_, None, index) => (Role::Added, new_lines[index.unwrap_or_default()]),
-            });
-        }
+        let hunk = hunk_between(&old_lines, &new_lines);
         apply_hunks(lines, is_utf8, &[hunk], budget).map_err(|misfit| match misfit {
             Misfit::Hunk(_, problem) => format!("old_string {problem}"),
             Misfit::Ambiguous(ambiguities) => ambiguous(&ambiguities[0].starts),
         })
     }
+}
+
+fn hunk_between<'a>(old: &[&'a str], new: &[&'a str]) -> Hunk<'a> {
+    let [old_bytes, new_bytes] =
+        [old, new].map(|lines| lines.iter().map(|line| line.as_bytes()).collect::<Vec<_>>());
+    let mut hunk = Hunk::default();
+    let mut push = |role, lines: &[&'a str]| hunk.lines.extend(lines.iter().map(|&line| (role, line)));
+    for operation in threadkeep_diff::operations(&old_bytes, &new_bytes, Instant::now() + DIFF_TIMEOUT) {
+        if operation.tag() == DiffTag::Equal {
+            push(Role::Context, &old[operation.old_range()]);
+        } else {
+            push(Role::Removed, &old[operation.old_range()]);
+            push(Role::Added, &new[operation.new_range()]);
+        }
+    }
+    hunk
 }
 
 fn ambiguous(lines: &[usize]) -> String {

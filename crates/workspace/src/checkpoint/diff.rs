@@ -5,8 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use similar::TextDiff;
-
 use super::Result;
 use super::change::{Change, Content, Version};
 
@@ -77,15 +75,10 @@ fn file_diff(path: &Path, old: Option<&Side>, new: Option<&Side>, deadline: Inst
     }
     let hunks = (old.len().abs_diff(new.len()) <= MAX_FILE_DIFF_BYTES).then(|| {
         let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
-        TextDiff::configure()
-            .deadline(deadline)
-            .diff_lines(&*old, &*new)
-            .unified_diff()
-            .header(a, b)
-            .to_string()
+        threadkeep_diff::hunks(&old, &new, deadline)
     });
     match hunks.filter(|hunks| (1..=MAX_FILE_DIFF_BYTES).contains(&hunks.len())) {
-        Some(hunks) => diff + &hunks,
+        Some(hunks) => format!("{diff}--- {a}\n+++ {b}\n{hunks}"),
         None => format!("{diff}Files {a} and {b} differ\n"),
     }
 }

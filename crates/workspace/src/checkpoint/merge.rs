@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use similar::{Algorithm, DiffTag};
+use threadkeep_diff::DiffTag;
 
 /// Past this the diff gets coarser, which can only turn a merge into a conflict.
 const DIFF_TIME: Duration = Duration::from_secs(2);
@@ -40,10 +40,9 @@ pub(super) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Result<Vec<u8>, 
 }
 
 fn edits<'a>(base: &[&'a [u8]], side: &'a [&'a [u8]]) -> Vec<Edit<'a>> {
-    let deadline = Some(Instant::now() + DIFF_TIME);
     let mut edits: Vec<(Range<usize>, Range<usize>)> = Vec::new();
     let (mut old, mut new) = (0, 0);
-    for op in similar::capture_diff_slices_deadline(Algorithm::Myers, base, side, deadline) {
+    for op in threadkeep_diff::operations(base, side, Instant::now() + DIFF_TIME) {
         let (old_end, new_end) = (old + op.old_range().len(), new + op.new_range().len());
         match edits.last_mut() {
             _ if op.tag() == DiffTag::Equal => {}
