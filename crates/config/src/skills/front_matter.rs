@@ -3,6 +3,8 @@
 //! People write these as YAML would have them only by luck: `description: Use when: ...` is an error, and
 //! `fixes #12` loses its end. So each field is found by its lines, and only a quoted one is left to YAML.
 
+use granit_parser::{Event, Parser};
+
 /// The fields that we read from the top of a SKILL.md.
 pub(super) struct FrontMatter {
     pub name: Option<String>,
@@ -52,9 +54,18 @@ fn field(lines: &[&str], name: &str) -> Option<String> {
         first.starts_with(['|', '>']) && first.split(" #").next().is_some_and(|mark| mark.len() <= 3);
     let value = (!is_block).then_some(first).into_iter().chain(rest).collect::<Vec<_>>().join(" ");
     let value = value.trim();
-    let quoted =
-        (!is_block && value.starts_with(['"', '\''])).then(|| serde_saphyr::from_str::<String>(value).ok());
-    Some(quoted.flatten().unwrap_or_else(|| value.to_owned())).filter(|value| !value.trim().is_empty())
+    let quoted = if !is_block && value.starts_with(['"', '\'']) { unquote(value) } else { None };
+    Some(quoted.unwrap_or_else(|| value.to_owned())).filter(|value| !value.trim().is_empty())
+}
+
+/// The text of a YAML document that is one quoted string.
+fn unquote(yaml: &str) -> Option<String> {
+    let events: Vec<_> = Parser::new_from_str(yaml).collect::<Result<_, _>>().ok()?;
+    // The stream and the document each have an event at either end.
+    match &events[..] {
+        [_, _, (Event::Scalar { value, .. }, _), _, _] => Some(value.to_string()),
+        _ => None,
+    }
 }
 
 /// The key and value of a `key: value` line.
@@ -81,6 +92,8 @@ mod tests {
             ("description: [beta] *ship* it", "[beta] *ship* it"),
             (r#"description: "say \"hi\"" # a comment"#, r#"say "hi""#),
             ("description: 'it''s'", "it's"),
+            (r#"description: "caf\xE9 \U0001F600""#, "café 😀"),
+            (r#"description: "Ship": a release"#, r#""Ship": a release"#),
             (r#"description: "Ship" means release"#, r#""Ship" means release"#),
             ("description: >-\n  one\n  when: two\nlicense: MIT", "one when: two"),
             ("description:\n\tone\n# a comment\n\ttwo", "one two"),
