@@ -17,6 +17,8 @@ pub mod index;
 pub mod line;
 #[path = "../../crates/terminal/src/markdown.rs"]
 pub mod markdown;
+#[path = "../../crates/workspace/src/git/patterns.rs"]
+mod patterns;
 #[path = "../../crates/sandbox/src/toolchains/secrets.rs"]
 pub mod secrets;
 #[path = "../../crates/terminal/src/style.rs"]
@@ -28,7 +30,9 @@ pub mod text_calls;
 #[path = "../../crates/store/src/words.rs"]
 pub mod words;
 
-/// The rest stands in for what those files use of their crates.
+// The rest stands in for what those files use of their crates.
+use patterns::Patterns;
+
 pub mod connection {
     pub use super::encode;
 }

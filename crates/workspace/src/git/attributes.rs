@@ -1,9 +1,8 @@
 //! Which files may differ from their blobs, by gitattributes(5). Every doubt is settled for "may".
 
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::Path;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use super::Patterns;
 
 /// These can change a file's bytes and keep its length.
 const REWRITING: [&str; 3] = ["filter", "ident", "working-tree-encoding"];
@@ -13,10 +12,7 @@ const LINE_ENDS: [&str; 3] = ["text", "eol", "crlf"];
 /// What one attributes file says of conversions. A line that turns one off again is passed over.
 pub(crate) struct Attributes {
     pub converts_line_ends: bool,
-    dir: PathBuf,
-    rewritten: Vec<String>,
-    /// `None` if a pattern is not understood.
-    matcher: OnceLock<Option<Gitignore>>,
+    rewritten: Patterns,
 }
 
 impl Attributes {
@@ -34,22 +30,12 @@ impl Attributes {
                 }
             }
         }
-        Self { converts_line_ends, dir: dir.to_owned(), rewritten, matcher: OnceLock::new() }
+        let rewritten = Patterns::parse(dir, rewritten.join("\n").as_bytes()).in_any_case();
+        Self { converts_line_ends, rewritten }
     }
 
     /// Whether a filter or the like may stand between this file and its blob.
     pub fn may_rewrite(&self, path: &Path) -> bool {
-        if self.rewritten.is_empty() {
-            return false;
-        }
-        let matcher = self.matcher.get_or_init(|| {
-            let mut builder = GitignoreBuilder::new(&self.dir);
-            builder.case_insensitive(true).ok()?;
-            for pattern in &self.rewritten {
-                builder.add_line(None, pattern).ok()?;
-            }
-            builder.build().ok()
-        });
-        matcher.as_ref().is_none_or(|matcher| !matcher.matched(path, false).is_none())
+        self.rewritten.verdict(path, false).is_some()
     }
 }

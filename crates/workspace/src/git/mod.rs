@@ -5,6 +5,7 @@ mod attributes;
 mod head;
 mod index;
 mod packs;
+mod patterns;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -19,6 +20,7 @@ pub(crate) use attributes::Attributes;
 pub(crate) use head::Head;
 pub(crate) use index::Index;
 pub(crate) use packs::{Pack, Packs};
+pub(crate) use patterns::Patterns;
 
 use crate::disk;
 use crate::scope::Root;

@@ -10,12 +10,11 @@ use std::sync::{Arc, OnceLock};
 
 use gix_hash::ObjectId;
 use gix_zlib::Inflate;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::Stat;
 use threadkeep_sandbox::git::repository_around;
 
 use crate::disk;
-use crate::git::{Attributes, GitContext, MAX_RULES_BYTES, Repository, Tracked};
+use crate::git::{Attributes, GitContext, MAX_RULES_BYTES, Patterns, Repository, Tracked};
 
 const GITIGNORE: &str = ".gitignore";
 const GITATTRIBUTES: &str = ".gitattributes";
@@ -28,7 +27,7 @@ pub(super) struct Rules {
     /// While this stays the same, so does the verdict on each name, unless the index changes.
     pub fingerprint: u64,
     /// Outermost first.
-    ignores: Vec<Arc<IgnoreFile>>,
+    ignores: Vec<Arc<Patterns>>,
     attributes: Vec<Arc<Attributes>>,
     /// The folder and the rules around it. Absent in the top of a workspace or a repository, which is
     /// never ignored.
@@ -37,15 +36,6 @@ pub(super) struct Rules {
     is_ignored: OnceLock<bool>,
     /// The files that were read from where no watch reaches, each with its digest.
     unwatched: Vec<(PathBuf, u64)>,
-}
-
-struct IgnoreFile {
-    dir: PathBuf,
-    bytes: Vec<u8>,
-    /// The workspace's root, if this file lies above it.
-    above: Option<PathBuf>,
-    /// Compiling takes longer than scanning a small tree, and only an untracked name needs it.
-    matcher: OnceLock<Gitignore>,
 }
 
 impl Rules {
@@ -118,11 +108,16 @@ impl Rules {
         bytes
     }
 
+    /// `above` is the workspace's root, if the file lies above it.
     fn add_ignores(&mut self, dir: &Path, bytes: Option<Vec<u8>>, above: Option<&Path>) {
         let Some(bytes) = bytes else { return };
         self.depend_on((GITIGNORE, dir, &bytes));
-        let (dir, above) = (dir.to_owned(), above.map(Path::to_owned));
-        self.ignores.push(Arc::new(IgnoreFile { dir, bytes, above, matcher: OnceLock::new() }));
+        let patterns = Patterns::parse(dir, &bytes);
+        // A repository that ignores the whole workspace, as one of dotfiles does, has no say inside it.
+        let mut folders = above.into_iter().flat_map(Path::ancestors);
+        if folders.find_map(|folder| patterns.verdict(folder, true)) != Some(true) {
+            self.ignores.push(Arc::new(patterns));
+        }
     }
 
     fn add_attributes(&mut self, dir: &Path, bytes: Option<Vec<u8>>) {
@@ -153,26 +148,7 @@ impl Rules {
         {
             return true;
         }
-        let matchers = self.ignores.iter().rev().map(|file| file.matcher.get_or_init(|| file.compile()));
-        let mut verdicts = matchers.map(|matcher| matcher.matched(path, is_dir));
-        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
-    }
-}
-
-impl IgnoreFile {
-    fn compile(&self) -> Gitignore {
-        let mut builder = GitignoreBuilder::new(&self.dir);
-        for line in String::from_utf8_lossy(&self.bytes).trim_start_matches('\u{feff}').lines() {
-            // Git passes over a malformed pattern too.
-            builder.add_line(None, line).ok();
-        }
-        // A repository that ignores the whole workspace, as one of dotfiles does, has no say inside it.
-        let applies = |matcher: &Gitignore| {
-            self.above
-                .as_ref()
-                .is_none_or(|root| !matcher.matched_path_or_any_parents(root, true).is_ignore())
-        };
-        builder.build().ok().filter(applies).unwrap_or_else(Gitignore::empty)
+        self.ignores.iter().rev().find_map(|patterns| patterns.verdict(path, is_dir)) == Some(true)
     }
 }
 
