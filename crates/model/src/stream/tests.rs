@@ -310,6 +310,20 @@ fn whole_arguments_in_chat_are_not_joined_to_what_follows_them() {
 }
 
 #[test]
+fn a_whole_message_at_the_end_of_a_chat_stream_adds_only_what_no_delta_had() {
+    let call =
+        |id, name, arguments| json!({ "id": id, "function": { "name": name, "arguments": arguments } });
+    let calls = [call("a", "f", r#"{"x":1}"#), call("b", "g", "{}")];
+    let message = json!({ "reasoning_content": "hm", "content": "né 🦀", "tool_calls": calls });
+    let last = sse(&[json!({ "choices": [{ "message": message, "finish_reason": "tool_calls" }] })]);
+    // After nothing, the reasoning, the text, and the calls.
+    for count in [1, 2, 3, 6] {
+        let reply = parse(WireApi::Chat, &(sse(&events_of(&chat_stream())[..count]) + &last)).unwrap();
+        assert_eq!(shown(&reply), [r#"[] ["hm"]"#, "né 🦀", r#"f {"x":1}"#, "g {}"], "{count}");
+    }
+}
+
+#[test]
 fn a_chat_stream_with_no_finish_reason_counts_only_if_it_looks_whole() {
     let ending_after = |count| sse(&events_of(&chat_stream())[..count]) + "data: [DONE]\n\n";
     // Nothing, only reasoning, and half a call.

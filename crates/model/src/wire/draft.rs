@@ -29,6 +29,8 @@ pub(crate) struct Draft {
     pub goes_on: bool,
     /// Why the server kept earlier reasoning from the model, if it did.
     pub withheld_reasoning: Option<String>,
+    /// The members of a Chat Completions message that have come in deltas.
+    pub streamed_members: HashSet<String>,
     is_unconfirmed: bool,
     bytes: usize,
 }

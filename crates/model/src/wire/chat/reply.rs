@@ -36,17 +36,28 @@ pub(crate) fn read_chunk(draft: &mut Draft, chunk: &Value) -> Result<(), Attempt
         return Err(Rejection::from_json(failed).into());
     }
     draft.usage = usage(&chunk["usage"]).or_else(|| usage(&choice["usage"])).or(draft.usage);
-    if let Some(delta) = choice["delta"].as_object().or(choice["message"].as_object()) {
-        absorb_thoughts(draft, delta)?;
-        absorb_content(draft, delta)?;
-        for fragment in delta.get("tool_calls").and_then(Value::as_array).into_iter().flatten() {
-            absorb_call(draft, fragment)?;
-        }
+    if let Some(delta) = choice["delta"].as_object() {
+        let filled = delta.iter().filter(|(_, value)| !is_empty(value));
+        draft.streamed_members.extend(filled.map(|(name, _)| name.clone()));
+        absorb_members(draft, delta)?;
+    } else if let Some(mut message) = choice["message"].as_object().cloned() {
+        // Some servers end a stream with the whole message.
+        message.retain(|name, _| !draft.streamed_members.contains(name));
+        absorb_members(draft, &message)?;
     }
     match string(&choice["finish_reason"]) {
         Some(reason) => draft.stop(&reason),
         None => Ok(()),
     }
+}
+
+fn absorb_members(draft: &mut Draft, delta: &Map<String, Value>) -> Result<(), AttemptError> {
+    absorb_thoughts(draft, delta)?;
+    absorb_content(draft, delta)?;
+    for fragment in delta.get("tool_calls").and_then(Value::as_array).into_iter().flatten() {
+        absorb_call(draft, fragment)?;
+    }
+    Ok(())
 }
 
 fn absorb_thoughts(draft: &mut Draft, delta: &Map<String, Value>) -> Result<(), AttemptError> {
