@@ -92,6 +92,14 @@ fn parse(wire: WireApi, stream: &str) -> Result<Reply, AttemptError> {
     parse_chunks(wire, [stream.as_bytes()]).map(|(_, reply)| reply)
 }
 
+/// What a finished Chat Completions stream of these deltas comes to.
+fn chat_reply(deltas: impl IntoIterator<Item = Value>) -> Vec<String> {
+    let mut chunks: Vec<_> =
+        deltas.into_iter().map(|delta| json!({ "choices": [{ "delta": delta }] })).collect();
+    chunks.push(json!({ "choices": [{ "finish_reason": "stop" }] }));
+    shown(&parse(WireApi::Chat, &sse(&chunks)).unwrap())
+}
+
 fn shown(reply: &Reply) -> Vec<String> {
     let show = |output: &crate::Output| match (&output.item, &output.detail) {
         (PromptItem::Call { name, arguments, .. }, _) => format!("{name} {arguments}"),
@@ -321,6 +329,27 @@ fn a_whole_message_at_the_end_of_a_chat_stream_adds_only_what_no_delta_had() {
         let reply = parse(WireApi::Chat, &(sse(&events_of(&chat_stream())[..count]) + &last)).unwrap();
         assert_eq!(shown(&reply), [r#"[] ["hm"]"#, "né 🦀", r#"f {"x":1}"#, "g {}"], "{count}");
     }
+}
+
+#[test]
+fn think_tags_at_the_start_hold_reasoning_wherever_the_deltas_are_cut() {
+    let cases: [(&str, &[&str]); 6] = [
+        ("\n<think>\né < b</think>\n\nSo </think>", &[r#"[] ["é < b"]"#, "So </think>"]),
+        ("<think>\n\n</think>\n\nSo", &["[] []", "So"]),
+        ("<think>hm</thi", &[r#"[] ["hm</thi"]"#]),
+        ("Use <think>a</think>", &["Use <think>a</think>"]),
+        (" <thing>", &[" <thing>"]),
+        ("<thi", &["<thi"]),
+    ];
+    for (content, expected) in cases {
+        let letters: Vec<_> = content.chars().collect();
+        for size in 1..=letters.len() {
+            let deltas = letters.chunks(size).map(|piece| json!({ "content": String::from_iter(piece) }));
+            assert_eq!(chat_reply(deltas), expected, "{content:?} in pieces of {size}");
+        }
+    }
+    let twice = json!({ "reasoning_content": "hm", "content": "<think>hm</think>So" });
+    assert_eq!(chat_reply([twice]), [r#"[] ["hm"]"#, "So"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use threadkeep_agent::conversation::{OpaqueKind, Part, PromptItem, Role, Usage};
 use crate::attempt::AttemptError;
 use crate::error::{ErrorKind, ModelError};
 use crate::reply::{Detail, Output, Reply, StreamEvent};
+use crate::wire::chat::ThinkTags;
 
 const MAX_REPLY: usize = 32 << 20;
 pub(crate) const MAX_OUTPUTS: usize = 2048;
@@ -31,6 +32,7 @@ pub(crate) struct Draft {
     pub withheld_reasoning: Option<String>,
     /// The members of a Chat Completions message that have come in deltas.
     pub streamed_members: HashSet<String>,
+    pub think_tags: ThinkTags,
     is_unconfirmed: bool,
     bytes: usize,
 }

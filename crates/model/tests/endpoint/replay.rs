@@ -119,6 +119,17 @@ async fn a_chat_messages_own_members_are_put_together_from_their_pieces() {
 }
 
 #[tokio::test]
+async fn reasoning_in_think_tags_goes_back_in_the_content_as_it_came() {
+    let rig = Rig::of_model(ProviderKind::Unknown, WireApi::Chat, "m");
+    for answer in ["so", ""] {
+        let content = format!("<think>\nhm\n</think>\n\n{answer}");
+        let items = sent_back(&rig, [delta(json!({ "content": content })), Part::shell("ls")]).await;
+        assert_eq!(items[0]["content"], content);
+        assert_eq!(items[0]["tool_calls"][0]["function"]["name"], "shell");
+    }
+}
+
+#[tokio::test]
 async fn mistrals_thinking_goes_back_as_chunks() {
     let rig = Rig::of_model(ProviderKind::Unknown, WireApi::Chat, "mistral-medium-latest");
     rig.server.strict(Service::Mistral);

@@ -5,13 +5,14 @@
 
 use serde_json::{Map, Value, json};
 
+use super::think_tags;
 use crate::attempt::AttemptError;
 use crate::rejection::Rejection;
 use crate::wire::draft::{Draft, DraftItem, Field, ItemKind};
 use crate::wire::json::{arguments, string, texts, usage};
 
 /// The members that hold reasoning as text. A server that fills several puts the same text in each.
-const THOUGHT_MEMBERS: [&str; 3] = ["reasoning_content", "reasoning", "reasoning_text"];
+pub(super) const THOUGHT_MEMBERS: [&str; 3] = ["reasoning_content", "reasoning", "reasoning_text"];
 /// The members of a reasoning block that arrive in pieces.
 const STREAMED_MEMBERS: [&str; 3] = ["text", "summary", "thinking"];
 
@@ -20,6 +21,7 @@ pub(crate) fn read_event(draft: &mut Draft, data: &[u8]) -> Result<(), AttemptEr
         return read_chunk(draft, &chunk);
     }
     if data == b"[DONE]" {
+        think_tags::flush(draft)?;
         let looks_whole = !draft.items.iter().any(DraftItem::is_cut_call)
             && draft.items.iter().any(|item| item.kind != ItemKind::Reasoning);
         return draft.end_of_data(looks_whole);
@@ -45,16 +47,16 @@ pub(crate) fn read_chunk(draft: &mut Draft, chunk: &Value) -> Result<(), Attempt
         message.retain(|name, _| !draft.streamed_members.contains(name));
         absorb_members(draft, &message)?;
     }
-    match string(&choice["finish_reason"]) {
-        Some(reason) => draft.stop(&reason),
-        None => Ok(()),
-    }
+    let Some(reason) = string(&choice["finish_reason"]) else { return Ok(()) };
+    think_tags::flush(draft)?;
+    draft.stop(&reason)
 }
 
 fn absorb_members(draft: &mut Draft, delta: &Map<String, Value>) -> Result<(), AttemptError> {
     absorb_thoughts(draft, delta)?;
     absorb_content(draft, delta)?;
     for fragment in delta.get("tool_calls").and_then(Value::as_array).into_iter().flatten() {
+        think_tags::flush(draft)?;
         absorb_call(draft, fragment)?;
     }
     Ok(())
@@ -91,8 +93,7 @@ fn absorb_content(draft: &mut Draft, delta: &Map<String, Value>) -> Result<(), A
             merge_member(&mut draft.items[slot].raw, "content", &json!([chunk]));
             draft.append(slot, Field::Thought(0), &texts(&chunk["thinking"]).concat())?;
         } else if let Some(text) = texts(chunk).pop() {
-            let slot = slot_of(draft, ItemKind::Message)?;
-            draft.append(slot, Field::Text, &text)?;
+            think_tags::absorb(draft, &text)?;
         }
     }
     Ok(())
@@ -145,7 +146,7 @@ fn absorb_call(draft: &mut Draft, fragment: &Value) -> Result<(), AttemptError> 
 }
 
 /// A reply has at most one item of text and one of reasoning, which comes first however late it arrives.
-fn slot_of(draft: &mut Draft, kind: ItemKind) -> Result<usize, AttemptError> {
+pub(super) fn slot_of(draft: &mut Draft, kind: ItemKind) -> Result<usize, AttemptError> {
     if let Some(slot) = draft.items.iter().position(|item| item.kind == kind) {
         return Ok(slot);
     }

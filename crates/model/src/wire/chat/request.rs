@@ -134,7 +134,9 @@ impl Encoder {
         match &mut self.open_assistant()["content"] {
             // Mistral has its thinking there, as chunks.
             Value::Array(chunks) => chunks.push(json!({ "type": "text", "text": text })),
-            Value::String(earlier) => *earlier = format!("{earlier}\n{text}"),
+            Value::String(earlier) if has_text => *earlier = format!("{earlier}\n{text}"),
+            // This is reasoning in tags, with the space that followed it.
+            Value::String(reasoning) => reasoning.push_str(&text),
             empty => *empty = text.into(),
         }
     }
