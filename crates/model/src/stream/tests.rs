@@ -353,6 +353,33 @@ fn think_tags_at_the_start_hold_reasoning_wherever_the_deltas_are_cut() {
 }
 
 #[test]
+fn a_chat_fragment_that_continues_the_last_calls_arguments_belongs_to_it() {
+    let fragment = |index: Option<usize>, id: &str, name: &str, arguments: &str| {
+        let function = json!({ "name": name, "arguments": arguments });
+        json!({ "tool_calls": [{ "index": index, "id": id, "function": function }] })
+    };
+    let pieces = ["", r#"{"x":"#, r#"{"y":-"#, "1}}", "", r#"{"x""#, ":2}"];
+    for habit in ["new index", "new id", "no index"] {
+        let deltas = pieces.iter().enumerate().map(|(number, piece)| {
+            let id = number.to_string();
+            match (habit, piece.is_empty()) {
+                ("new index", true) => fragment(Some(number), &id, "f", piece),
+                ("new index", false) => fragment(Some(number), "", "", piece),
+                ("new id", _) => fragment(Some(0), &id, "f", piece),
+                (_, true) => fragment(None, &id, "f", piece),
+                (_, false) => fragment(None, "", "f", piece),
+            }
+        });
+        assert_eq!(chat_reply(deltas), [r#"f {"x":{"y":-1}}"#, r#"f {"x":2}"#], "{habit}");
+    }
+    let after_no_arguments = [fragment(Some(0), "a", "f", ""), fragment(Some(1), "b", "f", "{}")];
+    assert_eq!(chat_reply(after_no_arguments), ["f ", "f {}"]);
+    let named_late =
+        [fragment(Some(0), "a", "f", "{}"), fragment(Some(1), "", "", "{"), fragment(Some(1), "b", "g", "}")];
+    assert_eq!(chat_reply(named_late), ["f {}", "g {}"]);
+}
+
+#[test]
 fn a_chat_stream_with_no_finish_reason_counts_only_if_it_looks_whole() {
     let ending_after = |count| sse(&events_of(&chat_stream())[..count]) + "data: [DONE]\n\n";
     // Nothing, only reasoning, and half a call.

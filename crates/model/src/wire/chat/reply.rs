@@ -110,8 +110,15 @@ fn absorb_call(draft: &mut Draft, fragment: &Value) -> Result<(), AttemptError> 
             name.is_some() && !draft.items[*slot].name.is_empty() && (id.is_some() || index.is_none());
         !is_another
     });
-    let mut known = same_id.or(latest);
     let mut more = arguments(&fragment["function"]);
+    // Others give each fragment a new index, or a new id and the name again. Then only its text can tell.
+    let mut known = same_id.or(latest).or_else(|| {
+        let slot = draft.items.iter().rposition(|item| item.kind == ItemKind::Call)?;
+        let last = &draft.items[slot];
+        let is_another = name.as_ref().is_some_and(|name| *name != last.name)
+            || (!at_index(last) && id.is_some() && id != last.id);
+        (!is_another && continues_object(&last.text, &more)).then_some(slot)
+    });
     // Whole arguments may be followed by more: the real ones after a placeholder, a repeat, or the next call's.
     if let Some(item) = known.and_then(|slot| draft.items.get_mut(slot))
         && more.starts_with('{')
@@ -143,6 +150,14 @@ fn absorb_call(draft: &mut Draft, fragment: &Value) -> Result<(), AttemptError> 
         }
     }
     draft.append(slot, Field::Arguments, &more)
+}
+
+/// Whether `earlier` and then `more` are a JSON object, or the start of one.
+fn continues_object(earlier: &str, more: &str) -> bool {
+    let joined = [earlier, more].concat();
+    !more.is_empty()
+        && joined.trim_start().starts_with('{')
+        && serde_json::from_str::<Value>(&joined).err().is_none_or(|error| error.is_eof())
 }
 
 /// A reply has at most one item of text and one of reasoning, which comes first however late it arrives.
