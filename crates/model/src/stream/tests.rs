@@ -380,6 +380,16 @@ fn a_chat_fragment_that_continues_the_last_calls_arguments_belongs_to_it() {
 }
 
 #[test]
+fn other_services_words_for_a_good_end_count_and_an_unknown_one_does_not() {
+    for (reason, is_good) in
+        [("end", true), ("COMPLETE", true), ("TOOL_CALL", true), ("normal", true), ("abort", false)]
+    {
+        let chunk = json!({ "choices": [{ "delta": { "content": "x" }, "finish_reason": reason }] });
+        assert_eq!(parse(WireApi::Chat, &sse(&[chunk])).is_ok(), is_good, "{reason}");
+    }
+}
+
+#[test]
 fn a_chat_stream_with_no_finish_reason_counts_only_if_it_looks_whole() {
     let ending_after = |count| sse(&events_of(&chat_stream())[..count]) + "data: [DONE]\n\n";
     // Nothing, only reasoning, and half a call.

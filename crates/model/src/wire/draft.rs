@@ -170,7 +170,7 @@ impl Draft {
     pub fn stop(&mut self, reason: &str) -> Result<(), AttemptError> {
         match reason.to_lowercase().as_str() {
             "stop" | "end_turn" | "stop_sequence" | "eos" | "eos_token" | "tool_calls" | "tool_use"
-            | "function_call" => {}
+            | "function_call" | "end" | "complete" | "normal" | "tool_call" => {}
             "pause_turn" => self.goes_on = true,
             "length" | "max_tokens" | "model_length" | "content_filter" | "refusal" | "safety"
             | "sensitive" => {
