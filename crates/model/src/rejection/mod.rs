@@ -61,8 +61,10 @@ impl Rejection {
             Value::String(raw) => Self::from_bytes(raw.as_bytes()),
             raw => Self::from_json(raw),
         };
-        if !message.contains(&upstream.message) {
-            message = format!("{}: {}", message.trim_end_matches('.'), upstream.message);
+        for more in [&upstream.message, &details(&error["details"]), &details(&json["details"])] {
+            if !message.contains(more.as_str()) {
+                message = format!("{}: {more}", message.trim_end_matches('.'));
+            }
         }
         let param = error["param"].as_str().map(|param| format!("'{param}' ")).unwrap_or_default();
         let words = format!("{param}{message}").to_lowercase();
@@ -174,6 +176,13 @@ impl Rejection {
     fn says(&self, phrases: &[&str]) -> bool {
         phrases.iter().any(|phrase| self.words.contains(phrase))
     }
+}
+
+/// A validator may name the field only here. Google's typed records add nothing to its message.
+fn details(json: &Value) -> String {
+    let text = json.as_str().map_or_else(|| json.to_string(), str::to_owned);
+    let says_more = !json.is_null() && json[0]["@type"].is_null() && text.contains(char::is_alphabetic);
+    if says_more { text } else { String::new() }
 }
 
 fn window_in(words: &str) -> Option<u64> {

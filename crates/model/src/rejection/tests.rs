@@ -137,3 +137,17 @@ fn a_refused_field_is_known_by_its_name_and_not_by_an_ordinary_word() {
         );
     }
 }
+
+#[test]
+fn a_field_that_only_the_details_name_is_found_and_shown() {
+    let offered = ["store", "stream_options"].map(|path| OptionalField { path, choice: None });
+    for body in [
+        json!({ "error": "Invalid request", "details": { "_errors": ["Unrecognized key(s): 'stream_options'"] } }),
+        json!({ "error": { "message": "Invalid request", "details": [{ "field": "stream_options" }] } }),
+    ] {
+        let rejection = Rejection::from_json(&body);
+        assert_eq!(rejection.refused_field(&offered), Some(&offered[1]));
+        assert_eq!(rejection.message.matches("stream_options").count(), 1);
+    }
+    assert_eq!(Rejection::from_json(&json!({ "error": "No.", "details": [] })).message, "No.");
+}
