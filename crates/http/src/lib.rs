@@ -3,6 +3,7 @@
 
 mod callback;
 mod sign_in;
+mod surrogates;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use threadkeep_config::Env;
 
 pub use self::callback::{CallbackAddress, Redirect};
 pub use self::sign_in::{SignIn, SignIns};
+pub use self::surrogates::Surrogates;
 
 const MAX_REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);

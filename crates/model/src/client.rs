@@ -6,7 +6,7 @@ use reqwest::header::{HeaderValue, LOCATION};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 use threadkeep_config::{Env, Provider, ProviderKind, WireApi};
-use threadkeep_http::root_cause;
+use threadkeep_http::{Surrogates, root_cause};
 
 use crate::attempt::AttemptError;
 use crate::credentials::{Credentials, names_a_secret};
@@ -241,7 +241,7 @@ impl ProviderClient {
 pub(crate) async fn read_json(response: Response, timeout: Duration) -> Result<Value, AttemptError> {
     let mut body = Vec::new();
     read_into(&mut body, response, MAX_DOCUMENT, timeout).await?;
-    serde_json::from_slice(&body).map_err(|_| AttemptError::not_an_api())
+    serde_json::from_slice(&Surrogates::default().mend(&body)).map_err(|_| AttemptError::not_an_api())
 }
 
 async fn read_into(

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 use threadkeep_config::WireApi;
-use threadkeep_http::root_cause;
+use threadkeep_http::{Surrogates, root_cause};
 
 use crate::attempt::AttemptError;
 use crate::client::read_json;
@@ -30,12 +30,18 @@ const TRAILER_TIMEOUT: Duration = Duration::from_secs(2);
 struct Parser {
     wire: WireApi,
     decoder: sse::Decoder,
+    surrogates: Surrogates,
     draft: Draft,
 }
 
 impl Parser {
     fn new(wire: WireApi) -> Self {
-        Self { wire, decoder: sse::Decoder::default(), draft: Draft::default() }
+        Self {
+            wire,
+            decoder: sse::Decoder::default(),
+            surrogates: Surrogates::across_strings(),
+            draft: Draft::default(),
+        }
     }
 
     /// Takes the next bytes, or `None` at the end of the body.
@@ -45,6 +51,8 @@ impl Parser {
                 Ok(())
             } else if name == b"error" {
                 Err(Rejection::from_bytes(data).into())
+            } else if memchr::memchr_iter(b'\\', data).any(|at| data.get(at + 1) == Some(&b'u')) {
+                wire::read_event(self.wire, &mut self.draft, name, &self.surrogates.mend(data))
             } else {
                 wire::read_event(self.wire, &mut self.draft, name, data)
             }

@@ -390,6 +390,15 @@ fn other_services_words_for_a_good_end_count_and_an_unknown_one_does_not() {
 }
 
 #[test]
+fn a_surrogate_pair_is_joined_across_deltas_and_a_lone_half_is_left_out() {
+    let delta = |text: &str| json!({ "choices": [{ "delta": { "content": text } }] });
+    let end = json!({ "choices": [{ "finish_reason": "stop" }] });
+    let stream = sse(&[delta("<low>a<high>"), delta("<low> \\ud83e <high><low>"), delta("b<high>"), end]);
+    let stream = stream.replace("<high>", r"\ud83e").replace("<low>", r"\uDD80");
+    assert_eq!(shown(&parse(WireApi::Chat, &stream).unwrap()), [r"a🦀 \ud83e 🦀b"]);
+}
+
+#[test]
 fn a_chat_stream_with_no_finish_reason_counts_only_if_it_looks_whole() {
     let ending_after = |count| sse(&events_of(&chat_stream())[..count]) + "data: [DONE]\n\n";
     // Nothing, only reasoning, and half a call.
