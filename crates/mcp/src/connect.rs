@@ -25,6 +25,7 @@ use crate::bounded::Bounded;
 use crate::catalog::Catalog;
 use crate::connection::{Connection, Shared};
 use crate::failure::Failure;
+use crate::mended::{MendedClient, MendedPipe};
 use crate::oauth::Account;
 use crate::process::{EXIT_GRACE, Pipes, Process};
 use crate::server::Spec;
@@ -87,7 +88,7 @@ pub(super) async fn start(
                 };
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .custom_headers(header_map(headers)?);
-                Box::pin(over_http(AuthClient::new(client, manager), config, &shared)).await?
+                Box::pin(over_http(AuthClient::new(MendedClient(client), manager), config, &shared)).await?
             }
         };
         let connection = Connection::new(&spec.name, service.peer().clone(), shared.clone());
@@ -110,7 +111,8 @@ pub(super) async fn start(
 /// Some older servers exit or stay silent when the first request is not `initialize`, so that is tried first.
 async fn over_stdio(pipes: Pipes, shared: &Arc<Shared>) -> Result<Service, Failure> {
     let serve = |Pipes(output, input), lifecycle| {
-        let transport = Bounded::new(AsyncRwTransport::new_client(output, input), shared.clone());
+        let transport =
+            Bounded::new(AsyncRwTransport::new_client(MendedPipe::new(output), input), shared.clone());
         Box::pin(Handler(shared.clone()).serve_with_lifecycle(transport, lifecycle))
     };
     let spare = pipes.try_clone().map_err(|error| error.to_string())?;
@@ -128,7 +130,7 @@ async fn over_stdio(pipes: Pipes, shared: &Arc<Shared>) -> Result<Service, Failu
 
 /// Older servers refuse `server/discover` in many ways, so any refusal but a demand to sign in leads to `initialize`.
 async fn over_http(
-    client: AuthClient<reqwest::Client>,
+    client: AuthClient<MendedClient>,
     config: StreamableHttpClientTransportConfig,
     shared: &Arc<Shared>,
 ) -> Result<Service, Failure> {

@@ -9,6 +9,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
+const EVENT_STREAM: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
+
 pub struct Fixture {
     port: u16,
     /// What has happened, such as `start /folder`, `call echo` and `end`.
@@ -80,7 +82,7 @@ impl Fixture {
             }
             let Some(replies) = self.answer(&request).await else { break };
             for reply in replies {
-                let _ = stream.write_all(format!("{reply}\n").as_bytes()).await;
+                let _ = stream.write_all(format!("{}\n", written(&reply)).as_bytes()).await;
             }
         }
         self.note("end");
@@ -102,9 +104,12 @@ impl Fixture {
         let valid = self.session.load(SeqCst);
         let (status, reply) = match serde_json::from_slice::<Value>(&body) {
             Ok(request) if request["params"]["name"] == "flood" => {
-                let _ = stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n").await;
+                let _ = stream.write_all(EVENT_STREAM).await;
                 flood(&mut stream, "data: ", "\n\n").await;
                 return self.note("end");
+            }
+            Ok(request) if request["params"]["name"] == "stream" => {
+                return self.serve_events(&request, stream).await;
             }
             // The answers to a flood are never taken.
             Ok(answer) if answer["result"].is_object() => std::future::pending().await,
@@ -124,6 +129,13 @@ impl Fixture {
             reply.len()
         );
         let _ = stream.write_all(response.as_bytes()).await;
+    }
+
+    async fn serve_events(&self, request: &Value, mut stream: BufReader<TcpStream>) {
+        stream.write_all(EVENT_STREAM).await.unwrap();
+        for reply in self.answer(request).await.unwrap() {
+            stream.write_all(format!("data: {}\n\n", written(&reply)).as_bytes()).await.unwrap();
+        }
     }
 
     /// `None` hangs up.
@@ -178,6 +190,11 @@ impl Fixture {
         replies.push(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}));
         Some(replies)
     }
+}
+
+/// A `Value` cannot hold the halves of a surrogate pair, so marks stand for them.
+fn written(message: &Value) -> String {
+    message.to_string().replace("<high>", r"\ud83e").replace("<low>", r"\udd80")
 }
 
 fn ping(id: impl Into<Value>) -> Value {

@@ -11,6 +11,7 @@ mod failure;
 #[cfg(test)]
 mod fixture;
 mod listing;
+mod mended;
 mod oauth;
 mod output;
 mod pool;

@@ -255,3 +255,15 @@ async fn a_burst_of_requests_from_a_server_that_reads_is_answered() {
     assert!(!world.call("ask").await.is_error);
     fixture.until("answered 999", 1).await;
 }
+
+#[tokio::test]
+async fn a_result_with_half_a_character_arrives_without_it() {
+    let fixture = Fixture::start().await;
+    // It is long enough for a read to end inside an escape.
+    let text = "<low>a<high><low>b<high> ".repeat(2000);
+    for transport in [fixture.stdio(), fixture.http()] {
+        let world = World::new(&transport);
+        let output = world.pool.call(world.scope("t"), "f", "stream", json!([text]), ASK_NOBODY).await;
+        assert_eq!(output.text, json!(["a🦀b ".repeat(2000)]).to_string());
+    }
+}
