@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rmcp::RoleClient;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientResult, CustomResult, ErrorCode, ErrorData, JsonRpcMessage, JsonRpcRequest,
-    RequestId, ServerJsonRpcMessage, ServerRequest,
+    ClientJsonRpcMessage, ClientResult, CustomResult, ErrorCode, ErrorData, GetExtensions, JsonRpcMessage,
+    JsonRpcRequest, RequestId, ServerJsonRpcMessage, ServerRequest,
 };
+use rmcp::service::InboundStreamOrigin;
 use rmcp::transport::Transport;
 use tokio::task::JoinSet;
 
@@ -45,10 +46,14 @@ impl<T: Transport<RoleClient>> Bounded<T> {
         match request.method() {
             "ping" => self.answer(ClientJsonRpcMessage::response(ClientResult::empty(()), id)),
             elicitation::METHOD if self.questions.len() < MAX_OPEN_QUESTIONS => {
+                let origin = match request.extensions().get::<InboundStreamOrigin>() {
+                    Some(InboundStreamOrigin::OutboundRequest(origin)) => Some(origin.clone()),
+                    _ => None,
+                };
                 let params = serde_json::to_value(request).unwrap_or_default()["params"].take();
                 let shared = self.shared.clone();
                 self.questions.spawn(async move {
-                    let result = CustomResult(shared.callers.ask(params).await);
+                    let result = CustomResult(shared.callers.ask(params, origin).await);
                     ClientJsonRpcMessage::response(ClientResult::CustomResult(result), id)
                 });
             }

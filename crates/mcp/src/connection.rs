@@ -11,9 +11,10 @@ use rmcp::service::{PeerRequestOptions, RequestHandle};
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Map, Value, json};
 use threadkeep_tools::timer::{self, Pause};
+use tokio::sync::mpsc;
 
 use crate::catalog::Catalog;
-use crate::elicitation::{self, Ask, Callers};
+use crate::elicitation::{self, Ask, Callers, Question};
 use crate::failure::Failure;
 
 const MAX_PAGES: usize = 1000;
@@ -88,7 +89,7 @@ impl Connection {
             return true;
         }
         let has_session = self.peer.peer_info().is_none_or(|server| server.protocol_version.has_initialize());
-        let ping = self.request(if has_session { "ping" } else { "server/discover" }, json!({}));
+        let ping = self.request(if has_session { "ping" } else { "server/discover" }, json!({}), None);
         let answered = match timer::timeout(PING_TIMEOUT, ping).await {
             Some(Ok(_)) => true,
             Some(Err(error)) => is_unknown_method(&error),
@@ -127,7 +128,7 @@ impl Connection {
         let mut params = json!({});
         for _ in 0..MAX_PAGES {
             let follows_empty_cursor = params["cursor"] == "";
-            let mut page = match self.request(method, params).await {
+            let mut page = match self.request(method, params, None).await {
                 Ok(Value::Object(page)) => page,
                 Ok(_) => return Err("its answer is not a JSON object".into()),
                 Err(error) if is_unknown_method(&error) => return Ok(entries),
@@ -166,7 +167,7 @@ impl Connection {
                 elicitation::put_to_user(&self.name, question, ask).await
             }
         };
-        let mut questions = self.shared.callers.join();
+        let (caller, mut questions) = mpsc::channel::<Question>(1);
         let answer_questions = async {
             while let Some((question, reply)) = questions.recv().await {
                 let _ = reply.send(ask_user(question).await);
@@ -174,7 +175,7 @@ impl Connection {
         };
         let failure = tokio::select! {
             biased;
-            result = Box::pin(self.rounds(method, params, &ask_user)) => match result {
+            result = Box::pin(self.rounds(method, params, &caller, &ask_user)) => match result {
                 Ok(result) => return Ok(result),
                 Err(failure) => failure,
             },
@@ -192,11 +193,12 @@ impl Connection {
         &self,
         method: &str,
         first: Value,
+        caller: &mpsc::Sender<Question>,
         ask_user: &impl Fn(Value) -> Answer,
     ) -> Result<Value, Failure> {
         let mut params = first.clone();
         for _ in 0..MAX_ROUNDS {
-            let result = match self.request(method, params).await {
+            let result = match self.request(method, params, Some(caller)).await {
                 Ok(result) => result,
                 Err(ServiceError::McpError(error)) => return Err(explain_refusal(error, ask_user).await),
                 Err(error) => {
@@ -232,11 +234,21 @@ impl Connection {
         Err(format!("it asked for more input {MAX_ROUNDS} times").into())
     }
 
-    async fn request(&self, method: &str, params: Value) -> Result<Value, ServiceError> {
+    /// `caller` takes the questions that an older server asks meanwhile.
+    async fn request(
+        &self,
+        method: &str,
+        params: Value,
+        caller: Option<&mpsc::Sender<Question>>,
+    ) -> Result<Value, ServiceError> {
         let request = ClientRequest::CustomRequest(CustomRequest::new(method, Some(params)));
         let sent = Box::pin(self.peer.send_request_with_option(request, PeerRequestOptions::no_options()));
         let mut pending = PendingRequest(None);
-        let answer = (&mut pending.0.insert(sent.await?).rx).await;
+        let handle = pending.0.insert(sent.await?);
+        if let Some(caller) = caller {
+            self.shared.callers.join(handle.id.clone(), caller.clone());
+        }
+        let answer = (&mut handle.rx).await;
         pending.0 = None;
         let result = answer.unwrap_or(Err(ServiceError::TransportClosed))?;
         serde_json::to_value(result).map_err(|_| ServiceError::UnexpectedResponse)

@@ -2,6 +2,7 @@
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use rmcp::model::RequestId;
 use serde_json::{Map, Value, json};
 use threadkeep_protocol::{McpElicitationMode, McpServerElicitationRequestParams};
 use tokio::sync::{mpsc, oneshot};
@@ -18,27 +19,31 @@ pub type Ask<'a> =
 pub const ASK_NOBODY: Ask<'static> = &|_| Box::pin(async { None });
 
 /// The parameters of a server's request, and the way back for its result.
-type Question = (Value, oneshot::Sender<Value>);
+pub(super) type Question = (Value, oneshot::Sender<Value>);
 
 /// The requests under way on one connection, oldest first. Before the current revision, a question does not say
-/// which of them it belongs to.
+/// which of them it belongs to, and only the HTTP stream that brings it can tell.
 #[derive(Default)]
-pub(super) struct Callers(Mutex<Vec<mpsc::Sender<Question>>>);
+pub(super) struct Callers(Mutex<Vec<(RequestId, mpsc::Sender<Question>)>>);
 
 impl Callers {
-    pub fn join(&self) -> mpsc::Receiver<Question> {
-        let (sender, questions) = mpsc::channel(1);
+    pub fn join(&self, request: RequestId, caller: mpsc::Sender<Question>) {
         let mut callers = self.0.lock();
-        callers.retain(|caller| !caller.is_closed());
-        callers.push(sender);
-        questions
+        callers.retain(|(_, caller)| !caller.is_closed());
+        callers.push((request, caller));
     }
 
-    /// The latest request takes the question. If that ends first, the question was another's.
-    pub async fn ask(&self, params: Value) -> Value {
+    /// With no `origin`, the latest request takes the question. If that ends first, the question was another's.
+    pub async fn ask(&self, params: Value, origin: Option<RequestId>) -> Value {
+        let may_own = |request: &RequestId| origin.as_ref().is_none_or(|origin| origin == request);
         loop {
-            let latest = self.0.lock().iter().rfind(|caller| !caller.is_closed()).cloned();
-            let Some(caller) = latest else { return json!({"action": "cancel"}) };
+            let latest = self
+                .0
+                .lock()
+                .iter()
+                .rfind(|(request, caller)| may_own(request) && !caller.is_closed())
+                .cloned();
+            let Some((_, caller)) = latest else { return json!({"action": "cancel"}) };
             let (reply, answer) = oneshot::channel();
             if caller.send((params.clone(), reply)).await.is_ok()
                 && let Ok(answer) = answer.await

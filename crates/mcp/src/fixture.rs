@@ -112,7 +112,9 @@ impl Fixture {
                 return self.serve_events(&request, stream).await;
             }
             // The answers to a flood are never taken.
-            Ok(answer) if answer["result"].is_object() => std::future::pending().await,
+            Ok(answer) if answer["result"].is_object() && answer["result"]["action"].is_null() => {
+                std::future::pending().await
+            }
             Ok(_) if session.is_some_and(|session: usize| session != valid) => (404, String::new()),
             Ok(request) if first.starts_with("POST") => {
                 match self.answer(&request).await.map(|mut all| all.pop()) {
@@ -131,8 +133,19 @@ impl Fixture {
         let _ = stream.write_all(response.as_bytes()).await;
     }
 
+    /// A call with a question waits for a second such call before it asks.
     async fn serve_events(&self, request: &Value, mut stream: BufReader<TcpStream>) {
         stream.write_all(EVENT_STREAM).await.unwrap();
+        if let Some(question) = request["params"]["arguments"].get("question") {
+            self.note("has a question");
+            self.until("has a question", 2).await;
+            let params =
+                json!({"message": question, "requestedSchema": {"type": "object", "properties": {}}});
+            let asking =
+                json!({"jsonrpc": "2.0", "id": question, "method": "elicitation/create", "params": params});
+            stream.write_all(format!("data: {asking}\n\n").as_bytes()).await.unwrap();
+            self.until(&format!("answered {question}"), 1).await;
+        }
         for reply in self.answer(request).await.unwrap() {
             stream.write_all(format!("data: {}\n\n", written(&reply)).as_bytes()).await.unwrap();
         }

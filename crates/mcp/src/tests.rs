@@ -3,7 +3,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::json;
 use threadkeep_config::{Config, Sources};
-use threadkeep_protocol::McpServerConnectionStatus;
+use threadkeep_protocol::{McpServerConnectionStatus, McpServerElicitationRequestParams};
 use threadkeep_store::Store;
 
 use super::fixture::Fixture;
@@ -266,4 +266,23 @@ async fn a_result_with_half_a_character_arrives_without_it() {
         let output = world.pool.call(world.scope("t"), "f", "stream", json!([text]), ASK_NOBODY).await;
         assert_eq!(output.text, json!(["a🦀b ".repeat(2000)]).to_string());
     }
+}
+
+#[tokio::test]
+async fn over_http_a_question_goes_to_the_thread_whose_call_it_belongs_to() {
+    async fn questions_of(world: &World, thread: &str) -> Vec<String> {
+        let asked = parking_lot::Mutex::new(Vec::new());
+        let ask = |question: McpServerElicitationRequestParams| {
+            asked.lock().push(question.message.clone());
+            ASK_NOBODY(question)
+        };
+        let output =
+            world.pool.call(world.scope(thread), "f", "stream", json!({"question": thread}), &ask).await;
+        assert!(!output.is_error, "{}", output.text);
+        asked.into_inner()
+    }
+    let fixture = Fixture::start().await;
+    let world = World::new(&fixture.http());
+    let (first, second) = tokio::join!(questions_of(&world, "a"), questions_of(&world, "b"));
+    assert_eq!([first, second], [["a"], ["b"]]);
 }
