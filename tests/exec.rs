@@ -81,6 +81,18 @@ fn with_no_configuration_a_key_is_enough() {
 }
 
 #[test]
+fn search_before_the_commands_name_makes_the_search_live() {
+    let world = World::new();
+    for (arguments, is_live) in [(&["exec", "task"][..], false), (&["--search", "exec", "task"], true)] {
+        let mut command = world.command(arguments);
+        command.args(["-c", "model_providers.scripted.web_search=true"]);
+        assert_eq!(Ran::of(command).code, Some(0));
+        let tools = world.model.last_request().body()["tools"].to_string();
+        assert!(tools.contains(&format!(r#""external_web_access":{is_live}"#)), "{tools}");
+    }
+}
+
+#[test]
 fn with_no_key_a_running_local_server_is_used() {
     let world = World::new();
     let ran = Ran::of(unconfigured(&world, "/v1"));
@@ -205,6 +217,7 @@ fn a_slip_on_the_command_line_is_named_before_any_request() {
         (&["exec", "-o", ".", "task"], 2, "it is a folder"),
         (&["exec", "--output-schema", "schema.json", "task"], 1, "a JSON object"),
         (&["exec", "one", "resume", "--last", "two"], 1, "on each side"),
+        (&["--add-dir", ".", "exec", "task"], 1, "after the command's name"),
         (&["sandbox", "--add-dir", "absent", "true"], 2, "absent"),
     ] {
         Ran::of(world.command(arguments)).assert_fails(code, reason);

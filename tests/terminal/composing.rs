@@ -4,7 +4,7 @@ use serde_json::json;
 use threadkeep_scripted::{Gate, Part, Step};
 
 use super::{READY, Terminal};
-use crate::harness::World;
+use crate::harness::{World, escalated};
 
 /// One grey pixel.
 const GIF: &[u8] = b"GIF89a\x01\0\x01\0\x80\0\0\x80\x80\x80\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
@@ -45,6 +45,33 @@ fn files_skills_and_dropped_images_are_attached() {
     assert!(text.contains("› @\"src/plum tree.rs\" $tidy @\"my shot.gif\"\n\ndone"), "{text}");
     let request = world.model.last_request();
     assert!(["IN THE FILE", "IN THE SKILL", "data:image/"].iter().all(|text| request.contains(text)));
+}
+
+#[test]
+fn codexs_flags_apply_to_a_new_thread_and_to_a_resumed_one() {
+    let world = World::new();
+    world.write("shot.gif", GIF);
+    let added = world.user.to_str().unwrap();
+    let images = || world.model.last_request().body().to_string().matches("data:image/").count();
+
+    world.model.script([escalated("touch ~/refused"), Step::say("First.")]);
+    let mut terminal = Terminal::open(&world, &["-s", "read-only", "-a", "never", "-i", "shot.gif", "look"]);
+    terminal.wait_for_end_of_turn("First.");
+    terminal.leave();
+    assert!(!world.user.join("refused").exists());
+    assert_eq!(images(), 1);
+
+    world.model.script([Step::shell("touch ~/resumed"), Step::say("Second.")]);
+    let arguments = ["resume", "--last", "-s", "workspace-write", "--add-dir", added, "-i", "shot.gif"];
+    let mut terminal = Terminal::open(&world, &arguments);
+    terminal.wait_until(|text, _| text.contains("First.") && text.contains("› @"));
+    terminal.press("again\r");
+    terminal.wait_for_end_of_turn("Second.");
+    assert_eq!(images(), 2);
+
+    world.model.script([Step::shell("touch ~/new"), Step::say("Third.")]);
+    Terminal::open(&world, &["--add-dir", added, "go"]).wait_for_end_of_turn("Third.");
+    assert!(world.user.join("resumed").exists() && world.user.join("new").exists());
 }
 
 #[test]

@@ -8,13 +8,15 @@ use threadkeep_protocol::ThreadStartParams;
 use threadkeep_terminal::Terminal;
 
 use crate::settings::Settings;
-use crate::thread_flags::{self, ExplicitSettings, ThreadFlags};
+use crate::thread_flags::{self, ExplicitSettings, Lists, ThreadFlags};
 
 /// The arguments of `threadkeep` with no command.
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Args {
     /// With no command, open a conversation, and begin it with this message
-    pub prompt: Option<String>,
+    prompt: Option<String>,
+    #[command(flatten)]
+    lists: Lists,
     #[command(flatten)]
     thread: ThreadFlags,
 }
@@ -29,10 +31,20 @@ pub struct ResumeArgs {
     #[arg(long, conflicts_with = "id")]
     last: bool,
     #[command(flatten)]
+    lists: Lists,
+    #[command(flatten)]
     thread: ThreadFlags,
 }
 
+impl Args {
+    /// Whether it has only what `exec` and `resume` get from the top level.
+    pub fn has_only_shared_flags(&self) -> bool {
+        self.prompt.is_none() && self.lists == Lists::default()
+    }
+}
+
 pub async fn start(args: Args, settings: Settings) -> Result<ExitCode> {
+    let settings = args.thread.apply(settings);
     args.prompt.as_deref().map(crate::typo::check).transpose()?;
     let terminal = Terminal::connect(settings.connector()?).await?;
     let client = terminal.client();
@@ -44,12 +56,16 @@ pub async fn start(args: Args, settings: Settings) -> Result<ExitCode> {
     else {
         return Ok(ExitCode::FAILURE);
     };
-    terminal.converse(session, args.prompt).await?;
+    if let Some(warning) = thread_flags::add_folders(client, &session, &args.lists.add_dir).await? {
+        crate::report("warning", warning);
+    }
+    terminal.converse(session, args.prompt, &args.lists.image).await?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub async fn resume(args: ResumeArgs, settings: Settings) -> Result<ExitCode> {
     args.thread.ensure_fit_for_resuming()?;
+    let settings = args.thread.apply(settings);
     let terminal = Terminal::connect(settings.connector()?).await?;
     let client = terminal.client();
     let thread_id = match &args.id {
@@ -61,6 +77,14 @@ pub async fn resume(args: ResumeArgs, settings: Settings) -> Result<ExitCode> {
     let explicit = ExplicitSettings::read(client, &settings, true).await?;
     let overrides = args.thread.overrides(&explicit, &settings).await?;
     let session = thread_flags::resume(client, thread_id, overrides, &explicit, true).await?;
-    terminal.converse(session, None).await?;
+    if !args.lists.add_dir.is_empty() {
+        // The flags may have changed the sandbox, and joining twice on one connection would repeat events.
+        let other = settings.client().await?;
+        let current = thread_flags::current(&other, session.thread.id.clone()).await?;
+        if let Some(warning) = thread_flags::add_folders(&other, &current, &args.lists.add_dir).await? {
+            crate::report("warning", warning);
+        }
+    }
+    terminal.converse(session, None, &args.lists.image).await?;
     Ok(ExitCode::SUCCESS)
 }

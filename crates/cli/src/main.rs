@@ -146,8 +146,8 @@ fn run(cli: Cli, settings: Settings) -> Result<ExitCode> {
     let takes_flags = matches!(command, Command::Exec(_) | Command::Resume(_));
     ensure!(
         cli.conversation == conversation::Args::default()
-            || (takes_flags && cli.conversation.prompt.is_none()),
-        "a prompt, and flags such as --sandbox, go after the command's name"
+            || (takes_flags && cli.conversation.has_only_shared_flags()),
+        "a prompt, and flags such as --add-dir, go after the command's name"
     );
     match command {
         Command::Resume(args) => block_on(conversation::resume(args, settings)),

@@ -15,6 +15,9 @@ use threadkeep_protocol::{
 
 use crate::settings::{Settings, current_dir};
 
+const SANDBOX_MODES: &[&str] = &["read-only", "workspace-write", "danger-full-access"];
+const APPROVAL_POLICIES: &[&str] = &["untrusted", "on-failure", "on-request", "never"];
+
 /// The flags that choose a thread's model, sandbox and directory.
 #[derive(clap::Args, Default, PartialEq)]
 pub struct ThreadFlags {
@@ -28,10 +31,16 @@ pub struct ThreadFlags {
     #[arg(long, value_name = "PROVIDER")]
     local_provider: Option<String>,
     /// What commands may do
-    #[arg(short, long, value_name = "MODE", value_parser = sandbox_modes())]
+    #[arg(short, long, value_name = "MODE", value_parser = one_of::<SandboxMode>(SANDBOX_MODES))]
     pub sandbox: Option<SandboxMode>,
+    /// When to ask before an action
+    #[arg(short, long, value_name = "POLICY", value_parser = one_of::<AskForApproval>(APPROVAL_POLICIES))]
+    ask_for_approval: Option<AskForApproval>,
+    /// Let the provider's search tool use the live web: short for -c web_search=live
+    #[arg(long)]
+    search: bool,
     /// Run commands with no sandbox and no approvals, as inside a disposable container
-    #[arg(long = "dangerously-bypass-approvals-and-sandbox", conflicts_with = "sandbox")]
+    #[arg(long = "dangerously-bypass-approvals-and-sandbox", conflicts_with_all = ["sandbox", "ask_for_approval"])]
     unconfined: bool,
     /// Work in this directory
     #[arg(short = 'C', long, value_name = "DIR", value_parser = folder)]
@@ -39,6 +48,17 @@ pub struct ThreadFlags {
     /// Work apart in a new git worktree, from which `threadkeep merge` brings the changes back
     #[arg(long)]
     pub worktree: bool,
+}
+
+// Declared on both sides of a subcommand, because a global list would keep the values of only one.
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Lists {
+    /// Attach an image
+    #[arg(short, long, value_name = "FILE", value_parser = existing)]
+    pub image: Vec<PathBuf>,
+    /// Let commands write here too. `.git` lets git work, and keeps hooks and settings protected
+    #[arg(long, value_name = "DIR", value_parser = writable_root)]
+    pub add_dir: Vec<PathBuf>,
 }
 
 impl ThreadFlags {
@@ -52,6 +72,14 @@ impl ThreadFlags {
     pub fn ensure_fit_for_resuming(&self) -> Result<()> {
         ensure!(!self.worktree, "--worktree is for a new thread; one that has a worktree resumes in it");
         Ok(())
+    }
+
+    /// Adds the flag that is short for a `-c`.
+    pub fn apply(&self, mut settings: Settings) -> Settings {
+        if self.search {
+            settings.overrides.push("web_search=live".to_owned());
+        }
+        settings
     }
 
     pub fn directory(&self) -> Result<PathBuf> {
@@ -68,7 +96,7 @@ impl ThreadFlags {
             model: self.model.clone().or_else(|| explicit.get("model")),
             model_provider: explicit.get("model_provider"),
             sandbox: self.sandbox.or_else(|| explicit.get("sandbox_mode")),
-            approval_policy: explicit.get("approval_policy"),
+            approval_policy: self.ask_for_approval.or_else(|| explicit.get("approval_policy")),
             approvals_reviewer: explicit.get("approvals_reviewer"),
             developer_instructions: explicit.get("developer_instructions"),
             ..Default::default()
@@ -127,6 +155,37 @@ pub async fn resume(
         client.call(ThreadSettingsUpdateParams { thread_id, ..change }).await?;
     }
     Ok(session)
+}
+
+/// Joins a thread, to get its settings as they are now.
+pub async fn current(client: &Client, thread_id: String) -> Result<ThreadStartResponse> {
+    let params = ThreadResumeParams { thread_id, exclude_turns: Some(true), ..Default::default() };
+    Ok(client.call(params).await?.session)
+}
+
+/// Makes the folders of `--add-dir` writable, or gives a warning. `session` has the settings as they are now.
+pub async fn add_folders(
+    client: &Client,
+    session: &ThreadStartResponse,
+    folders: &[PathBuf],
+) -> Result<Option<&'static str>> {
+    let mut sandbox = session.sandbox.clone();
+    for folder in folders {
+        match &mut sandbox {
+            SandboxPolicy::WorkspaceWrite { writable_roots, .. } if !writable_roots.contains(folder) => {
+                writable_roots.push(folder.clone());
+            }
+            SandboxPolicy::ReadOnly { .. } => {
+                return Ok(Some("--add-dir has no effect in a read-only sandbox"));
+            }
+            _ => {}
+        }
+    }
+    if sandbox != session.sandbox {
+        let (thread_id, sandbox_policy) = (session.thread.id.clone(), Some(sandbox));
+        client.call(ThreadSettingsUpdateParams { thread_id, sandbox_policy, ..Default::default() }).await?;
+    }
+    Ok(None)
 }
 
 /// The settings from `-c` and `--profile`. They are only defaults for new threads, so a stored thread would
@@ -203,9 +262,10 @@ async fn local_model(flags: &ThreadFlags, settings: &Settings) -> Result<(String
     }
 }
 
-fn sandbox_modes() -> impl TypedValueParser<Value = SandboxMode> {
-    PossibleValuesParser::new(["read-only", "workspace-write", "danger-full-access"])
-        .try_map(|name| serde_json::from_value::<SandboxMode>(name.into()))
+fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    words: &'static [&'static str],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(words.iter().copied()).try_map(|word| serde_json::from_value::<T>(word.into()))
 }
 
 /// Checks that a path exists, and makes it absolute because the daemon runs elsewhere.

@@ -24,11 +24,11 @@ mod transcript;
 mod view;
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use threadkeep_client::state::ThreadState;
-use threadkeep_client::{Client, Connector, Events, commands};
+use threadkeep_client::{Client, Connector, Events, commands, message};
 use threadkeep_protocol::{GetAccountParams, ThreadStartParams, ThreadStartResponse};
 
 use self::action::{Call, Target};
@@ -114,14 +114,24 @@ impl Terminal {
         Ok(())
     }
 
-    /// Shows the thread of `session`, sends `prompt` to it, and runs until the user leaves.
-    pub async fn converse(self, session: ThreadStartResponse, prompt: Option<String>) -> Result<()> {
+    /// Shows the thread of `session`, sends `prompt` to it, and runs until the user leaves. With no prompt,
+    /// `images` wait in the draft.
+    pub async fn converse(
+        self,
+        session: ThreadStartResponse,
+        prompt: Option<String>,
+        images: &[PathBuf],
+    ) -> Result<()> {
         let Self { connector, client, events } = self;
         let target = Target::Existing(session.thread.id.clone(), Box::default());
 
         let mut view = View::new(std::env::home_dir(), screen::size()?.columns);
         if let Some(prompt) = prompt.filter(|prompt| !prompt.trim().is_empty()) {
-            view.call(Call::Send(prompt));
+            let words: Vec<_> =
+                [prompt].into_iter().chain(images.iter().map(|path| message::mention(path))).collect();
+            view.call(Call::Send(words.join(" ")));
+        } else {
+            images.iter().for_each(|path| view.attach(path));
         }
         let driver = Driver::new(connector, view, &target, Joined { client, events, session });
         driver.run(&mut Screen::open()?, &mut Inputs::new()?).await

@@ -2,9 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use threadkeep_protocol::SandboxPolicy;
-
-use crate::thread_flags::{ThreadFlags, existing, writable_root};
+use crate::thread_flags::{Lists, ThreadFlags};
 
 /// The arguments of `threadkeep exec`.
 #[derive(clap::Args)]
@@ -52,17 +50,6 @@ pub struct Args {
     cyber_access_program: Option<String>,
 }
 
-// Declared on both sides of `resume`, because a global list would keep the values of only one.
-#[derive(clap::Args)]
-struct Lists {
-    /// Attach an image
-    #[arg(short, long, value_name = "FILE", value_parser = existing)]
-    image: Vec<PathBuf>,
-    /// Let commands write here too. `.git` lets git work, and keeps hooks and settings protected
-    #[arg(long, value_name = "DIR", value_parser = writable_root)]
-    add_dir: Vec<PathBuf>,
-}
-
 #[derive(clap::Subcommand)]
 enum Command {
     /// Add a turn to a thread or, with no prompt, pick up its unfinished turn
@@ -105,8 +92,8 @@ impl Args {
         self.lists().flat_map(|lists| &lists.image)
     }
 
-    pub fn added_folders(&self) -> impl Iterator<Item = &PathBuf> {
-        self.lists().flat_map(|lists| &lists.add_dir)
+    pub fn added_folders(&self) -> Vec<PathBuf> {
+        self.lists().flat_map(|lists| &lists.add_dir).cloned().collect()
     }
 
     fn lists(&self) -> impl Iterator<Item = &Lists> {
@@ -114,13 +101,8 @@ impl Args {
     }
 
     /// A warning for each flag that asks for something it will not get.
-    pub fn ignored(&self, sandbox: &SandboxPolicy) -> impl Iterator<Item = &'static str> {
-        let is_read_only = matches!(sandbox, SandboxPolicy::ReadOnly { .. });
+    pub fn ignored(&self) -> impl Iterator<Item = &'static str> {
         [
-            (
-                is_read_only && self.added_folders().next().is_some(),
-                "--add-dir has no effect in a read-only sandbox",
-            ),
             (self.cyber_access_program.is_some(), "--cyber-access-program has no effect in Threadkeep"),
             (self.ephemeral && self.resume().is_some(), "--ephemeral has no effect on a stored thread"),
         ]

@@ -19,6 +19,7 @@ pub use self::flags::Args;
 use self::signals::Interrupter;
 use self::work::{Task, Work};
 use crate::settings::Settings;
+use crate::thread_flags;
 
 /// One of the two ways to show a turn.
 trait View {
@@ -41,6 +42,7 @@ struct Outcome {
 }
 
 pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    let settings = args.thread.apply(settings);
     let mut view: Box<dyn View> =
         if args.json { Box::new(json::Json::default()) } else { Box::new(human::Human::new()) };
     // The worker keeps the connection and signals alive while this thread is stuck writing to a full pipe.
@@ -81,15 +83,16 @@ async fn execute(
     let input = prompt::input(args)?;
     let output_schema = args.output_schema.as_deref().map(prompt::output_schema).transpose()?;
     let (client, mut events) = Client::connect(&settings.connector()?, "threadkeep_exec").await?;
-    let (session, sandbox_policy) = thread::open(&client, args, settings).await?;
+    let session = thread::open(&client, args, settings).await?;
     let thread_id = session.thread.id.clone();
     view.thread_opened(&session)?;
-    args.ignored(&session.sandbox).try_for_each(|warning| view.warn(warning))?;
+    let warning = thread_flags::add_folders(&client, &session, &args.added_folders()).await?;
+    warning.into_iter().chain(args.ignored()).try_for_each(|warning| view.warn(warning))?;
 
     if !args.detach {
         interrupter.watch(&client)?;
     }
-    let task = Task { input, output_schema, sandbox_policy };
+    let task = Task { input, output_schema };
     let mut work = Work::start(&client, args, &session.thread, task).await?;
     if args.detach {
         client.call(TurnDetachParams { thread_id: thread_id.clone() }).await?;

@@ -2,21 +2,16 @@
 
 use anyhow::Result;
 use threadkeep_client::{Client, find};
-use threadkeep_protocol::{SandboxPolicy, ThreadResumeParams, ThreadStartParams, ThreadStartResponse};
+use threadkeep_protocol::{ThreadStartParams, ThreadStartResponse};
 
 use super::Args;
 use crate::settings::Settings;
 use crate::thread_flags::{self, ExplicitSettings};
 
-/// The thread, and its sandbox with the added folders if that is another.
-pub async fn open(
-    client: &Client,
-    args: &Args,
-    settings: &Settings,
-) -> Result<(ThreadStartResponse, Option<SandboxPolicy>)> {
+pub async fn open(client: &Client, args: &Args, settings: &Settings) -> Result<ThreadStartResponse> {
     let explicit = ExplicitSettings::read(client, settings, args.resume().is_some()).await?;
     let overrides = args.thread.overrides(&explicit, settings).await?;
-    let session = match args.resume() {
+    match args.resume() {
         None => {
             let (ephemeral, thread_source) = (Some(args.ephemeral), args.thread_source.clone());
             let worktree = args.thread.worktree.then_some(true);
@@ -30,7 +25,7 @@ pub async fn open(
                     format!("working in {path}; `threadkeep merge {id}` brings the changes back"),
                 );
             }
-            session
+            Ok(session)
         }
         Some(resume) => {
             args.thread.ensure_fit_for_resuming()?;
@@ -40,19 +35,7 @@ pub async fn open(
                 _ => find::latest(client, Some(&args.thread.directory()?)).await?,
             };
             thread_flags::resume(client, thread_id.clone(), overrides, &explicit, false).await?;
-            // The thread is asked for again, to get its settings as they are now.
-            let params = ThreadResumeParams { thread_id, exclude_turns: Some(true), ..Default::default() };
-            client.call(params).await?.session
-        }
-    };
-    let mut sandbox = session.sandbox.clone();
-    if let SandboxPolicy::WorkspaceWrite { writable_roots, .. } = &mut sandbox {
-        for folder in args.added_folders() {
-            if !writable_roots.contains(folder) {
-                writable_roots.push(folder.clone());
-            }
+            thread_flags::current(client, thread_id).await
         }
     }
-    let widened = (sandbox != session.sandbox).then_some(sandbox);
-    Ok((session, widened))
 }

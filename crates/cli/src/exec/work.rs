@@ -27,20 +27,13 @@ pub struct Work {
 pub struct Task {
     pub input: Vec<UserInput>,
     pub output_schema: Option<Value>,
-    pub sandbox_policy: Option<SandboxPolicy>,
 }
 
 impl Work {
     pub async fn start(client: &Client, args: &Args, thread: &Thread, task: Task) -> Result<Self> {
         let thread_id = thread.id.clone();
-        let Task { input, output_schema, sandbox_policy } = task;
+        let Task { input, output_schema } = task;
         if args.goal {
-            if sandbox_policy.is_some() {
-                let thread_id = thread_id.clone();
-                client
-                    .call(ThreadSettingsUpdateParams { thread_id, sandbox_policy, ..Default::default() })
-                    .await?;
-            }
             let params = ThreadGoalSetParams {
                 thread_id,
                 objective: input.iter().find_map(UserInput::as_text).map(str::to_owned),
@@ -55,19 +48,10 @@ impl Work {
             });
         }
         let started = if input.is_empty() {
-            let is_plain = output_schema.is_none() && sandbox_policy.is_none();
-            ensure!(is_plain, "--add-dir and --output-schema need a new turn; give a prompt too");
+            ensure!(output_schema.is_none(), "--output-schema needs a new turn; give a prompt too");
             client.call(TurnContinueParams { thread_id }).await?
         } else {
-            client
-                .call(TurnStartParams {
-                    thread_id,
-                    input,
-                    output_schema,
-                    sandbox_policy,
-                    ..Default::default()
-                })
-                .await?
+            client.call(TurnStartParams { thread_id, input, output_schema, ..Default::default() }).await?
         };
         Ok(Self { turn: Some(started.turn.id), ..Self::default() })
     }
