@@ -72,6 +72,41 @@ fn a_failed_turn_exits_1_with_no_answer_and_resume_picks_it_up() {
 }
 
 #[test]
+fn review_names_its_subject_and_prints_the_findings() {
+    let world = World::new();
+    for (arguments, subject) in [
+        (&["exec", "review"][..], "To review: the uncommitted changes"),
+        (&["exec", "review", "--base", "trunk"], "the merge base with the branch"),
+        (&["exec", "review", "--commit", "abc123", "--title", "Fix"], "To review: the commit"),
+        (&["exec", "review", "the locking"], "To review: the locking"),
+    ] {
+        world.model.script([Step::say("No faults.")]);
+        assert_eq!(Ran::of(world.command(arguments)).stdout, "No faults.\n");
+        assert!(world.model.last_request().contains(subject), "{arguments:?}");
+    }
+    Ran::of(world.command(&["exec", "review", "--base", "trunk", "words"])).assert_fails(2, "--base");
+    Ran::of(world.command(&["exec", "review", "--goal"])).assert_fails(1, "--goal");
+    Ran::of(world.command(&["review"])).assert_fails(1, "threadkeep exec review");
+}
+
+#[test]
+fn fork_goes_on_in_a_copy_and_leaves_the_original() {
+    let world = World::new();
+    let (mut editor, thread) = world.session();
+    editor.turn(&thread, "apricot");
+    let has = |word: &str| world.model.last_request().contains(word);
+    assert_eq!(Ran::of(world.command(&["exec", "fork", &thread, "damson"])).stdout, "done\n");
+    assert!(has("apricot") && has("damson"));
+
+    let copy = Ran::of(world.command(&["exec", "fork", &thread])).stdout;
+    assert_eq!(world.model.requests().len(), 2);
+    assert_eq!(Ran::of(world.command(&["exec", "resume", copy.trim_end(), "quince"])).stdout, "done\n");
+    assert!(has("apricot") && has("quince") && !has("damson"));
+    editor.turn(&thread, "more");
+    assert!(has("apricot") && !has("damson") && !has("quince"));
+}
+
+#[test]
 fn with_no_configuration_a_key_is_enough() {
     let world = World::new();
     let mut command = unconfigured(&world, "/absent/v1");

@@ -1,6 +1,9 @@
-//! The command line of `exec`. Its flags work on either side of `resume`.
+//! The command line of `exec`. Its flags work on either side of a subcommand.
 
 use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use threadkeep_protocol::{ReviewTarget, UserInput};
 
 use crate::thread_flags::{Lists, ThreadFlags};
 
@@ -54,6 +57,30 @@ pub struct Args {
 enum Command {
     /// Add a turn to a thread or, with no prompt, pick up its unfinished turn
     Resume(Resume),
+    /// Add a turn to a copy of a thread or, with no prompt, print the copy's id
+    Fork(Resume),
+    /// Review changes, by default those not committed
+    Review(Review),
+}
+
+/// The arguments that say what `threadkeep exec review` looks at.
+#[derive(clap::Args)]
+struct Review {
+    /// What to review, in your own words. `-` reads them from standard input
+    #[arg(group = "subject")]
+    prompt: Option<String>,
+    /// The staged, unstaged and untracked changes
+    #[arg(long, group = "subject")]
+    uncommitted: bool,
+    /// The changes since the merge base with this branch
+    #[arg(long, value_name = "BRANCH", group = "subject")]
+    base: Option<String>,
+    /// The changes of this commit
+    #[arg(long, value_name = "SHA", group = "subject")]
+    commit: Option<String>,
+    // Scripts written for Codex pass this.
+    #[arg(long, hide = true)]
+    title: Option<String>,
 }
 
 /// The arguments that say which thread `threadkeep exec` picks up.
@@ -76,15 +103,57 @@ pub struct Resume {
 }
 
 impl Args {
+    /// The stored thread to resume or to fork.
     pub fn resume(&self) -> Option<&Resume> {
-        self.command.as_ref().map(|Command::Resume(resume)| resume)
+        match &self.command {
+            Some(Command::Resume(resume) | Command::Fork(resume)) => Some(resume),
+            Some(Command::Review(_)) | None => None,
+        }
     }
 
-    /// More than one if `resume` has one on each side.
+    pub fn is_fork(&self) -> bool {
+        matches!(self.command, Some(Command::Fork(_)))
+    }
+
+    pub fn is_review(&self) -> bool {
+        matches!(self.command, Some(Command::Review(_)))
+    }
+
+    /// What to review, if that is the task. `input` is what the prompt came to.
+    pub fn review_target(&self, input: &[UserInput]) -> anyhow::Result<Option<ReviewTarget>> {
+        let Some(Command::Review(review)) = &self.command else { return Ok(None) };
+        ensure!(
+            self.prompt.is_none()
+                && self.lists.image.is_empty()
+                && !self.goal
+                && self.output_schema.is_none(),
+            "`review` takes no image, --goal or --output-schema, and its prompt goes after it"
+        );
+        Ok(Some(if let Some(branch) = &review.base {
+            ReviewTarget::BaseBranch { branch: branch.clone() }
+        } else if let Some(sha) = &review.commit {
+            ReviewTarget::Commit { sha: sha.clone(), title: review.title.clone() }
+        } else if let Some(text) = input.iter().find_map(UserInput::as_text) {
+            ReviewTarget::Custom { instructions: text.to_owned() }
+        } else {
+            ReviewTarget::UncommittedChanges
+        }))
+    }
+
+    /// More than one if a subcommand has one on each side.
     pub fn prompts(&self) -> Vec<&str> {
-        // With --last there is no id, so the first word is the prompt.
-        let inner =
-            self.resume().and_then(|resume| if resume.last { &resume.id } else { &resume.prompt }.as_ref());
+        let inner = match &self.command {
+            // With --last there is no id, so the first word is the prompt.
+            Some(Command::Resume(resume) | Command::Fork(resume)) => {
+                if resume.last {
+                    &resume.id
+                } else {
+                    &resume.prompt
+                }
+            }
+            Some(Command::Review(review)) => &review.prompt,
+            None => &None,
+        };
         self.prompt.iter().chain(inner).map(String::as_str).collect()
     }
 
@@ -104,7 +173,10 @@ impl Args {
     pub fn ignored(&self) -> impl Iterator<Item = &'static str> {
         [
             (self.cyber_access_program.is_some(), "--cyber-access-program has no effect in Threadkeep"),
-            (self.ephemeral && self.resume().is_some(), "--ephemeral has no effect on a stored thread"),
+            (
+                self.ephemeral && matches!(self.command, Some(Command::Resume(_))),
+                "--ephemeral has no effect on a stored thread",
+            ),
         ]
         .into_iter()
         .filter_map(|(applies, warning)| applies.then_some(warning))

@@ -81,6 +81,7 @@ async fn execute(
     ensure!(args.goal || args.goal_budget.is_none(), "--goal-budget needs --goal");
     ensure!(!args.goal || args.images().next().is_none(), "a goal is text; name the image's file in it");
     let input = prompt::input(args)?;
+    let review = args.review_target(&input)?;
     let output_schema = args.output_schema.as_deref().map(prompt::output_schema).transpose()?;
     let (client, mut events) = Client::connect(&settings.connector()?, "threadkeep_exec").await?;
     let session = thread::open(&client, args, settings).await?;
@@ -88,11 +89,15 @@ async fn execute(
     view.thread_opened(&session)?;
     let warning = thread_flags::add_folders(&client, &session, &args.added_folders()).await?;
     warning.into_iter().chain(args.ignored()).try_for_each(|warning| view.warn(warning))?;
+    if args.is_fork() && input.is_empty() {
+        view.detached(&thread_id)?;
+        return Ok(String::new());
+    }
 
     if !args.detach {
         interrupter.watch(&client)?;
     }
-    let task = Task { input, output_schema };
+    let task = Task { input, output_schema, review };
     let mut work = Work::start(&client, args, &session.thread, task).await?;
     if args.detach {
         client.call(TurnDetachParams { thread_id: thread_id.clone() }).await?;

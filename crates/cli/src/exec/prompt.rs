@@ -12,20 +12,22 @@ use super::Args;
 
 const MAX_BYTES: u64 = 16 << 20;
 
-/// Empty only for a `resume` that is to pick up its unfinished turn.
+/// Empty only for a subcommand that was given no prompt.
 pub fn input(args: &Args) -> Result<Vec<UserInput>> {
     let prompts = args.prompts();
-    ensure!(prompts.len() < 2, "there is a prompt on each side of `resume`; give one");
+    ensure!(prompts.len() < 2, "there is a prompt on each side of the subcommand; give one");
     let prompt = prompts.first().copied();
     let wants_stdin = prompt == Some("-");
-    let piped = if wants_stdin || !io::stdin().is_terminal() { read_stdin()? } else { String::new() };
+    // What a git hook is fed must not take the place of the changes to review.
+    let has_pipe = !args.is_review() && !io::stdin().is_terminal();
+    let piped = if wants_stdin || has_pipe { read_stdin()? } else { String::new() };
     let argument = if wants_stdin { "" } else { prompt.unwrap_or_default() };
     let parts = [argument, &piped];
     let text = parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
     let images = args.images().map(|path| UserInput::LocalImage { path: path.clone() });
     let input: Vec<_> = images.chain((!text.is_empty()).then(|| UserInput::text(text))).collect();
     ensure!(
-        !input.is_empty() || args.resume().is_some() && prompt.is_none(),
+        !input.is_empty() || (args.resume().is_some() || args.is_review()) && prompt.is_none(),
         "there is no task; give one as an argument, or pipe it in"
     );
     Ok(input)

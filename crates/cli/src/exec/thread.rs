@@ -1,8 +1,8 @@
-//! Starting or resuming the thread, with the settings that the command line names.
+//! Starting, resuming or forking the thread, with the settings that the command line names.
 
 use anyhow::Result;
 use threadkeep_client::{Client, find};
-use threadkeep_protocol::{ThreadStartParams, ThreadStartResponse};
+use threadkeep_protocol::{ThreadForkParams, ThreadStartParams, ThreadStartResponse};
 
 use super::Args;
 use crate::settings::Settings;
@@ -29,11 +29,22 @@ pub async fn open(client: &Client, args: &Args, settings: &Settings) -> Result<T
         }
         Some(resume) => {
             args.thread.ensure_fit_for_resuming()?;
-            let thread_id = match &resume.id {
+            let mut thread_id = match &resume.id {
                 Some(prefix) if !resume.last => find::by_prefix(client, prefix).await?,
                 _ if resume.all => find::latest(client, None).await?,
                 _ => find::latest(client, Some(&args.thread.directory()?)).await?,
             };
+            if args.is_fork() {
+                let params = ThreadForkParams {
+                    thread_id,
+                    overrides: overrides.clone(),
+                    ephemeral: Some(args.ephemeral),
+                    exclude_turns: Some(true),
+                    thread_source: args.thread_source.clone(),
+                    ..Default::default()
+                };
+                thread_id = client.call(params).await?.thread.id;
+            }
             thread_flags::resume(client, thread_id.clone(), overrides, &explicit, false).await?;
             thread_flags::current(client, thread_id).await
         }

@@ -27,12 +27,13 @@ pub struct Work {
 pub struct Task {
     pub input: Vec<UserInput>,
     pub output_schema: Option<Value>,
+    pub review: Option<ReviewTarget>,
 }
 
 impl Work {
     pub async fn start(client: &Client, args: &Args, thread: &Thread, task: Task) -> Result<Self> {
         let thread_id = thread.id.clone();
-        let Task { input, output_schema } = task;
+        let Task { input, output_schema, review } = task;
         if args.goal {
             let params = ThreadGoalSetParams {
                 thread_id,
@@ -46,6 +47,10 @@ impl Work {
                 waiting: thread.waiting.clone(),
                 ..Self::default()
             });
+        }
+        if let Some(target) = review {
+            let started = client.call(ReviewStartParams { thread_id, target, delivery: None }).await?;
+            return Ok(Self { turn: Some(started.turn.id), ..Self::default() });
         }
         let started = if input.is_empty() {
             ensure!(output_schema.is_none(), "--output-schema needs a new turn; give a prompt too");
