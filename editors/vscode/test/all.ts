@@ -11,6 +11,7 @@ import { firstRun, prepareFirstRun } from "./first-run";
 import { hooks } from "./hooks";
 import { questions } from "./questions";
 import { recovery } from "./recovery";
+import { reports } from "./reports";
 import { suite } from "./suite";
 import { threads } from "./threads";
 import type { World } from "./world";
@@ -47,5 +48,5 @@ suite("A first run", { prepare: prepareFirstRun, flags: [] }, firstRun);
 suite(
   "At work",
   { prepare, flags: ["--disable-workspace-trust"], reset },
-  { ...conversation, ...composer, ...questions, ...changes, ...agents, ...hooks, ...threads, ...recovery },
+  { ...conversation, ...composer, ...questions, ...changes, ...agents, ...hooks, ...reports, ...threads, ...recovery },
 );

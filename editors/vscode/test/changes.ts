@@ -3,9 +3,9 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { FILES, FIX, say } from "../src/shared/sample";
+import { call, FILES, FIX, say } from "../src/shared/sample";
 import { eventually } from "./editor";
-import { SCENES } from "./scenes";
+import { SCENES, UNTIL_GO } from "./scenes";
 import type { Tests } from "./suite";
 
 const TWO_FILES = [{ reply: [{ patch: FIX }, { shell: "echo 'Cents count.' > 'my notes.txt'" }] }, say("Changed.")];
@@ -54,6 +54,22 @@ export const changes: Tests = {
     assert.equal(world.read("my notes.txt"), "My own words.\n");
   },
 
+  async "an undo takes a woken turn back with the one before it"(editor, world) {
+    const job = call("shell", { command: UNTIL_GO, wake: true });
+    await world.play([say("Kept."), { reply: [{ patch: FIX }, job] }, say("Waiting."), say("Woken.")]);
+    await editor.send("Keep this");
+    await editor.finish("Kept.");
+    await editor.send("Fix it and wait");
+    await editor.finish("Waiting.");
+    world.write("go", "");
+    await editor.finish("Woken.");
+    await editor.send("/undo");
+    await editor.answerDialog("the last turn and 1 turn that a sub-agent or job began", "Undo");
+    await editor.finish("Kept.");
+    assert.equal(await editor.log.getByText(/Waiting\.|Woken\./).count(), 0);
+    assert.equal(world.read("cart.sh"), FILES["cart.sh"]);
+  },
+
   async "a worktree keeps its changes until they are merged"(editor, world) {
     await world.play(TWO_FILES);
     await editor.switchThread("Threadkeep: New Thread in a Worktree");
@@ -72,6 +88,11 @@ export const changes: Tests = {
     await editor.pick("Merge");
     await editor.toast("The worktree was merged").waitFor();
     assert.equal(world.read("my notes.txt"), "Cents count.\n");
+
+    await editor.send("/undo");
+    await editor.answerDialog("the last undo or merge", "Take back");
+    await eventually(() => assert.equal(world.read("cart.sh"), FILES["cart.sh"]));
+    await editor.see("Changed.");
   },
 
   async "a review's findings are comments on their lines"(editor, world) {

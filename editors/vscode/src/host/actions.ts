@@ -21,6 +21,7 @@ export type RunCommand = (command: Command, view: View, argument?: string) => Pr
 const TAKE_WORDS: ReadonlySet<string> = new Set<Command>([
   "effort",
   "goal",
+  "guard",
   "model",
   "queue",
   "rename",

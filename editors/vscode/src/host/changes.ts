@@ -42,12 +42,25 @@ export async function openProposal(documents: Documents, { item }: Question): Pr
 /** Takes back a turn and those after it, or what they did to some files. Returns whether it did. */
 export async function undo(session: Session, turnId: string, only?: string[]): Promise<boolean> {
   const { turns } = session.state;
-  const later = turns.length - 1 - turns.findIndex((turn) => turn.id === turnId);
-  const whole = later > 0 ? `this turn and ${plural(later, "later turn")}` : "the last turn";
+  const later = turns.slice(turns.findIndex((turn) => turn.id === turnId) + 1);
+  let whole = "the last turn";
+  if (later.some((turn) => !turn.woken)) whole = `this turn and ${plural(later.length, "later turn")}`;
+  else if (later.length > 0) whole += ` and ${plural(later.length, "turn")} that a sub-agent or job began`;
   const what = only ? `the changes to ${only.join(", ")}` : whole;
   if (!(await carryOut(session, "Undo", what, revert(session, turnId, only)))) return false;
   void inform(`Took back ${what}.`, "Redo").then((again) => again && redo(session).catch(showError));
   return true;
+}
+
+/** Takes back a merge that came last, or else the last turn. A woken turn counts with the one before it. */
+export async function undoLast(session: Session, only?: string[]): Promise<void> {
+  const { thread } = await session.daemon.call("thread/read", { threadId: session.id });
+  if (!only && thread.worktree?.mergedLast) return redo(session);
+  const findLast = () => session.state.turns.findLast((turn) => !turn.woken);
+  while (!findLast() && session.state.olderCursor) await session.loadOlder();
+  const last = findLast();
+  if (!last) throw new Error("This thread has no turn to take back.");
+  await undo(session, last.id, only);
 }
 
 export async function redo(session: Session): Promise<void> {

@@ -8,13 +8,16 @@ import { runningTurn } from "../shared/conversation";
 import type { ThreadGoalSetParams } from "../shared/protocol";
 import { TASK } from "../shared/sample";
 import { isActive, oneLine, plural, shortPath, title } from "../shared/words";
+import { submit } from "./actions";
 import { findBinary, locateBinary } from "./binary";
-import { merge, openChanges, redo, undo } from "./changes";
+import { merge, openChanges, redo, undoLast } from "./changes";
 import { Demo } from "./demo";
+import { guard } from "./guard";
 import { showHooks } from "./hooks";
 import { confirm, inform } from "./messages";
 import { pickEffort, pickModel, pickPermissions, setMode } from "./pickers";
 import { reviewTrust, showMcpServers } from "./project";
+import { showSkills, showStatus, showUsage, showWork } from "./reports";
 import { chooseReviewTarget, parseReviewTarget } from "./review";
 import type { Services } from "./services";
 import type { Session } from "./session";
@@ -22,6 +25,13 @@ import type { View } from "./view";
 import type { Views } from "./views";
 
 type Handler = (view: View, argument?: string) => unknown;
+
+/** The terminal's `/init` sends the same words. */
+const INIT =
+  "Write an AGENTS.md at the root of this project, for a coding agent that is new to it. Read the project first. " +
+  "Give the commands that build, test and lint it, the layout, and the conventions that the code follows and a " +
+  "newcomer would miss. Leave out whatever is plain from the files, and keep it under 60 lines. If there is one " +
+  "already, correct and complete it, and keep what is still true.";
 
 export function createCommands(services: Services, views: Views, extension: vscode.Uri): Record<Command, Handler> {
   const { account, daemon, documents, list } = services;
@@ -116,12 +126,7 @@ export function createCommands(services: Services, views: Views, extension: vsco
       const turnId = session.state.changes?.turnId ?? session.state.turns[0]?.id;
       if (turnId) await openChanges(documents, session, turnId);
     },
-    async undo(view, paths) {
-      const session = view.requireSession();
-      const last = session.state.turns.findLast((turn) => !turn.woken);
-      if (!last) throw new Error("This thread has no turn to take back.");
-      await undo(session, last.id, paths?.split(/\s+/));
-    },
+    undo: (view, paths) => undoLast(view.requireSession(), paths?.split(/\s+/)),
     redo: (view) => redo(view.requireSession()),
     merge: (view) => merge(documents, view.requireSession()),
     stop: (view) => daemon.call("thread/stop", idOf(view)),
@@ -131,6 +136,12 @@ export function createCommands(services: Services, views: Views, extension: vsco
     },
     continue: (view) => daemon.call("turn/continue", idOf(view)),
     compact: (view) => daemon.call("thread/compact/start", idOf(view)),
+    init: async (view) => submit(await view.ensureSession(), [{ type: "text", text: INIT }], "now"),
+    status: async (view) => showStatus(await view.ensureSession()),
+    usage: (view) => showUsage(daemon, view.session),
+    ps: (view) => showWork(daemon, view),
+    skills: (view) => showSkills(daemon, view),
+    guard: (view, words) => guard(daemon, documents, view.cwd, words),
     mcp: (view) => showMcpServers(daemon, view.session?.id),
     hooks: (view) => showHooks(daemon, documents, view.cwd),
     trust: (view) => reviewTrust(daemon, documents, view.cwd),

@@ -1,11 +1,12 @@
 // Showing files, diffs and output in VS Code's own editors.
 
-import { readFile } from "node:fs/promises";
+import { readFile, readlink } from "node:fs/promises";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { applyPatch, reversePatch, type StructuredPatch } from "diff";
 import * as vscode from "vscode";
 import { parseLocation } from "../shared/locations";
+import type { DisabledFile } from "../shared/protocol";
 import { isFile } from "./message";
 
 const SCHEME = "threadkeep";
@@ -44,6 +45,23 @@ export class Documents implements vscode.TextDocumentContentProvider {
       }),
     );
     await vscode.commands.executeCommand("vscode.changes", title, entries);
+  }
+
+  /** What putting these files back would change. */
+  async showDisabled(files: DisabledFile[]): Promise<void> {
+    const side = async (path: string) => {
+      const target = await readlink(path).catch(() => undefined);
+      if (target !== undefined) return this.add(path, `A link to ${target}`);
+      return isFile(path) ? vscode.Uri.file(path) : undefined;
+    };
+    const entries = await Promise.all(
+      files.map(async ({ path, keptAt, description }) => [
+        vscode.Uri.file(path),
+        await side(path),
+        (await side(keptAt)) ?? this.add(path, `It cannot be shown: ${description}, kept at ${keptAt}`),
+      ]),
+    );
+    await vscode.commands.executeCommand("vscode.changes", "Disabled by the guard", entries);
   }
 
   /** A side is undefined where the file does not exist. */

@@ -24,6 +24,7 @@ export class Session {
   state!: Conversation;
   /** The latest diff that a turn has sent, unless a revert has outdated it. */
   liveDiff: { turnId: string; files: FilePatch[] } | undefined;
+  instructionSources: string[] = [];
   private jobsTimer: NodeJS.Timeout | undefined;
   private readonly earlyNotices: Notice[] = [];
   private isClosed = false;
@@ -183,6 +184,7 @@ export class Session {
     const { thread, initialTurnsPage: page } = snapshot;
     const before: Conversation | undefined = this.state;
     this.liveDiff = undefined;
+    this.instructionSources = snapshot.instructionSources;
     this.state = {
       thread,
       settings: {

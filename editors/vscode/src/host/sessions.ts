@@ -3,6 +3,7 @@
 import * as vscode from "vscode";
 import type { Question } from "../shared/conversation";
 import type { RequestId, ServerNotification, ServerRequest, Thread } from "../shared/protocol";
+import { isGuardWarning, SEE_DISABLED } from "../shared/words";
 import type { Daemon } from "./daemon";
 import { showError, warn } from "./messages";
 import { Session } from "./session";
@@ -128,8 +129,10 @@ export class Sessions {
 
   /** Each new connection gets the warnings about settings again. */
   private tellOnce(text: string): void {
-    if (!this.toldOnce.has(text)) void warn(text);
+    if (this.toldOnce.has(text)) return;
     this.toldOnce.add(text);
+    const buttons = isGuardWarning(text) ? [SEE_DISABLED] : [];
+    void warn(text, ...buttons).then((chosen) => chosen && vscode.commands.executeCommand("threadkeep.guard"));
   }
 
   private async ask(id: RequestId, request: ServerRequest): Promise<void> {

@@ -88,6 +88,13 @@ export function hookEvent(name: HookEventName): string {
   return name.charAt(0).toUpperCase() + name.slice(1);
 }
 
+/** A warning has only its text. The guard's names the command that puts its files back. */
+export function isGuardWarning(text: string): boolean {
+  return text.includes("`threadkeep guard restore ");
+}
+
+export const SEE_DISABLED = "See what was disabled";
+
 export function needsAnswer({ status }: Thread): boolean {
   return status.type === "active" && status.activeFlags.length > 0;
 }

@@ -4,6 +4,7 @@ import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { type Conversation, type Question, runningTurn } from "../shared/conversation";
 import type { ThreadItem, Turn } from "../shared/protocol";
+import { isGuardWarning, SEE_DISABLED } from "../shared/words";
 import { Button, Icon, Prose } from "./controls";
 import { Item } from "./items";
 import { QuestionCard } from "./questions";
@@ -83,7 +84,14 @@ export function Transcript({ state }: { state: Conversation }) {
       .map(({ text }, index) => (
         <p key={`notice ${id} ${index}`} class="notice">
           <Icon name="warning" tone="warning" label="Warning" />
-          <Prose text={text} />
+          <span>
+            <Prose text={text} />{" "}
+            {isGuardWarning(text) && (
+              <button type="button" class="link" onClick={() => ask("run", "guard")}>
+                {SEE_DISABLED}
+              </button>
+            )}
+          </span>
         </p>
       ));
   const draw = ({ id, turn, item }: Row): VNode[] => {
