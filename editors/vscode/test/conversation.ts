@@ -13,6 +13,21 @@ const HOSTILE = `<img src="http://127.0.0.1:9/a.png" onerror="document.title='ra
 [app](vscode://threadkeep.threadkeep/x) <command:workbench.action.reloadWindow> <button>Yes</button> End.`;
 
 export const conversation: Tests = {
+  async "a long block of code keeps its lines, and a string of many lines its colour"(editor, world) {
+    const text = `"""${"A line of <b>text</b>.\n".repeat(150)}"""`;
+    const code = `${"if a < 1:\n\n".repeat(150)}${text}\nreturn 1`;
+    await world.play([say(`\`\`\`python\n${code}\n\`\`\`\n\nWritten.`)]);
+    await editor.send("Write a lot");
+    await editor.see("Written.");
+    const block = editor.log.locator("pre code");
+    assert.equal(await block.textContent(), code);
+    assert.equal(await block.locator(".hljs-string").textContent(), text);
+    const lines = await block.evaluate(
+      (code) => code.getBoundingClientRect().height / Number.parseFloat(getComputedStyle(code).lineHeight),
+    );
+    assert.equal(Math.round(lines), code.split("\n").length);
+  },
+
   async "a turn shows reasoning, its plan, commands in colour, a patch and the cost"(editor, world) {
     await editor.look("welcome");
     await world.play(SCENES["Reasoning, a plan, commands and a patch"]);

@@ -3,6 +3,7 @@
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { typed } from "../src/shared/sample";
 import { Editor, launch } from "./editor";
+import { frameCosts } from "./frames";
 import { fillThread } from "./long-thread";
 import { World } from "./world";
 
@@ -13,6 +14,11 @@ const SHAPES = [
   [10, 500],
 ] as const;
 const PARAGRAPH = 'Some **more** words about `cart.sh:5`, which go on for a while.\n\n```sh\necho "$sum"\n```\n\n';
+const FUNCTION = 'def total(prices):\n    # Cents need no rounding.\n    return sum(prices, 0) or int("0")\n\n';
+const ANSWERS = {
+  "Paragraphs and short blocks of code": PARAGRAPH.repeat(150),
+  "One long block of code": `\`\`\`python\n${FUNCTION.repeat(150)}\`\`\``,
+};
 
 /** The CPU time of Chromium, VS Code and the daemon, which are all else that is in this network namespace. */
 function cpuMilliseconds(): number {
@@ -30,7 +36,7 @@ function cpuMilliseconds(): number {
   return ticks * 10;
 }
 
-async function measure(editor: Editor, name: string): Promise<void> {
+async function measureOpening(editor: Editor, name: string): Promise<void> {
   const times: number[] = [];
   const cpuTimes: number[] = [];
   for (let run = 0; run < OPENINGS; run++) {
@@ -50,19 +56,16 @@ async function measure(editor: Editor, name: string): Promise<void> {
     times.push((await drawn) - (await clicked));
     cpuTimes.push(cpuMilliseconds() - cpuBefore);
   }
-
-  await editor.world.play([{ reply: typed(`${PARAGRAPH.repeat(150)}The end.`, 2) }]);
-  await editor.send("Stream");
-  const frames = await editor.log.evaluate(async (log) => {
-    const stamps: number[] = [];
-    while (!log.textContent?.includes("The end.")) stamps.push(await new Promise(requestAnimationFrame));
-    return stamps.slice(1).map((stamp, index) => stamp - (stamps[index] ?? 0));
-  });
-  const at = (share: number) => frames.toSorted((a, b) => a - b)[Math.floor((frames.length - 1) * share)]?.toFixed(0);
   console.log(`${name}: opened in ${times.join(", ")} ms, with ${cpuTimes.join(", ")} ms of CPU`);
-  console.log(
-    `  ${frames.length} frames while streaming: median ${at(0.5)} ms, 99% ${at(0.99)} ms, longest ${at(1)} ms`,
-  );
+}
+
+async function measureStreaming(editor: Editor, name: string, answer: string): Promise<void> {
+  await editor.world.play([{ reply: typed(answer, 2) }]);
+  const costs = (await frameCosts(editor, () => editor.send("Stream"))).sort((a, b) => a - b);
+  const at = (share: number) => costs[Math.floor((costs.length - 1) * share)]?.toFixed(1);
+  const late = costs.filter((cost) => cost > 1000 / 60).length;
+  console.log(`${name}, ${answer.length} characters: ${late} of ${costs.length} frames took over a 60th of a second`);
+  console.log(`  CPU for a frame: median ${at(0.5)} ms, 99% ${at(0.99)} ms, most ${at(1)} ms`);
 }
 
 async function main(): Promise<void> {
@@ -77,7 +80,8 @@ async function main(): Promise<void> {
     // So the first opening of each reads it from the disk.
     world.threadkeep("daemon", "stop");
     const editor = await Editor.open(world, context, url);
-    for (const [turns, items] of SHAPES) await measure(editor, `${turns} turns of ${items} items`);
+    for (const [turns, items] of SHAPES) await measureOpening(editor, `${turns} turns of ${items} items`);
+    for (const [name, answer] of Object.entries(ANSWERS)) await measureStreaming(editor, name, answer);
   } finally {
     await browser.close();
     await world.close();

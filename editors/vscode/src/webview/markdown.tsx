@@ -11,6 +11,7 @@ import { ask } from "./store";
 
 /** Longer code is not highlighted, since that is done again at each frame while it streams. */
 const MAX_HIGHLIGHTED = 20_000;
+const PIECE_LENGTH = 2000;
 const WEB_ADDRESS = /^https?:\/\//i;
 const FILE_IN_CODE = /^[\w@.~-]*(\/[\w@.-]+)+\.\w+$/;
 
@@ -61,22 +62,49 @@ export function Markdown({ text }: { text: string }) {
 
 const Block = memo(
   ({ token }: { token: Token }) => {
-    function fill(element: HTMLElement | null) {
-      if (!element) return;
-      element.replaceChildren(DOMPurify.sanitize(marked.parser([token]), ALLOWED) ?? "");
-      linkLocations(element);
-      element.onclick = openLocation;
-    }
-    if (token.type !== "code") return <div ref={fill} />;
+    if (token.type !== "code") return <div ref={fillWith(marked.parser([token]))} />;
     return (
       <div class="code-block">
-        <div ref={fill} />
+        {/* biome-ignore lint/a11y/noNoninteractiveTabindex: The keyboard must be able to scroll it. */}
+        <pre tabIndex={0}>
+          <code>
+            {pieces(highlight(token.text, token.lang)).map((html, index) => (
+              <Piece key={index} html={html} />
+            ))}
+          </code>
+        </pre>
         <CopyButton text={token.text} label="Copy the code" />
       </div>
     );
   },
   (before, after) => before.token.raw === after.token.raw,
 );
+
+const Piece = memo(({ html }: { html: string }) => <span class="piece" ref={fillWith(html)} />);
+
+function fillWith(html: string) {
+  return (element: HTMLElement | null) => {
+    if (!element) return;
+    element.replaceChildren(DOMPurify.sanitize(html, ALLOWED) ?? "");
+    linkLocations(element);
+    element.onclick = openLocation;
+  };
+}
+
+/** Cuts highlighted code between lines where no span is open, so that only its end is drawn again as it grows. */
+function pieces(html: string): string[] {
+  const all: string[] = [];
+  let [start, depth] = [0, 0];
+  for (const { 0: mark, index } of html.matchAll(/<\/?|\n/g)) {
+    if (mark === "<") depth++;
+    else if (mark === "</") depth--;
+    else if (depth === 0 && index - start >= PIECE_LENGTH) {
+      all.push(html.slice(start, index + 1));
+      start = index + 1;
+    }
+  }
+  return [...all, html.slice(start)];
+}
 
 function escapeHtml(text: string): string {
   return text.replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
