@@ -51,6 +51,19 @@ export const questions: Tests = {
     assert.match(world.threadkeep("permissions"), /rates\.example\.com/);
   },
 
+  async "the conversation follows its end again when a long question goes"(editor, world) {
+    await world.play([escalated("echo a line\n".repeat(60)), say("Left.")]);
+    await editor.send("Say a lot");
+    await editor.question("Run this command?").waitFor();
+    await editor.log.press("Home");
+    await editor.button("Waiting for you").waitFor();
+    await eventually(async () => assert.equal(await editor.log.evaluate((log) => log.scrollTop), 0));
+    // A real click would scroll to the button first.
+    await editor.button("No").dispatchEvent("click");
+    await editor.finish("Left.");
+    await editor.button("Latest").waitFor({ state: "detached" });
+  },
+
   async "a job shows its open port, and can be stopped"(editor, world) {
     await world.play(SCENES["A job with a port"]);
     await editor.send("Serve the shop");
@@ -94,6 +107,8 @@ export const questions: Tests = {
   async "a question out of sight notifies, and vanishes when another client answers"(editor, world) {
     await world.play([{ reply: [{ shell: UNTIL_GO }] }, escalated("true"), say("That is settled.")]);
     await editor.send("[Click](command:x) me");
+    // Marking the new thread in the list opens the side bar, so that must be over first.
+    await editor.page.locator(".sidebar").getByRole("treeitem", { name: "[Click]", selected: true }).waitFor();
     await editor.command("View: Show Explorer");
     world.write("go", "");
     const toast = editor.toast("waits for your answer");

@@ -41,11 +41,23 @@ export function Transcript({ state }: { state: Conversation }) {
     keepAtEnd();
   }
 
-  function onScroll({ currentTarget: { scrollTop, scrollHeight, clientHeight } }: { currentTarget: HTMLElement }) {
-    const isAtEnd = scrollHeight - scrollTop - clientHeight < FOLLOW_PIXELS;
-    if (isAtEnd && !follows.current) follow();
+  function isAtEnd() {
+    const { scrollTop = 0, scrollHeight = 0, clientHeight = 0 } = scroller.current ?? {};
+    // A hidden view has no size, and keeps its place.
+    return clientHeight > 0 && scrollHeight - scrollTop - clientHeight < FOLLOW_PIXELS;
+  }
+
+  function onResize() {
+    // When rows shrink, the end can come into sight with no scroll.
+    if (!follows.current && isAtEnd()) follow();
+    else keepAtEnd();
+  }
+
+  function onScroll({ currentTarget: { scrollTop, clientHeight } }: { currentTarget: HTMLElement }) {
+    if (clientHeight === 0) return;
+    if (!follows.current && isAtEnd()) follow();
     // Growth alone also leaves the end, but never moves up.
-    if (!isAtEnd && follows.current && scrollTop < lastTop.current) {
+    if (!isAtEnd() && follows.current && scrollTop < lastTop.current) {
       follows.current = false;
       setReach({ from: firstRow, more: 0 });
     }
@@ -62,7 +74,7 @@ export function Transcript({ state }: { state: Conversation }) {
   useLayoutEffect(keepAtEnd);
   useLayoutEffect(follow, [sentMessages.value]);
   useEffect(() => {
-    const observer = new ResizeObserver(keepAtEnd);
+    const observer = new ResizeObserver(onResize);
     for (const element of [scroller.current, content.current]) if (element) observer.observe(element);
     return () => observer.disconnect();
   }, []);
