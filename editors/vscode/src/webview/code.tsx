@@ -40,10 +40,14 @@ export function Coloured({ text }: { text: string }) {
   );
 }
 
-/** A theme has the 16 named colours. Others could be unreadable on it, and are left out. */
+/**
+ * A theme has the 16 named colours. Others could be unreadable on it, and are left out. VS Code's terminal raises
+ * their contrast as it draws them, which mixing in the text's colour stands in for.
+ */
 function colour(name: string | null): string | undefined {
   if (!name || /palette|truecolor|^ansi-(black|white|bright-white)$/.test(name)) return undefined;
-  return `var(--vscode-terminal-${name.replace(/-(\w)/g, (_, letter: string) => letter.toUpperCase())})`;
+  const variable = `--vscode-terminal-${name.replace(/-(\w)/g, (_, letter: string) => letter.toUpperCase())}`;
+  return `color-mix(in srgb, var(${variable}) 70%, var(--vscode-foreground))`;
 }
 
 export function Diff({ lines }: { lines: string[] }) {
