@@ -79,6 +79,9 @@ pub struct Skipped {
     pub reason: Reason,
     #[serde(default)]
     pub fate: Fate,
+    /// Of the file that was there before a command changed it. Otherwise zero.
+    #[serde(default)]
+    pub old_size: u64,
 }
 
 /// What a turn did to a path that checkpoints do not hold.
@@ -130,7 +133,7 @@ pub enum Reason {
 
 impl Skipped {
     pub(crate) fn new(path: &Path, reason: Reason) -> Self {
-        Self { path: path.to_owned(), reason, fate: Fate::Changed }
+        Self { path: path.to_owned(), reason, fate: Fate::Changed, old_size: 0 }
     }
 
     /// What happened and why it stays, without the path.

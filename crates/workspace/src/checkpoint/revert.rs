@@ -234,11 +234,11 @@ impl Checkpoints {
         changes.reverse();
         conflicts.reverse();
         let (heads, moved_heads) = safety::check_heads(&records, &changes);
+        let read = |path: &Path, content| self.recover(scope, &merged, path, content);
         if !selection.force {
             conflicts.splice(..0, moved_heads);
-            conflicts.extend(safety::only_copies(&records, &changes));
+            conflicts.extend(safety::only_copies(&records, &changes, read));
         }
-        let read = |path: &Path, content| self.recover(scope, &merged, path, content);
         Ok(RevertPlan {
             files: changes.iter().map(Change::summary).chain(moves.iter().flat_map(moves::summary)).collect(),
             diff: diff::render(scope.cwd(), &changes, read)?,

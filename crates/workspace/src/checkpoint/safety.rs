@@ -1,12 +1,11 @@
 //! Reasons not to revert that no single file shows: a `HEAD` that has moved, and content with no other copy.
 
 use std::collections::{HashMap, HashSet};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::change::{Change, Content, Fate, Origin, Reason, Record, Version};
 use super::revert::unrestorable;
-use super::{Conflict, ConflictKind};
+use super::{Conflict, ConflictKind, Result};
 use crate::git::Head;
 
 /// What the repositories that `planned` touches have checked out now, and a conflict for each in which
@@ -37,17 +36,20 @@ pub(super) fn check_heads(records: &[Record], planned: &[Change]) -> (Vec<Head>,
 /// The files that `planned` would remove or overwrite although they may hold what no checkpoint has: those
 /// that were moved in, those that a command made before something uncovered was deleted, as `gzip` does, and
 /// backups of something uncovered that has changed.
-pub(super) fn only_copies(records: &[Record], planned: &[Change]) -> Vec<Conflict> {
-    let is_loss = |fate, reason| fate == Fate::Deleted && reason != Reason::Special;
+pub(super) fn only_copies(
+    records: &[Record],
+    planned: &[Change],
+    read: impl Fn(&Path, Content) -> Result<Vec<u8>>,
+) -> Vec<Conflict> {
     let lost: HashSet<&Path> = unrestorable(records)
-        .filter(|skipped| is_loss(skipped.fate, skipped.reason))
+        .filter(|skipped| skipped.fate != Fate::Made && skipped.reason != Reason::Special)
         .map(|skipped| &*skipped.path)
         .collect();
-
-    let mut overwritten: HashMap<&[u8], &Path> = HashMap::new();
-    for skipped in unrestorable(records) {
-        if skipped.fate == Fate::Changed && matches!(skipped.reason, Reason::Ignored | Reason::TooLarge) {
-            overwritten.insert(skipped.path.file_name().unwrap_or_default().as_bytes(), &skipped.path);
+    let mut originals = Originals::default();
+    for skipped in records.iter().flat_map(|record| &record.skipped) {
+        if lost.contains(&*skipped.path) && (skipped.old_size > 0 || skipped.fate == Fate::Deleted) {
+            originals.by_size.insert(skipped.old_size, &skipped.path);
+            originals.first.get_or_insert(&skipped.path);
         }
     }
 
@@ -59,12 +61,16 @@ pub(super) fn only_copies(records: &[Record], planned: &[Change]) -> Vec<Conflic
         next_loss = losses.map(|skipped| &*skipped.path).find(|path| lost.contains(path)).or(next_loss);
         for change in &record.changes {
             let Version::File(_, content) = change.after else { continue };
-            let kind = match next_loss.or_else(|| original_of(&change.path, &overwritten)) {
-                _ if change.was_brought_in => ConflictKind::BroughtIn,
-                Some(lost) if change.before == Version::Absent && change.origin != Origin::Patch => {
-                    ConflictKind::MayReplace(lost.to_owned())
-                }
-                _ => continue,
+            let kind = if change.was_brought_in {
+                ConflictKind::BroughtIn
+            } else if change.origin == Origin::Patch {
+                continue;
+            } else if let (Some(lost), Version::Absent) = (next_loss, change.before) {
+                ConflictKind::MayReplace(lost.to_owned())
+            } else if let Some(original) = originals.backed_up_by(change, &read) {
+                ConflictKind::MayReplace(original.to_owned())
+            } else {
+                continue;
             };
             by_path.insert(&*change.path, kind.clone());
             by_content.insert(content, kind);
@@ -81,9 +87,29 @@ pub(super) fn only_copies(records: &[Record], planned: &[Change]) -> Vec<Conflic
     planned.iter().filter_map(conflict).collect()
 }
 
-/// The file that `path` may be a backup of. One is named after its original, as `app.db.bak` and `old/app.db` are.
-fn original_of<'a>(path: &Path, by_name: &HashMap<&[u8], &'a Path>) -> Option<&'a Path> {
-    let name = path.file_name()?.as_bytes();
-    let mut word_ends = (1..=name.len()).filter(|&end| !name.get(end).is_some_and(u8::is_ascii_alphanumeric));
-    word_ends.find_map(|end| by_name.get(&name[..end]).copied())
+/// The paths whose earlier content is in no checkpoint. Of that content, only the size is known.
+#[derive(Default)]
+struct Originals<'a> {
+    by_size: HashMap<u64, &'a Path>,
+    first: Option<&'a Path>,
+}
+
+impl<'a> Originals<'a> {
+    /// The one of which a command may have written a copy, an archive or a dump in `change`.
+    fn backed_up_by(
+        &self,
+        change: &Change,
+        read: &impl Fn(&Path, Content) -> Result<Vec<u8>>,
+    ) -> Option<&'a Path> {
+        let first = self.first?;
+        let bytes_of = |version: Version| read(&change.path, version.content()?).ok();
+        let new = bytes_of(change.after).filter(|new| !new.is_empty())?;
+        if let Some(original) = self.by_size.get(&(new.len() as u64)) {
+            // An edit that keeps a file's size says nothing by having that size.
+            let had_that_size = bytes_of(change.before).is_some_and(|old| old.len() == new.len());
+            return (!had_that_size).then_some(*original);
+        }
+        let is_archive_or_dump = new.contains(&0) || memchr::memmem::find(&new, b"\nINSERT INTO ").is_some();
+        (change.before == Version::Absent && is_archive_or_dump).then_some(first)
+    }
 }

@@ -53,8 +53,9 @@ impl Attribution<'_> {
                 call.skip(Skipped::new(path, Reason::ChangedLater));
                 continue;
             }
-            if let Some(skipped) = uncovered(path, *before, after) {
-                self.skip(call, skipped, origin);
+            let old_size = before.map_or(0, |entry| entry.size);
+            if let Some((reason, fate)) = uncovered(*before, after) {
+                self.skip(call, Skipped { path: path.clone(), reason, fate, old_size }, origin);
                 continue;
             }
             let old = self.keep(call, None, *before, &mut inflate)?;
@@ -70,7 +71,7 @@ impl Attribution<'_> {
                     if before.map(|entry| entry.stamp.digest) == after.map(|entry| entry.stamp.digest) => {}
                 (Err(reason), _) => {
                     let fate = if after.is_none() { Fate::Deleted } else { Fate::Changed };
-                    self.skip(call, Skipped { fate, ..Skipped::new(path, reason) }, origin);
+                    self.skip(call, Skipped { fate, old_size, ..Skipped::new(path, reason) }, origin);
                 }
                 (_, Err(reason)) => self.skip(call, Skipped::new(path, reason), origin),
             }
@@ -178,12 +179,11 @@ fn may_differ(before: Option<Entry>, after: Option<Entry>) -> bool {
 }
 
 /// Why a change cannot be taken back, if either side of it is left out.
-fn uncovered(path: &Path, before: Option<Entry>, after: Option<Entry>) -> Option<Skipped> {
-    let (reason, fate) = match (before.and_then(|entry| entry.left_out()), after) {
+fn uncovered(before: Option<Entry>, after: Option<Entry>) -> Option<(Reason, Fate)> {
+    Some(match (before.and_then(|entry| entry.left_out()), after) {
         (Some(reason @ Reason::Repository), _) | (Some(reason), None) => (reason, Fate::Deleted),
         (Some(reason), Some(after)) if after.size == 0 && before?.size > 0 => (reason, Fate::Deleted),
         (Some(reason), Some(_)) => (reason, Fate::Changed),
         (None, after) => (after?.left_out()?, if before.is_none() { Fate::Made } else { Fate::Changed }),
-    };
-    Some(Skipped { path: path.to_owned(), reason, fate })
+    })
 }

@@ -180,7 +180,7 @@ fn a_list_of_paths_takes_back_one_file_or_leaves_one_out() {
 
 #[test]
 fn what_may_be_the_only_copy_is_a_conflict() {
-    let cases: [(&[&str], &str); 12] = [
+    let cases: [(&[&str], &str); 17] = [
         (&["mv data data-2026"], "data-2026/list"),
         (&["mv data/list ."], "list"),
         (&["mv data/list file"], "file"),
@@ -191,6 +191,11 @@ fn what_may_be_the_only_copy_is_a_conflict() {
         (&["gzip big"], "big.gz"),
         (&["gzip -c big > big.gz", "echo more >> big; echo new > bigger"], "big.gz"),
         (&["mkdir old; cp data/list old; echo other > data/list"], "old/list"),
+        (&["cp data/list saved; echo other > data/list; echo unrelated > notes"], "saved"),
+        (&["cp data/list file; echo other > data/list"], "file"),
+        (&["cp data/list saved", "echo other > data/list", "echo more >> data/list"], "saved"),
+        (&["tar czf snapshot data; echo other > data/list"], "snapshot"),
+        (&[r"printf 'BEGIN;\nINSERT INTO t VALUES(1);\n' > dump; echo migrated > data/list"], "dump"),
         (&["tar czf data.tgz data", "rm -r data"], "data.tgz"),
         (&["gzip big", "mv big.gz moved.gz"], "moved.gz"),
     ];
