@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::change::{Change, Content, Fate, Origin, Reason, Record, Version};
+use super::change::{Change, Content, Fate, Origin, Reason, Record, Skipped, Version};
 use super::revert::unrestorable;
 use super::{Conflict, ConflictKind, Result};
 use crate::git::Head;
+use crate::tree::is_generated;
 
 /// What the repositories that `planned` touches have checked out now, and a conflict for each in which
 /// that is not what the recorded changes were made on.
@@ -57,7 +58,7 @@ pub(super) fn only_copies(
     let (mut by_path, mut by_content) = (HashMap::new(), HashMap::new());
     let mut next_loss = None;
     for record in records.iter().rev() {
-        let losses = record.skipped.iter().filter(|skipped| skipped.fate == Fate::Deleted);
+        let losses = record.skipped.iter().filter(|skipped| is_deleted_data(skipped));
         next_loss = losses.map(|skipped| &*skipped.path).find(|path| lost.contains(path)).or(next_loss);
         for change in &record.changes {
             let Version::File(_, content) = change.after else { continue };
@@ -85,6 +86,12 @@ pub(super) fn only_copies(
         Some(Conflict { path: change.path.clone(), kind: kind.clone() })
     };
     planned.iter().filter_map(conflict).collect()
+}
+
+/// Cleaning up after a build makes no new file suspect.
+fn is_deleted_data(skipped: &Skipped) -> bool {
+    let is_tools = skipped.reason == Reason::Ignored && skipped.path.file_name().is_some_and(is_generated);
+    skipped.fate == Fate::Deleted && !is_tools
 }
 
 /// The paths whose earlier content is in no checkpoint. Of that content, only the size is known.

@@ -9,7 +9,7 @@ use crate::checkpoint::{
     CallRecorder, Change, Content, Fate, Move, Origin, Reason, Result, Skipped, Version,
 };
 use crate::disk;
-use crate::tree::{Differences, Entry, Node, State, Tree};
+use crate::tree::{Differences, Entry, Node, State, Tree, is_tools_output};
 
 const MAX_FAMILIAR_PATHS: usize = 100_000;
 
@@ -143,6 +143,11 @@ impl Attribution<'_> {
     }
 
     fn skip(&mut self, call: &mut CallRecorder, skipped: Skipped, origin: Origin) {
+        if skipped.reason == Reason::Ignored
+            && skipped.path.strip_prefix(self.tree.path()).is_ok_and(is_tools_output)
+        {
+            return;
+        }
         let is_worth_a_warning = match (skipped.reason, skipped.fate) {
             (Reason::Ignored, fate) => {
                 if self.familiar.len() >= MAX_FAMILIAR_PATHS {

@@ -231,13 +231,13 @@ fn an_edit_that_keeps_the_size_and_the_time_is_seen() {
 fn an_edit_that_no_checkpoint_covers_is_warned_of_and_a_builds_own_files_are_not() {
     let limits = Limits { file_bytes: 100, ..Limits::default() };
     let world =
-        World::with(limits, usize::MAX, "printf '.env\n*.o\n' > .gitignore; echo x > .env; seq 99 > big");
+        World::with(limits, usize::MAX, "printf '.env\n*.d\n' > .gitignore; echo x > .env; seq 99 > big");
     let warnings = |script: &str| {
         let turn = world.new_turn(THREAD);
         world.command(&turn, script);
         turn.update().unwrap().warnings.concat()
     };
-    assert_eq!([warnings("echo 1 > a.o"), warnings("echo 22 > a.o"), warnings("rm a.o")], ["", "", ""]);
+    assert_eq!([warnings("echo 1 > a.d"), warnings("echo 22 > a.d"), warnings("rm a.d")], ["", "", ""]);
     assert!(warnings("echo y >> .env").contains(".env") && warnings("echo >> big").contains("too large"));
 }
 
@@ -258,4 +258,22 @@ fn a_change_inside_an_ignored_folder_is_named_unless_a_tool_makes_that_folder() 
         let named = ["data/a", "data/b", "data/old", "data/raw/c"];
         assert_eq!(world.skipped(&world.finish(&turn)), named.map(|name| (name.into(), Reason::Ignored)));
     }
+}
+
+#[test]
+fn a_tools_own_files_cause_no_warning_and_no_conflict() {
+    let world = World::new(
+        r"printf '*.o\n*.pyc\ntarget/*\n/dist/\n.env\ndata/\n' > .gitignore
+          mkdir -p .mypy_cache/3.11 __pycache__ target/debug dist cache/data; echo '*' > .mypy_cache/.gitignore
+          echo old | tee a.o __pycache__/a.pyc .mypy_cache/3.11/a target/debug/a cache/.env cache/data/a >/dev/null",
+    );
+    let turn = world.new_turn(THREAD);
+    world.command(&turn, "echo source > new; echo built | tee .mypy_cache/3.11/a target/debug/a >/dev/null");
+    world.command(&turn, "rm -r a.o __pycache__ .mypy_cache");
+    assert_eq!(turn.update().unwrap().warnings.concat(), "");
+    world.command(&turn, "rmdir dist; echo mine | tee cache/.env cache/data/a >/dev/null");
+    let set = world.finish(&turn);
+    let named = ["cache/.env", "cache/data/a", "dist"];
+    assert_eq!(world.skipped(&set), named.map(|name| (name.into(), Reason::Ignored)));
+    assert_eq!(world.conflicts(&set), []);
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 pub(crate) use copies::{Copies, CopyProgress};
-pub(crate) use generated::is_generated;
+pub(crate) use generated::{is_generated, is_tools_output};
 pub(crate) use manifest::Manifest;
 pub(crate) use node::{Entry, Folder, Node, State};
 

@@ -79,6 +79,19 @@ struct Parent<'a> {
     was_left_out: Option<Reason>,
 }
 
+impl Parent<'_> {
+    /// Whether an ignored folder in this one is not known to be a tool's.
+    fn may_hold_data(&self, path: &Path) -> bool {
+        let is_named_by_tool = |path: &Path| path.file_name().is_some_and(is_generated);
+        if is_named_by_tool(path) {
+            return false;
+        }
+        let Some(rules) = &self.rules else { return self.notes_files };
+        // A tool's folder may be ignored name by name, as by `target/*` or by a `.gitignore` of its own.
+        !(path.parent().is_some_and(is_named_by_tool) && rules.ignores(&path.with_file_name("any"), false))
+    }
+}
+
 /// A name in a folder while it is scanned.
 struct Slot<'a> {
     name: Box<OsStr>,
@@ -267,11 +280,11 @@ impl Scan<'_> {
         };
         let is_deep = is_deep || left_out != was_left_out;
         if is_deep {
-            let may_hold_data = (parent.rules.is_some() || parent.notes_files) && !is_generated(name);
             let has_room = self.noted_names.load(Ordering::Relaxed) < MAX_NOTED_NAMES
                 && stat.st_size as u64 <= MAX_NOTED_FOLDER_BYTES;
-            folder.notes_files =
-                left_out == Some(Reason::Ignored) && may_hold_data && (folder.notes_files || has_room);
+            folder.notes_files = left_out == Some(Reason::Ignored)
+                && parent.may_hold_data(path)
+                && (folder.notes_files || has_room);
             let skips_files = left_out.is_some() && !folder.notes_files;
             let add = |watcher: &Watcher| watcher.add((path, dir.as_fd()), stat.st_dev as u64, skips_files);
             let old_watch = std::mem::replace(&mut folder.watch, self.watcher.and_then(add));
