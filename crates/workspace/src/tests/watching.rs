@@ -65,3 +65,13 @@ fn a_folder_that_goes_out_of_view_and_comes_back_is_watched_again() {
         assert_eq!(world.changed(&world.turn("echo x >> dir/deep/file")).len(), expected, "{ignored}");
     }
 }
+
+#[test]
+fn an_ignored_folder_that_a_command_fills_is_not_followed_file_by_file() {
+    let world = World::new("echo data > .gitignore; mkdir data");
+    world.turn("cd data; seq -f %0240g 5000 | xargs touch");
+    // Some file systems do not count the names' length in a folder's size.
+    let is_crowded = world.work.join("data").metadata().unwrap().len() > 1 << 20;
+    let set = world.turn("rm data/*0001");
+    assert_eq!(world.skipped(&set).is_empty(), is_crowded);
+}

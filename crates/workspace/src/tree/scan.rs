@@ -28,7 +28,7 @@ const MAX_DEPTH: usize = 256;
 const SMALL_SCAN: usize = 200;
 /// Once this many names are known in ignored folders, no further one notes its files.
 const MAX_NOTED_NAMES: usize = 20_000;
-/// Nor does a folder whose own size shows that it has about as many.
+/// Nor does a folder whose own size shows that it has about as many, even if it did before.
 const MAX_NOTED_FOLDER_BYTES: u64 = 1 << 20;
 const SYSTEM_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
@@ -278,13 +278,12 @@ impl Scan<'_> {
             }
             old => old.and_then(|old| old.folder).unwrap_or_default(),
         };
-        let is_deep = is_deep || left_out != was_left_out;
+        let is_crowded = stat.st_size as u64 > MAX_NOTED_FOLDER_BYTES;
+        let is_deep = is_deep || left_out != was_left_out || (folder.notes_files && is_crowded);
         if is_deep {
-            let has_room = self.noted_names.load(Ordering::Relaxed) < MAX_NOTED_NAMES
-                && stat.st_size as u64 <= MAX_NOTED_FOLDER_BYTES;
-            folder.notes_files = left_out == Some(Reason::Ignored)
-                && parent.may_hold_data(path)
-                && (folder.notes_files || has_room);
+            let has_room = folder.notes_files || self.noted_names.load(Ordering::Relaxed) < MAX_NOTED_NAMES;
+            folder.notes_files =
+                left_out == Some(Reason::Ignored) && has_room && !is_crowded && parent.may_hold_data(path);
             let skips_files = left_out.is_some() && !folder.notes_files;
             let add = |watcher: &Watcher| watcher.add((path, dir.as_fd()), stat.st_dev as u64, skips_files);
             let old_watch = std::mem::replace(&mut folder.watch, self.watcher.and_then(add));
