@@ -271,6 +271,12 @@ impl Policy {
         &self.0.cwd
     }
 
+    /// The top of the working tree around [`Self::cwd`], unless that is the root or holds the user's home.
+    pub fn repository(&self) -> Option<&Path> {
+        let user_home = self.0.spec.user_home.as_deref().map(real);
+        git::repository_around(self.cwd()).filter(|top| !is_broad(top, user_home.as_deref()))
+    }
+
     /// The real paths of the folders that may be written. With full access, others may be too.
     pub fn writable_roots(&self) -> &[PathBuf] {
         &self.0.roots

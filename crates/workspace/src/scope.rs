@@ -47,7 +47,19 @@ impl Scope {
     }
 
     pub(crate) fn root_at(&self, path: PathBuf) -> Root {
-        Root { path, hidden: hidden_paths(&self.policy) }
+        Root { path, hidden: hidden_paths(&self.policy), is_partial: false }
+    }
+
+    /// What lies outside the roots in the repository around the thread's directory. The roots keep their own
+    /// owners, since the repository may ignore one, and so that no change is recorded twice.
+    pub(crate) fn rest_of_repository(&self) -> Option<Root> {
+        let (top, roots) = (self.policy.repository()?, self.policy.workspace_roots());
+        if !self.allows(top) || roots.iter().any(|root| within(top, root)) {
+            return None;
+        }
+        let mut hidden = hidden_paths(&self.policy);
+        hidden.extend(roots.iter().cloned().map(StoredPath));
+        Some(Root { path: top.to_owned(), hidden, is_partial: true })
     }
 
     /// A path outside the roots is allowed, since only a patch that was let through brings one here.
@@ -95,12 +107,15 @@ pub(crate) struct Root {
     #[serde(with = "any_path")]
     pub path: PathBuf,
     hidden: Vec<StoredPath>,
+    /// Some of those are left out only because they have an owner of their own.
+    #[serde(default)]
+    pub is_partial: bool,
 }
 
 impl Root {
     /// A root in which nothing is hidden. `path` is real.
     pub fn open(path: PathBuf) -> Self {
-        Self { path, hidden: Vec::new() }
+        Self { path, ..Self::default() }
     }
 
     /// The outermost of a policy's workspace roots.
@@ -108,7 +123,7 @@ impl Root {
         let paths = policy.workspace_roots();
         let outermost =
             paths.iter().filter(|path| !paths.iter().any(|outer| outer != *path && within(path, outer)));
-        outermost.map(|path| Self { path: path.clone(), hidden: hidden_paths(policy) }).collect()
+        outermost.map(|path| Self { hidden: hidden_paths(policy), ..Self::open(path.clone()) }).collect()
     }
 
     /// Names the owner. Threads share one unless they hide different parts of the folder.

@@ -159,14 +159,14 @@ impl Workspaces {
         Ok(registered.owner.clone())
     }
 
-    /// Any owner of a real path knows the names that a search needs.
+    /// Any owner of all of a real path knows the names that a search needs.
     pub(crate) fn owner_for_search(&self, path: PathBuf) -> std::io::Result<Arc<Owner>> {
         let known = self
             .0
             .owners
             .lock()
             .values()
-            .find(|known| known.owner.root.path == path)
+            .find(|known| known.owner.root.path == path && !known.owner.root.is_partial)
             .map(|known| known.owner.clone());
         known.map_or_else(|| self.owner(Root::open(path), None), Ok)
     }
@@ -182,8 +182,9 @@ impl Workspaces {
 
     /// What [`Self::begin`] is waiting for.
     pub fn progress(&self, scope: &Scope) -> Progress {
+        let roots = scope.roots().into_iter().chain(scope.rest_of_repository());
         let (mut progress, owners) = (Progress::default(), self.0.owners.lock());
-        let known = scope.roots().into_iter().filter_map(|root| owners.get(&root.key()));
+        let known = roots.filter_map(|root| owners.get(&root.key()));
         known.for_each(|known| known.owner.add_progress(&mut progress));
         progress
     }
@@ -199,6 +200,9 @@ impl Workspaces {
             .filter(|extra| !roots.iter().any(|root| extra.path.starts_with(&root.path)))
             .collect();
         roots.extend(granted);
+        if !command.is_confined() && command.turn.is_some() {
+            roots.extend(command.scope.rest_of_repository());
+        }
         let paths: Vec<_> = roots.iter().map(|root| root.path.clone()).collect();
         let owners =
             roots.into_iter().map(|root| self.owner(root, command.thread)).collect::<Result<Vec<_>, _>>()?;

@@ -277,3 +277,21 @@ fn a_tools_own_files_cause_no_warning_and_no_conflict() {
     assert_eq!(world.skipped(&set), named.map(|name| (name.into(), Reason::Ignored)));
     assert_eq!(world.conflicts(&set), []);
 }
+
+#[test]
+fn outside_the_sandbox_a_command_is_covered_in_all_of_its_repository() {
+    for folder in ["src", "ignored/deep"] {
+        let mut world = World::new(&format!(
+            "git init -q; echo ignored > .gitignore; mkdir -p {folder}; echo top > above; echo a > {folder}/a; echo b > {folder}/b"
+        ));
+        world.scope = Scope::new(PolicySpec { cwd: world.work.join(folder), ..spec(&world.work) });
+        let before = world.state();
+        let set = world.turn(&format!("echo more | tee -a above {folder}/a >/dev/null; mv {folder}/b moved"));
+        assert_eq!(world.changed(&set).len(), 4, "{folder}");
+        assert_eq!(world.skipped(&set), []);
+        world.revert(&[&set]);
+        assert_eq!(world.state(), before);
+        let searched = world.workspaces.owner_for_search(world.work.clone()).unwrap();
+        assert_eq!(searched.root.hidden_inside().count(), 0, "a search from the top sees every folder");
+    }
+}
