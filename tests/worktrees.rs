@@ -208,6 +208,26 @@ fn work_that_a_merge_leaves_out_is_named_each_time_and_keeps_the_worktree() {
 }
 
 #[test]
+fn a_commit_that_a_checkout_has_left_keeps_the_worktree_until_a_ref_holds_it() {
+    let cases = [
+        ("git switch -qd HEAD~", true),
+        ("git switch -qd HEAD~; git branch kept HEAD@{1}", false),
+        ("git switch -qd HEAD~; git switch -qd HEAD@{1}; git commit -q --amend -m other", false),
+        ("git reset -q --hard HEAD~", false),
+    ];
+    for (script, is_kept) in cases {
+        let mut scene = apart(project());
+        let worktree = path_of(&mut scene);
+        let commit = "echo work > new; git add new; git commit -qm work";
+        sh(&scene.world, &format!("cd '{}'; {commit}; {script}", worktree.display()));
+        let skipped = merge(&mut scene)["skipped"].to_string();
+        assert_eq!(skipped.contains("no branch holds"), is_kept, "{script}");
+        scene.call("thread/archive", json!({}));
+        assert_eq!(worktree.exists(), is_kept, "{script}");
+    }
+}
+
+#[test]
 fn a_builds_folder_and_ignored_files_that_hold_no_work_go_with_the_worktree() {
     let world = project();
     sh(&world, "echo data/ >> .gitignore");

@@ -129,6 +129,8 @@ pub enum Reason {
     NotMovedBack = 13,
     #[error("it is a repository of its own, which stays in the worktree")]
     NotMerged = 14,
+    #[error("a checkout there has left a commit that no branch holds, which `git reflog` shows")]
+    LeftCommit = 15,
 }
 
 impl Skipped {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use threadkeep_sandbox::remove_tree;
 
 use super::base::{BaseMove, Snapshot, Surveyed, changed_at, survey};
+use super::commits::has_left_a_commit;
 use super::git::{Git, fields, index_entries, path_of, run};
 use super::{Checkout, Result, WorktreeError};
 use crate::Scope;
@@ -137,6 +138,9 @@ impl Checkout {
         let skip = |path: &PathBuf| Skipped::new(&self.path.join(path), Reason::NotMerged);
         incoming.skipped.extend(repositories.iter().map(skip));
         incoming.skipped.extend(self.list_ignored_work(&git, &paths)?);
+        if has_left_a_commit(&git, &self.path)? {
+            incoming.skipped.push(Skipped::new(&self.path, Reason::LeftCommit));
+        }
         let (mut next, max_bytes, mut total_bytes) = (Snapshot::new(), self.checkpoints.limits.file_bytes, 0);
         for path in paths {
             let new = survey(&self.path.join(&path), max_bytes)?;

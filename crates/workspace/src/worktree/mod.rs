@@ -1,6 +1,7 @@
 //! A git worktree in which a thread works apart, and bringing its work back. Everything here blocks.
 
 mod base;
+mod commits;
 mod git;
 mod merge;
 
