@@ -68,7 +68,8 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) 
     if let Some(folder) = path.parent() {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     }
-    let draft = path.with_extension("draft");
+    // A workspace's files differ only in their extensions, and another's owner may be writing one of them.
+    let draft = path.with_added_extension("draft");
     let outcome = write(&draft).and_then(|()| {
         // A rename over an existing file makes ext4 write the new one out at once.
         let _ = fs::remove_file(path);
@@ -78,4 +79,21 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) 
         let _ = fs::remove_file(draft);
     }
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_markers_of_one_workspace_can_be_written_at_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let [calls, guard] = ["key.calls", "key.guard"].map(|name| folder.path().join(name));
+        let write_both = |draft: &Path| {
+            fs::write(draft, "calls")?;
+            replace(&guard, |draft| fs::write(draft, "guard"))
+        };
+        replace(&calls, write_both).unwrap();
+        assert_eq!([calls, guard].map(|path| fs::read_to_string(path).unwrap()), ["calls", "guard"]);
+    }
 }
