@@ -9,6 +9,8 @@ use threadkeep_sandbox::{git, read_small};
 
 const MAX_REF_BYTES: u64 = 64 << 10;
 const MAX_PACKED_REFS_BYTES: u64 = 256 << 20;
+/// How many symbolic refs are followed, since they may form a loop.
+const MAX_SYMBOLIC_REFS: usize = 5;
 const SHOWN_DIGITS: usize = 10;
 
 /// A repository's `HEAD` at one moment.
@@ -37,23 +39,22 @@ impl Head {
         let text = |path: PathBuf| {
             Some(String::from_utf8(read_small(&path, MAX_REF_BYTES)?).ok()?.trim().to_owned())
         };
-        let head = text(own.join("HEAD"))?;
-        let (branch, commit) = match head.strip_prefix("ref: ") {
-            None => (None, Some(head).filter(|head| is_hash(head))),
-            Some("refs/heads/.invalid") => {
-                let tables: String =
-                    dirs.iter().filter_map(|dir| text(dir.join("reftable/tables.list"))).collect();
-                (None, Some(blake3::hash(tables.as_bytes()).to_string()))
-            }
+        let (mut target, mut branch) = (text(own.join("HEAD"))?, None);
+        if target == "ref: refs/heads/.invalid" {
+            let tables: String =
+                dirs.iter().filter_map(|dir| text(dir.join("reftable/tables.list"))).collect();
+            target = blake3::hash(tables.as_bytes()).to_string();
+        }
+        for _ in 0..MAX_SYMBOLIC_REFS {
+            let Some(name) = target.strip_prefix("ref: ") else { break };
             // A command may have written the name, which must not lead to a file elsewhere.
-            Some(name) if !name.starts_with("refs/") || name.contains("..") => return None,
-            Some(name) => {
-                let commit =
-                    text(shared.join(name)).or_else(|| packed(shared, name)).filter(|id| is_hash(id));
-                (Some(name.trim_start_matches("refs/heads/").to_owned()), commit)
+            if !name.starts_with("refs/") || name.contains("..") {
+                return None;
             }
-        };
-        Some(Self { top: top.to_owned(), branch, commit })
+            branch = Some(name.trim_start_matches("refs/heads/").to_owned());
+            target = text(shared.join(name)).or_else(|| packed(shared, name)).unwrap_or_default();
+        }
+        Some(Self { top: top.to_owned(), branch, commit: Some(target).filter(|id| is_hash(id)) })
     }
 }
 

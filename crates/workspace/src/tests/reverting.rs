@@ -273,3 +273,15 @@ fn a_head_that_has_moved_is_a_conflict() {
         assert_eq!(world.read("file"), "old\n");
     }
 }
+
+#[test]
+fn a_commit_is_seen_on_a_branch_that_is_another_name_for_one() {
+    let world = World::new(
+        "git init -qb main; echo old > file; git add .; git commit -qm first
+         git symbolic-ref refs/heads/master refs/heads/main; git symbolic-ref HEAD refs/heads/master",
+    );
+    let set = world.turn("echo new > file");
+    assert_eq!(world.conflicts(&set), []);
+    world.sh("git commit -qam more");
+    assert!(matches!(world.conflicts(&set)[..], [(_, ConflictKind::HeadMoved { .. })]));
+}
