@@ -128,11 +128,20 @@ pub(crate) fn real(path: &Path) -> PathBuf {
 
 /// The folders from the project's root down to `cwd`; only `cwd` outside a project.
 pub(crate) fn folders_down_to<'a>(cwd: &'a Path, root_markers: &[String]) -> Vec<&'a Path> {
-    let is_root = |folder: &Path| root_markers.iter().any(|name| folder.join(name).exists());
+    let is_root = |folder: &Path| root_markers.iter().any(|name| is_marker(&folder.join(name)));
     let depth = cwd.ancestors().position(is_root).unwrap_or(0);
     let mut folders: Vec<_> = cwd.ancestors().take(depth + 1).collect();
     folders.reverse();
     folders
+}
+
+/// Git passes over a `.git` folder with no `HEAD`, such as the one that Codex's sandbox may leave in /tmp.
+fn is_marker(path: &Path) -> bool {
+    if path.ends_with(".git") && path.is_dir() {
+        path.join("HEAD").symlink_metadata().is_ok()
+    } else {
+        path.exists()
+    }
 }
 
 impl Project {

@@ -15,6 +15,7 @@ impl World {
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir_all(root.path().join("work/.git")).unwrap();
+        fs::write(root.path().join("work/.git/HEAD"), "ref: refs/heads/main\n").unwrap();
         let env = Env::from_iter([("HOME", root.path().join("user"))]);
         let sources = Sources {
             home: root.path().join("home"),

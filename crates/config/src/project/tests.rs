@@ -181,3 +181,14 @@ fn a_server_that_cannot_be_used_is_named_in_the_projects_threads() {
     assert!(has_server(&world));
     assert!(world.load("").unwrap().thread_warnings.concat().contains("`a` is off"));
 }
+
+#[test]
+fn an_empty_dot_git_is_no_projects_root() {
+    let world = World::new();
+    fs::create_dir_all(world.path("tmp/.git")).unwrap();
+    world.write("work/linked/.git", "gitdir: elsewhere");
+    let root_of = |cwd: &str| folders_down_to(&world.path(cwd), &[".git".to_owned()])[0].to_owned();
+    assert_eq!(root_of("work/a"), world.path("work"));
+    assert_eq!(root_of("work/linked/a"), world.path("work/linked"));
+    assert_ne!(root_of("tmp/a"), world.path("tmp"));
+}
