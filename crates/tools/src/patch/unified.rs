@@ -6,6 +6,8 @@ use super::hunk::{Hunk, PatchLine, Role};
 use super::parse::{Action, Section, added_text, read_hunks};
 
 const NO_FILE: &str = "/dev/null";
+/// What git puts before a path: `a` and `b`, or with `diff.mnemonicPrefix` a sign for where that side is from.
+const PREFIXES: [&str; 8] = ["a", "b", "c", "i", "o", "w", "1", "2"];
 /// The lines above a file's hunks that change nothing by themselves.
 const IGNORED_HEADERS: [&str; 9] = [
     "diff -",
@@ -157,13 +159,13 @@ impl Header {
     fn read(lines: &[PatchLine]) -> Result<Self, PatchError> {
         let mut header = Self::default();
         // An empty file that git adds or deletes is named only in the first line.
-        let mut git_path = None;
+        let mut git_path: Option<String> = None;
         for (index, &(number, line)) in lines.iter().enumerate() {
             if let Some(old) = line.strip_prefix("--- ")
                 && let Some(new) = lines.get(index + 1).and_then(|(_, next)| next.strip_prefix("+++ "))
             {
                 if !header.is_rename {
-                    header.set_paths(file_name(old), file_name(new));
+                    header.set_paths(file_name(old), file_name(new), git_path);
                 }
                 header.length += 2;
                 break;
@@ -172,7 +174,9 @@ impl Header {
                 if index > 0 {
                     break;
                 }
-                git_path = names.strip_prefix("a/").and_then(|names| names.split_once(" b/")).map(|it| it.1);
+                // Unless the file is renamed, the two names are equally long.
+                let halves = names.split_at_checked(names.trim_end().len() / 2);
+                git_path = halves.and_then(|(old, new)| shared_path(&file_name(old), &file_name(new)));
             } else if let Some(path) = line.strip_prefix("rename from ") {
                 header.old_path = Some(file_name(path));
                 header.is_rename = true;
@@ -181,9 +185,9 @@ impl Header {
             } else if IGNORED_HEADERS.iter().any(|start| line.starts_with(start)) {
                 if line.starts_with("new file") {
                     header.old_path = Some(NO_FILE.to_owned());
-                    header.new_path = git_path.map(str::to_owned);
+                    header.new_path = git_path.clone();
                 } else if line.starts_with("deleted file") {
-                    header.old_path = git_path.map(str::to_owned);
+                    header.old_path = git_path.clone();
                     header.new_path = Some(NO_FILE.to_owned());
                 }
             } else if REFUSED_HEADERS.iter().any(|start| line.starts_with(start)) {
@@ -198,16 +202,31 @@ impl Header {
         Ok(header)
     }
 
-    /// Takes off git's `a/` and `b/`, which are real folders unless both sides have theirs.
-    fn set_paths(&mut self, old: String, new: String) {
-        let without = |path: &str, prefix| match path {
-            NO_FILE => Some(NO_FILE.to_owned()),
-            _ => path.strip_prefix(prefix).map(str::to_owned),
+    /// Takes off git's prefixes, which are real folders unless both sides have theirs. Beside `/dev/null`, one
+    /// other than `a/` and `b/` is known only by `git_path`, which is from the line `diff --git`.
+    fn set_paths(&mut self, old: String, new: String, git_path: Option<String>) {
+        let shared = shared_path(&old, &new).or(git_path);
+        let without = |path: &str, usual: &str| {
+            if path == NO_FILE {
+                return Some(NO_FILE.to_owned());
+            }
+            let (prefix, rest) = split_prefix(path)?;
+            (prefix == usual || shared.as_deref() == Some(rest)).then(|| rest.to_owned())
         };
-        let (old, new) = without(&old, "a/").zip(without(&new, "b/")).unwrap_or((old, new));
+        let (old, new) = without(&old, "a").zip(without(&new, "b")).unwrap_or((old, new));
         self.old_path = Some(old);
         self.new_path = Some(new);
     }
+}
+
+fn split_prefix(path: &str) -> Option<(&str, &str)> {
+    path.split_once('/').filter(|(prefix, _)| PREFIXES.contains(prefix))
+}
+
+/// The path in two names that differ only in git's prefixes.
+fn shared_path(old: &str, new: &str) -> Option<String> {
+    let ((old_prefix, old), (new_prefix, new)) = (split_prefix(old)?, split_prefix(new)?);
+    (old_prefix != new_prefix && old == new).then(|| new.to_owned())
 }
 
 /// A path without the time that `diff` puts after a tab, and without the quoting that git gives unusual names.

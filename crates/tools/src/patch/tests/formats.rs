@@ -69,9 +69,11 @@ fn what_git_prints_applies() {
         fs::write(source.work.join(name), text).unwrap();
     }
     git("add .");
-    for context in [0, 3] {
+    for (context, is_mnemonic) in [(0, false), (3, false), (3, true)] {
         let world = World::new(&before);
-        world.apply_text(&git(&format!("diff --cached -M -U{context} {}", first.trim()))).unwrap();
+        let diff =
+            format!("-c diff.mnemonicPrefix={is_mnemonic} diff --cached -M -U{context} {}", first.trim());
+        world.apply_text(&git(&diff)).unwrap();
         world.holds(&after);
     }
 }
@@ -86,6 +88,21 @@ fn a_diff_that_a_model_wrote_applies_despite_its_numbers_and_headers() {
         let world = World::new(&[("f", "a\nb\n")]);
         world.apply_text(text).unwrap();
         world.holds(&[("f", "a\nc\n")]);
+    }
+}
+
+#[test]
+fn a_folder_that_is_named_like_one_of_gits_prefixes_stays_in_the_path() {
+    for (header, path) in [
+        ("diff --git c/f w/f\n--- /dev/null\n+++ w/f", "f"),
+        ("diff --git c/w/f w/w/f\n--- /dev/null\n+++ w/w/f", "w/f"),
+        ("diff --git w/f w/f\n--- /dev/null\n+++ w/f", "w/f"),
+        ("--- /dev/null\n+++ c/f", "c/f"),
+        ("--- i/f\n+++ w/f", "f"),
+        ("--- c/f\n+++ c/f", "c/f"),
+    ] {
+        let text = format!("{header}\n@@\n+a\n");
+        assert_eq!(parse::parse(&text).unwrap()[0].path, path, "{header}");
     }
 }
 
