@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Regex;
 
 /// How the name of a secret ends.
 const NAME: &str =
@@ -18,9 +18,10 @@ static PROPERTY: LazyLock<Regex> = LazyLock::new(|| {
 static ELEMENT: LazyLock<Regex> = LazyLock::new(|| {
     compile(r"(<[a-z0-9_.-]*NAME\s*>|NAME\s*</name>\s*<value>)((?s:<!\[CDATA\[.*?\]\]>|<!--.*?-->|[^<])+)")
 });
-static TOML_STRING: LazyLock<Regex> = LazyLock::new(|| {
-    compile(r#"(NAME["']?[ \t]*=[ \t]*)((?s:""".*?"""|'''.*?''')|"(?:\\.|[^"\\\n])*"|'[^'\n]*')"#)
-});
+const TOML_STRING: &str = r#"(?s:""".*?"""|'''.*?''')|"(?:\\.|[^"\\\n])*"|'[^'\n]*'"#;
+static TOML_SETTING: LazyLock<Regex> =
+    LazyLock::new(|| compile(&[r#"(NAME["']?[ \t]*=[ \t]*)("#, TOML_STRING, ")"].concat()));
+static TOML_COMMENT_OR_STRING: LazyLock<Regex> = LazyLock::new(|| compile(&["#.*|", TOML_STRING].concat()));
 /// Yarn 1 has a space between a name and its value. From Yarn 2 on it is YAML, where the value may be on the next line.
 static YARN_SETTING: LazyLock<Regex> = LazyLock::new(|| {
     compile(
@@ -37,40 +38,56 @@ static GIT_SETTING: LazyLock<Regex> = LazyLock::new(|| {
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| compile(r#"(https?://)([^\s"'<]*[^\s"'</]@)"#));
 
 pub fn in_properties(text: &str) -> String {
-    empty(&PROPERTY, text, "")
+    empty(&PROPERTY, text, "", &[])
 }
 
 pub fn in_xml(text: &str) -> String {
-    empty(&ELEMENT, text, "")
+    empty(&ELEMENT, text, "", &[])
 }
 
 pub fn in_toml(text: &str) -> String {
-    empty(&TOML_STRING, text, "\"\"")
+    // The quote that closes a string such as "?key=" opens no secret.
+    let mut closing_quotes = Vec::new();
+    for token in TOML_COMMENT_OR_STRING.find_iter(text) {
+        match token.as_str().as_bytes() {
+            [b'#', ..] => {}
+            [b'"', b'"', b'"', ..] | [b'\'', b'\'', b'\'', ..] => closing_quotes.push(token.end() - 3),
+            _ => closing_quotes.push(token.end() - 1),
+        }
+    }
+    empty(&TOML_SETTING, text, "\"\"", &closing_quotes)
 }
 
 pub fn in_yarn(text: &str) -> String {
-    empty(&YARN_SETTING, text, "\"\"")
+    empty(&YARN_SETTING, text, "\"\"", &[])
 }
 
 pub fn in_git(text: &str) -> String {
     // Seatbelt can only hide a file whole, and git stops if it may not read its settings.
-    if cfg!(target_os = "macos") { text.to_owned() } else { empty(&GIT_SETTING, text, "") }
+    if cfg!(target_os = "macos") { text.to_owned() } else { empty(&GIT_SETTING, text, "", &[]) }
 }
 
-/// Each pattern has two groups: what leads up to a secret, and the secret.
 fn compile(pattern: &str) -> Regex {
     Regex::new(&format!("(?im){}", pattern.replace("NAME", NAME))).expect("the pattern is valid")
 }
 
-fn empty(pattern: &Regex, text: &str, nothing: &str) -> String {
-    let text = pattern.replace_all(text, |found: &Captures| {
-        if matches!(found[2].trim(), "" | "true" | "false") {
-            found[0].to_owned()
-        } else {
-            format!("{}{nothing}", &found[1])
+/// `pattern` has two groups: what leads up to a secret, and the secret. None starts at one of `false_starts`.
+fn empty(pattern: &Regex, text: &str, nothing: &str, false_starts: &[usize]) -> String {
+    let (mut shown, mut copied, mut searched) = (String::new(), 0, 0);
+    while let Some(secret) = pattern.captures_at(text, searched).and_then(|found| found.get(2)) {
+        // What was taken for a secret may hold the name of the next one, so it is searched too.
+        searched = secret.start();
+        if matches!(secret.as_str().trim(), "" | "true" | "false") || false_starts.contains(&searched) {
+            continue;
         }
-    });
-    LOGIN.replace_all(&text, "$1").into_owned()
+        if searched >= copied {
+            shown.push_str(&text[copied..searched]);
+            shown.push_str(nothing);
+        }
+        copied = copied.max(secret.end());
+    }
+    shown.push_str(&text[copied..]);
+    LOGIN.replace_all(&shown, "$1").into_owned()
 }
 
 #[cfg(test)]
@@ -113,8 +130,11 @@ mod tests {
             "[registries]\ncorp = { token = «\"a\\\"b\"», index = 'sparse+https://corp.test/' }",
             "secret-key = «'''\na'''»\ncredential-provider = ['cargo:token']",
             "index = 'https://corp.test/?key='\ntoken = «'a'»\n# token = \"\ntoken = «\"b\"»",
+            "corp = { index = \"https://corp.test/?key=\", token = «\"a\"» }",
+            "corp = { a = ['--key=', '\"'], b = '''key=''', token = «'bkey='», 'password' = «',c'» }",
         ];
         check(in_toml, "\"\"", &cases);
+        assert!(!in_toml("# corp = { index = '?key=', token = 'hush' }").contains("hush"));
     }
 
     #[test]
