@@ -48,6 +48,15 @@ pub fn arguments(policy: &Policy, proxy_port: Option<u16>) -> Vec<OsString> {
         }
     }
 
+    for root in policy.missing_roots() {
+        for folder in root.ancestors().skip(1).take_while(|folder| !folder.exists()) {
+            let folder = profile.parameter(folder);
+            profile.text += &format!(
+                "(allow file-write-create (require-all (literal {folder}) (vnode-type DIRECTORY)))\n"
+            );
+        }
+    }
+
     for dir in policy.granted_git_dirs() {
         let dir = profile.parameter(dir);
         let names = NEW_GIT_FILES.map(in_any_case).join("|");
@@ -119,7 +128,11 @@ mod tests {
         fs::create_dir_all(work.join(".git")).unwrap();
         fs::create_dir_all(root.join("agent/skills")).unwrap();
         let spec = PolicySpec { cwd: work.clone(), agent_home: root.join("agent"), ..PolicySpec::default() };
-        let grant = Grant { write: vec![work.join(".git")], host_ports: vec![5432], ..Grant::default() };
+        let grant = Grant {
+            write: vec![work.join(".git"), root.join("new/deep")],
+            host_ports: vec![5432],
+            ..Grant::default()
+        };
         let arguments = arguments(&Policy::new(spec).with(&grant).unwrap(), Some(61000));
 
         let mut text = arguments[1].to_str().unwrap().to_owned();
@@ -142,6 +155,7 @@ mod tests {
             "(allow file-read* (subpath ROOT/agent/skills))",
             "(deny file-write-unlink (literal WORK/.git))",
             "(allow file-read-metadata (literal ROOT/agent))",
+            "(allow file-write-create (require-all (literal ROOT/new) (vnode-type DIRECTORY)))",
             "\"localhost:61000\"",
             "\"localhost:5432\"",
         ] {

@@ -53,6 +53,17 @@ async fn a_granted_path_need_not_exist() {
     assert_eq!(w.read("home/file"), "x\n");
 }
 
+#[tokio::test]
+async fn the_folders_above_a_granted_path_can_be_made_and_not_filled() {
+    let Some(mut w) = World::confining().await else { return };
+    w.grant.write = vec![w.path("home/new/er/deep")];
+    w.allows(
+        "mkdir -p ~/new/er/deep && echo x > ~/new/er/deep/file && ! touch ~/new/file && ! mkdir ~/new/er/other",
+    )
+    .await;
+    assert_eq!(w.host("cd ~; find new"), "new\nnew/er\nnew/er/deep\nnew/er/deep/file\n");
+}
+
 const DAY: &str = "set -e; echo 1 > a; git add a; git commit -qm a; git switch -qc topic --track; echo 2 > a
     git stash -q; git stash pop -q; git commit -qam b; git branch config; git branch -m topic renamed
     git rebase -q --force-rebase HEAD~2; git fetch -q $ROOT/upstream HEAD:fetched; git branch -qD config; git gc -q";

@@ -158,9 +158,10 @@ impl Writes<'_> {
 
     fn make_folder(&self, dirfd: u64, address: u64, mode: u64) -> Result<Answer, Errno> {
         let entry = paths::entry(self.call, dirfd, address).ok();
-        let Some(entry) = entry.filter(|entry| self.zones.of(&entry.path).is_some()) else {
-            return Ok(Answer::Continue);
+        let is_ours = |entry: &Entry| {
+            self.zones.of(&entry.path).is_some() || self.zones.leads_to_missing_root(&entry.path)
         };
+        let Some(entry) = entry.filter(is_ours) else { return Ok(Answer::Continue) };
         let mode = self.masked(mode)?;
         rustix::fs::mkdirat(&entry.folder, &entry.name, mode)?;
         undo_own_umask(entry, mode)

@@ -52,6 +52,11 @@ impl<'a> Zones<'a> {
         }
     }
 
+    /// Whether a granted path that does not exist yet needs a folder at `path`.
+    pub fn leads_to_missing_root(&self, path: &Path) -> bool {
+        self.missing_roots.iter().any(|root| within(root, path))
+    }
+
     /// The zone for removing, renaming or replacing `path`, which must not move a path from under its rule.
     pub fn of_name(&self, path: &Path) -> Option<Zone> {
         let zone = self.of(path)?;
