@@ -211,8 +211,12 @@ impl Policy {
         let mut linked_places = Vec::new();
         for root in workspace.iter().chain(is_inside_a_root.then_some(&cwd)) {
             let (git_dirs, places) = configuration(root);
-            let paths = PROTECTED_NAMES.iter().map(|name| real_child(root, name)).chain(git_dirs);
-            let paths = paths.chain(places.iter().map(|place| place.0.clone()));
+            // Git must be able to check skills out. They are only text, and the guard reports a change.
+            let opens_skills = git_dirs.iter().any(|dir| git.allows(dir));
+            let names = PROTECTED_NAMES.iter().filter(|name| !(opens_skills && **name == ".agents"));
+            let closed = places.iter().filter(|place| !(opens_skills && place.1 == Planted::Skill));
+            let paths = names.map(|name| real_child(root, name)).chain(git_dirs);
+            let paths = paths.chain(closed.map(|place| place.0.clone()));
             // These follow the repository's links, which must not uncover part of a hidden folder.
             protected.extend(paths.filter(|path| !hidden.iter().any(|store| within(path, store))));
             linked_places.extend(places);

@@ -61,7 +61,7 @@ impl Permissions {
         parts.extend(self.write.iter().map(|path| format!("write {}", path.display())));
         parts.extend(self.git.iter().map(|path| {
             format!(
-                "write the git repository at {}, except hooks, remotes and settings that run programs",
+                "write the git repository at {} and its project's skills, except hooks, remotes and settings that run programs",
                 path.display()
             )
         }));

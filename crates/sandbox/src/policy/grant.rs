@@ -13,7 +13,7 @@ use crate::toolchains::settings::MixedFile;
 pub struct Grant {
     /// Uncovers a path at or in a hidden one. A folder that only holds hidden ones uncovers nothing.
     pub read: Vec<PathBuf>,
-    /// A git directory among them lets git work there, and keeps its hooks and settings protected.
+    /// A git directory among them lets git work there and in `.agents`, and keeps its hooks and settings protected.
     pub write: Vec<PathBuf>,
     pub network: bool,
     /// TCP ports on the machine's own loopback.

@@ -149,6 +149,19 @@ async fn a_grant_of_git_works_in_a_repository() {
 }
 
 #[tokio::test]
+async fn a_grant_of_git_lets_a_checkout_update_skills_and_no_agents_settings() {
+    let Some(mut w) = World::confining().await else { return };
+    w.write("work/.agents/skills/a/SKILL.md", "old\n");
+    w.write("work/.codex/config.toml", "");
+    w.host("git add . && git commit -qm old && echo new > .agents/skills/a/SKILL.md && git commit -qam new");
+    w.refuses("touch .agents/skills/a/SKILL.md").await;
+    w.grant.write = vec![w.path("work/.git")];
+    assert_eq!(w.allows("git switch -qd HEAD~ && git status -s").await, "");
+    assert_eq!(w.read("work/.agents/skills/a/SKILL.md"), "old\n");
+    w.refuses("echo x > .codex/config.toml").await;
+}
+
+#[tokio::test]
 async fn a_grant_of_git_works_in_a_linked_worktree() {
     let Some(mut w) = with_upstream().await else { return };
     w.host("git worktree add -q ../linked");
