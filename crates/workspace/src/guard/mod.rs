@@ -300,7 +300,7 @@ impl HookGuard {
 
         let git_dirs = places.git_dirs().filter(|dir| can_write(dir)).map(Path::to_owned).collect();
         let is_commands = |dir: &Path| writers.iter().any(|writer| !writer.is_job && writer.can_write(dir));
-        workspace.repositories.update(git_dirs, is_commands);
+        workspace.repositories.update(check.tree.path(), git_dirs, is_commands);
 
         let threads: Vec<String> = writers.iter().filter_map(|writer| writer.thread.clone()).collect();
         let verdicts = workspace.judge_all(check, &mut search, &places, files);

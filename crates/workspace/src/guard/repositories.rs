@@ -23,7 +23,7 @@ pub(super) struct Repositories(BTreeMap<PathBuf, Repository>);
 
 #[derive(Clone, Copy)]
 struct Repository {
-    /// Changes with each commit.
+    /// Changes with each commit and each new branch.
     digest: u64,
     is_agents: bool,
     is_protected: bool,
@@ -31,14 +31,15 @@ struct Repository {
 
 impl Repositories {
     /// `is_commands` says whether a change since the last update is a command's.
-    pub fn update(&mut self, git_dirs: Vec<PathBuf>, is_commands: impl Fn(&Path) -> bool) {
+    pub fn update(&mut self, root: &Path, git_dirs: Vec<PathBuf>, is_commands: impl Fn(&Path) -> bool) {
         let known = std::mem::take(&mut self.0);
         // A bare repository's files are in the checkpoints like any others.
-        for dir in git_dirs.into_iter().filter(|dir| dot_git(dir).is_some()) {
+        for dir in git_dirs.into_iter().filter(|dir| dot_git(dir).is_some() && !is_fixture(root, dir)) {
             let digest = match disk::digest_at(&dir.join(LOG)) {
                 0 => disk::digest_at(&dir.join("objects")),
                 digest => digest,
             };
+            let digest = disk::digest([digest, disk::digest_at(&dir.join("refs/heads"))]);
             let repository = match known.get(&dir) {
                 Some(old) if old.digest == digest => *old,
                 old => {
@@ -64,22 +65,47 @@ fn dot_git(git_dir: &Path) -> Option<&Path> {
     git_dir.ancestors().find(|path| path.ends_with(".git"))
 }
 
+/// Cargo and Gradle give tests these folders, which the next run of the tests has to empty.
+fn is_fixture(root: &Path, git_dir: &Path) -> bool {
+    let is_scratch = |folder: &Path| folder.ends_with("target/tmp") || folder.ends_with("build/tmp");
+    git_dir.strip_prefix(root).is_ok_and(|inside| inside.ancestors().any(is_scratch))
+}
+
 /// False only if git's own records show that nothing was committed or stashed there.
 fn may_hold_own_work(git_dir: &Path) -> bool {
-    let Some(log) = read_small(&git_dir.join(LOG), MAX_LOG_BYTES) else {
-        return git_dir.join(LOG).exists() || has_objects(git_dir);
-    };
+    if !git_dir.join(LOG).exists() {
+        return has_objects(git_dir);
+    }
+    // What was pushed here, or committed in a worktree that is gone, is only in its branch's log.
+    let mut pending = vec![git_dir.join("logs/refs/heads"), git_dir.join(LOG)];
+    while let Some(path) = pending.pop() {
+        let Ok(metadata) = path.symlink_metadata() else { continue };
+        if metadata.is_dir() {
+            pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+        } else if !shows_no_commit(&path) {
+            return true;
+        }
+    }
+    git_dir.join("logs/refs/stash").exists()
+}
+
+fn shows_no_commit(log: &Path) -> bool {
+    let log = read_small(log, MAX_LOG_BYTES).unwrap_or_default();
     let log = String::from_utf8_lossy(&log);
     // Git drops old lines. The very first one has zeros for the commit before it.
-    let is_whole = log.starts_with("0000000000");
-    !is_whole || !log.lines().all(makes_no_commit) || git_dir.join("logs/refs/stash").exists()
+    log.starts_with("0000000000") && log.lines().all(makes_no_commit)
 }
 
 fn makes_no_commit(line: &str) -> bool {
-    let action = line.split_once('\t').map_or("", |(_, action)| action);
+    let message = line.split_once('\t').map_or("", |(_, message)| message);
+    let action = message.split_once(": ").map_or(message, |(action, _)| action);
     let is_update = action.starts_with("pull") || action.starts_with("merge ");
-    ["clone: ", "checkout: ", "reset: ", "initial pull"].iter().any(|start| action.starts_with(start))
-        || (is_update && action.ends_with(": Fast-forward"))
+    // Each commit of a rebase has a line between these two.
+    let frames_a_rebase = action.ends_with(" (start)") || action.ends_with(" (finish)");
+    ["Branch", "branch", "checkout", "clone", "initial pull", "reset"].contains(&action)
+        || action.starts_with("fetch")
+        || frames_a_rebase
+        || (is_update && message.ends_with(": Fast-forward"))
 }
 
 fn has_objects(git_dir: &Path) -> bool {

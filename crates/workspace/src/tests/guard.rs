@@ -245,3 +245,32 @@ fn after_a_crash_only_what_was_written_before_it_is_disabled() {
     assert_eq!(hooks.map(|hook| world.read(hook)), ["mine\n", "later\n", "older\n"]);
     assert!(world.told().contains(HOOK) && !world.told().contains("notes"));
 }
+
+#[test]
+fn a_nested_repository_is_protected_only_if_it_may_have_commits_of_its_own() {
+    let cases = [
+        ("git checkout -qB main HEAD~; git branch -m renamed; git fetch -q origin main:fetched", false),
+        ("git reset -q --hard HEAD~; git rebase -q origin/main", false),
+        ("git init -q ../target/tmp/a; git -C ../target/tmp/a commit -q --allow-empty -m fixture", false),
+        (
+            "git worktree add -q ../../w; git -C ../../w commit -q --allow-empty -m mine; git worktree remove ../../w",
+            true,
+        ),
+        (
+            "git -C ../../upstream commit -q --allow-empty -m mine; git -C ../../upstream push -q $PWD main:sent",
+            true,
+        ),
+    ];
+    for (script, is_protected) in cases {
+        let world = World::new(
+            "git init -qb main ../upstream; for n in 1 2; do git -C ../upstream commit -q --allow-empty -m $n; done
+             git clone -q ../upstream lib",
+        );
+        world.guarded("true");
+        next_tick();
+        world.sh(&format!("cd lib; {script}"));
+        let command = world.confined_in(THREAD, "");
+        let expected = Vec::from_iter(is_protected.then(|| world.work.join("lib/.git")));
+        assert_eq!(command.protected, expected, "{script}");
+    }
+}
