@@ -4,35 +4,35 @@
 //! folder. So such files are recorded when a confined command starts, and compared at each sync point until
 //! the last one ends. A file that changed where none of them could write is the user's.
 
+mod judge;
 mod lease;
 mod places;
 mod record;
 mod repositories;
 mod set_aside;
 mod steps;
+mod writer;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use threadkeep_sandbox::{Mode, Planted, within};
 
 pub use set_aside::{PutBackError, SetAside, SetAsideFile};
+pub(crate) use writer::Writer;
 
-use self::places::{Places, Search};
-use self::record::{Contents, Recorded};
+use self::places::Search;
+use self::record::Recorded;
 use self::repositories::Repositories;
 use self::set_aside::Shelf;
-use crate::calls::{CallId, Command};
-use crate::disk;
+use crate::calls::CallId;
 use crate::marker::RecoveryMarker;
 use crate::scope::{Root, StoredPath};
 use crate::tree::Tree;
 
 const NAMED_IN_A_NOTICE: usize = 10;
-const MAX_TRUSTED: usize = 100_000;
 
 /// What a guarded file is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,72 +72,6 @@ pub struct GuardNotice {
 
 /// Is given each [`GuardNotice`], on the thread of a workspace's owner.
 pub type Notify = Arc<dyn Fn(GuardNotice) + Send + Sync>;
-
-/// A confined command that may write, for as long as any of its processes runs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Writer {
-    call: CallId,
-    thread: Option<String>,
-    agent_home: StoredPath,
-    /// Whether it can write below each path, outermost first.
-    rules: Vec<(StoredPath, bool)>,
-    /// It may stage files, although the rules keep it from writing a repository.
-    has_git_grant: bool,
-    /// Places that only links, settings and grants lead to.
-    linked: Vec<(StoredPath, Guarded)>,
-    /// A thread that keeps no checkpoints may be ephemeral, and then leaves nothing in the home.
-    #[serde(skip)]
-    takes_lease: bool,
-    /// Its call has returned, so the user is as likely to be changing files.
-    #[serde(skip)]
-    is_job: bool,
-}
-
-impl Writer {
-    /// `None` for a command that cannot write, or is not confined.
-    pub fn new(call: CallId, command: &Command) -> Option<Self> {
-        let policy = command.confinement?;
-        let kind = |planted: &Planted| match planted {
-            Planted::GitHook => Guarded::GitHook,
-            Planted::GitSetting => Guarded::GitSetting,
-            Planted::Skill => Guarded::Skill,
-        };
-        let has_git_grant = policy.granted_git_dirs().next().is_some();
-        if policy.mode() == Mode::FullAccess || (policy.writable_roots().is_empty() && !has_git_grant) {
-            return None;
-        }
-        let mut rules: Vec<_> =
-            policy.enforced_rules().into_iter().map(|(path, can)| (StoredPath(path), can)).collect();
-        let mut linked: Vec<_> = policy
-            .linked_places()
-            .iter()
-            .map(|(path, what)| (StoredPath(path.clone()), kind(what)))
-            .collect();
-        // Of all that can name a program in a git directory, its grant leaves only these writable.
-        for path in policy.granted_git_dirs().flat_map(|dir| steps::FILES.map(|name| dir.join(name))) {
-            rules.push((StoredPath(path.clone()), true));
-            linked.push((StoredPath(path), Guarded::GitStep));
-        }
-        Some(Self {
-            call,
-            thread: command.thread.map(str::to_owned),
-            agent_home: StoredPath(policy.agent_home().to_owned()),
-            rules,
-            has_git_grant,
-            linked,
-            takes_lease: command.turn.is_some() || command.thread.is_none(),
-            is_job: false,
-        })
-    }
-
-    fn can_write(&self, path: &Path) -> bool {
-        self.rules.iter().rfind(|(rule, _)| within(path, &rule.0)).is_some_and(|(_, can)| *can)
-    }
-
-    fn linked(&self) -> impl Iterator<Item = (PathBuf, Guarded)> {
-        self.linked.iter().map(|(path, kind)| (path.0.clone(), *kind))
-    }
-}
 
 /// The guard of all workspaces. It is one so that, where two overlap, neither undoes what the other did.
 pub(crate) struct HookGuard {
@@ -318,17 +252,6 @@ impl HookGuard {
     }
 }
 
-/// What one check has decided.
-#[derive(Default)]
-struct Verdicts {
-    files: BTreeMap<PathBuf, Recorded>,
-    /// Each with the fingerprint of what was planted, and what is there now.
-    disabled: Vec<(PathBuf, blake3::Hash, Option<Recorded>)>,
-    skills: Vec<PathBuf>,
-    shelf: Option<Shelf>,
-    recorded_bytes: u64,
-}
-
 impl ArmedGuard {
     fn file(&self, path: &Path) -> Result<usize, usize> {
         self.files.binary_search_by(|(known, _)| known.0.as_path().cmp(path))
@@ -372,117 +295,6 @@ impl GuardedWorkspace {
             .filter(|folder| armed.can_write(folder) && set_aside::open_to_owner(folder))
             .map(Path::to_owned)
             .collect()
-    }
-
-    fn judge_all(
-        &mut self,
-        check: &Check,
-        search: &mut Search,
-        places: &Places,
-        files: BTreeMap<PathBuf, Guarded>,
-    ) -> Verdicts {
-        let mut verdicts = Verdicts::default();
-        self.judge_each(check, files, &mut verdicts);
-        // Only now do the settings lead to no more than the user has put there.
-        let mut linked: BTreeMap<_, _> = places.linked().into_iter().collect();
-        linked.extend(self.armed.writers.iter().flat_map(Writer::linked));
-        let mut judged = linked.clone();
-        judged.extend(self.armed.linked.iter().map(|(path, kind)| (path.0.clone(), *kind)));
-        self.judge_each(check, search.files(&judged), &mut verdicts);
-
-        if self.armed.writers.is_empty() {
-            self.armed.armed_ns = disk::now_ns();
-        }
-        if let Some(new) =
-            check.new_writer.filter(|new| self.armed.writers.iter().all(|writer| writer.call != new.call))
-        {
-            // A place that the user has linked since the others started was no hook's when they wrote there.
-            for (path, kind) in search.files(&new.linked().collect()) {
-                if !verdicts.files.contains_key(&path)
-                    && let Some(file) = self.read(&path, kind, &mut verdicts)
-                {
-                    verdicts.files.insert(path, file);
-                }
-            }
-            // With these the next check finds the state as it was, and need not write the marker again.
-            linked.extend(new.linked());
-            self.armed.writers.push(new.clone());
-        }
-        self.armed.linked = linked.into_iter().map(|(path, kind)| (StoredPath(path), kind)).collect();
-        self.armed.files = std::mem::take(&mut verdicts.files)
-            .into_iter()
-            .map(|(path, file)| (StoredPath(path), file))
-            .collect();
-        verdicts
-    }
-
-    fn read(&self, path: &Path, kind: Guarded, verdicts: &mut Verdicts) -> Option<Recorded> {
-        let old = self.armed.file(path).ok().map(|at| &self.armed.files[at].1);
-        Recorded::read(path, kind, old, &mut verdicts.recorded_bytes)
-    }
-
-    fn judge_each(&mut self, check: &Check, files: BTreeMap<PathBuf, Guarded>, verdicts: &mut Verdicts) {
-        for (path, kind) in files {
-            if verdicts.files.contains_key(&path) {
-                continue;
-            }
-            let Some(now) = self.read(&path, kind, verdicts) else { continue };
-            let old = self.armed.file(&path).ok().map(|at| &self.armed.files[at].1.contents);
-            if old == Some(&now.contents) {
-                verdicts.files.insert(path, now);
-                continue;
-            }
-            let wanted = match kind {
-                _ if self.is_innocent(check, &path, &now) => Some(now.contents.clone()),
-                Guarded::Skill => {
-                    verdicts.skills.push(path.clone());
-                    Some(now.contents.clone())
-                }
-                // What a new pointer leads to is among the places.
-                Guarded::GitPointer if old.is_none() => Some(now.contents.clone()),
-                Guarded::GitSetting => record::without_new_programs(old, &now.contents),
-                Guarded::GitStep => steps::without_new_programs(&path, old, &now.contents),
-                _ => old.cloned(),
-            };
-            if wanted.as_ref() == Some(&now.contents) {
-                if self.trusted.len() < MAX_TRUSTED {
-                    self.trusted.insert(now.fingerprint(&path));
-                }
-                verdicts.files.insert(path, now);
-            } else {
-                self.disable(path, now, wanted.as_ref(), verdicts);
-            }
-        }
-    }
-
-    /// Whether a new or changed file is known not to be a confined command's own work.
-    fn is_innocent(&self, check: &Check, path: &Path, now: &Recorded) -> bool {
-        let armed = &self.armed;
-        let was_writable =
-            |died_ns| disk::last_change_ns(path).is_some_and(|at| (armed.armed_ns..=died_ns).contains(&at));
-        !armed.can_write(path)
-            || (check.is_claimed)(path)
-            || self.trusted.contains(&now.fingerprint(path))
-            || armed.leased_until_ns.or(check.died_ns).is_some_and(|died_ns| !was_writable(died_ns))
-            // Where no command can write the index, only the user can have checked the file out.
-            || check.tree.staged_in(path).is_some_and(|git_dir| !armed.can_stage(&git_dir))
-    }
-
-    fn disable(&self, path: PathBuf, planted: Recorded, wanted: Option<&Contents>, verdicts: &mut Verdicts) {
-        let Some(writer) = self.armed.writers.first() else { return };
-        // A link may have taken the place of a whole folder.
-        let inside = &self.armed.files[self.armed.file(&path).map_or_else(|next| next, |at| at + 1)..];
-        let inside = &inside[..inside.partition_point(|(inner, _)| inner.0.starts_with(&path))];
-        let shelf = verdicts.shelf.get_or_insert_with(|| Shelf::new(&writer.agent_home.0));
-        if !shelf.take(&path, planted.kind, wanted, inside) {
-            // It has been reported, and is not reported again.
-            verdicts.files.insert(path, planted);
-            return;
-        }
-        let left = if inside.is_empty() { Recorded::read(&path, planted.kind, None, &mut 0) } else { None };
-        verdicts.files.extend(inside.iter().map(|(inner, file)| (inner.0.clone(), file.clone())));
-        verdicts.files.extend(left.clone().map(|left| (path.clone(), left)));
-        verdicts.disabled.push((path.clone(), planted.fingerprint(&path), left));
     }
 
     /// An overlapping workspace may have recorded a planted file as the user's, and must not put it back.
