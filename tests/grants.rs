@@ -177,7 +177,7 @@ fn what_a_grant_lets_a_command_write_is_guarded_and_can_be_undone() {
     let mut scene = Scene::new();
     let (folder, file) =
         (scene.world.write("../user/data/a", "old"), scene.world.write("../user/.toolrc", "old"));
-    let permissions = json!({"file_system": {"write": ["~/data", "~/.toolrc"]}});
+    let permissions = json!({"file_system": {"write": ["$HOME/data", "~/.toolrc"]}});
     let script =
         "echo new | tee ~/data/a ~/.toolrc; git init -q ~/data/r; echo x > ~/data/r/.git/hooks/pre-commit";
     let question = scene.decide(with(&permissions, script), "accept");

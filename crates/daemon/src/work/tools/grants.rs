@@ -45,8 +45,9 @@ pub(super) fn resolve(asked: &Permissions, cwd: &Path, turn_config: &TurnConfig)
 }
 
 fn real_path(path: &Path, cwd: &Path, user_home: Option<&Path>) -> Result<PathBuf> {
-    let path = match (path.strip_prefix("~"), user_home) {
-        (Ok(rest), Some(home)) => home.join(rest),
+    let in_home = ["~", "$HOME", "${HOME}"].iter().find_map(|home| path.strip_prefix(home).ok());
+    let path = match (in_home, user_home) {
+        (Some(rest), Some(home)) => home.join(rest),
         _ => cwd.join(path),
     };
     let path: PathBuf = real(&path).components().collect();
