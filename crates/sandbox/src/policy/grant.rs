@@ -124,20 +124,11 @@ impl Policy {
 
     /// The granted paths that do not exist yet, and that only the grant lets a command make.
     pub(crate) fn missing_roots(&self) -> Vec<&Path> {
-        self.granted_alone(|path| path.symlink_metadata().is_err())
-    }
-
-    /// The granted files beside which nothing may be written.
-    #[cfg(target_os = "linux")]
-    pub(crate) fn lone_files(&self) -> Vec<&Path> {
-        self.granted_alone(Path::is_file)
-    }
-
-    fn granted_alone(&self, is_wanted: fn(&Path) -> bool) -> Vec<&Path> {
-        let is_alone = |path: &Path| {
+        let is_missing = |path: &&Path| {
             self.access(path) == Access::Write
                 && path.parent().is_some_and(|parent| self.access(parent) != Access::Write)
+                && path.symlink_metadata().is_err()
         };
-        self.0.granted.iter().map(PathBuf::as_path).filter(|path| is_alone(path) && is_wanted(path)).collect()
+        self.0.granted.iter().map(PathBuf::as_path).filter(is_missing).collect()
     }
 }

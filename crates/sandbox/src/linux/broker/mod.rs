@@ -8,7 +8,6 @@
 //! arguments, and is handed back to the kernel only where the kernel's refusal still stands behind it.
 
 mod call;
-mod lone_files;
 mod metadata;
 mod paths;
 mod signals;
@@ -27,7 +26,6 @@ use rustix::process::Pid;
 
 pub use self::call::can_read_commands;
 use self::call::{Answer, Call};
-use self::lone_files::LoneFiles;
 pub use self::metadata::CALLS as METADATA_CALLS;
 pub use self::signals::CALLS as SIGNAL_CALLS;
 pub use self::sockets::OwnListeners;
@@ -54,7 +52,6 @@ pub struct Tree {
 /// Answers the calls of one command and its descendants.
 pub struct Broker<'a> {
     zones: Option<Zones<'a>>,
-    lone_files: LoneFiles<'a>,
     sockets: Option<Sockets<'a>>,
     unix: Option<UnixSockets>,
 }
@@ -78,7 +75,6 @@ pub fn writes_files(policy: &Policy, support: &Support) -> bool {
     support.level == Level::Landlock
         || policy.granted_git_dirs().next().is_some()
         || !policy.missing_roots().is_empty()
-        || !policy.lone_files().is_empty()
 }
 
 /// Whether it must also open files for reading. Landlock can grant that only for what exists beside a
@@ -103,7 +99,6 @@ impl<'a> Broker<'a> {
         let kernel_refuses_the_rest = support.abi >= probe::ABI_TCP && unix.is_none();
         Self {
             zones: writes_files(policy, support).then(|| Zones::new(policy, support.level)),
-            lone_files: LoneFiles::new(policy),
             sockets: makes_sockets(policy, support)
                 .then(|| Sockets::new(own_listeners, policy.host_ports(), proxy, kernel_refuses_the_rest)),
             unix,
@@ -147,7 +142,7 @@ impl<'a> Broker<'a> {
             (number, _) if SIGNAL_CALLS.contains(&number) => signals::answer(call, tree),
             (number, _) if sockets::CALLS.contains(&number) => self.answer_about_socket(call, tree),
             (number, Some(zones)) if METADATA_CALLS.contains(&number) => metadata::answer(call, zones),
-            (_, Some(zones)) => writes::answer(call, zones, &self.lone_files),
+            (_, Some(zones)) => writes::answer(call, zones),
             (_, None) => Err(Errno::NOSYS),
         }
     }

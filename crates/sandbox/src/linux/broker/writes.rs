@@ -9,7 +9,6 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::call::{Answer, Call};
-use super::lone_files::LoneFiles;
 use super::paths::{self, Entry, HERE, Target};
 use super::zones::{Zone, Zones};
 
@@ -43,8 +42,8 @@ pub const CALLS: &[c_long] = &[
 /// `libc` lacks it for some C libraries on ARM64.
 const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
-pub fn answer(call: &Call, zones: &Zones, lone_files: &LoneFiles) -> Result<Answer, Errno> {
-    let writes = Writes { call, zones, lone_files };
+pub fn answer(call: &Call, zones: &Zones) -> Result<Answer, Errno> {
+    let writes = Writes { call, zones };
     let [a, b, c, d, e, _] = call.arguments();
     match call.number() {
         libc::SYS_openat => writes.open(a, b, c, d),
@@ -79,7 +78,6 @@ pub fn answer(call: &Call, zones: &Zones, lone_files: &LoneFiles) -> Result<Answ
 struct Writes<'a> {
     call: &'a Call<'a>,
     zones: &'a Zones<'a>,
-    lone_files: &'a LoneFiles<'a>,
 }
 
 impl Writes<'_> {
@@ -113,9 +111,6 @@ impl Writes<'_> {
             return Ok(Answer::Descriptor { fd, close_on_exec: flags.contains(OFlags::CLOEXEC) });
         }
         if self.zones.of(path).is_none() {
-            if self.lone_files.is_draft(path, flags, mode) {
-                return self.lone_files.make_draft(path, flags);
-            }
             return not_ours();
         }
         let at = if exact.is_empty() { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
@@ -210,13 +205,10 @@ impl Writes<'_> {
         Ok(Answer::Done)
     }
 
-    fn rename(&self, from: [u64; 2], to: [u64; 2], flags: u64) -> Result<Answer, Errno> {
-        let entry = |[dirfd, address]: [u64; 2]| paths::entry(self.call, dirfd, address);
-        let (Ok(from), Ok(to)) = (entry(from), entry(to)) else { return Ok(Answer::Continue) };
-        if self.lone_files.has(&to.path) {
-            return self.lone_files.replace(&from, &to, flags);
-        }
-        let Some(zone) = self.zones.of_name(&from.path) else { return Ok(Answer::Continue) };
+    fn rename(&self, from: [u64; 2], [dirfd, address]: [u64; 2], flags: u64) -> Result<Answer, Errno> {
+        let (Some((from, zone)), Ok(to)) = (self.name(from), paths::entry(self.call, dirfd, address)) else {
+            return Ok(Answer::Continue);
+        };
         let git = self.zones.policy.git();
         if zone == Zone::Git && git.is_settings_update(&from.path, &to.path) {
             return git.update_settings(&from.path, &to.path).map(|()| Answer::Done);
