@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use threadkeep_scripted::{Gate, Part, Step, assert_each_extends_the_last};
 
 use crate::harness::{Ran, World, eventually};
-use crate::scene::{Lifeline, Scene, assert_has, background, cli, escalated, list, printed, text};
+use crate::scene::{Lifeline, Scene, assert_has, background, cli, escalated, list, make_pipe, printed, text};
 
 const LINES: &str = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
 
@@ -63,6 +63,28 @@ fn edits_new_files_deletions_and_modes_come_back_after_a_restart_with_or_without
         let requests = scene.world.model.requests();
         assert!(requests.last().unwrap().outputs().is_empty());
         assert_each_extends_the_last(&[requests[0].clone(), scene.world.model.last_request()]);
+    }
+}
+
+#[test]
+fn a_wait_for_a_job_owns_changes_in_another_package_only_if_the_job_can_write_there() {
+    for (sandbox, is_kept) in [("workspace-write", true), ("danger-full-access", false)] {
+        let world = World::new();
+        world.write("package/file", "x");
+        let (cwd, pipe) = (world.work.join("package"), world.work.join("package/pipe"));
+        make_pipe(&pipe);
+        let mut scene = Scene::start(world, json!({"cwd": cwd, "sandbox": sandbox}));
+        let turn = scene.begin([
+            Step::reply([background("echo up; read line; cat pipe")]),
+            Step::call("job", json!({"id": "1", "input": "go\n", "then": "await_exit"})),
+        ]);
+        // The job opens the pipe once the wait has begun, and exits when it is closed.
+        let held = fs::OpenOptions::new().write(true).open(pipe).unwrap();
+        scene.world.write("other/notes", "mine");
+        drop(held);
+        scene.complete();
+        revert(&mut scene, &turn);
+        assert_eq!(scene.has("other/notes"), is_kept, "{sandbox}");
     }
 }
 

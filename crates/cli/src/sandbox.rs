@@ -57,8 +57,13 @@ pub fn run(args: Args, settings: Settings) -> Result<ExitCode> {
 async fn run_guarded(command: Command, policy: Policy) -> Result<i32> {
     let workspaces = Workspaces::only_guarding(Arc::new(|notice| report("warning", notice.message)))?;
     let scope = Scope::of_confinement(&policy);
-    let guarded =
-        threadkeep_workspace::Command { thread: None, scope: &scope, turn: None, confinement: Some(&policy) };
+    let guarded = threadkeep_workspace::Command {
+        thread: None,
+        scope: &scope,
+        turn: None,
+        confinement: Some(&policy),
+        covers_repository: false,
+    };
     let running = workspaces.begin(guarded).await?;
     let code = run_to_end(command, Confinement::Policy(policy.protecting(&running.protected))).await;
     running.end().await;

@@ -82,6 +82,7 @@ fn run(home: &Path, files: usize) -> Result {
             scope: &scope,
             turn: Some(&turn),
             confinement: None,
+            covers_repository: false,
         };
         let running = runtime.block_on(workspaces.begin(command))?;
         work()?;

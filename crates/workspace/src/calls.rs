@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use threadkeep_sandbox::{Mode, Policy, within};
+use threadkeep_sandbox::{Policy, within};
 
 use crate::owner::Owner;
 use crate::{Scope, TurnChanges, Workspaces};
@@ -23,12 +23,8 @@ pub struct Command<'a> {
     pub turn: Option<&'a TurnChanges>,
     /// The sandbox's policy, if it runs in the sandbox.
     pub confinement: Option<&'a Policy>,
-}
-
-impl Command<'_> {
-    pub(crate) fn is_confined(&self) -> bool {
-        self.confinement.is_some_and(|policy| policy.mode() != Mode::FullAccess)
-    }
+    /// The turn also gets what changes in the rest of the repository around the scope, whoever changes it.
+    pub covers_repository: bool,
 }
 
 /// A [`Command`] from its start until none of its processes is left. Dropping it ends it without waiting.

@@ -200,7 +200,7 @@ impl Workspaces {
             .filter(|extra| !roots.iter().any(|root| extra.path.starts_with(&root.path)))
             .collect();
         roots.extend(granted);
-        if !command.is_confined() && command.turn.is_some() {
+        if command.covers_repository && command.turn.is_some() {
             roots.extend(command.scope.rest_of_repository());
         }
         let paths: Vec<_> = roots.iter().map(|root| root.path.clone()).collect();

@@ -63,7 +63,13 @@ pub async fn exec(
     let mut running = None;
     if policy.mode() != Mode::ReadOnly {
         let scope = Scope::of(&policy, || spec);
-        let command = Command { thread: None, scope: &scope, turn: None, confinement: Some(&policy) };
+        let command = Command {
+            thread: None,
+            scope: &scope,
+            turn: None,
+            confinement: Some(&policy),
+            covers_repository: false,
+        };
         let begun = Box::pin(daemon.services.workspaces.begin(command)).await.map_err(Error::internal)?;
         policy = policy.protecting(&begun.protected);
         running = Some(begun);

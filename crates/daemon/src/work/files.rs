@@ -159,9 +159,11 @@ pub async fn run_command<T, F: Future<Output = Result<T>>>(
     turn: &TurnContext,
     id: &str,
     confinement: Option<&Policy>,
+    covers_repository: bool,
     call: impl FnOnce(Vec<PathBuf>) -> F,
 ) -> Result<T> {
-    let running = Box::pin(turn.unless_cancelled(begin_command(turn, confinement))).await?;
+    let running =
+        Box::pin(turn.unless_cancelled(begin_command(turn, confinement, covers_repository))).await?;
     show_news(turn).await;
     let outcome = call(running.protected.clone()).await;
     let jobs = &turn.resources.jobs;
@@ -179,11 +181,21 @@ pub async fn run_command<T, F: Future<Output = Result<T>>>(
     outcome
 }
 
-async fn begin_command(turn: &TurnContext, confinement: Option<&Policy>) -> Result<RunningCommand> {
+async fn begin_command(
+    turn: &TurnContext,
+    confinement: Option<&Policy>,
+    covers_repository: bool,
+) -> Result<RunningCommand> {
     let (workspaces, scope) = (&turn.services().workspaces, workspace_scope(&turn.turn_config));
     let tracked = turn.resources.files.current().filter(|tracked| tracked.is_stored);
     let changes = tracked.as_ref().map(|tracked| &tracked.changes);
-    let command = Command { thread: Some(turn.thread_id()), scope: &scope, turn: changes, confinement };
+    let command = Command {
+        thread: Some(turn.thread_id()),
+        scope: &scope,
+        turn: changes,
+        confinement,
+        covers_repository,
+    };
     let mut beginning = std::pin::pin!(workspaces.begin(command));
     let mut wait = SILENT_WAIT;
     loop {

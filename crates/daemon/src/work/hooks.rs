@@ -110,7 +110,7 @@ async fn run_matching(turn: &TurnContext, request: HookRequest) -> HookResult {
     if follows_work
         && files::is_tracking(turn)
         && let Ok(ended) =
-            Box::pin(files::run_command(turn, "", None, |_| async { Ok((&mut all).await) })).await
+            Box::pin(files::run_command(turn, "", None, false, |_| async { Ok((&mut all).await) })).await
     {
         return combine(ended);
     }

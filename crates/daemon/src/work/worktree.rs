@@ -209,7 +209,13 @@ async fn set_up(
         std::future::pending().await
     };
 
-    let command = Command { thread: None, scope: &scope, turn: None, confinement: Some(&policy) };
+    let command = Command {
+        thread: None,
+        scope: &scope,
+        turn: None,
+        confinement: Some(&policy),
+        covers_repository: false,
+    };
     let running = services.workspaces.begin(command).await.map_err(Error::internal)?;
     let session = Session::with_proxy();
     let output = OutputOptions { budget: SETUP_OUTPUT_BYTES, file: None, secrets };

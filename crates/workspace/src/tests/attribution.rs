@@ -33,7 +33,13 @@ fn what_changed_while_two_threads_commands_ran_is_taken_back_only_by_name() {
         });
         let command = world.begin(&turn);
         world.sh("touch inner/early");
-        let beside = Command { thread: Some(OTHER), scope: &scope, turn: Some(&other), confinement: None };
+        let beside = Command {
+            thread: Some(OTHER),
+            scope: &scope,
+            turn: Some(&other),
+            confinement: None,
+            covers_repository: true,
+        };
         let beside = block_on(world.workspaces.begin(beside)).unwrap();
         world.sh("touch inner/either");
         block_on(beside.end());

@@ -31,7 +31,13 @@ impl World {
 
     fn confined_by(&self, thread: &str, spec: PolicySpec) -> RunningCommand {
         let (scope, policy) = (Scope::new(spec.clone()), Policy::new(spec));
-        let command = Command { thread: Some(thread), scope: &scope, turn: None, confinement: Some(&policy) };
+        let command = Command {
+            thread: Some(thread),
+            scope: &scope,
+            turn: None,
+            confinement: Some(&policy),
+            covers_repository: false,
+        };
         block_on(self.workspaces.begin(command)).unwrap()
     }
 

@@ -125,8 +125,13 @@ impl World {
     }
 
     fn begin(&self, turn: &TurnChanges) -> RunningCommand {
-        let command =
-            Command { thread: Some(turn.thread()), scope: &self.scope, turn: Some(turn), confinement: None };
+        let command = Command {
+            thread: Some(turn.thread()),
+            scope: &self.scope,
+            turn: Some(turn),
+            confinement: None,
+            covers_repository: true,
+        };
         block_on(self.workspaces.begin(command)).unwrap()
     }
 

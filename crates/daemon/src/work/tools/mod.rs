@@ -21,6 +21,7 @@ use std::path::PathBuf;
 use threadkeep_agent::approval::{Rules, Subject};
 use threadkeep_agent::log::Outcome;
 use threadkeep_agent::machine::Assessment;
+use threadkeep_agent::tools::job::PreparedJob;
 use threadkeep_agent::tools::shell::PreparedShell;
 use threadkeep_agent::tools::{Action, PreparedCall};
 use threadkeep_protocol::ThreadItem;
@@ -97,9 +98,17 @@ async fn run_tracked(turn: &TurnContext, id: &str, call: PreparedCall) -> Result
         }
         _ => None,
     };
+    // Any other call seldom writes beyond the roots, and would only be given the user's changes there.
+    let covers_repository = match &call {
+        PreparedCall::Shell(PreparedShell { command, .. })
+        | PreparedCall::Job(PreparedJob { command, .. }) => {
+            command.unconfined.is_some() || turn.settings().has_full_access()
+        }
+        _ => false,
+    };
     let work = |protected: Vec<PathBuf>| Box::pin(dispatch(turn, id, call, protected));
     if may_write_anywhere {
-        files::run_command(turn, id, confinement.as_ref(), work).await
+        files::run_command(turn, id, confinement.as_ref(), covers_repository, work).await
     } else {
         work(Vec::new()).await
     }
