@@ -48,9 +48,12 @@ pub(super) fn only_copies(
         .collect();
     let mut originals = Originals::default();
     for skipped in records.iter().flat_map(|record| &record.skipped) {
-        if lost.contains(&*skipped.path) && (skipped.old_size > 0 || skipped.fate == Fate::Deleted) {
+        if lost.contains(&*skipped.path) && (skipped.old_size > 0 || is_deleted_data(skipped)) {
             originals.by_size.insert(skipped.old_size, &skipped.path);
-            originals.first.get_or_insert(&skipped.path);
+            // Nearly every run of a project's tests adds to a log, which makes no new image an archive of it.
+            if skipped.fate == Fate::Deleted || skipped.path.extension().is_none_or(|end| end != "log") {
+                originals.first.get_or_insert(&skipped.path);
+            }
         }
     }
 
@@ -108,7 +111,9 @@ impl<'a> Originals<'a> {
         change: &Change,
         read: &impl Fn(&Path, Content) -> Result<Vec<u8>>,
     ) -> Option<&'a Path> {
-        let first = self.first?;
+        if self.by_size.is_empty() {
+            return None;
+        }
         let bytes_of = |version: Version| read(&change.path, version.content()?).ok();
         let new = bytes_of(change.after).filter(|new| !new.is_empty())?;
         if let Some(original) = self.by_size.get(&(new.len() as u64)) {
@@ -117,6 +122,6 @@ impl<'a> Originals<'a> {
             return (!had_that_size).then_some(*original);
         }
         let is_archive_or_dump = new.contains(&0) || memchr::memmem::find(&new, b"\nINSERT INTO ").is_some();
-        (change.before == Version::Absent && is_archive_or_dump).then_some(first)
+        if change.before == Version::Absent && is_archive_or_dump { self.first } else { None }
     }
 }

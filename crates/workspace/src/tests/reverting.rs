@@ -230,6 +230,19 @@ fn files_that_are_safe_elsewhere_are_no_conflict() {
 }
 
 #[test]
+fn a_build_or_a_run_of_tests_makes_no_new_file_a_backup() {
+    for script in ["echo ran >> log/test.log", "rm -r dist", "rm test-results/trace", "rm tmp/server.pid"] {
+        let world = World::new(
+            r"printf 'log/\ndist/\ntest-results/\ntmp/\n' > .gitignore; mkdir log dist test-results tmp
+              echo old | tee log/test.log dist/a test-results/trace tmp/server.pid >/dev/null",
+        );
+        next_tick();
+        let set = world.turn(&format!("head -c 9 /dev/zero > snapshot.png; {script}"));
+        assert_eq!(world.conflicts(&set), [], "{script}");
+    }
+}
+
+#[test]
 fn a_renamed_folder_goes_back_with_its_repository_and_its_ignored_files() {
     let world = World::new(
         "git init -q api; cd api; printf '.env\nbuild\n' > .gitignore; mkdir -p build .agents; echo x | tee .env build/a .agents/b c >/dev/null",

@@ -6,8 +6,8 @@ use std::path::Path;
 const NAMES: &str = ".angular .build .bundle .dart_tool .direnv .docusaurus .gradle .hypothesis .idea .next \
     .nox .nuxt .nyc_output .output .stack-work .svelte-kit .terraform .tox .turbo .venv .yarn DerivedData Pods \
     __pycache__ _build _site bin bower_components build coverage deps dist dist-newstyle htmlcov node_modules \
-    obj playwright-report site-packages storybook-static target vendor venv";
-const FILE_ENDINGS: &str = ".class .coverage .o .pyc .tsbuildinfo";
+    obj playwright-report site-packages storybook-static target test-results vendor venv";
+const FILE_ENDINGS: &str = ".class .coverage .o .pid .pyc .tsbuildinfo";
 
 /// Whether an ignored folder of this name belongs to a build, a package manager or an editor.
 pub(crate) fn is_generated(name: &OsStr) -> bool {
