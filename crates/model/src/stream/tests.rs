@@ -380,6 +380,17 @@ fn a_chat_fragment_that_continues_the_last_calls_arguments_belongs_to_it() {
 }
 
 #[test]
+fn a_call_that_is_repeated_with_its_id_under_another_index_counts_once() {
+    let (one, again, two) = (r#"{"x":1,"y":2}"#, r#"{"y": 2, "x": 1}"#, r#"{"x":2}"#);
+    let calls = [("a", one), ("a", two), ("a", again), ("a", two), ("b", one)];
+    let deltas = calls.iter().enumerate().map(|(index, (id, arguments))| {
+        let function = json!({ "name": "f", "arguments": arguments });
+        json!({ "tool_calls": [{ "index": index, "id": id, "function": function }] })
+    });
+    assert_eq!(chat_reply(deltas), [one, two, one].map(|arguments| format!("f {arguments}")));
+}
+
+#[test]
 fn other_services_words_for_a_good_end_count_and_an_unknown_one_does_not() {
     for (reason, is_good) in
         [("end", true), ("COMPLETE", true), ("TOOL_CALL", true), ("normal", true), ("abort", false)]

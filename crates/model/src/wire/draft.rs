@@ -216,6 +216,9 @@ impl Draft {
         if self.cut_short.is_some() {
             items.retain(|(_, item)| !item.is_cut_call());
         }
+        // LocalAI sends one call under several indexes. Its id alone cannot tell, since different calls share that.
+        let mut calls = HashSet::new();
+        items.retain(|(_, item)| item.identity().is_none_or(|identity| calls.insert(identity)));
         let mut call_ids = HashSet::new();
         let outputs = items.into_iter().filter_map(|(slot, item)| item.output(slot, provider, &mut call_ids));
         let reply = Reply {
@@ -236,6 +239,14 @@ impl DraftItem {
     /// For a reply that was stopped. Cut before its first byte, a call would pass for one with no arguments.
     pub fn is_cut_call(&self) -> bool {
         self.kind == ItemKind::Call && serde_json::from_str::<IgnoredAny>(&self.text).is_err()
+    }
+
+    /// The id, name and arguments of a call that has them all.
+    fn identity(&self) -> Option<(String, String, Value)> {
+        if self.kind != ItemKind::Call {
+            return None;
+        }
+        Some((self.id.clone()?, self.name.clone(), serde_json::from_str(&self.text).ok()?))
     }
 
     fn output(self, slot: usize, provider: &str, call_ids: &mut HashSet<String>) -> Option<Output> {
