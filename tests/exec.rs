@@ -84,6 +84,7 @@ fn review_names_its_subject_and_prints_the_findings() {
         assert_eq!(Ran::of(world.command(arguments)).stdout, "No faults.\n");
         assert!(world.model.last_request().contains(subject), "{arguments:?}");
     }
+    assert!(Ran::of(world.command(&["undo", "--dry-run"])).stdout.contains("the answer “No faults.”"));
     Ran::of(world.command(&["exec", "review", "--base", "trunk", "words"])).assert_fails(2, "--base");
     Ran::of(world.command(&["exec", "review", "--goal"])).assert_fails(1, "--goal");
     Ran::of(world.command(&["review"])).assert_fails(1, "threadkeep exec review");

@@ -85,13 +85,14 @@ pub fn folder(path: &Path, user_home: Option<&Path>) -> String {
     short.as_deref().unwrap_or(path).display().to_string()
 }
 
-/// Names a turn by the message that began it.
+/// Names a turn by the message that began it. A review has none, and is named by its answer.
 pub fn turn(turn: &Turn) -> String {
-    let first = turn.items.iter().find_map(|item| match item {
-        ThreadItem::UserMessage(item) => Some(message(&item.content)),
+    let name = turn.items.iter().find_map(|item| match item {
+        ThreadItem::UserMessage(item) => Some(format!("“{}”", one_line(&message(&item.content), 60))),
+        ThreadItem::AgentMessage(item) => Some(format!("the answer “{}”", one_line(&item.text, 60))),
         _ => None,
     });
-    first.map_or("a turn with no message".to_owned(), |text| format!("“{}”", one_line(&text, 60)))
+    name.unwrap_or_else(|| "a turn with no message".to_owned())
 }
 
 /// A message as its sender would write it. An attachment that the text names needs no line of its own.
