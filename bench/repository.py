@@ -1,5 +1,6 @@
 """Work in a repository, where checkpoints, the guard and file search have something to do."""
 
+import os
 import random
 import time
 from pathlib import Path
@@ -52,9 +53,10 @@ def clone(rig: Rig, source: Path) -> Path:
 
 
 def settle(rig: Rig, folder: Path) -> None:
-    """Git reads every file that is as new as its index, which no checkout in real use is."""
+    """Makes a new checkout like one in real use: older than its index, and no longer being written out."""
     time.sleep(1.1)
     rig.git(folder, "update-index", "--refresh")
+    os.sync()
 
 
 async def measure(rig: Rig, folder: Path) -> Figures:
