@@ -1,5 +1,8 @@
 //! A turn's diff, and taking turns back with their files.
 
+mod kills;
+mod nested_repositories;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{Read, Write};
@@ -26,6 +29,13 @@ fn preview(scene: &mut Scene, turn: &str) -> Value {
 
 fn turns(scene: &mut Scene) -> usize {
     list(&scene.call("thread/read", json!({"includeTurns": true}))["thread"]["turns"]).len()
+}
+
+fn notes(scene: &Scene) -> usize {
+    let files = ["unfinished", "workspaces"].map(|folder| fs::read_dir(scene.world.home.path().join(folder)));
+    let files = files.into_iter().flatten().flatten().flatten();
+    // A manifest and the guard's lease outlast the work that wrote them.
+    files.filter(|file| file.path().extension().is_some_and(|kind| kind != "tree" && kind != "lease")).count()
 }
 
 fn last_diff(scene: &Scene) -> &str {
@@ -291,133 +301,6 @@ fn after_a_crash_a_long_command_owns_its_last_changes_and_not_the_users() {
     assert_eq!(notes(&scene), 0);
 }
 
-const MANY: usize = 300;
-
-fn with_many_files() -> Scene {
-    let scene = Scene::new();
-    (0..MANY).for_each(|n| drop(scene.world.write(format!("many/{n}"), "old\n")));
-    scene
-}
-
-/// Kills the daemon as soon as the first of the many files has `content`.
-fn crash_when_first_is(scene: &mut Scene, content: &str, start: impl FnOnce(&mut Scene)) {
-    let daemon = scene.world.daemon_pid().unwrap();
-    start(scene);
-    let began = Instant::now();
-    while scene.world.read("many/0") != content {
-        assert!(began.elapsed() < Duration::from_secs(60), "the file never changed");
-    }
-    kill_process(daemon, Signal::KILL).unwrap();
-    scene.world.wait_for_no_daemon();
-}
-
-fn patch_of_many() -> Step {
-    Step::patch((0..MANY).map(|n| format!("*** Update File: many/{n}\n-old\n+new\n")).collect::<String>())
-}
-
-/// The different contents of the many files, among which there is no temporary one.
-fn contents_of_many(scene: &Scene) -> BTreeSet<String> {
-    assert_eq!(fs::read_dir(scene.world.work.join("many")).unwrap().count(), MANY);
-    (0..MANY).map(|n| scene.world.read(format!("many/{n}"))).collect()
-}
-
-fn notes(scene: &Scene) -> usize {
-    let files = ["unfinished", "workspaces"].map(|folder| fs::read_dir(scene.world.home.path().join(folder)));
-    let files = files.into_iter().flatten().flatten().flatten();
-    // A manifest and the guard's lease outlast the work that wrote them.
-    files.filter(|file| file.path().extension().is_some_and(|kind| kind != "tree" && kind != "lease")).count()
-}
-
-#[test]
-fn a_kill_in_the_middle_of_a_patch_leaves_all_of_it_or_none() {
-    let (mut scene, mut turn) = (with_many_files(), String::new());
-    crash_when_first_is(&mut scene, "new\n", |scene| {
-        turn = scene.begin([Step::shell("touch earlier"), patch_of_many()]);
-    });
-    scene.resume(&[]);
-    assert_eq!((contents_of_many(&scene).len(), notes(&scene)), (1, 0));
-    revert(&mut scene, &turn);
-    assert!(contents_of_many(&scene) == ["old\n".to_owned()].into() && !scene.has("earlier"));
-}
-
-#[test]
-fn a_killed_patch_is_tidied_even_if_its_thread_is_lost() {
-    let mut scene = with_many_files();
-    crash_when_first_is(&mut scene, "new\n", |scene| drop(scene.begin([patch_of_many()])));
-    for suffix in ["", "-wal", "-shm"] {
-        let _ = fs::remove_file(scene.world.home.path().join(format!("threads.sqlite{suffix}")));
-    }
-    let _editor = scene.world.editor();
-    eventually("the notes are gone", || notes(&scene) == 0);
-    assert_eq!(contents_of_many(&scene).len(), 1);
-}
-
-#[test]
-fn a_revert_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
-    let mut scene = with_many_files();
-    let turn = scene.play([Step::shell("for file in many/*; do echo new > $file; done")]);
-    crash_when_first_is(&mut scene, "old\n", |scene| {
-        let params = json!({"threadId": scene.thread, "beforeTurnId": turn, "restoreFiles": true});
-        scene.editor.send(json!({"id": "revert", "method": "thread/revert", "params": params}));
-    });
-    scene.resume(&[]);
-    assert_eq!((turns(&mut scene), notes(&scene)), (0, 0));
-    assert_eq!(contents_of_many(&scene), ["old\n".to_owned()].into());
-    scene.call("thread/revert/undo", json!({}));
-    assert_eq!(contents_of_many(&scene), ["new\n".to_owned()].into());
-}
-
-#[test]
-fn a_redo_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
-    let mut scene = with_many_files();
-    let turn = scene.play([Step::shell("for file in many/*; do echo new > $file; done")]);
-    revert(&mut scene, &turn);
-    crash_when_first_is(&mut scene, "new\n", |scene| {
-        let params = json!({"threadId": scene.thread});
-        scene.editor.send(json!({"id": "redo", "method": "thread/revert/undo", "params": params}));
-    });
-    scene.resume(&[]);
-    assert_eq!((turns(&mut scene), notes(&scene)), (1, 0));
-    assert_eq!(contents_of_many(&scene), ["new\n".to_owned()].into());
-}
-
-#[test]
-fn a_client_that_is_quicker_than_the_recovery_finds_a_revert_finished() {
-    let mut scene = with_many_files();
-    let turn = scene.play([Step::shell("for file in many/*; do echo new > $file; done")]);
-    crash_when_first_is(&mut scene, "old\n", |scene| {
-        let params = json!({"threadId": scene.thread, "beforeTurnId": turn, "restoreFiles": true});
-        scene.editor.send(json!({"id": "revert", "method": "thread/revert", "params": params}));
-    });
-    // The new daemon's own round of the markers misses this one.
-    let [markers, aside] = ["unfinished", "aside"].map(|name| scene.world.home.path().join(name));
-    fs::rename(&markers, &aside).unwrap();
-    let _first = scene.world.editor();
-    fs::rename(&aside, &markers).unwrap();
-    scene.resume(&[]);
-    assert_eq!((contents_of_many(&scene), notes(&scene)), (["old\n".to_owned()].into(), 0));
-}
-
-#[test]
-fn a_merge_that_a_kill_cut_short_is_finished_by_the_next_daemon() {
-    let world = with_many_files().world;
-    let commit =
-        ["-c", "user.name=u", "-c", "user.email=u@example.invalid", "commit", "-qm.", "--allow-empty"];
-    assert!(
-        std::process::Command::new("git").args(commit).current_dir(&world.work).status().unwrap().success()
-    );
-    let mut scene = Scene::start(world, json!({"worktree": true}));
-    scene.shell("for file in many/*; do echo new > $file; done");
-    crash_when_first_is(&mut scene, "new\n", |scene| {
-        let params = json!({"threadId": scene.thread});
-        scene.editor.send(json!({"id": "merge", "method": "thread/worktree/merge", "params": params}));
-    });
-    scene.resume(&[]);
-    assert_eq!(contents_of_many(&scene), ["new\n".to_owned()].into());
-    scene.call("thread/revert/undo", json!({}));
-    assert_eq!(contents_of_many(&scene), ["old\n".to_owned()].into());
-}
-
 #[test]
 fn the_undo_command_takes_back_no_turn_that_it_did_not_show() {
     let (mut scene, _) = edited();
@@ -488,77 +371,4 @@ fn a_script_and_the_patch_in_it_are_taken_back_together() {
     assert_eq!(scene.world.read("a"), LINES.replace('2', "deux"));
     revert(&mut scene, &turn);
     assert_eq!(scene.world.read("a"), LINES);
-}
-
-const GIT: &str = "git -c user.name=u -c user.email=u@example.invalid";
-
-/// Runs a script as the user, who has `$git` and `$commit`.
-fn by_user(world: &World, script: &str) {
-    let mut sh = std::process::Command::new("sh");
-    sh.args(["-ec", script])
-        .current_dir(&world.work)
-        .env_clear()
-        .env("PATH", std::env::var_os("PATH").unwrap());
-    sh.env("git", GIT).env("commit", format!("{GIT} commit -q --allow-empty -m unpushed"));
-    assert!(sh.status().unwrap().success(), "{script}");
-}
-
-/// At the best level that this machine has, and with Landlock alone, beside the repository `upstream`.
-fn with_nested_repositories(script: &str, check: impl Fn(Scene)) {
-    for env in [&[][..], &[("THREADKEEP_SANDBOX", "landlock")]] {
-        let world = World::new();
-        world.write(".gitignore", "/build\n");
-        by_user(&world, "git init -q ../upstream; cd ../upstream; echo old > file; git add file; $commit");
-        by_user(&world, script);
-        check(Scene::with_env(world, json!({}), env));
-    }
-}
-
-#[test]
-fn no_confined_command_deletes_the_commits_of_a_nested_repository() {
-    let script = "for name in api build/fork stashed; do git clone -q ../upstream $name; done
-        (cd api; $commit); (cd build/fork; $commit; git checkout -q HEAD~); (cd stashed; echo new > file; $git stash -q)
-        git init -q unlogged; cd unlogged; git config core.logAllRefUpdates false; $commit";
-    with_nested_repositories(script, |mut scene| {
-        let turn = scene.play([Step::shell("mv api moved; rm -rf api moved build stashed unlogged")]);
-        assert_has(scene.last_output(), &["with_additional_permissions"]);
-        revert(&mut scene, &turn);
-        assert_eq!(scene.world.read("api/file"), "old\n");
-        assert!(!cli(&scene.world, &["sandbox", "--", "rm", "-rf", "api/.git"]).0);
-        scene.editor.call("command/exec", json!({"command": ["rm", "-rf", "api/.git"]}));
-        let read_each =
-            "for name in api build/fork stashed unlogged; do git --git-dir $name/.git show -q HEAD; done";
-        by_user(&scene.world, &format!("{read_each} >/dev/null"));
-
-        let arguments = json!({
-            "command": format!("{GIT} -C api commit -q --allow-empty -m granted"),
-            "sandbox_permissions": "with_additional_permissions",
-            "additional_permissions": {"file_system": {"write": ["api/.git"]}},
-            "justification": "it must",
-        });
-        scene.decide(Step::call("shell", arguments), "accept");
-        assert_has(
-            scene.shell("rm -rf api/.git 2>/dev/null; git -C api log --format=%s"),
-            &["granted\nunpushed"],
-        );
-    });
-}
-
-#[test]
-fn a_mere_clone_and_the_agents_own_repository_can_be_removed_until_the_user_commits_there() {
-    let script = "git clone -q --no-checkout ../upstream build/dep; git -C build/dep reset -q --hard";
-    with_nested_repositories(script, |mut scene| {
-        let commit = |name: &str| format!("{GIT} -C {name} commit -q --allow-empty -m scratch");
-        scene.shell(&format!(
-            "git init -q own; git init -q adopted; {}; {}",
-            commit("own"),
-            commit("adopted")
-        ));
-        assert_has(scene.shell(&commit("own")), &["Exit code: 0"]);
-        // A job that runs all day does not make the user's commits the agent's.
-        scene.play([Step::reply([background("echo up; sleep 600")])]);
-        by_user(&scene.world, "cd adopted; $commit");
-        scene.shell("rm -rf build own adopted");
-        assert_eq!(["build", "own", "adopted/.git/HEAD"].map(|name| scene.has(name)), [false, false, true]);
-    });
 }

@@ -3,12 +3,13 @@
 //! Nothing here blocks. A method that waits does so for an owner's thread or for a short piece of work on
 //! the blocking pool, and holds no lock meanwhile.
 
+mod recovery;
+
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use threadkeep_sandbox::blocking;
@@ -16,13 +17,9 @@ use threadkeep_store::Store;
 use tokio::sync::OnceCell;
 
 use crate::calls::{Call, CallId, Calls, Command, OpenQuestion, RunningCommand, Stage};
-use crate::checkpoint::{
-    CheckpointId, Checkpoints, FinishedTurn, Limits, Result, TurnChanges, paths_of_patch,
-};
-use crate::disk;
-use crate::guard::{ArmedGuard, HookGuard, Notify, PutBackError, SetAside, Writer};
-use crate::marker::{RecoveryMarker, SLACK};
-use crate::owner::{NewCall, OpenCall, OpenCalls, Owner, Progress, Workspace, recover_format_1};
+use crate::checkpoint::{Checkpoints, FinishedTurn, Limits, Result, TurnChanges, paths_of_patch};
+use crate::guard::{HookGuard, Notify, PutBackError, SetAside, Writer};
+use crate::owner::{NewCall, Owner, Progress, Workspace};
 use crate::scope::{Root, Scope};
 
 /// Owners that no thread uses are kept for a while, for the next search or thread.
@@ -396,89 +393,6 @@ impl Workspaces {
         let (home, paths) =
             (home.to_owned(), Vec::from_iter(batch.files.iter().map(|file| file.path.clone())));
         self.writing(&paths, blocking(move || batch.put_back(&home))).await
-    }
-
-    /// Accounts for the commands that were running when a daemon died, and has the guard act on what they
-    /// planted. Only the first call does that, and the others wait for it.
-    pub async fn recover(&self) {
-        let recover = async || {
-            let workspaces = self.clone();
-            all(blocking(move || workspaces.start_recovery()).await).await;
-            let context = self.0.context.clone();
-            let markers = move || {
-                ["calls", "guard", "lease", "draft"].map(|extension| context.files(extension)).concat()
-            };
-            blocking(move || markers().iter().for_each(|(_, path)| drop(fs::remove_file(path)))).await;
-        };
-        self.0.recovered.get_or_init(|| Box::pin(recover())).await;
-    }
-
-    fn start_recovery(&self) -> Vec<impl Future<Output = Option<()>> + use<>> {
-        let context = &self.0.context;
-        let mut left: BTreeMap<String, (Option<OpenCalls>, Option<ArmedGuard>, i64)> = BTreeMap::new();
-        for (key, path) in context.files("calls") {
-            left.extend(
-                RecoveryMarker::read(&path).map(|(calls, died_ns)| (key, (Some(calls), None, died_ns))),
-            );
-        }
-        for (key, path) in context.files("guard") {
-            if let Some((guard, died_ns)) = RecoveryMarker::read(&path) {
-                let entry = left.entry(key).or_default();
-                entry.1 = Some(guard);
-                entry.2 = entry.2.max(died_ns);
-            }
-        }
-        // A marker that has outlasted a power cut may be an earlier command's.
-        for (key, path) in context.files("lease") {
-            if let Some(guard) = ArmedGuard::leased_before_restart(&path) {
-                left.entry(key).or_default().1 = Some(guard);
-            }
-        }
-        // A turn may have run in several roots, which have to add to one list of its changes.
-        let mut turns: HashMap<String, Option<TurnChanges>> = HashMap::new();
-        let mut answers = Vec::new();
-        for (calls, guard, died_ns) in left.into_values() {
-            let root = calls.as_ref().map(|calls| &calls.root).or(guard.as_ref().map(|guard| &guard.root));
-            let Some(owner) = root.and_then(|root| self.owner(root.clone(), None).ok()) else { continue };
-            let calls = calls.map(|open| {
-                let turn = |call: &OpenCall| {
-                    let load = || {
-                        TurnChanges::load(context.checkpoints.clone(), &call.thread, call.turn, &call.cwd.0)
-                    };
-                    turns
-                        .entry(call.thread.clone())
-                        .or_insert_with(|| load().ok().map(|(turn, _)| turn))
-                        .clone()
-                };
-                let turns = open.calls.iter().map(turn).collect();
-                (open, turns)
-            });
-            answers.push(owner.ask(move |workspace, _| workspace.recover(calls, guard, died_ns)));
-        }
-        answers
-    }
-
-    /// Takes up a turn that an earlier daemon left open, or that left memory while it waited. `last_entry`
-    /// is the time of the last entry in its thread's log. Repair a patch that was cut short only afterwards.
-    pub async fn resume_turn(
-        &self,
-        thread: &str,
-        id: CheckpointId,
-        scope: &Scope,
-        last_entry: SystemTime,
-    ) -> Result<TurnChanges> {
-        self.recover().await;
-        let (context, thread, scope) = (self.0.context.clone(), thread.to_owned(), scope.clone());
-        blocking(move || {
-            let (turn, open) = TurnChanges::load(context.checkpoints.clone(), &thread, id, scope.cwd())?;
-            for (path, (workspace, _)) in open.map(|open| open.roots).unwrap_or_default() {
-                let root = scope.root_at(path.0);
-                recover_format_1(&context, &turn, (root, workspace), disk::to_ns(last_entry + SLACK))?;
-            }
-            turn.disown_patch_after(last_entry);
-            Ok(turn)
-        })
-        .await
     }
 }
 
