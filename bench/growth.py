@@ -120,6 +120,8 @@ async def search(rig: Rig, size: int) -> Figures:
         figures["Searching for a word in every thread, ms"] = await time_search(25, "please")
         figures["Searching for three common words, ms"] = await time_search(25, "fix word1 word2")
         figures["Searching for a word in none, ms"] = await time_search(0, "zeppelin")
+    figures["`doctor`, ms"] = await rig.time_command("doctor")
+    figures["`doctor --full`, ms"] = await rig.time_command("doctor", "--full")
     return made | figures
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from . import events, repository, table, work
 from .client import Client
-from .connection import LONGEST_LINE, PATIENCE
+from .connection import PATIENCE
 from .endpoint import Exchange
 from .errors import require
 from .events import Json
@@ -61,26 +61,6 @@ class Project:
 
     async def request(self, method: str, **params: object) -> float:
         return (await self.client.timed(method, **params))[1]
-
-    async def spawn(self, *words: str, streams: int = asyncio.subprocess.PIPE) -> asyncio.subprocess.Process:
-        return await asyncio.create_subprocess_exec(
-            self.rig.binary,
-            *words,
-            cwd=self.rig.workspace,
-            env=self.rig.environment() | {"TERM": "xterm-256color"},
-            stdin=streams,
-            stdout=streams,
-            stderr=streams,
-            start_new_session=True,
-            limit=LONGEST_LINE,
-        )
-
-    async def command(self, *words: str) -> float:
-        started = time.perf_counter()
-        process = await self.spawn(*words)
-        _, errors = await process.communicate(b"")
-        require(process.returncode == 0, f"threadkeep {' '.join(words)} failed: {errors.decode()}")
-        return since(started)
 
 
 def since(started: float) -> float:
@@ -157,14 +137,14 @@ async def commands(project: Project) -> Figures:
         "sandbox true",
     ]
     return {
-        f"`{line}`": await usually(project.command, *line.replace("ID", project.thread).split())
+        f"`{line}`": await usually(project.rig.time_command, *line.replace("ID", project.thread).split())
         for line in lines
     }
 
 
 async def acp(project: Project) -> Figures:
     started = time.perf_counter()
-    process = await project.spawn("acp")
+    process = await project.rig.start_command("acp")
 
     async def call(method: str, **params: object) -> Json:
         assert process.stdin and process.stdout
@@ -200,7 +180,7 @@ async def terminal(project: Project) -> Figures:
 
         loop, started = asyncio.get_running_loop(), time.perf_counter()
         loop.add_reader(screen, read)
-        process = await project.spawn(*words, streams=device)
+        process = await project.rig.start_command(*words, streams=device)
         await asyncio.wait_for(shown.wait(), PATIENCE)
         elapsed = since(started)
         loop.remove_reader(screen)
@@ -210,7 +190,7 @@ async def terminal(project: Project) -> Figures:
         os.close(device)
         return elapsed
 
-    await project.command("exec", "resume", project.thread, "Go")
+    await project.rig.time_command("exec", "resume", project.thread, "Go")
     return {
         "Resuming the thread": await until_shown(f"{LAST_WORD}{project.turns}", "resume", project.thread),
         "Starting, to the end of a turn": await until_shown(f"{LAST_WORD}{project.turns + 1}", "Go on"),

@@ -1,5 +1,6 @@
 """A binary with a scratch home, a workspace and a scripted model."""
 
+import asyncio
 import contextlib
 import subprocess
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from . import processes
 from .client import Client
+from .connection import LONGEST_LINE
 from .endpoint import Endpoint
 from .errors import BenchError, require
 
@@ -100,6 +102,28 @@ class Rig:
     async def time_cold_start(self) -> float:
         self.kill()
         return await self.time_new_editor()
+
+    async def start_command(
+        self, *words: str, streams: int = asyncio.subprocess.PIPE
+    ) -> asyncio.subprocess.Process:
+        return await asyncio.create_subprocess_exec(
+            self.binary,
+            *words,
+            cwd=self.workspace,
+            env=self.environment() | {"TERM": "xterm-256color"},
+            stdin=streams,
+            stdout=streams,
+            stderr=streams,
+            start_new_session=True,
+            limit=LONGEST_LINE,
+        )
+
+    async def time_command(self, *words: str) -> float:
+        started = time.perf_counter()
+        process = await self.start_command(*words)
+        _, errors = await process.communicate(b"")
+        require(process.returncode == 0, f"threadkeep {' '.join(words)} failed: {errors.decode()}")
+        return (time.perf_counter() - started) * 1000
 
     def stored_mb(self) -> float:
         return sum(path.lstat().st_size for path in self.home.rglob("*") if not path.is_dir()) / 1e6
