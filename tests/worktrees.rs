@@ -369,19 +369,24 @@ fn a_worktree_that_a_kill_left_half_made_goes_once_its_git_has_ended() {
 
 #[test]
 fn a_worktree_that_a_crash_left_half_removed_is_never_taken_for_work() {
-    let mut scene = apart(project());
-    let worktree = path_of(&mut scene);
-    scene.world.crash();
-    let (work, unfinished) = (scene.world.work.clone(), scene.world.home.path().join("unfinished"));
-    let marker = json!({"path": worktree, "origin": work, "project": work, "started_in": work});
-    fs::write(unfinished.join(format!("{}.worktree", scene.thread)), marker.to_string()).unwrap();
-    fs::remove_file(worktree.join("a")).unwrap();
-    // A power cut leaves git's record so, and git then fails on it.
-    sh(&scene.world, "for file in .git/worktrees/work/*dir; do : > $file; done");
-    scene.resume(&[]);
-    assert_eq!(traces(&scene.world), [0; 3]);
-    scene.shell("touch new");
-    assert_eq!(names(&merge(&mut scene), "files"), ["new"]);
+    // A power cut leaves git's record empty or full of zeros, and git then fails on it.
+    for zeros in [0, 60] {
+        let mut scene = apart(project());
+        let worktree = path_of(&mut scene);
+        scene.world.crash();
+        let (work, unfinished) = (scene.world.work.clone(), scene.world.home.path().join("unfinished"));
+        let marker = json!({"path": worktree, "origin": work, "project": work, "started_in": work});
+        fs::write(unfinished.join(format!("{}.worktree", scene.thread)), marker.to_string()).unwrap();
+        fs::remove_file(worktree.join("a")).unwrap();
+        sh(
+            &scene.world,
+            &format!("for file in .git/worktrees/work/*dir; do head -c {zeros} /dev/zero > $file; done"),
+        );
+        scene.resume(&[]);
+        assert_eq!(traces(&scene.world), [0; 3]);
+        scene.shell("touch new");
+        assert_eq!(names(&merge(&mut scene), "files"), ["new"]);
+    }
 }
 
 #[test]

@@ -269,7 +269,8 @@ impl Checkout {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             Err(_) => return false,
         };
-        if pointer.is_empty() {
+        // A power cut can keep a new file's length and lose its content, which then reads as zeros.
+        if pointer.iter().all(|&byte| byte == 0) {
             let [name, own] = [record, self.path.as_path()].map(|path| path.file_name().unwrap_or_default());
             let number = name.as_bytes().strip_prefix(own.as_bytes());
             return number.is_some_and(|number| number.iter().all(u8::is_ascii_digit));
