@@ -74,3 +74,15 @@ fn a_mere_clone_and_the_agents_own_repository_can_be_removed_until_the_user_comm
         assert_eq!(["build", "own", "adopted/.git/HEAD"].map(|name| scene.has(name)), [false, false, true]);
     });
 }
+
+#[test]
+fn a_worktrees_set_up_cannot_delete_the_commits_in_another_writable_root() {
+    let world = World::new();
+    by_user(&world, "git init -q; $commit; git init -q ../other/api; cd ../other/api; $commit");
+    let other = world.work.with_file_name("other");
+    let other = other.display();
+    let setup = format!("worktree.setup = 'rm -rf {other}/api/.git; touch {other}/ran'");
+    world.configure(&format!("{setup}\nsandbox_workspace_write.writable_roots = ['{other}']"), "");
+    let scene = Scene::start(world, json!({"worktree": true}));
+    by_user(&scene.world, "test -e ../other/ran; git --git-dir ../other/api/.git show -q HEAD >/dev/null");
+}

@@ -200,15 +200,6 @@ async fn set_up(
     }
     let secrets = SecretFinder::default().refresh(config, &env, &policy);
     let env = config.filter_env(&env).into_iter().collect();
-    let mut invocation = Invocation::script(script, top.to_owned(), env, Confinement::Policy(policy.clone()));
-    let (sockets, gate) = (invocation.hand_over_sockets(), Arc::new(AllowedHosts(turn_config.clone())));
-    let serve_proxy = async {
-        if let Ok(CommandSockets { proxy: Some(listener), .. }) = sockets.await {
-            serve_each(|| listener.accept(), |client| proxy::serve(client, gate.clone())).await;
-        }
-        std::future::pending().await
-    };
-
     let command = Command {
         thread: None,
         scope: &scope,
@@ -217,6 +208,16 @@ async fn set_up(
         covers_repository: false,
     };
     let running = services.workspaces.begin(command).await.map_err(Error::internal)?;
+    let confinement = Confinement::Policy(policy.protecting(&running.protected));
+    let mut invocation = Invocation::script(script, top.to_owned(), env, confinement);
+    let (sockets, gate) = (invocation.hand_over_sockets(), Arc::new(AllowedHosts(turn_config.clone())));
+    let serve_proxy = async {
+        if let Ok(CommandSockets { proxy: Some(listener), .. }) = sockets.await {
+            serve_each(|| listener.accept(), |client| proxy::serve(client, gate.clone())).await;
+        }
+        std::future::pending().await
+    };
+
     let session = Session::with_proxy();
     let output = OutputOptions { budget: SETUP_OUTPUT_BYTES, file: None, secrets };
     let ran = tokio::select! {
